@@ -1,0 +1,1 @@
+"""Policies as pure steps, the `Agent` that wraps one, and the file that holds it."""

@@ -1,0 +1,75 @@
+"""What every policy looks like, and the pieces that they share."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+
+from reverie.arrays import Array, Tree
+from reverie.envs.actions import ActionLayout
+from reverie.envs.interface import Interface
+
+
+class Policy(Protocol):
+    """A frozen dataclass of sizes and switches. Every array has the lanes on its first axis."""
+
+    kind: ClassVar[str]
+
+    def start(self, seeds: Array) -> Tree:
+        """Blank memory, which includes the policy's random state."""
+
+    def step(
+        self, parameters: Tree, memory: Tree, observation: Tree
+    ) -> tuple[jax.Array, Tree, Tree]:
+        """Returns the action vector, the next memory, and extras that a recording keeps.
+
+        Parameters that differ within a population arrive with a lane axis too.
+        """
+
+    def with_determinism(self, deterministic: bool) -> Self: ...
+
+
+@dataclass(frozen=True)
+class Brain:
+    """All that is needed to act."""
+
+    policy: Policy
+    parameters: Tree
+    interface: Interface
+
+
+@functools.partial(jax.jit, static_argnames="policy")
+def compiled_step(
+    policy: Policy, parameters: Tree, memory: Tree, observation: Tree
+) -> tuple[jax.Array, Tree, Tree]:
+    return policy.step(parameters, memory, observation)
+
+
+def choose(layout: ActionLayout, outputs: jax.Array) -> jax.Array:
+    """Turn a network's unbounded outputs into an action vector."""
+    if layout.kind == "range":
+        return jnp.tanh(outputs)
+    if layout.kind == "switch":
+        return (outputs > 0).astype(outputs.dtype)
+    groups = jnp.split(outputs, list(itertools.accumulate(layout.groups[:-1])), axis=-1)
+    picks = [jax.nn.one_hot(group.argmax(axis=-1), group.shape[-1]) for group in groups]
+    return jnp.concatenate(picks, axis=-1)
+
+
+def new_clock(seeds: Array) -> Tree:
+    """Random state for each lane: its episode's seed, and how many decisions it has made."""
+    seeds = seeds.astype("uint32")
+    return {"seed": seeds, "time": 0 * seeds}
+
+
+def normal(clock: Tree, size: int) -> tuple[jax.Array, Tree]:
+    """Noise that depends on a lane's own clock alone, and the clock's next state."""
+
+    def draw(seed: jax.Array, time: jax.Array) -> jax.Array:
+        key = jax.random.wrap_key_data(jnp.stack([seed, time]), impl="threefry2x32")
+        return jax.random.normal(key, (size,), jnp.float32)
+
+    return jax.vmap(draw)(clock["seed"], clock["time"]), clock | {"time": clock["time"] + 1}

@@ -1,0 +1,173 @@
+"""The command line. Commands import what they need late, so that help answers at once."""
+
+import importlib.metadata
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reverie import seeds, stopping
+from reverie.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Train control agents that learn a model of their world.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+AgentName = Annotated[
+    str,
+    typer.Argument(
+        metavar="AGENT", help="A run folder, DIR@last, DIR@ITERATION, an agent file or zoo:NAME."
+    ),
+]
+EnvName = Annotated[
+    str | None,
+    typer.Option("--env", metavar="ID", help="A Gymnasium id, module:Id or file.py:factory."),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a config key. May be repeated."),
+]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")
+]
+
+
+def _settings(assignments: list[str] | None) -> dict[str, Any]:
+    from reverie.presets.reading import parse_assignments
+
+    return parse_assignments(assignments or [])
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"reverie {importlib.metadata.version('reverie')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def train(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A preset, a TOML file, or a run folder to continue."
+        ),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. Default: under runs/.")
+    ] = None,
+    env: EnvName = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="The run's seed. Default: 0.")
+    ] = None,
+    iterations: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop at this many iterations in all.")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="M", help="Stop at this many minutes in all.")
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Move an earlier run in the folder aside.")
+    ] = False,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where jobs run: local.")
+    ] = None,
+    workers: Workers = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train an agent. The same command continues a stopped run."""
+    from reverie.training import run
+
+    run.train(
+        source,
+        env=env,
+        out=out,
+        seed=seed,
+        iterations=iterations,
+        minutes=minutes,
+        fresh=fresh,
+        engine=engine,
+        workers=workers,
+        settings=_settings(assignments),
+    )
+
+
+@app.command("eval")
+def evaluate(
+    agent: AgentName,
+    episodes: Annotated[int, typer.Option(metavar="N", help="Episodes to play.")] = 100,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Episode i uses seed N + i.")
+    ] = seeds.FINAL,
+    env: EnvName = None,
+    assignments: Assignments = None,
+    workers: Workers = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score an agent on unseen episodes of the unmodified environment."""
+    from reverie.reporting import evaluation
+
+    result = evaluation.evaluate(
+        agent,
+        episodes=episodes,
+        seed=seed,
+        env=env,
+        settings=_settings(assignments),
+        workers=workers,
+    )
+    lines = [str(result), *(f"  {name}: {value:.4g}" for name, value in result.metrics.items())]
+    print(json.dumps(result.to_dict()) if as_json else "\n".join(lines))
+
+
+@app.command()
+def watch(
+    agent: AgentName,
+    seed: Annotated[int, typer.Option(metavar="N", help="The episode's seed.")] = seeds.FINAL,
+    env: EnvName = None,
+    assignments: Assignments = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .gif or .mp4. Default: in the run's videos/."),
+    ] = None,
+) -> None:
+    """Record a video of one episode, and print its path."""
+    from reverie.reporting import video
+
+    film = video.watch(agent, seed, env, _settings(assignments), out)
+    print(f"{film.env}, seed {seed}: {film.score:.1f} in {film.steps} steps", file=sys.stderr)
+    print(film.path)
+
+
+@app.command()
+def presets(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="The preset to print.")
+    ] = None,
+) -> None:
+    """List the presets, or print one as commented TOML."""
+    from reverie.presets import catalogue
+
+    print(catalogue.listing() if name is None else catalogue.as_toml(name), end="")
+
+
+def main() -> None:
+    try:
+        with stopping.deferred():
+            app(prog_name="reverie")  # turns KeyboardInterrupt into status 130
+    except (InputError, RunError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

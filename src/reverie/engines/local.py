@@ -1,0 +1,127 @@
+"""Persistent worker processes on this machine."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+import cloudpickle
+import loky
+
+from reverie import stopping
+from reverie.engines import Job, Result, Shared, worker
+from reverie.errors import RunError
+
+_ATTEMPTS = 3
+
+log = logging.getLogger(__name__)
+
+
+class _Slot:
+    """One worker, started on first use. It has its own executor, so its death harms no other."""
+
+    def __init__(self) -> None:
+        self._executor: Any = None
+        self._pid: Future[int] = Future()
+        self._digest = b""
+
+    def submit(
+        self, function: Callable[..., Any], digest: bytes, blob: bytes, job: Any
+    ) -> Future[Any]:
+        try:
+            if self._executor is None:
+                self._executor = loky.ProcessPoolExecutor(
+                    1, initializer=worker.prepare, initargs=(os.getpid(),), env=worker.ENVIRONMENT
+                )
+                self._pid = self._executor.submit(os.getpid)
+            needed, self._digest = None if digest == self._digest else blob, digest
+            return self._executor.submit(worker.run, function, needed, job)
+        except loky.BrokenProcessPool as error:  # it died while idle
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            return failed
+
+    def kill(self) -> None:
+        if self._executor is not None:
+            if self._pid.done() and not self._pid.exception():
+                worker.kill_family(self._pid.result())
+            self._executor.shutdown(kill_workers=True)
+        self._executor, self._digest = None, b""
+
+
+class _Running(NamedTuple):
+    slot: _Slot
+    position: int
+    job: Any
+    attempt: int
+
+
+class LocalEngine:
+    """By default, one worker for each core that affinity and the container's quota allow."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        self.workers: int = workers or loky.cpu_count()
+        self._slots = [_Slot() for _ in range(self.workers)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        for slot in self._slots:
+            slot.kill()
+
+    def map(
+        self,
+        function: Callable[[Shared, Job], Result],
+        shared: Shared,
+        jobs: Iterable[Job],
+        on_result: Callable[[Result], None] | None = None,
+    ) -> list[Result]:
+        blob = cloudpickle.dumps(shared)
+        digest = hashlib.sha256(blob).digest()
+        waiting = enumerate(jobs)
+        running: dict[Future[Result], _Running] = {}
+        results: dict[int, Result] = {}
+
+        def launch(task: _Running) -> None:
+            running[task.slot.submit(function, digest, blob, task.job)] = task
+
+        def feed(slot: _Slot) -> None:
+            if following := next(waiting, None):
+                launch(_Running(slot, *following, attempt=1))
+
+        try:
+            for slot in self._slots:
+                feed(slot)
+            while running:
+                done, _ = wait(running, timeout=0.1, return_when=FIRST_COMPLETED)
+                stopping.check()
+                for future in done:
+                    task = running[future]
+                    if isinstance(future.exception(), loky.BrokenProcessPool):
+                        launch(self._after_death(running.pop(future), future))
+                    else:
+                        results[task.position] = future.result()
+                        feed(running.pop(future).slot)
+                        if on_result:
+                            on_result(results[task.position])
+        finally:
+            for task in running.values():  # so that no late result meets a later `map`
+                task.slot.kill()
+        return [results[position] for position in range(len(results))]
+
+    @staticmethod
+    def _after_death(task: _Running, future: Future[Any]) -> _Running:
+        task.slot.kill()
+        if task.attempt == _ATTEMPTS:
+            raise RunError(
+                f"A worker died {_ATTEMPTS} times on the same job. Does the environment crash, "
+                f"or is memory short?\n{future.exception()}"
+            )
+        log.warning("A worker died. Its job runs again with the same seeds.")
+        return task._replace(attempt=task.attempt + 1)

@@ -1,0 +1,16 @@
+"""Environments behind one batch interface, and the codecs between their spaces and networks."""
+
+import gymnasium
+
+CAR_RACING = "reverie/CarRacing-v0"
+
+
+def register() -> None:
+    if CAR_RACING not in gymnasium.registry:
+        gymnasium.register(
+            CAR_RACING,
+            entry_point="reverie.envs.car_racing.env:CarRacing",
+            vector_entry_point="reverie.envs.car_racing.env:CarRacingVector",
+            max_episode_steps=1000,
+            reward_threshold=900,
+        )

@@ -1,0 +1,61 @@
+"""Actions of any supported space, as one vector of floats."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from reverie.arrays import Array
+from reverie.errors import InputError
+
+
+class ActionLayout(NamedTuple):
+    """What a policy has to know about the action vector.
+
+    "range": a value in [-1, 1] for each entry. "choice": a one-hot group for each of `groups`.
+    "switch": 0 or 1 for each entry.
+    """
+
+    kind: Literal["range", "choice", "switch"]
+    size: int
+    groups: tuple[int, ...] = ()
+
+
+class ActionCodec:
+    _OPEN_SPAN = 10.0  # how far an unbounded side of a Box is taken to reach
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        match space:
+            case spaces.Box():
+                self.layout = ActionLayout("range", space.low.size)
+                low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
+                self._low = np.where(np.isfinite(low), low, np.minimum(high, 0) - self._OPEN_SPAN)
+                self._high = np.where(np.isfinite(high), high, np.maximum(low, 0) + self._OPEN_SPAN)
+            case spaces.Discrete() | spaces.MultiDiscrete():
+                sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+                self.layout = ActionLayout("choice", int(sizes.sum()), tuple(sizes.tolist()))
+                # The action that each entry of the vector stands for, in its group's column.
+                group = np.repeat(np.arange(len(sizes)), sizes)
+                value = np.concatenate([np.arange(size) for size in sizes.tolist()])
+                self._values = (
+                    np.eye(len(sizes))[group] * (value + np.ravel(space.start)[group])[:, None]
+                )
+            case spaces.MultiBinary():
+                self.layout = ActionLayout("switch", int(np.prod(space.shape)))
+            case _:
+                raise InputError(
+                    f"The action space is a {type(space).__name__}, which Reverie cannot control. "
+                    "Use Box, Discrete, MultiDiscrete or MultiBinary."
+                )
+
+    def decode(self, vectors: Array) -> Array:
+        """One valid action, with the space's shape and dtype, for each row."""
+        if self.layout.kind == "choice":
+            vectors = vectors @ self._values
+        elif self.layout.kind == "range":
+            vectors = self._low + (vectors + 1.0) * (0.5 * (self._high - self._low))
+            vectors = np.minimum(np.maximum(vectors, self._low), self._high)
+            if not np.issubdtype(self.space.dtype, np.floating):
+                vectors = np.rint(vectors)
+        return vectors.astype(self.space.dtype).reshape(len(vectors), *(self.space.shape or ()))

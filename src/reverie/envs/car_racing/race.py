@@ -1,0 +1,94 @@
+"""Many cars at once, each in a lane with its own track."""
+
+import numbers
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import InvalidAction
+
+from reverie.arrays import Array
+from reverie.envs.car_racing import drawing, physics, track
+
+# (steer, gas, brake) for: nothing, right, left, gas, brake.
+_DISCRETE_CONTROLS = np.array([[0, 0, 0], [0.6, 0, 0], [-0.6, 0, 0], [0, 0.2, 0], [0, 0, 0.8]])
+_NO_LIMIT = np.iinfo(np.int64).max
+
+
+class Race:
+    """The simulator behind the single environment, the vector one and Reverie's own batches."""
+
+    def __init__(
+        self,
+        lanes: int,
+        *,
+        max_episode_steps: int | None = None,
+        size: int = 96,
+        show_score: bool = True,
+        continuous: bool = True,
+        domain_randomize: bool = False,
+        lap_complete_percent: float = 0.95,
+        verbose: bool = False,
+    ) -> None:
+        if not isinstance(size, numbers.Integral) or not 8 <= size <= 800:
+            raise ValueError(f"size must be a whole number from 8 to 800, not {size!r}")
+        self.observation_space = spaces.Box(0, 255, (size, size, 3), np.uint8)
+        self.action_space: spaces.Box | spaces.Discrete[np.int64] = (
+            spaces.Box(np.array([-1, 0, 0], np.float32), np.ones(3, np.float32))
+            if continuous
+            else spaces.Discrete(len(_DISCRETE_CONTROLS))
+        )
+        self.cars = np.zeros(lanes, physics.CAR)
+        self.tracks = np.zeros((lanes, track.MAX_TILES), track.TILE)
+        self._palettes = np.tile(drawing.DEFAULT_PALETTE, (lanes, 1, 1))
+        self._step_limit: int = max_episode_steps or _NO_LIMIT
+        self._size = size
+        self._show_score = bool(show_score)
+        self._random_colours = domain_randomize
+        self._lap_share = float(lap_complete_percent)
+        self._verbose = verbose
+
+    def start(self, lane: int, random: np.random.Generator, recolour: bool = True) -> None:
+        """Begin an episode on a new track."""
+        if self._random_colours and recolour:
+            road, grass = random.uniform(0, 210, (2, 3))
+            patch = grass + 20 * (np.arange(3) == random.integers(3))
+            self._palettes[lane] = np.floor([road, grass, patch])
+        tiles = track.generate(random)
+        if self._verbose:
+            print(f"Lane {lane} has a track of {len(tiles)} tiles")
+        self.tracks[lane, : len(tiles)] = tiles
+        self.cars[lane] = 0
+        physics.line_up(self.cars, self.tracks, lane, len(tiles), self._lap_share)
+
+    def copy(self, source: int, lane: int) -> None:
+        tiles = self.cars["tiles"][source]
+        self.tracks[lane, :tiles] = self.tracks[source, :tiles]
+        self.cars[lane], self._palettes[lane] = self.cars[source], self._palettes[source]
+
+    def advance(
+        self, lanes: Array, actions: Array, repeat: int = 1
+    ) -> tuple[Array, Array, Array, Array]:
+        """Return each lane's summed reward, termination, truncation and steps taken."""
+        controls = self._controls(np.asarray(actions), len(lanes))
+        rewards, terminated, steps = physics.drive(
+            self.cars, self.tracks, lanes, controls, repeat, self._step_limit, self._lap_share
+        )
+        return rewards, terminated, self.cars["steps"][lanes] >= self._step_limit, steps
+
+    def frames(self, lanes: Array, shape: tuple[int, int] | None = None) -> Array:
+        """The lanes' observations, or the same views at another (height, width)."""
+        frames = np.empty((len(lanes), *(shape or (self._size, self._size)), 3), np.uint8)
+        drawing.draw(self.cars, self.tracks, self._palettes, lanes, self._show_score, frames)
+        return frames
+
+    def lap_finished(self, lanes: Array) -> Array:
+        return self.cars["lap_finished"][lanes] & ~self.cars["left_field"][lanes]
+
+    def _controls(self, actions: Array, count: int) -> Array:
+        # The compiled code checks no bounds, so nothing malformed may reach it.
+        if isinstance(self.action_space, spaces.Box):
+            if actions.shape == (count, 3) and np.isfinite(actions).all():
+                return np.array(actions, np.float64, order="C")
+        elif actions.shape == (count,) and np.isin(actions, range(len(_DISCRETE_CONTROLS))).all():
+            return _DISCRETE_CONTROLS[actions.astype(np.intp)]
+        raise InvalidAction(f"expected {count} of {self.action_space}, but got {actions!r}")

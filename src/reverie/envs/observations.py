@@ -1,0 +1,197 @@
+"""Observations of any supported space, as at most one image and one vector."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space, spaces
+from pydantic import model_validator
+
+from reverie.arrays import Array
+from reverie.envs.batch import Observations
+from reverie.errors import InputError
+from reverie.settings import Count, Settings, Share
+
+Path = tuple[str | int, ...]  # where a part lies inside Dict and Tuple spaces
+Region = tuple[Share, Share, Share, Share]
+
+_SMALLEST_IMAGE = 8  # a grid with a shorter side than this is treated as a vector
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+class ObservationSettings(Settings):
+    """What is done to images before the agent sees them."""
+
+    size: Count = 64
+    """Images are resized to a square with this side."""
+    crop: Region = (0, 0, 1, 1)
+    """The part of an image that is kept: [top, left, bottom, right], as fractions."""
+    grey: bool = False
+    """Turn colour images grey."""
+    masks: tuple[Region, ...] = ()
+    """Parts of the resized image to black out, each [top, left, bottom, right] as fractions."""
+
+    @model_validator(mode="after")
+    def _regions_have_area(self) -> Self:
+        for top, left, bottom, right in (self.crop, *self.masks):
+            if top >= bottom or left >= right:
+                raise ValueError(
+                    "observation.crop and observation.masks are [top, left, bottom, right] with "
+                    f"top < bottom and left < right, not {[top, left, bottom, right]}."
+                )
+        return self
+
+
+class ObservationCodec:
+    """Images are resized and stacked as channels of `image`. The rest is joined in `vector`."""
+
+    def __init__(self, space: Space[Any], settings: ObservationSettings) -> None:
+        self.space, self.settings = space, settings
+        self._images: list[tuple[Path, _Image]] = []
+        self._vectors: list[tuple[Path, Space[Any]]] = []
+        for path, part in _parts(space):
+            if isinstance(part, spaces.Box) and _channel_axes(part) is not None:
+                self._images.append((path, _Image(part, settings)))
+            else:
+                self._vectors.append((path, part))
+        self.channels = sum(image.channels for _, image in self._images)
+        self.vector_size = sum(spaces.flatdim(part) for _, part in self._vectors)
+        if not self.channels and not self.vector_size:
+            raise InputError(f"The observation space {space} is empty.")
+
+    def __str__(self) -> str:
+        size = self.settings.size
+        image = [f"a {size} x {size} x {self.channels} image"] * bool(self.channels)
+        return " and ".join(image + [f"{self.vector_size} numbers"] * bool(self.vector_size))
+
+    def blank(self) -> dict[str, Array]:
+        """One encoded observation, all zeros."""
+        image = np.zeros((1, self.settings.size, self.settings.size, self.channels), np.uint8)
+        vector = np.zeros((1, self.vector_size), np.float32)
+        parts: dict[str, Array] = {"image": image, "vector": vector}
+        return {name: part for name, part in parts.items() if part.size}
+
+    def encode(self, observations: Observations) -> dict[str, Array]:
+        encoded = {}
+        if self._images:
+            parts = [
+                image(_gather(observations, path, image.space)) for path, image in self._images
+            ]
+            frames = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0].copy()
+            for region in self.settings.masks:
+                top, left, bottom, right = (edge * self.settings.size for edge in region)
+                frames[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = 0
+            encoded["image"] = frames
+        if self._vectors:
+            parts = [_flat(_gather(observations, path, part), part) for path, part in self._vectors]
+            encoded["vector"] = np.concatenate(parts, axis=-1, dtype=np.float32)
+        return encoded
+
+
+class BadObservation(InputError):
+    """An observation that does not fit its space, or is not finite."""
+
+
+def _parts(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
+    match space:
+        case spaces.Dict():
+            for key, part in space.items():
+                yield from _parts(part, (*path, key))
+        case spaces.Tuple():
+            for index, part in enumerate(space.spaces):
+                yield from _parts(part, (*path, index))
+        case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
+            yield path, space
+        case _:
+            raise InputError(
+                f"{_label(path)} is a {type(space).__name__} space, which Reverie cannot learn "
+                "from. Use Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of them."
+            )
+
+
+def _label(path: Path) -> str:
+    return "The observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _gather(observations: Observations, path: Path, space: Space[Any]) -> Array:
+    try:
+        if path:
+            observations = [functools.reduce(operator.getitem, path, one) for one in observations]
+        values = np.asarray(observations)
+    except (LookupError, TypeError, ValueError):
+        raise BadObservation(
+            f"{_label(path)} is missing or ragged; it should be {space}."
+        ) from None
+    if values.shape[1:] != space.shape or values.dtype.kind not in "biuf":
+        raise BadObservation(
+            f"{_label(path)} is {values.dtype} with shape {values.shape[1:]}; it should be {space}."
+        )
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise BadObservation(f"{_label(path)} contains NaN or infinity.")
+    return values
+
+
+def _flat(values: Array, space: Space[Any]) -> Array:
+    values = values.reshape(len(values), -1)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return values
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    choices = values - np.ravel(space.start)
+    if (choices < 0).any() or (choices >= sizes).any():
+        raise BadObservation(f"An observation lies outside {space}.")
+    return np.hstack([choices[:, [at]] == np.arange(size) for at, size in enumerate(sizes)])
+
+
+def _channel_axes(space: spaces.Box) -> tuple[int, ...] | None:
+    """The axes that are not height and width, or None if the space is not an image."""
+    shape, rank = space.shape, len(space.shape)
+    if rank not in (2, 3, 4) or not space.is_bounded() or space.low.min() == space.high.max():
+        return None
+    channels_last = rank > 2 and shape[-1] <= shape[-3] and shape[-1] < shape[-2]
+    sides = (rank - 3, rank - 2) if channels_last else (rank - 2, rank - 1)
+    if min(shape[axis] for axis in sides) < _SMALLEST_IMAGE:
+        return None
+    return tuple(axis for axis in range(rank) if axis not in sides)
+
+
+def _resampler(pixels: int, start: float, stop: float, size: int) -> Array:
+    """The (size, pixels) matrix that averages by area the part between two fractions."""
+    edges = np.linspace(start * pixels, stop * pixels, size + 1)[:, None]
+    overlap = np.diff(np.clip(edges - np.arange(pixels), 0, 1), axis=0)
+    return (overlap / overlap.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+class _Image:
+    """Turns images of one space into bytes of shape (size, size, channels)."""
+
+    def __init__(self, space: spaces.Box, settings: ObservationSettings) -> None:
+        self.space = space
+        axes = _channel_axes(space) or ()
+        sides = [axis for axis in range(len(space.shape)) if axis not in axes]
+        self._height, self._width = (space.shape[axis] for axis in sides)
+        self._planes_first = [0, *(axis + 1 for axis in (*axes, *sides))]
+        self._low = np.float32(space.low.min())
+        self._gain = np.float32(255 / (float(space.high.max()) - float(self._low)))
+        self._grey = settings.grey and bool(axes) and space.shape[axes[-1]] == 3
+        self.channels = math.prod(space.shape[axis] for axis in axes) // (3 if self._grey else 1)
+        top, left, bottom, right = settings.crop
+        self._rows = _resampler(self._height, top, bottom, settings.size)
+        self._columns = _resampler(self._width, left, right, settings.size).T.copy()
+        self._ready = (
+            space == spaces.Box(0, 255, (settings.size, settings.size, self.channels), np.uint8)
+            and settings.crop == (0, 0, 1, 1)
+            and axes == (2,)
+        )
+
+    def __call__(self, images: Array) -> Array:
+        if self._ready and images.dtype == np.uint8:
+            return images
+        planes = images.transpose(self._planes_first).astype(np.float32, order="C")
+        planes = self._rows @ planes.reshape(len(images), -1, self._height, self._width)
+        pixels = (planes @ self._columns).transpose(0, 2, 3, 1)
+        if self._grey:
+            pixels = (pixels.reshape(-1, 3) @ _LUMA).reshape(*pixels.shape[:3], -1)
+        return np.clip((pixels - self._low) * self._gain + 0.5, 0, 255).astype(np.uint8, order="C")

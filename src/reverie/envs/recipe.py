@@ -1,0 +1,133 @@
+"""How an environment is named, and how it is made from its name."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from pydantic import JsonValue, field_validator
+
+from reverie.envs import user_code
+from reverie.errors import InputError
+from reverie.settings import Count, Settings
+
+Env = gymnasium.Env[Any, Any]
+Factory = Callable[..., Env]
+
+CALLABLE = "<callable>:"  # starts the id of an environment that was passed as a Python object
+DEFAULT_STEP_LIMIT = 2000
+
+
+def _has_null(value: JsonValue) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
+    return value is None
+
+
+class EnvSettings(Settings):
+    """The environment."""
+
+    id: str | None = None
+    """The environment that scores the agent: a Gymnasium id, module:Id or file.py:factory."""
+    stand_in: str | None = None
+    """A faster copy of it to train in. Unset: train in env.id itself."""
+    max_steps: Count | None = None
+    """Cut episodes off after this many steps. Unset: the environment's own limit, or else 2000."""
+    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Keywords for the environment, and for the stand-in."""
+    stand_in_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
+    """Further keywords for the stand-in alone."""
+
+    @field_validator("kwargs", "stand_in_kwargs", mode="before")
+    @classmethod
+    def _storable(cls, keywords: object) -> object:
+        try:
+            plain = json.loads(json.dumps(keywords, allow_nan=False))
+        except (TypeError, ValueError):
+            plain = None
+        if _has_null(plain):
+            raise ValueError(
+                "env.kwargs and env.stand_in_kwargs may hold only finite numbers, text, true, "
+                "false, lists and tables. Pass anything else inside a factory of your own."
+            )
+        return plain
+
+    def scoring(self, factory: Factory | None = None) -> "Recipe":
+        if not self.id:
+            raise InputError("No environment is named. Add --env ID, or set env.id.")
+        return Recipe(self.id, self.kwargs, self.max_steps, factory)
+
+    def training(self, factory: Factory | None = None) -> "Recipe":
+        if self.stand_in:
+            return Recipe(self.stand_in, self.kwargs | self.stand_in_kwargs, self.max_steps)
+        return self.scoring(factory)
+
+
+def name_of(env: str | Factory) -> str:
+    """The `env.id` for what a user passed as the environment."""
+    if isinstance(env, str):
+        return user_code.anchored(env, Path.cwd())
+    if isinstance(env, gymnasium.Env) or not callable(env):
+        raise InputError("env must be an id, or a function that makes a new environment each call.")
+    return CALLABLE + getattr(env, "__qualname__", type(env).__qualname__)
+
+
+def is_user_code(env_id: str) -> bool:
+    """Whether making this environment would import something that the id itself names."""
+    return ":" in env_id or user_code.split(env_id) is not None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to make copies of an environment."""
+
+    id: str
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    max_steps: int | None = None
+    factory: Factory | None = None
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.id, self.kwargs, self.max_steps], sort_keys=True)
+
+    def step_limit(self, env: Env) -> int:
+        return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
+
+    def make(self, **more: Any) -> Env:
+        maker = self._maker()
+        try:
+            env = maker(**{**self.kwargs, **more})
+        except Exception as error:
+            reason = str(error).partition(" was raised from the environment creator")[0]
+            raise InputError(
+                f"Cannot make the environment {self.id}: {type(error).__name__}: {reason}"
+            ) from None
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.id} must return a gymnasium.Env, not {type(env).__name__}.")
+        return env
+
+    def _maker(self) -> Factory:
+        if self.factory is not None:
+            return self.factory
+        if self.id.startswith(CALLABLE):
+            raise InputError(
+                f"The environment was the Python callable {self.id.removeprefix(CALLABLE)}. "
+                "Pass it again, as env= from Python."
+            )
+        if parts := user_code.split(self.id):
+            return user_code.load(*parts)
+        if ":" in self.id and str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))  # a console script, unlike `python`, leaves it out
+        return lambda **kwargs: gymnasium.make(self.id, disable_env_checker=True, **kwargs)
+
+
+def own_step_limit(env: Env) -> int | None:
+    """The limit of the outermost `TimeLimit`, which `env.spec` misses for unregistered ones."""
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None

@@ -1,0 +1,51 @@
+"""Gymnasium spaces as trees, so that an agent file can hold them."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from reverie.arrays import Array, Tree
+from reverie.errors import InputError
+
+
+def _compact(bound: Array) -> Array:
+    return np.array(bound.flat[0]) if (bound == bound.flat[0]).all() else bound
+
+
+def describe(space: Space[Any]) -> Tree:
+    match space:
+        case spaces.Box():
+            bounds = {"low": _compact(space.low), "high": _compact(space.high)}
+            return {"type": "Box", "shape": list(space.shape), **bounds}
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": np.array(space.n), "start": np.array(space.start)}
+        case spaces.MultiDiscrete():
+            return {"type": "MultiDiscrete", "n": space.nvec, "start": space.start}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+        case spaces.Tuple():
+            return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+        case spaces.Dict():
+            return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+    raise InputError(f"A {type(space).__name__} space is not supported.")
+
+
+def rebuild(tree: Tree) -> Space[Any]:
+    match tree["type"]:
+        case "Box":
+            low, high = (
+                np.broadcast_to(tree[end], tree["shape"]).copy() for end in ("low", "high")
+            )
+            return spaces.Box(low, high, dtype=low.dtype)
+        case "Discrete":
+            return spaces.Discrete(int(tree["n"]), start=int(tree["start"]), dtype=tree["n"].dtype)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(tree["n"], dtype=tree["n"].dtype, start=tree["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(tree["n"])
+        case "Tuple":
+            return spaces.Tuple(map(rebuild, tree["parts"]))
+        case "Dict":
+            return spaces.Dict([(key, rebuild(part)) for key, part in tree["parts"]])
+    raise ValueError(f"unknown space {tree['type']!r}")

@@ -1,0 +1,23 @@
+"""The three ways in which a command ends badly. Each has its own exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's input is wrong. The message names the cause and the remedy."""
+
+
+class RunError(RuntimeError):
+    """The run failed: the environment raised, a worker kept dying, or training diverged."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal asked the program to stop."""
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or all of them when none is near."""
+    names = sorted(valid)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.6)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."

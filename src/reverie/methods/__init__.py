@@ -1,0 +1,1 @@
+"""The training methods. Families do not import each other."""

@@ -1,0 +1,42 @@
+"""What the training loop needs from a method, and what it gives one to work with."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from reverie.agents.policy import Brain
+from reverie.arrays import Tree
+from reverie.engines import Engine
+from reverie.envs.interface import Interface
+from reverie.rollouts.arena import Arena
+from reverie.storage.episodes import EpisodeStore
+
+
+@dataclass(frozen=True)
+class Workshop:
+    interface: Interface
+    engine: Engine
+    arena: Arena
+    store: EpisodeStore
+
+
+class Report(NamedTuple):
+    metrics: dict[str, float]
+    env_steps: int = 0
+
+
+class Method(Protocol):
+    """A method keeps nothing between calls: all that changes is in the state, a tree."""
+
+    def start(self) -> Tree: ...
+
+    def step(self, state: Tree, iteration: int) -> tuple[Tree, Report]:
+        """Do one iteration, counted from 1. It may be abandoned, so `state` must stay as it is."""
+
+    def stage(self, iteration: int) -> str:
+        """What that iteration does, in a few words."""
+
+    def agent(self, state: Tree) -> Brain:
+        """The agent as it stands. There is one from the start, however poor."""
+
+    def shards(self, state: Tree) -> list[str]:
+        """The stored episodes that this state relies on."""

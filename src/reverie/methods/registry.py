@@ -1,0 +1,31 @@
+"""The methods, by the name that a config's `method` key gives."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from reverie.errors import InputError, suggestion
+from reverie.methods.run_config import RunConfig
+from reverie.methods.world_models.config import WorldModelConfig
+from reverie.settings import validate
+
+if TYPE_CHECKING:
+    from reverie.methods.method import Method, Workshop
+
+# A method itself is imported late, so that checking a config does not wait for JAX.
+_METHODS: dict[str, tuple[type[RunConfig], str]] = {
+    "world-model": (WorldModelConfig, "reverie.methods.world_models.method:WorldModels"),
+}
+
+
+def parse(values: Mapping[str, Any]) -> RunConfig:
+    name = values.get("method")
+    if name is None:
+        raise InputError('The config names no method. Add a line such as extends = "world-model".')
+    if not isinstance(name, str) or name not in _METHODS:
+        raise InputError(f"There is no method {name!r}. {suggestion(str(name), _METHODS)}")
+    return validate(_METHODS[name][0], values)
+
+
+def build(config: RunConfig, workshop: "Workshop") -> "Method":
+    return pkgutil.resolve_name(_METHODS[config.method][1])(config, workshop)

@@ -1,0 +1,63 @@
+"""The settings that every method has. A method's config adds its own tables to these."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from reverie import seeds
+from reverie.envs.observations import ObservationSettings
+from reverie.envs.recipe import EnvSettings
+from reverie.settings import Count, NonNegative, Number, Positive, Seed, Settings, Whole, Workers
+
+
+class EvalSettings(Settings):
+    """Checks on held-out episodes during training, which pick the best agent."""
+
+    every: Count = 10
+    """Iterations between checks."""
+    episodes: Annotated[Count, Field(le=len(seeds.SELECTION))] = 32
+    """Episodes in a check, played in the environment that training uses."""
+
+
+class CheckpointSettings(Settings):
+    """Saving the state of the run."""
+
+    seconds: NonNegative = 15
+    """The shortest time between checkpoints."""
+    overhead: Annotated[Positive, Field(le=1)] = 0.02
+    """The largest share of the run's time that checkpoints may take."""
+    keep: Count = 3
+    """How many of the newest checkpoints are kept."""
+
+
+class RunConfig(Settings):
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
+        {"notes", "iterations", "minutes", "target", "engine", "workers", "progress", "checkpoint"}
+    )
+
+    method: str
+    """The training method."""
+    notes: str = ""
+    """Free text, kept with the run."""
+    seed: Seed = 0
+    """Everything random in the run derives from this."""
+    iterations: Whole | None = None
+    """Stop when the run has done this many iterations in all."""
+    minutes: Positive | None = None
+    """Stop when the run has taken this long in all."""
+    target: Number | None = None
+    """Stop when a held-out check scores at least this."""
+    engine: Literal["local"] = "local"
+    """Where jobs run."""
+    workers: Workers | None = None
+    """Worker processes. Unset: one for each usable core."""
+    job_size: Count = 16
+    """Episodes that a worker plays side by side."""
+    progress: bool = True
+    """Show progress on standard error."""
+    action_repeat: Count = 1
+    """Steps of the environment for which each action is held."""
+    env: EnvSettings = EnvSettings()
+    observation: ObservationSettings = ObservationSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()

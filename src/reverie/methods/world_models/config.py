@@ -1,0 +1,141 @@
+"""The settings of World Models. A key typed as a schedule takes one value for each round."""
+
+import math
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from reverie.methods.run_config import RunConfig
+from reverie.settings import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Schedule,
+    Settings,
+    Share,
+    Whole,
+    at,
+)
+
+
+class CollectSettings(Settings):
+    """Recording episodes with the current agent, plus noise."""
+
+    iterations: Schedule[Whole] = (1,)
+    """Iterations of collecting, by round."""
+    episodes: Count = 64
+    """Episodes in an iteration."""
+    noise: Schedule[NonNegative] = (1.0, 0.3)
+    """Spread of the noise added to the controller's outputs, by round."""
+    noise_persistence: Annotated[Share, Field(lt=1)] = 0.8
+    """Correlation of the noise between one decision and the next."""
+
+
+class DescentSettings(Settings):
+    iterations: Schedule[Whole] = (10,)
+    """Iterations of training, by round."""
+    steps: Count = 100
+    """Gradient steps in an iteration."""
+    batch_size: Count = 32
+    """Examples in a gradient step."""
+    learning_rate: Positive = 2e-3
+    """Adam's learning rate at the start of each round."""
+    final_rate_share: Share = 0.1
+    """The share of the learning rate that is left at the end of each round."""
+    gradient_clip: NonNegative = 0
+    """Limit on each element of the gradient. 0: none."""
+
+
+class VisionSettings(DescentSettings):
+    """V, the variational autoencoder. Unused when the observation has no image."""
+
+    latents: Count = 32
+    """Size of z."""
+    patches: Schedule[Count] = (4, 2, 2)
+    """Side of the square of cells that each layer merges."""
+    channels: Schedule[Count] = (16, 32, 64)
+    """Channels after each layer."""
+    hidden: Count = 128
+    """Width of the dense layer before z."""
+    kl_weight: NonNegative = 0.25
+    """Weight of the KL divergence beside the summed squared error."""
+    kl_floor: NonNegative = 0
+    """Nats for each latent below which an image's total KL divergence costs nothing."""
+
+
+class MemorySettings(DescentSettings):
+    """M, the LSTM with a mixture for each latent."""
+
+    hidden: Count = 64
+    """Size of h."""
+    mixtures: Count = 5
+    """Gaussians in each latent's mixture."""
+    window: Count = 32
+    """Decisions in a training sequence."""
+    sample_latents: bool = False
+    """Train on draws from V's distribution, not on its means."""
+    reward_weight: NonNegative = 0.2
+    """Weight of the squared error of the standardised reward."""
+    end_weight: NonNegative = 1
+    """Weight of the cross-entropy of the episode's end."""
+    end_emphasis: Positive = 1
+    """How much more an ending counts in that than a step without one."""
+
+
+class ControllerSettings(Settings):
+    """C, a linear map from z and h to actions, evolved by CMA-ES."""
+
+    iterations: Schedule[Whole] = (50,)
+    """Generations, by round. Those of the last round go on until the budget ends."""
+    population: Schedule[Annotated[Count, Field(ge=4)]] = (32,)
+    """Candidates in a generation, by round."""
+    episodes: Schedule[Count] = (2,)
+    """Episodes for each candidate, by round. All candidates play the same seeds."""
+    replay_share: Schedule[Annotated[Share, Field(lt=1)]] = (0,)
+    """The share of those seeds drawn from the ones that went worst before, by round."""
+    replay_pool: Count = 64
+    """How many of the worst seeds are remembered."""
+    step_size: Schedule[Positive] = (0.1,)
+    """CMA-ES's first step size, by round. A round that changes neither V nor M carries on."""
+    parent_share: Annotated[Positive, Field(le=0.5)] = 0.5
+    """The share of the population that the next generation is drawn around."""
+    weight_decay: NonNegative = 0
+    """Fitness lost for each unit of the mean squared weight."""
+    whitening_floor: Positive = 0.01
+    """Variance added to every direction of the features before they are whitened."""
+    initial_bias: tuple[Number, ...] = ()
+    """The outputs of the untrained controller. Empty: zeros."""
+    patience: Whole = 0
+    """Give up a training episode after this many steps without a positive reward. 0: never."""
+    sample_latents: bool = False
+    """Act on draws from V's distribution, not on its means."""
+
+
+class WorldModelConfig(RunConfig):
+    rounds: Count = 2
+    """Rounds of collecting, training V, training M and evolving C."""
+    collect: CollectSettings = CollectSettings()
+    vision: VisionSettings = VisionSettings()
+    memory: MemorySettings = MemorySettings()
+    controller: ControllerSettings = ControllerSettings()
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        patches, size = self.vision.patches, self.observation.size
+        if len(patches) != len(self.vision.channels):
+            raise ValueError("vision.patches and vision.channels must be lists of the same length.")
+        if size % math.prod(patches):
+            raise ValueError(
+                f"observation.size is {size}, but must be a multiple of {math.prod(patches)}, "
+                "the product of vision.patches."
+            )
+        stages = self.collect, self.vision, self.memory
+        for turn in range(min(self.rounds, max(len(stage.iterations) for stage in stages))):
+            collects, *trains = (at(stage.iterations, turn) for stage in stages)
+            if not collects and (any(trains) or turn == 0):
+                raise ValueError(
+                    f"collect.iterations must be at least 1 in round {turn + 1}: the first round, "
+                    "and any that trains V or M, needs new episodes."
+                )
+        return self

@@ -1,0 +1,1 @@
+"""Networks as pure functions. Weights are nested dicts of arrays, so they store as they are."""

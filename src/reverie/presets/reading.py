@@ -1,0 +1,67 @@
+"""From a preset or a TOML file to flat, dotted settings."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from reverie.envs import user_code
+from reverie.errors import InputError, suggestion
+from reverie.settings import flatten
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+_BUDGET = ("iterations", "minutes")
+_CODE_KEYS = ("env.id", "env.stand_in")
+
+
+def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The settings of a preset, or of a file relative to `base`, with all that it extends."""
+    path = PRESETS.get(source) or (base / Path(source).expanduser()).resolve()
+    if not path.is_file():
+        raise InputError(
+            f"{source} is not a preset, a TOML file or a run folder. {suggestion(source, PRESETS)}"
+        )
+    if path in seen:
+        raise InputError(f"{path} extends itself. Remove one of the `extends` lines.")
+    try:
+        values = flatten(tomllib.loads(path.read_text("utf-8-sig")))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    parent = values.pop("extends", None)
+    if parent is not None and not isinstance(parent, str):
+        raise InputError(f"In {path}, extends must be the name of one preset or file.")
+    return overlay(read(parent, path.parent, (*seen, path)) if parent else {}, values, path.parent)
+
+
+def overlay(below: dict[str, Any], above: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Lay settings over others. Files that `above` names are relative to `base`."""
+    above = {
+        key: user_code.anchored(value, base)
+        if key in _CODE_KEYS and isinstance(value, str)
+        else value
+        for key, value in above.items()
+    }
+    dropped: tuple[str, ...] = ()
+    if any(key in above for key in _BUDGET):  # else the old budget could stop the run first
+        dropped += _BUDGET
+    if above.get("env.id", below.get("env.id")) != below.get("env.id"):
+        dropped += ("env.stand_in",)  # it stood in for another environment
+    return {key: value for key, value in below.items() if not key.startswith(dropped)} | above
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """`KEY=VALUE` pairs from the command line. A value is TOML, `none`, or else plain text."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set {assignment} should have the form KEY=VALUE.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = {"none": None, "true": True, "false": False}.get(text.lower(), text)
+        values[key] = value if isinstance(value, int | float | list | dict | str | None) else text
+    return values

@@ -1,0 +1,35 @@
+"""A config as fully resolved TOML, with each key's help text above it."""
+
+import tomlkit
+from tomlkit.items import Table
+
+from reverie.settings import Settings
+
+
+def to_toml(config: Settings) -> str:
+    document = tomlkit.document()
+    _fill(document, config)
+    return tomlkit.dumps(document)
+
+
+def _fill(table: tomlkit.TOMLDocument | Table, settings: Settings) -> None:
+    values, sections = settings.model_dump(mode="json"), {}
+    for name, field in type(settings).model_fields.items():
+        value = values[name]
+        if isinstance(section := getattr(settings, name), Settings):
+            sections[name] = section
+            continue
+        table.add(tomlkit.comment(field.description or ""))
+        if value is None:
+            table.add(tomlkit.comment(f"{name} is unset"))
+        elif isinstance(value, dict):
+            inline = tomlkit.inline_table()
+            inline.update(value)
+            table.add(name, inline)
+        else:
+            table.add(name, value)
+    for name, section in sections.items():
+        inner = tomlkit.table()
+        inner.comment(type(section).__doc__ or "")
+        _fill(inner, section)
+        table.add(name, inner)

@@ -1,0 +1,1 @@
+"""Scores and videos of finished agents. Nothing here trains."""

@@ -1,0 +1,62 @@
+"""Cutting episodes into jobs, by size and never by the number of workers."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from reverie.agents.policy import Brain
+from reverie.arrays import Array, Tree
+from reverie.engines import Engine
+from reverie.envs.batch import Keywords
+from reverie.envs.recipe import Recipe
+from reverie.rollouts.player import Episodes, Played, Rules, play_job
+
+log = logging.getLogger(__name__)
+
+
+class Arena:
+    """Plays episodes of one environment on an engine, `job_size` of them to a job."""
+
+    def __init__(self, engine: Engine, recipe: Recipe, job_size: int) -> None:
+        self._engine, self._recipe, self._job_size = engine, recipe, job_size
+        self._warned = False
+
+    def play(
+        self,
+        brain: Brain,
+        seeds: Array,
+        *,
+        members: Tree = None,
+        keywords: Sequence[Keywords] = (),
+        patience: int = 0,
+        record: bool = False,
+        on_job: Callable[[Played], None] | None = None,
+    ) -> Played:
+        """Play an episode on each seed.
+
+        `members` holds the parameters that differ between episodes, one row for each. With
+        `patience`, an episode is given up after that many steps without a positive reward.
+        """
+        cuts = [slice(at, at + self._job_size) for at in range(0, len(seeds), self._job_size)]
+        if len(cuts) < self._engine.workers and self._job_size > 1 and not self._warned:
+            self._warned = True
+            log.warning(
+                "%d episodes in jobs of %d keep only %d of the %d workers busy. A smaller job_size "
+                "would use more.",
+                *(len(seeds), self._job_size, len(cuts), self._engine.workers),
+            )
+        jobs = (Episodes(seeds[cut], _rows(members or {}, cut), keywords[cut]) for cut in cuts)
+        rules = Rules(self._recipe, brain, patience, record)
+        parts = self._engine.map(play_job, rules, jobs, on_job)
+        return Played(
+            np.concatenate([part.returns for part in parts]),
+            np.concatenate([part.steps for part in parts]),
+            [metrics for part in parts for metrics in part.metrics],
+            [shard for part in parts for shard in part.shards],
+        )
+
+
+def _rows(tree: Tree, cut: slice) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[cut], tree)

@@ -1,0 +1,26 @@
+"""All randomness derives from (run seed, purpose, iteration, index), so none has to be stored."""
+
+import zlib
+
+import numpy as np
+
+from reverie.arrays import Array
+
+# Episode seeds. Those below SELECTION and from FINAL up are never seen by a run.
+SELECTION = range(100_000, 200_000)
+TRAINING = range(200_000, 1_000_000)
+FINAL = 1_000_000
+
+
+def stream(seed: int, purpose: str, iteration: int = 0, index: int = 0) -> np.random.Generator:
+    key = zlib.crc32(purpose.encode()), iteration, index
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+def for_training(random: np.random.Generator, count: int) -> Array:
+    return random.integers(TRAINING.start, TRAINING.stop, count)
+
+
+def for_selection(count: int) -> Array:
+    """The held-out episodes that pick a run's best agent: the same at every evaluation."""
+    return np.array(SELECTION[:count])

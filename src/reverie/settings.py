@@ -1,0 +1,115 @@
+"""Typed, frozen settings, and plain messages when they are wrong."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from reverie.errors import InputError, suggestion
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Settings")
+
+
+class Settings(BaseModel):
+    """A table of config keys. A key's docstring is its help text.
+
+    TOML has no null, so a key that may be unset must have None as its default.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_NUMERIC = BeforeValidator(_not_boolean)
+Count = Annotated[int, Field(ge=1), _NUMERIC]
+Whole = Annotated[int, Field(ge=0), _NUMERIC]
+Number = Annotated[float, _NUMERIC]
+Positive = Annotated[float, Field(gt=0), _NUMERIC]
+NonNegative = Annotated[float, Field(ge=0), _NUMERIC]
+Share = Annotated[float, Field(ge=0, le=1), _NUMERIC]
+Seed = Annotated[Whole, Field(lt=2**62)]
+Workers = Annotated[Count, Field(le=1024)]
+Schedule = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list)]
+"""One value, or a list of them whose last one holds from then on."""
+
+
+def at(schedule: Sequence[T], position: int) -> T:
+    return schedule[min(position, len(schedule) - 1)]
+
+
+def validate(kind: type[S], values: Mapping[str, Any]) -> S:
+    """Build settings, or raise an `InputError` about the first thing wrong."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(kind, error.errors()[0])) from None
+
+
+def keys(kind: type[Settings], prefix: str = "") -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as one table with dotted keys."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    nested: dict[str, Any] = {}
+    for key, value in sorted(flat.items()):
+        *tables, name = key.split(".")
+        table = nested
+        for depth, part in enumerate(tables, 1):
+            table = table.setdefault(part, {})
+            if not isinstance(table, dict):
+                parent = ".".join(tables[:depth])
+                raise InputError(f"{parent} is a table, so it cannot be set to a value as well.")
+        table[name] = value
+    return nested
+
+
+def _explain(kind: type[Settings], error: ErrorDetails) -> str:
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    if error["type"] == "extra_forbidden":
+        key = next(iter(flatten({key: error["input"]})), key)
+        return f"There is no setting {key}. {_nearest_key(key, list(keys(kind)))}"
+    if error["type"] == "model_type":
+        inside = [name for name in keys(kind) if name.startswith(f"{key}.")]
+        return f"{key} is a table, not a value. Set one of: {', '.join(inside)}."
+    reason = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if isinstance(error["input"], Mapping) and error["type"] == "value_error":
+        return reason  # a rule between several keys, which names them itself
+    reason = reason.replace("valid tuple", "list").replace("Tuple should", "should")
+    return f"{key} = {error['input']!r} is not allowed: it {reason}."
+
+
+def _nearest_key(key: str, valid: list[str]) -> str:
+    misplaced = [name for name in valid if name.split(".")[-1] == key.split(".")[-1]]
+    if misplaced:
+        return f"Did you mean {' or '.join(misplaced)}?"
+    hint = suggestion(key, valid)
+    return hint if hint.endswith("?") or len(valid) < 10 else "`reverie presets NAME` lists them."

@@ -1,0 +1,92 @@
+"""Checkpoints: folders that appear whole or not at all, each with a manifest of its contents."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reverie.errors import InputError
+from reverie.storage import files
+
+FORMAT = files.Format("checkpoint", 1)
+STATE, AGENT, BEST = "state.safetensors", "agent.safetensors", "best.safetensors"
+_MANIFEST = "manifest.json"
+
+log = logging.getLogger(__name__)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checksum(manifest: Mapping[str, Any]) -> str:
+    return _digest(json.dumps({**manifest, "checksum": None}, sort_keys=True).encode())
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, iteration: int) -> Path:
+        return self.folder / f"{iteration:06d}"
+
+    def iterations(self) -> list[int]:
+        return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
+
+    def write(
+        self, iteration: int, facts: Mapping[str, Any], contents: Mapping[str, bytes]
+    ) -> None:
+        """`facts` go into the manifest, beside a hash of each file in `contents`."""
+        hashes = {name: _digest(content) for name, content in contents.items()}
+        manifest = {**FORMAT.stamp(), **facts, "iteration": iteration, "files": hashes}
+        manifest["checksum"] = _checksum(manifest)
+        partial = self._clear_partial(iteration)
+        partial.mkdir(parents=True)
+        for name, content in contents.items():
+            files.write_durably(partial / name, content)
+        files.write_durably(partial / _MANIFEST, json.dumps(manifest, indent=1).encode())
+        partial.rename(self.path(iteration))
+
+    def manifest(self, iteration: int) -> dict[str, Any] | None:
+        """None if the manifest is damaged."""
+        path = self.path(iteration) / _MANIFEST
+        try:
+            manifest = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            return None
+        if not isinstance(manifest, dict) or manifest.get("checksum") != _checksum(manifest):
+            return None
+        FORMAT.check(manifest, path)
+        return manifest
+
+    def newest_intact(self) -> dict[str, Any] | None:
+        """The manifest to resume from, or None if the run has no checkpoint yet."""
+        for iteration in reversed(self.iterations()):
+            manifest, folder = self.manifest(iteration), self.path(iteration)
+            if manifest and all(
+                (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
+                for name, digest in manifest["files"].items()
+            ):
+                return manifest
+            log.warning("Checkpoint %d is damaged. Trying the one before it.", iteration)
+        if self.iterations():
+            raise InputError(
+                f"Every checkpoint in {self.folder} is damaged. Restore one, or add --fresh to "
+                "move this run aside and start again."
+            )
+        return None
+
+    def keep_only(self, kept: list[int]) -> None:
+        for iteration in set(self.iterations()) - set(kept):
+            # Renamed first, so that a kill in between cannot leave half a checkpoint.
+            self.path(iteration).rename(self._clear_partial(iteration))
+        for partial in self.folder.glob(f"*{files.PARTIAL}"):
+            shutil.rmtree(partial)
+
+    def _clear_partial(self, iteration: int) -> Path:
+        partial = self.path(iteration).with_suffix(files.PARTIAL)
+        shutil.rmtree(partial, ignore_errors=True)
+        return partial

@@ -1,0 +1,104 @@
+"""Atomic writes, and trees of arrays as versioned safetensors files."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from reverie.arrays import Array, Tree
+from reverie.errors import InputError
+
+PARTIAL = ".partial"  # the suffix of anything still being written
+_ARRAY = "$array"
+
+
+class Format(NamedTuple):
+    name: str
+    version: int
+
+    def stamp(self) -> dict[str, Any]:
+        return {"format": f"reverie-{self.name}", "version": self.version}
+
+    def check(self, header: object, path: Path) -> None:
+        stamp = header if isinstance(header, dict) else {}
+        if stamp.get("format") != self.stamp()["format"] or type(stamp.get("version")) is not int:
+            raise InputError(f"{path} is not a Reverie {self.name} file.")
+        if stamp["version"] > self.version:
+            raise InputError(
+                f"{path} has {self.name} format {stamp['version']}, and this Reverie reads up to "
+                f"{self.version}. Upgrade Reverie to open it."
+            )
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. If the block succeeds, it takes `path`'s place in one step."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        write_durably(partial, content)
+
+
+def pack(kind: Format, tree: Tree) -> bytes:
+    """Arrays become tensors named by their path, and the rest becomes JSON in the header."""
+    tensors: dict[str, Array] = {}
+
+    def outline(node: Tree, path: str) -> Tree:
+        if isinstance(node, np.ndarray):
+            tensors[path] = np.asarray(node, order="C")
+            return {_ARRAY: path}
+        if isinstance(node, dict):
+            return {key: outline(child, f"{path}/{key}".lstrip("/")) for key, child in node.items()}
+        if isinstance(node, list | tuple):
+            return [outline(child, f"{path}/{index}") for index, child in enumerate(node)]
+        return node
+
+    header = json.dumps({**kind.stamp(), "tree": outline(tree, "")}, sort_keys=True)
+    return safetensors.numpy.save(tensors, {"reverie": header})
+
+
+@contextmanager
+def open_tensors(kind: Format, path: Path) -> Iterator[tuple[Any, Tree]]:
+    """Open a packed file without reading its tensors. Yields the file and the tree's outline."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {}).get("reverie", "{}"))
+            kind.check(header, path)
+            yield file, header.get("tree")
+    except (safetensors.SafetensorError, json.JSONDecodeError, OSError) as error:
+        raise InputError(f"{path} cannot be read as a Reverie {kind.name} file: {error}") from None
+
+
+def unpack(kind: Format, path: Path) -> Tree:
+    with open_tensors(kind, path) as (file, outline):
+
+        def fill(node: Tree) -> Tree:
+            if isinstance(node, list):
+                return [fill(child) for child in node]
+            if not isinstance(node, dict):
+                return node
+            if _ARRAY in node:
+                return file.get_tensor(node[_ARRAY])
+            return {key: fill(child) for key, child in node.items()}
+
+        return fill(outline)

@@ -1,0 +1,111 @@
+"""A run's folder: whose it is, who may write to it, and where things are in it."""
+
+import itertools
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from reverie.errors import InputError
+from reverie.storage import files
+from reverie.storage.checkpoints import Checkpoints
+from reverie.storage.episodes import EpisodeStore
+
+FORMAT = files.Format("run", 1)
+_MARKER, _LOCK = "run.json", ".reverie-lock"
+
+log = logging.getLogger(__name__)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.toml"
+        self.agent = path / "agent.safetensors"
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.episodes = EpisodeStore(path / "episodes")
+
+    def is_run(self) -> bool:
+        try:
+            marker = json.loads((self.path / _MARKER).read_bytes())
+        except (OSError, ValueError):
+            return False
+        if not isinstance(marker, dict) or marker.get("format") != FORMAT.stamp()["format"]:
+            return False
+        FORMAT.check(marker, self.path)
+        return True
+
+    @contextmanager
+    def claim(self, fresh: bool = False) -> Iterator[None]:
+        """Become the folder's only writer. The system frees the lock when this process dies."""
+        if fresh and self.is_run():
+            with self._locked():
+                self._move_aside()
+        if self.path.exists() and not self.is_run() and not self._is_empty():
+            raise InputError(
+                f"{self.path} already exists and is not a Reverie run, so it is left alone. "
+                "Choose another --out."
+            )
+        with self._locked():
+            if not self.is_run():
+                files.write_atomically(self.path / _MARKER, json.dumps(FORMAT.stamp()).encode())
+            yield
+
+    def _is_empty(self) -> bool:
+        ours = {_LOCK, _MARKER + files.PARTIAL}
+        return self.path.is_dir() and all(entry.name in ours for entry in self.path.iterdir())
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / _LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Stop it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _move_aside(self) -> None:
+        here = self.path.resolve()
+        if Path.cwd().is_relative_to(here):
+            raise InputError(f"--fresh cannot move {here} aside from inside it. Leave it first.")
+        names = (here.with_name(f"{here.name}.old-{number}") for number in itertools.count(1))
+        aside = here.rename(next(name for name in names if not name.exists()))
+        here.mkdir()
+        log.warning("The old run is now in %s.", aside)
+
+    def append_metrics(self, row: Mapping[str, Any]) -> int:
+        """Returns the log's new length in bytes."""
+        with self.metrics.open("ab") as file:
+            file.write(json.dumps(row, allow_nan=False).encode() + b"\n")
+            return file.tell()
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Every complete row, so that this is safe during a run."""
+        return [json.loads(line) for line in self.metrics.read_bytes().split(b"\n")[:-1]]
+
+    def cut_metrics(self, length: int) -> None:
+        """Drop what follows the first `length` bytes, and make those durable."""
+        with self.metrics.open("ab") as file:
+            if file.tell() < length:
+                raise InputError(
+                    f"{self.metrics} is shorter than the checkpoint says. Restore it, or add "
+                    "--fresh to move this run aside and start again."
+                )
+            file.truncate(length)
+            os.fsync(file.fileno())

@@ -1,0 +1,1 @@
+"""The one loop that trains every method: budget, progress, evaluation, checkpoints, resuming."""

@@ -1,0 +1,137 @@
+"""Iterate, check, save, and stop."""
+
+import hashlib
+import math
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from reverie import seeds, stopping
+from reverie.agents import agent_file
+from reverie.errors import RunError
+from reverie.methods.method import Method
+from reverie.methods.run_config import RunConfig
+from reverie.reporting.meter import Meter
+from reverie.rollouts.arena import Arena
+from reverie.storage import files
+from reverie.storage.run_folder import RunFolder
+from reverie.training.ledger import Ledger, Progress
+from reverie.training.status import Status
+
+
+class Ending(NamedTuple):
+    progress: Progress
+    reason: str
+
+
+class Loop:
+    def __init__(
+        self,
+        config: RunConfig,
+        method: Method,
+        arena: Arena,
+        folder: RunFolder,
+        ledger: Ledger,
+        meter: Meter,
+    ) -> None:
+        self._config, self._method, self._arena = config, method, arena
+        self._folder, self._ledger, self._meter = folder, ledger, meter
+
+    def run(self, progress: Progress, began: float) -> Ending:
+        """Train until the budget ends. However this returns, the last whole iteration is saved."""
+        self._zero = began - progress.seconds
+        status = Status(self._meter, self._config, progress)
+        self._save(progress)
+        try:
+            while not (reason := self._reason_to_stop(progress)):
+                stopping.check()
+                progress, row = self._iterate(progress)
+                status.update(progress, row)
+                if self._ledger.due():
+                    self._save(progress)
+        finally:
+            self._save(progress)
+        # The newest agent gets its chance too. Checkpoints omit this, as a longer run skips it.
+        progress, _ = self._check(progress)
+        files.write_atomically(self._folder.agent, progress.best)
+        return Ending(replace(progress, seconds=self._seconds()), reason)
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._zero
+
+    def _reason_to_stop(self, progress: Progress) -> str:
+        config, best = self._config, progress.best_score
+        if config.target is not None and best is not None and best >= config.target:
+            return f"Reached the target of {config.target:g}"
+        if config.iterations is not None and progress.iteration >= config.iterations:
+            return "Finished"
+        needed = progress.iteration_seconds + progress.check_seconds
+        if config.minutes is not None and self._seconds() + needed >= 60 * config.minutes:
+            return "Time is up"
+        return ""
+
+    def _iterate(self, progress: Progress) -> tuple[Progress, dict[str, Any]]:
+        began, iteration = self._seconds(), progress.iteration + 1
+        stage = self._method.stage(iteration)
+        state, report = self._method.step(progress.state, iteration)
+        for name, value in report.metrics.items():
+            if not math.isfinite(value):
+                raise RunError(
+                    f"Training diverged: {name} is {value} in iteration {iteration} ({stage}). "
+                    "A new run with a lower learning rate or step size may help."
+                )
+        progress = replace(
+            progress,
+            state=state,
+            iteration=iteration,
+            env_steps=progress.env_steps + report.env_steps,
+            iteration_seconds=self._seconds() - began,
+        )
+        scores: dict[str, float] = {}
+        if iteration % self._config.eval.every == 0:
+            progress, scores = self._check(progress)
+        seconds = self._seconds()
+        row = {
+            "iteration": iteration,
+            "env_steps": progress.env_steps,
+            "seconds": round(seconds, 3),
+        }
+        full_row = {**row, "stage": stage, **report.metrics, **scores}
+        return replace(
+            progress, seconds=seconds, metrics_bytes=self._folder.append_metrics(full_row)
+        ), full_row
+
+    def _check(self, progress: Progress) -> tuple[Progress, dict[str, float]]:
+        """Score the present agent on the held-out seeds, and keep it if it is the best so far."""
+        began, brain = self._seconds(), self._method.agent(progress.state)
+        digest = hashlib.sha256(files.pack(agent_file.FORMAT, brain.parameters)).hexdigest()
+        if digest == progress.checked:
+            return progress, {}
+        played = self._arena.play(brain, seeds.for_selection(self._config.eval.episodes))
+        score = float(played.returns.mean())
+        if progress.best_score is None or score > progress.best_score:
+            progress = replace(
+                progress,
+                best=self._agent_file(progress),
+                best_score=score,
+                best_iteration=progress.iteration,
+            )
+        progress = replace(
+            progress,
+            checked=digest,
+            env_steps=progress.env_steps + int(played.steps.sum()),
+            check_seconds=self._seconds() - began,
+        )
+        return progress, {"eval_mean": score, "eval_std": float(played.returns.std())}
+
+    def _agent_file(self, progress: Progress) -> bytes:
+        brain, stage = (
+            self._method.agent(progress.state),
+            self._method.stage(max(progress.iteration, 1)),
+        )
+        return agent_file.pack(
+            agent_file.SavedAgent(brain, self._config.env, progress.iteration, stage)
+        )
+
+    def _save(self, progress: Progress) -> None:
+        self._ledger.save(progress, self._agent_file(progress), self._method.shards(progress.state))

@@ -1,0 +1,43 @@
+"""From what the user asked for to a checked config and a folder. Nothing is written yet."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reverie.envs import user_code
+from reverie.envs.recipe import CALLABLE
+from reverie.errors import InputError
+from reverie.methods import registry
+from reverie.methods.run_config import RunConfig
+from reverie.presets import reading
+from reverie.settings import flatten, nest
+from reverie.storage.run_folder import RunFolder
+
+
+def resolve(
+    source: str | Path, out: str | Path | None, changes: Mapping[str, Any]
+) -> tuple[RunConfig, RunFolder]:
+    source, name = str(source), Path(source).stem
+    folder = RunFolder(Path(source).expanduser())
+    if source not in reading.PRESETS and folder.path.is_dir():
+        if not folder.is_run() or not folder.config.is_file():
+            raise InputError(
+                f"{source} is a folder, but not a run. Name a preset, a TOML file or a run."
+            )
+        source, out = str(folder.config), out or folder.path
+    values = reading.overlay(reading.read(source, Path.cwd()), flatten(changes), Path.cwd())
+    config = registry.parse(nest(values))
+    env_id = config.env.scoring().id
+    if out is None:
+        out = Path("runs", f"{_slug(name)}-{_slug(_short(env_id))}-seed{config.seed}")
+    return config, RunFolder(Path(out).expanduser())
+
+
+def _short(env_id: str) -> str:
+    parts = user_code.split(env_id)
+    return f"{parts[0].stem}-{parts[1]}" if parts else env_id.removeprefix(CALLABLE)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"\W+", "-", text).strip("-")

@@ -1,0 +1,70 @@
+"""`reverie.train`, and what it returns."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reverie import stopping
+from reverie.envs.recipe import Factory, name_of
+from reverie.storage.run_folder import RunFolder
+from reverie.training import request
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has stopped. Pass it, or its path, to `load` or `evaluate`."""
+
+    path: Path
+    iteration: int
+    stage: str
+    score: float
+    """The best agent's mean on the held-out seeds that chose it. `evaluate` gives a fair one."""
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of `metrics.jsonl`, one for each iteration."""
+        return RunFolder(self.path).read_metrics()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    source: str | Path,
+    *,
+    env: str | Factory | None = None,
+    out: str | Path | None = None,
+    seed: int | None = None,
+    iterations: int | None = None,
+    minutes: float | None = None,
+    fresh: bool = False,
+    engine: str | None = None,
+    workers: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Run:
+    """Train from a preset's name, a TOML file or a run folder. The same call continues the run.
+
+    `env` is a Gymnasium id, `module:Id`, `file.py:factory`, or a function that makes the
+    environment. `iterations` and `minutes` are totals for the run. `settings` holds any config
+    keys, dotted or nested. With `fresh`, an earlier run in `out` is moved aside.
+
+    Raises `InputError` before any work if something is wrong with the request, `RunError` if the
+    run fails, and `KeyboardInterrupt` after a signal. The last two leave the run ready to resume.
+    """
+    began = time.monotonic()
+    named = {"seed": seed, "iterations": iterations, "minutes": minutes, "engine": engine}
+    named |= {"workers": workers, "env.id": None if env is None else name_of(env)}
+    changes = {
+        **(settings or {}),
+        **{key: value for key, value in named.items() if value is not None},
+    }
+    with stopping.deferred():
+        config, folder = request.resolve(source, out, changes)
+        from reverie.training.session import conduct  # after the checks, since it imports JAX
+
+        return Run(
+            folder.path.absolute(),
+            *conduct(config, folder, env if callable(env) else None, fresh, began),
+        )

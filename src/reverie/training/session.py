@@ -1,0 +1,108 @@
+"""One process's turn at a run: set up, claim the folder, resume or start, loop, and sum up."""
+
+import logging
+import shlex
+
+from threadpoolctl import threadpool_limits
+
+from reverie.engines import Engine
+from reverie.engines.local import LocalEngine
+from reverie.envs import opening
+from reverie.envs.interface import Interface
+from reverie.envs.recipe import CALLABLE, DEFAULT_STEP_LIMIT, Factory, is_user_code
+from reverie.errors import RunError, Stopped
+from reverie.methods import registry
+from reverie.methods.method import Workshop
+from reverie.methods.run_config import RunConfig
+from reverie.presets.writing import to_toml
+from reverie.reporting.meter import Meter, clock
+from reverie.rollouts.arena import Arena
+from reverie.storage import files
+from reverie.storage.run_folder import RunFolder
+from reverie.training import identity
+from reverie.training.ledger import Ledger, Progress
+from reverie.training.loop import Ending, Loop
+
+log = logging.getLogger(__name__)
+
+
+def conduct(
+    config: RunConfig, folder: RunFolder, factory: Factory | None, fresh: bool, began: float
+) -> tuple[int, str, float]:
+    """Returns the iteration and the stage reached, and the best held-out score."""
+    now = identity.describe(config)
+    # One maths thread here too, so that results do not depend on the number of cores.
+    with (
+        threadpool_limits(1),
+        LocalEngine(config.workers) as engine,
+        Meter(config.progress) as meter,
+    ):
+        arena = Arena(engine, config.env.training(factory), config.job_size)
+        interface = _meet_environment(config, factory, engine)
+        method = registry.build(config, Workshop(interface, engine, arena, folder.episodes))
+        with folder.claim(fresh):
+            ledger = Ledger(folder, config.checkpoint, now)
+            if manifest := folder.checkpoints.newest_intact():
+                identity.require_same_run(manifest, now, folder.path)
+                progress = ledger.restore(manifest)
+                meter.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
+            else:
+                progress = Progress(method.start())
+                meter.say(
+                    f"Training in {folder.path}. Stop at any time: the same command continues."
+                )
+            try:
+                files.write_atomically(folder.config, to_toml(config).encode())
+                ending = Loop(config, method, arena, folder, ledger, meter).run(progress, began)
+            except Stopped:
+                reached = folder.checkpoints.iterations()[-1]
+                meter.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
+                raise
+            except OSError as error:
+                raise RunError(
+                    f"Cannot save to {folder.path}: {error}. Its checkpoints are unharmed."
+                ) from None
+        stage = method.stage(max(ending.progress.iteration, 1))
+        meter.say(_summary(config, folder, ending, stage))
+    assert ending.progress.best_score is not None
+    return ending.progress.iteration, stage, ending.progress.best_score
+
+
+def _meet_environment(config: RunConfig, factory: Factory | None, engine: Engine) -> Interface:
+    """Make sure that the environments work, and build the agent's interface to the scoring one."""
+    training = config.env.training(factory)
+    scored, trained = engine.map(opening.inspect, None, [config.env.scoring(factory), training])
+    interface = Interface(
+        scored.observation_space, scored.action_space, config.observation, config.action_repeat
+    )
+    interface.fitted_to(training.id, trained.observation_space, trained.action_space)
+    if not trained.has_step_limit:
+        log.warning(
+            "%s has no time limit, so episodes are cut off at env.max_steps = %d.",
+            training.id,
+            DEFAULT_STEP_LIMIT,
+        )
+    if not engine.map(opening.follows_seed, None, [training])[0]:
+        log.warning(
+            "%s plays differently twice on one seed, so this run is not exact.", training.id
+        )
+    return interface
+
+
+def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -> str:
+    progress, env_id = ending.progress, config.env.scoring().id
+    command = [
+        "reverie",
+        "eval",
+        str(folder.path),
+        *(["--env", env_id] if is_user_code(env_id) else []),
+    ]
+    how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
+    return (
+        f"{ending.reason} at iteration {progress.iteration} ({stage}), "
+        f"after {clock(progress.seconds)} and {progress.env_steps:,} steps.\n"
+        f"The best agent, from iteration {progress.best_iteration}, "
+        f"scored {progress.best_score:.1f} "
+        f"on the {config.eval.episodes} episodes of {config.env.training().id} that chose it.\n"
+        f"For a fair score in {env_id}: {how}"
+    )
