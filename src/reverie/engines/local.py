@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 class _Slot:
     """One worker, started on first use. It has its own executor, so its death harms no other."""
 
-    def __init__(self) -> None:
+    def __init__(self, core: int | None) -> None:
+        self._core = core
         self._executor: Any = None
         self._pid: Future[int] = Future()
         self._digest = b""
@@ -34,7 +35,10 @@ class _Slot:
         try:
             if self._executor is None:
                 self._executor = loky.ProcessPoolExecutor(
-                    1, initializer=worker.prepare, initargs=(os.getpid(),), env=worker.ENVIRONMENT
+                    1,
+                    initializer=worker.prepare,
+                    initargs=(os.getpid(), self._core),
+                    env=worker.ENVIRONMENT,
                 )
                 self._pid = self._executor.submit(os.getpid)
             needed, self._digest = None if digest == self._digest else blob, digest
@@ -52,6 +56,18 @@ class _Slot:
         self._executor, self._digest = None, b""
 
 
+def _cores(workers: int) -> list[int | None]:
+    """A core to pin each worker to, if together they fill every core. Else other runs may be about.
+
+    XLA hands each step to a thread of its own, and that is a quarter faster on the same core.
+    """
+    allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if len(allowed) != workers:
+        return [None] * workers
+    first = os.getpid() % workers  # lone jobs go to the first worker: spread them across runs
+    return [*allowed[first:], *allowed[:first]]
+
+
 class _Running(NamedTuple):
     slot: _Slot
     position: int
@@ -64,7 +80,7 @@ class LocalEngine:
 
     def __init__(self, workers: int | None = None) -> None:
         self.workers: int = workers or loky.cpu_count()
-        self._slots = [_Slot() for _ in range(self.workers)]
+        self._slots = [_Slot(core) for core in _cores(self.workers)]
 
     def __enter__(self) -> Self:
         return self

@@ -19,7 +19,6 @@ from reverie.errors import InputError, RunError
 ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "JAX_ENABLE_X64": "0",
-    "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
     "PJRT_NPROC": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -36,13 +35,15 @@ ENVIRONMENT = {
 _shared: Any = None
 
 
-def prepare(parent: int) -> None:
+def prepare(parent: int, core: int | None) -> None:
     """Leave signals to the parent, keep its standard output clean, and never outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.dup2(2, 1)
+    if core is not None:
+        os.sched_setaffinity(0, {core})
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
 
 

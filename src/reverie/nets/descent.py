@@ -21,19 +21,19 @@ def new_learner(weights: Tree) -> Tree:
 
 @functools.partial(jax.jit, static_argnames=("loss", "clip"), donate_argnames="learner")
 def _update(loss: Loss, clip: float, learner: Tree, batch: Tree, rate: float) -> tuple[Tree, Tree]:
-    gradients, terms = jax.grad(loss, has_aux=True)(learner["weights"], batch)
+    (total, terms), gradients = jax.value_and_grad(loss, has_aux=True)(learner["weights"], batch)
     if clip:
         gradients = jax.tree.map(lambda gradient: jnp.clip(gradient, -clip, clip), gradients)
     moments = optax.ScaleByAdamState(learner["count"], learner["mu"], learner["nu"])
     directions, moments = optax.scale_by_adam().update(gradients, moments)
     weights = jax.tree.map(lambda old, way: old - rate * way, learner["weights"], directions)
-    return {"weights": weights, **moments._asdict()}, terms
+    return {"weights": weights, **moments._asdict()}, terms | {"loss": total}
 
 
 def descend(
     loss: Loss, learner: Tree, batches: Iterable[Tree], rates: Iterable[float], clip: float = 0.0
 ) -> tuple[Tree, dict[str, float]]:
-    """Take a step on each batch. Returns the new learner and the loss's terms, averaged."""
+    """Take a step on each batch. Returns the new learner, and the loss and its terms, averaged."""
     learner, history = jax.tree.map(jnp.array, learner), []
     for batch, rate in zip(batches, rates, strict=True):
         learner, terms = _update(loss, clip, learner, batch, float(rate))

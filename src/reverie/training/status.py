@@ -11,33 +11,35 @@ from reverie.training.ledger import Progress
 
 class Status:
     def __init__(self, meter: Meter, config: RunConfig, progress: Progress) -> None:
-        self._meter, self._config = meter, config
-        self._recent = deque(
-            [(progress.iteration, progress.env_steps, progress.seconds)], maxlen=30
-        )
+        self._meter, self._config, self._last = meter, config, progress
+        self._durations: deque[float] = deque(maxlen=config.eval.every)
         self._stage = ""
 
     def update(self, progress: Progress, row: Mapping[str, Any]) -> None:
-        config = self._config
-        self._recent.append((progress.iteration, progress.env_steps, progress.seconds))
-        iterations, steps, seconds = (
-            new - old for old, new in zip(self._recent[0], self._recent[-1], strict=True)
-        )
-        left = [config.minutes * 60 - progress.seconds] if config.minutes else []
-        if config.iterations:
-            left.append((config.iterations - progress.iteration) * seconds / iterations)
-
-        total = f"/{config.iterations}" if config.iterations else ""
+        total = f"/{self._config.iterations}" if self._config.iterations else ""
+        seconds = max(progress.seconds - self._last.seconds, 1e-6)
         parts = [f"{progress.iteration}{total}", row["stage"]]
-        losses = [value for name, value in row.items() if name.endswith("_loss")]
-        parts.append(f"loss {losses[0]:.3g}" if losses else f"score {row['score']:.1f}")
+        if "loss" in row:
+            parts.append(f"loss {row['loss']:.3g}")
+        if "score" in row:
+            rate = (progress.env_steps - self._last.env_steps) / seconds
+            parts += [f"score {row['score']:.1f}", f"{rate:,.0f} steps/s"]
         if progress.best_score is not None:
             parts.append(f"best {progress.best_score:.1f}")
-        if not losses:
-            parts.append(f"{steps / seconds:,.0f} steps/s")
-        share_done = None
-        if left:
-            parts.append(f"{clock(max(min(left), 0))} left")
-            share_done = progress.seconds / (progress.seconds + max(min(left), 0))
+        self._durations.append(seconds)
+        left = self._seconds_left(progress)
+        if left is not None:
+            parts.append(f"{clock(left)} left")
+        share_done = None if left is None else progress.seconds / (progress.seconds + left)
         self._meter.show(" | ".join(parts), share_done, milestone=row["stage"] != self._stage)
-        self._stage = row["stage"]
+        self._last, self._stage = progress, row["stage"]
+
+    def _seconds_left(self, progress: Progress) -> float | None:
+        """With a budget in iterations, this assumes that they go on at their recent pace."""
+        config, limits = self._config, []
+        if config.minutes:
+            limits.append(max(60 * config.minutes - progress.seconds, 0))
+        if config.iterations:
+            pace = sum(self._durations) / len(self._durations)
+            limits.append((config.iterations - progress.iteration) * pace)
+        return min(limits, default=None)

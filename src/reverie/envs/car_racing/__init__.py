@@ -2,3 +2,8 @@
 
 Nothing here is compiled with fast-math, so results do not depend on what the compiler inlines.
 """
+
+from numba import njit
+
+# For functions that allocate nothing: counting references to their arrays would be pure cost.
+kernel = njit(error_model="numpy", _nrt=False)

@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from reverie.arrays import Array
+from reverie.envs.car_racing import kernel
 from reverie.envs.car_racing.physics import (
     DT,
     WHEEL_HALF_WIDTH,
@@ -21,7 +22,6 @@ from reverie.envs.car_racing.raster import (
     add_polygon,
     blend,
     in_sight,
-    kernel,
     paint,
     paint_box,
 )

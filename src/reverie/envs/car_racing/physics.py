@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 
 from reverie.arrays import Array
+from reverie.envs.car_racing import kernel
 from reverie.envs.car_racing.track import FIELD, HALF_WIDTH, TILE_LENGTH
 
 Record = Any  # one element of a structured array
@@ -118,7 +119,7 @@ def drive(
     return rewards, terminated, steps
 
 
-@njit
+@kernel
 def _tyre_forces(car: Record, gas: float, brake: float) -> tuple[float, float, float]:
     """Spin the wheels up or down, and return the force and torque that their slip produces."""
     car.throttle = min(max(gas, 0.0), 1.0, car.throttle + 0.1)
@@ -151,20 +152,20 @@ def _tyre_forces(car: Record, gas: float, brake: float) -> tuple[float, float, f
     return force_x, force_y, torque
 
 
-@njit
+@kernel
 def _arm(wheel: int, cos: float, sin: float) -> tuple[float, float]:
     """From the centre of mass to a wheel, in the world's axes."""
     x, y = WHEEL_X[wheel], WHEEL_Y[wheel] - _CENTRE
     return cos * x - sin * y, sin * x + cos * y
 
 
-@njit
+@kernel
 def _capped(vx: float, vy: float) -> tuple[float, float]:
     kept = _TOP_SPEED / max(math.sqrt(vx * vx + vy * vy), _TOP_SPEED)
     return vx * kept, vy * kept
 
 
-@njit
+@kernel
 def _move(car: Record, force_x: float, force_y: float, torque: float) -> None:
     """One step of semi-implicit Euler about the centre of mass."""
     vx, vy = car.vx + DT * force_x / _MASS, car.vy + DT * force_y / _MASS
@@ -181,7 +182,7 @@ def _move(car: Record, force_x: float, force_y: float, torque: float) -> None:
     car.y += DT * car.vy - _CENTRE * (math.cos(car.angle) - cos)
 
 
-@njit
+@kernel
 def _steer(car: Record, wanted: float) -> None:
     """The lock only acts once it has been passed, so the wheels overshoot it for a step."""
     change = min(max(wanted - car.steering, -DT * _STEERING_RATE), DT * _STEERING_RATE)
@@ -194,7 +195,7 @@ def _steer(car: Record, wanted: float) -> None:
     car.steering = min(max(car.steering, -rest), rest)
 
 
-@njit
+@kernel
 def _touch_tiles(car: Record, track: Array, lap_share: float) -> None:
     """Note which wheels are on the road, and score the tiles touched for the first time."""
     cos, sin = math.cos(car.angle), math.sin(car.angle)
@@ -224,7 +225,7 @@ def _touch_tiles(car: Record, track: Array, lap_share: float) -> None:
                     car.lap_finished |= closed or car.visited == car.tiles
 
 
-@njit
+@kernel
 def _cross_section(tile: Record, car: Record, cos: float, sin: float) -> Quad:
     """The left and right edges of the road at a tile, in the car's axes."""
     east, north = tile.x - car.x, tile.y - car.y
@@ -234,7 +235,7 @@ def _cross_section(tile: Record, car: Record, cos: float, sin: float) -> Quad:
     return x - half_x, y - half_y, x + half_x, y + half_y
 
 
-@njit
+@kernel
 def _overlaps(xs: Quad, ys: Quad, axle: tuple[float, float]) -> bool:
     """Whether a convex quad touches a wheel at the origin, by the separating axis theorem."""
     if _separates(-axle[1], axle[0], xs, ys, axle) or _separates(axle[0], axle[1], xs, ys, axle):
@@ -246,7 +247,7 @@ def _overlaps(xs: Quad, ys: Quad, axle: tuple[float, float]) -> bool:
     return True
 
 
-@njit
+@kernel
 def _separates(x: float, y: float, xs: Quad, ys: Quad, axle: tuple[float, float]) -> bool:
     a, b = x * xs[0] + y * ys[0], x * xs[1] + y * ys[1]
     c, d = x * xs[2] + y * ys[2], x * xs[3] + y * ys[3]

@@ -1,6 +1,6 @@
 """Many cars at once, each in a lane with its own track."""
 
-import numbers
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -29,10 +29,10 @@ class Race:
         lap_complete_percent: float = 0.95,
         verbose: bool = False,
     ) -> None:
-        if not isinstance(size, numbers.Integral) or not 8 <= size <= 800:
+        if not isinstance(size, int | np.integer) or not 8 <= size <= 800:
             raise ValueError(f"size must be a whole number from 8 to 800, not {size!r}")
         self.observation_space = spaces.Box(0, 255, (size, size, 3), np.uint8)
-        self.action_space: spaces.Box | spaces.Discrete[np.int64] = (
+        self.action_space: spaces.Space[Any] = (
             spaces.Box(np.array([-1, 0, 0], np.float32), np.ones(3, np.float32))
             if continuous
             else spaces.Discrete(len(_DISCRETE_CONTROLS))

@@ -8,15 +8,12 @@ polygon's outline, not its area, and polygons that share an edge leave no seam.
 import math
 
 import numpy as np
-from numba import njit
 
 from reverie.arrays import Array
+from reverie.envs.car_racing import kernel
 
 Point = tuple[float, float]
 Colour = tuple[float, float, float]
-
-# For functions that allocate nothing: counting references to their arrays would be pure cost.
-kernel = njit(error_model="numpy", _nrt=False)
 
 
 @kernel

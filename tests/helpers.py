@@ -1,0 +1,56 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).parent
+TOYS = HERE / "toys.py"
+BEACON, RECALL = HERE / "beacon.toml", HERE / "recall.toml"
+COMMAND = [sys.executable, "-m", "reverie"]
+
+
+def cli(*arguments, cwd=None):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=300)
+
+
+def start_cli(*arguments):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def rows_written(folder):
+    metrics = folder / "metrics.jsonl"
+    return metrics.read_bytes().count(b"\n") if metrics.exists() else 0
+
+
+def outcome(folder):
+    """All that two exact runs share: metrics without times, the agent, the state and episodes."""
+    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    last = max((folder / "checkpoints").iterdir())
+    shards = json.loads((last / "manifest.json").read_text())["shards"]
+    paths = [folder / "agent.safetensors", *last.glob("*.safetensors")]
+    paths += [folder / "episodes" / f"{name}.safetensors" for name in shards]
+    contents = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    return [row | {"seconds": None} for row in rows], contents
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

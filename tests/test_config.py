@@ -1,0 +1,140 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pydantic
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reverie import InputError, seeds
+from reverie.methods import registry
+from reverie.methods.world_models.schedule import position
+from reverie.presets import catalogue
+from reverie.presets.reading import PRESETS, parse_assignments
+from reverie.presets.writing import to_toml
+from reverie.training.request import resolve
+
+
+def config_of(source, *assignments):
+    return resolve(source, None, parse_assignments(list(assignments)))[0]
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("vision.latent=3", "Did you mean vision.latents?"),
+        ("visoin.latents=3", "Did you mean vision.latents?"),
+        ("population=8", "Did you mean controller.population?"),
+        ("qqq=1", "`reverie presets NAME` lists them"),
+        (
+            "vision.latents=0",
+            "vision.latents = 0 is not allowed: it should be greater than or equal to 1",
+        ),
+        ("vision.latents=true", "should be a number"),
+        ("vision.latents=2.5", "should be a valid integer"),
+        ("vision.learning_rate=nan", "should be a finite number"),
+        ("controller.population=[8, 2]", "greater than or equal to 4"),
+        ("controller.population=[]", "at least 1 item"),
+        ("vision=3", "vision is a table"),
+        ("seed=-1", "greater than or equal to 0"),
+        ("engine=spark", "should be 'local'"),
+        ("method=worldmodel", "Did you mean world-model?"),
+        ("observation.size=50", "must be a multiple of 16"),
+        ("observation.crop=[0.5, 0, 0.2, 1]", "top < bottom"),
+        ("collect.iterations=0", "at least 1 in round 1"),
+        ("env.kwargs.speed=none", "may hold only"),
+        ("latents", "KEY=VALUE"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_the_remedy(assignment, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        config_of("carracing", assignment)
+
+
+def test_values_are_read_as_people_type_them():
+    config = config_of(
+        "carracing",
+        "iterations=1e6",
+        "observation.grey=True",
+        "notes=a = b",
+        "env.kwargs.day=2020-01-02",
+    )
+    assert (config.iterations, config.observation.grey, config.notes) == (10**6, True, "a = b")
+    assert config.env.kwargs == {"day": "2020-01-02"}
+
+
+def test_configs_are_frozen():
+    with pytest.raises(pydantic.ValidationError):
+        config_of("carracing").vision.latents = 5
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_printed_preset_is_the_same_config_and_explains_every_key(name, tmp_path):
+    text = catalogue.as_toml(name)
+    (tmp_path / "copy.toml").write_text(text)
+    assert (
+        config_of(tmp_path / "copy.toml", "env.id=X").vision == config_of(name, "env.id=X").vision
+    )
+    assert to_toml(registry.parse(tomllib.loads(text))) == text
+    lines = text.splitlines()
+    for above, line in zip(lines, lines[1:], strict=False):  # noqa: RUF007
+        assert not re.match(r"\w+ = ", line) or re.match(r"# \w", above)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.text())
+def test_any_text_stays_text_in_a_written_config(text):
+    values = {"method": "world-model", "notes": text, "env": {"kwargs": {"a": {"b": [text]}}}}
+    config = registry.parse(values)
+    assert registry.parse(tomllib.loads(to_toml(config))) == config
+
+
+def test_files_extend_files_and_name_code_relative_to_themselves(tmp_path):
+    (tmp_path / "base").mkdir()
+    (tmp_path / "base/first.toml").write_text(
+        'extends = "carracing"\nenv.id = "game.py:make"\n[vision]\nlatents = 5\nhidden = 6'
+    )
+    (tmp_path / "second.toml").write_bytes(
+        b'\xef\xbb\xbfextends = "base/first.toml"\r\nvision.latents = 7\r\n'
+    )
+    config = config_of(tmp_path / "second.toml")
+    assert (config.vision.latents, config.vision.hidden, config.action_repeat) == (7, 6, 3)
+    assert config.env.id == f"{tmp_path}/base/game.py:make"
+    assert config.env.stand_in is None  # the preset's stood in for another environment
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('extends = "a.toml"', "extends itself"), ("seed = 1\nseed 2", "line 2"), ("", "no method")],
+)
+def test_a_wrong_file_is_refused(text, message, tmp_path):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        config_of(tmp_path / "a.toml")
+
+
+def test_a_new_budget_replaces_the_presets():
+    config = config_of("carracing", "minutes=90")
+    assert (config.minutes, config.iterations) == (90, None)
+
+
+def test_the_default_folder_is_named_from_preset_environment_and_seed():
+    _, folder = resolve("world-model", None, {"env.id": "ALE/Pong-v5", "seed": 3})
+    assert folder.path == Path("runs/world-model-ALE-Pong-v5-seed3")
+
+
+def test_schedules_hold_their_last_value_and_the_last_stage_goes_on():
+    lengths = ["collect.iterations=1", "vision.iterations=[2, 0]", "memory.iterations=1"]
+    config = config_of("carracing", "rounds=3", "controller.iterations=[1, 2]", *lengths)
+    places = [position(config, True, iteration) for iteration in range(1, 16)]
+    assert " ".join(f"{place.round}{place.stage[:3]}" for place in places) == (
+        "0col 0vis 0vis 0mem 0con 1col 1mem 1con 1con 2col 2mem 2con 2con 2con 2con"
+    )
+
+
+def test_training_selection_and_final_seeds_are_disjoint():
+    training = seeds.for_training(seeds.stream(0, "test"), 100_000)
+    selection = seeds.for_selection(len(seeds.SELECTION))
+    assert selection.max() < training.min()
+    assert training.max() < seeds.FINAL == 1_000_000

@@ -1,0 +1,73 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from reverie.methods.world_models.config import MemorySettings, VisionSettings
+from reverie.methods.world_models.learning import MemoryLoss, VisionLoss
+from reverie.nets.descent import descend, new_learner
+from reverie.nets.mdn_rnn import MDNRNN, Prediction
+from reverie.nets.vae import PatchVAE
+
+
+def fit(loss, weights, batch, steps, rate):
+    learner, _ = descend(loss, new_learner(weights), [batch] * steps, np.linspace(rate, 0, steps))
+    return learner["weights"], loss(learner["weights"], batch)[1]
+
+
+def test_the_patch_encoder_is_a_strided_convolution():
+    random = np.random.default_rng(0)
+    net = PatchVAE(32, 3, (4, 2), (5, 6), 7, 2)
+    encoder, images = net.new(random)["encoder"], random.integers(256, size=(2, 32, 32, 3))
+    values = jnp.float32(images / 255)
+    for layer, patch in zip(encoder["layers"], net.patches, strict=False):
+        kernel = layer["weights"].reshape(patch, patch, values.shape[-1], -1)
+        values = jax.lax.conv_general_dilated(
+            values, kernel, (patch, patch), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        ).clip(0)
+    hidden = (values.reshape(2, -1) @ encoder["layers"][-1]["weights"]).clip(0)
+    mean, _ = net.encode(encoder, jnp.uint8(images))
+    np.testing.assert_allclose(mean, hidden @ encoder["mean"]["weights"], atol=1e-4)
+
+
+def test_the_vae_learns_to_reconstruct():
+    random = np.random.default_rng(0)
+    images = np.zeros((8, 8, 8, 1), np.uint8)
+    images[range(8), range(8)] = 255
+    net = PatchVAE(8, 1, (2, 2), (8, 16), 32, 4)
+    batch = {"image": images, "noise": np.zeros((8, 4), np.float32)}
+    weights = net.centred_on(net.new(random), images)
+    _, terms = fit(VisionLoss(net, VisionSettings(kl_weight=0.01)), weights, batch, 400, 0.01)
+    assert terms["reconstruction_loss"] < 0.1  # the average image would score 7
+
+
+def test_each_latent_has_its_own_mixture():
+    weights, means = np.array([[0.3, 0.9], [0.7, 0.1]]), np.array([[-1.0, 0], [2, 5]])
+    stds, point = np.array([[0.5, 1], [2, 0.1]]), np.array([0.4, 4.9])
+    prediction = Prediction(np.log(weights), means, np.log(stds), 0, 0)
+    expected = np.log((weights * stats.norm.pdf(point, means, stds)).sum(axis=0))
+    np.testing.assert_allclose(prediction.log_likelihood(point), expected, rtol=1e-5)
+
+
+def test_the_memory_learns_forks_rewards_and_endings_and_survives_constants():
+    """Latent 0 never changes, 1 jumps to -1 or +1, the reward is the action, and action 1 ends."""
+    random = np.random.default_rng(0)
+    latents = np.stack([np.full((5, 256), 3.0), random.choice([-1.0, 1], (5, 256))], axis=-1)
+    action = random.integers(2, size=(5, 256, 1)).astype(np.float32)
+    batch = {
+        "latents": latents.astype(np.float32),
+        "action": action,
+        "reward": action[..., 0],
+        "terminated": action[..., 0] == 1,
+        "valid": np.ones((5, 256), bool),
+    }
+    net = MDNRNN(2, 1, 16, 3)
+    weights, terms = fit(MemoryLoss(net, MemorySettings()), net.new(random), batch, 1500, 0.02)
+    assert -4.1 < terms["latent_loss"] < -2  # bounded by the floor on the spread
+    assert terms["reward_loss"] < 0.02
+    assert terms["end_loss"] < 0.05
+    h, _ = net.unroll(weights["lstm"], batch["latents"], action)
+    prediction = net.predict(weights, h, batch["latents"])
+    rising = (np.exp(prediction.log_weights) * (prediction.means > 0))[..., 1].sum(axis=-1)
+    assert rising.mean() == pytest.approx(0.5, abs=0.1)

@@ -1,0 +1,128 @@
+"""What runs learn, and how they fail."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import BEACON, RECALL, TOYS, cli, outcome
+
+import reverie
+from reverie.methods.world_models import controller
+from reverie.methods.world_models.config import ControllerSettings
+
+
+def faulty(fault, switch):
+    settings = {"env.kwargs.fault": fault, "env.kwargs.switch": str(switch)}
+    return {"env": f"{TOYS}:Faulty", "settings": settings}
+
+
+def test_it_learns_from_pixels(unbroken):
+    assert reverie.evaluate(unbroken, env=f"{TOYS}:beacon", episodes=30).mean > 8.5
+
+
+def test_the_controller_survives_the_retraining_of_v_and_m(unbroken):
+    scores = {row["iteration"]: row.get("score") for row in unbroken.metrics}
+    assert scores[26] > scores[6] + 1.5  # the first generation of each round
+
+
+def test_metrics_have_a_row_an_iteration_and_the_best_check_is_kept(unbroken):
+    rows = unbroken.metrics
+    assert [row["iteration"] for row in rows] == list(range(1, 41))
+    assert rows[0]["env_steps"] == 24 * 10
+    assert (np.diff([row["seconds"] for row in rows]) > 0).all()
+    best = max(row["eval_mean"] for row in rows if "eval_mean" in row)
+    again = reverie.evaluate(unbroken, env=f"{TOYS}:beacon", episodes=16, seed=100_000, workers=1)
+    assert unbroken.score == best == pytest.approx(again.mean, abs=1e-4)
+
+
+def test_it_learns_a_task_that_needs_memory_and_stops_at_the_target(tmp_path):
+    """The observations are also scaled by 1,000, and one feature never changes."""
+    run = reverie.train(RECALL, out=tmp_path / "run", iterations=200, settings={"target": 1})
+    assert run.iteration < 200
+    result = reverie.evaluate(run, env=f"{TOYS}:Recall", episodes=50, workers=1)
+    assert (result.mean, result.metrics) == (1, {"right": 1})
+
+
+def test_imitation_recovers_a_controller_on_mixed_up_features():
+    random = np.random.default_rng(0)
+    features = random.normal(size=(5000, 4)) @ random.normal(size=(4, 4)) + 3
+    inputs, truth = np.column_stack([features, np.ones(5000)]), random.normal(size=(2, 5))
+    x = np.column_stack([inputs, inputs @ truth.T])
+    evolution = controller.begin(x.T @ x, 4, ControllerSettings(whitening_floor=1e-9), 0)
+    found = controller.weights(evolution, evolution["search"]["mean"])
+    np.testing.assert_allclose(found, truth, atol=1e-3)
+    whitened = inputs @ evolution["whitening"].T
+    np.testing.assert_allclose(whitened.T @ whitened / 5000, np.eye(5), atol=1e-4)
+
+
+def test_a_script_without_a_main_guard_trains_on_a_callable(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import gymnasium, reverie\n"
+        "make = lambda: gymnasium.make('CartPole-v1')\n"
+        "run = reverie.train('world-model', env=make, iterations=2, settings={'memory.steps': 2})\n"
+        "print(len(run.metrics), reverie.evaluate(run, env=make, episodes=3).episodes)\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == "2 3\n", done.stderr
+    refused = cli("train", "runs/world-model-lambda-seed0", cwd=tmp_path)
+    assert refused.returncode == 2
+    assert "Pass it again" in refused.stderr
+
+
+def test_a_time_budget_stops_the_run_and_leaves_an_agent(tmp_path, capsys):
+    run = reverie.train(RECALL, env=f"{TOYS}:Unseeded", out=tmp_path / "run", minutes=0.001)
+    assert run.iteration == 0
+    assert reverie.load(run).act(np.zeros(2)) in (5, 6)
+    assert "Time is up at iteration 0 (round 1 collect)" in capsys.readouterr().err
+
+
+def test_an_environment_that_ignores_its_seed_is_said_not_to_be_exact(tmp_path, caplog):
+    reverie.train(RECALL, env=f"{TOYS}:Unseeded", out=tmp_path / "run", iterations=0)
+    assert "not exact" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        ("nan reward", reverie.RunError, "reward is nan. This was at step 2 of .* seed \\d+"),
+        ("inf observation", reverie.RunError, "observation contains NaN or infinity.* step 2"),
+        ("raise", reverie.RunError, "ZeroDivisionError: the gearbox fell out"),
+        ("old interface", reverie.InputError, "does not follow Gymnasium's interface"),
+    ],
+)
+def test_a_faulty_environment_is_named(fault, error, message, tmp_path):
+    (tmp_path / "switch").touch()
+    with pytest.raises(error, match=message):
+        reverie.train(RECALL, out=tmp_path / "run", **faulty(fault, tmp_path / "switch"))
+
+
+def test_a_worker_that_dies_once_changes_nothing(tmp_path, caplog):
+    arguments = faulty("die once", tmp_path / "switch")
+    reverie.train(RECALL, out=tmp_path / "calm", iterations=6, **arguments)
+    (tmp_path / "switch").touch()
+    reverie.train(RECALL, out=tmp_path / "rough", iterations=6, **arguments)
+    assert "A worker died" in caplog.text
+    assert outcome(tmp_path / "rough") == outcome(tmp_path / "calm")
+
+
+def test_divergence_is_named_and_the_last_good_checkpoint_survives(tmp_path):
+    failed = cli("train", BEACON, "--out", tmp_path / "run", "--set", "vision.learning_rate=1e9")
+    assert failed.returncode == 1
+    assert "diverged" in failed.stderr
+    assert "in iteration 2 (round 1 vision)" in failed.stderr
+    assert "Traceback" not in failed.stderr
+    assert json.loads((tmp_path / "run/checkpoints/000001/manifest.json").read_text())["shards"]
+    assert np.isfinite(reverie.load(f"{tmp_path}/run@last").act(np.zeros((24, 24, 3), np.uint8)))
+
+
+def test_the_carracing_preset_learns_to_drive(tmp_path):
+    """A short cut of the real job: trained in the fast simulator, scored in Gymnasium's."""
+    settings = {"collect.iterations": [1, 1, 0], "eval.episodes": 32, "target": 500}
+    run = reverie.train("carracing", out=tmp_path / "run", iterations=70, settings=settings)
+    result = reverie.evaluate(run, episodes=4)
+    assert result.env == "CarRacing-v3"
+    assert result.mean > 300

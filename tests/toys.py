@@ -1,0 +1,119 @@
+"""Small environments with known answers, and some that misbehave. Tests name them as files."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
+
+
+class Beacon(gym.Env):
+    """Point at a bright bar, which moves every step. Perfect play earns 10; standing still, 4."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None, side=24, bonus=0.0):
+        self.render_mode, self.side, self.bonus = render_mode, side, bonus
+        self.observation_space = spaces.Box(0, 255, (side, side, 3), np.uint8)
+        self.action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._move(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        miss = abs(float(action[0]) - self.place)
+        return self._move(), 1 - miss + self.bonus, False, False, {"miss": miss}
+
+    def _move(self):
+        column = self.np_random.integers(6)
+        self.place = (column - 2.5) / 2.5
+        self.frame = np.zeros(self.observation_space.shape, np.uint8)
+        self.frame[:, column * self.side // 6 : (column + 1) * self.side // 6] = 255, 200, 0
+        return self.frame
+
+    def render(self):
+        return self.frame
+
+
+def beacon(**kwargs):
+    return TimeLimit(Beacon(**kwargs), 10)
+
+
+class Recall(gym.Env):
+    """A cue is shown in the first step only. Naming it in the third earns 1."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Discrete(2, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return np.array([1000 * (2 * self.cue - 1), 7], np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.time += 1
+        ended = self.time == 3
+        right = ended and action == 5 + self.cue
+        return np.array([0, 7], np.float32), float(right), ended, False, {"right": bool(right)}
+
+
+class Counter(gym.Env):
+    """Shows (its seed, the step) in one reused buffer. Ends after `seed % 10` steps, if not 0."""
+
+    observation_space = spaces.Box(0, np.inf, (2,), np.float32)
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, rewards=(1.0,)):
+        self.rewards, self.buffer = rewards, np.zeros(2, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.buffer[:] = seed, 0
+        return self.buffer, {}
+
+    def step(self, action):
+        reward = self.rewards[min(int(self.buffer[1]), len(self.rewards) - 1)]
+        self.buffer[1] += 1
+        return self.buffer, reward, self.buffer[1] == self.buffer[0] % 10, False, {}
+
+
+class Faulty(gym.Wrapper):
+    """`Recall`, but while the file `switch` exists it goes wrong in an episode's second step."""
+
+    def __init__(self, fault, switch):
+        super().__init__(Recall())
+        self.fault, self.switch = fault, Path(switch)
+        print("chatter from the environment")
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if self.env.time == 2 and self.switch.exists():
+            match self.fault:
+                case "nan reward":
+                    reward = float("nan")
+                case "inf observation":
+                    observation[0] = np.inf
+                case "raise":
+                    raise ZeroDivisionError("the gearbox fell out")
+                case "old interface":
+                    return observation, reward, False, {}
+                case "die once":
+                    self.switch.unlink()
+                    os._exit(1)
+                case "hang with a child":
+                    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"])
+                    self.switch.write_text(str(child.pid))
+                    child.wait()
+        return observation, reward, *rest
+
+
+class Unseeded(Recall):
+    def reset(self, *, seed=None, options=None):
+        super().reset()
+        return np.random.default_rng().random(2, np.float32), {}
