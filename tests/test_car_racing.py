@@ -129,8 +129,9 @@ def test_leaving_the_field_costs_100():
     assert ending == (-100, True, False, {"lap_finished": False})
 
 
-@pytest.mark.parametrize("kwargs", [{}, {"domain_randomize": True}])
-def test_pixels_match_at_96_and_at_64(kwargs):
+@pytest.mark.parametrize(("kwargs", "limit"), [({}, 1.5), ({"domain_randomize": True}, 2.5)])
+def test_pixels_match_at_96_and_at_64(kwargs, limit):
+    """Of 255, in the worst frame. Random colours have more contrast, so edges count for more."""
     real, fast = pair(3, **kwargs)
     small = gym.make(FAST, size=64, **kwargs)
     small.reset(seed=3)
@@ -138,9 +139,9 @@ def test_pixels_match_at_96_and_at_64(kwargs):
     for _ in range(200):
         action = pilot(real)
         frame = real.step(action)[0]
-        assert np.abs(frame.astype(int) - fast.step(action)[0]).mean() < 1.5
+        assert np.abs(frame.astype(int) - fast.step(action)[0]).mean() < limit
         shrunk = shrink.encode([frame])["image"][0]
-        assert np.abs(shrunk.astype(int) - small.step(action)[0]).mean() < 2
+        assert np.abs(shrunk.astype(int) - small.step(action)[0]).mean() < limit + 0.5
 
 
 def test_a_frame_does_not_depend_on_those_drawn_beside_it():
@@ -155,8 +156,7 @@ def test_a_frame_does_not_depend_on_those_drawn_beside_it():
 
 def test_it_passes_gymnasiums_checker():
     env = gym.make(FAST, render_mode="rgb_array")
-    with pytest.warns(UserWarning, match="symmetric"):
-        check_env(env.unwrapped)
+    check_env(env.unwrapped)
     env.reset(seed=0)
     assert env.render().shape == (400, 600, 3)
 

@@ -138,6 +138,14 @@ def test_a_folder_that_holds_something_else_is_left_alone(fresh, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_a_run_without_its_checkpoints_is_not_overwritten(finished):
+    shutil.rmtree(finished / "checkpoints")
+    before = snapshot(finished)
+    with pytest.raises(reverie.InputError, match="lost its checkpoints"):
+        reverie.train(finished)
+    assert snapshot(finished) == before
+
+
 def test_a_flipped_bit_falls_back_to_the_checkpoint_before(finished, caplog):
     reverie.train(finished, iterations=43, settings=EVERY_ITERATION)
     expected = outcome(finished)

@@ -3,9 +3,13 @@
 import json
 import subprocess
 import sys
+import uuid
 
+import gymnasium as gym
 import numpy as np
 import pytest
+import toys
+from gymnasium.envs.registration import EnvSpec
 from helpers import BEACON, RECALL, TOYS, cli, outcome
 
 import reverie
@@ -71,6 +75,23 @@ def test_a_script_without_a_main_guard_trains_on_a_callable(tmp_path):
     refused = cli("train", "runs/world-model-lambda-seed0", cwd=tmp_path)
     assert refused.returncode == 2
     assert "Pass it again" in refused.stderr
+
+
+def test_an_id_registered_in_the_callers_process_reaches_workers_and_is_closed(
+    tmp_path, monkeypatch
+):
+    class Logged(toys.Recall):
+        def __init__(self):
+            self.trace = tmp_path / f"open-{uuid.uuid4()}"
+            self.trace.touch()
+
+        def close(self):
+            self.trace.rename(tmp_path / "closed")
+
+    monkeypatch.setitem(gym.registry, "Logged-v0", EnvSpec("Logged-v0", Logged))
+    run = reverie.train(RECALL, env="Logged-v0", out=tmp_path / "run", iterations=1)
+    assert run.metrics[0]["env_steps"] == 64 * 3
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["closed", "run"]
 
 
 def test_a_time_budget_stops_the_run_and_leaves_an_agent(tmp_path, capsys):

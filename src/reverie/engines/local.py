@@ -1,11 +1,11 @@
 """Persistent worker processes on this machine."""
 
+import contextlib
 import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from types import TracebackType
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, Self
 
 import cloudpickle
@@ -16,6 +16,7 @@ from reverie.engines import Job, Result, Shared, worker
 from reverie.errors import RunError
 
 _ATTEMPTS = 3
+_SECONDS_TO_CLOSE = 3
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,13 @@ class _Slot:
             failed: Future[Any] = Future()
             failed.set_exception(error)
             return failed
+
+    def retire(self) -> None:
+        """Give an idle worker a moment to close its environments, and then kill it."""
+        if self._executor is not None:
+            with contextlib.suppress(loky.BrokenProcessPool, TimeoutError):
+                self._executor.submit(worker.finish).result(_SECONDS_TO_CLOSE)
+        self.kill()
 
     def kill(self) -> None:
         if self._executor is not None:
@@ -85,11 +93,9 @@ class LocalEngine:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        for slot in self._slots:
-            slot.kill()
+    def __exit__(self, *_: object) -> None:
+        with ThreadPoolExecutor(self.workers) as helpers:
+            list(helpers.map(_Slot.retire, self._slots))
 
     def map(
         self,

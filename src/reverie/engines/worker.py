@@ -1,5 +1,6 @@
 """What runs inside a worker process."""
 
+import atexit
 import contextlib
 import os
 import signal
@@ -51,6 +52,11 @@ def _follow(parent: int) -> None:
     while os.getppid() == parent and psutil.pid_exists(parent):
         time.sleep(0.2)
     kill_family(os.getpid())
+
+
+def finish() -> None:
+    """Run the exit handlers, without waiting for the interpreter to take itself apart."""
+    atexit._run_exitfuncs()
 
 
 def kill_family(pid: int) -> None:

@@ -108,6 +108,10 @@ class GymnasiumBatch:
             if isinstance(value, numbers.Real | np.bool_) and np.isfinite(float(value))
         }
 
+    def close(self) -> None:
+        for env in self._envs.values():
+            env.close()
+
 
 def _kept(observation: Any) -> Any:
     """A copy, because an environment may draw its next observation into the same buffer."""

@@ -1,5 +1,6 @@
 """Choosing the batch for an environment, and finding out what it is like."""
 
+import atexit
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ def batch_for(recipe: Recipe) -> Batch:
 
             _open[recipe.key] = CarRacingBatch(recipe)
         else:
-            _open[recipe.key] = GymnasiumBatch(recipe)
+            _open[recipe.key] = batch = GymnasiumBatch(recipe)
+            atexit.register(batch.close)
     return _open[recipe.key]
 
 

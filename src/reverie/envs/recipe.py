@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from pydantic import JsonValue, field_validator
 
 from reverie.envs import user_code
@@ -88,6 +89,10 @@ class Recipe:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     max_steps: int | None = None
     factory: Factory | None = None
+    spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spec", gymnasium.registry.get(self.id))
 
     @property
     def key(self) -> str:
@@ -119,6 +124,8 @@ class Recipe:
             )
         if parts := user_code.split(self.id):
             return user_code.load(*parts)
+        if self.spec:
+            gymnasium.registry[self.id] = self.spec
         if ":" in self.id and str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))  # a console script, unlike `python`, leaves it out
         return lambda **kwargs: gymnasium.make(self.id, disable_env_checker=True, **kwargs)

@@ -1,5 +1,6 @@
 """From what the user asked for to a checked config and a folder. Nothing is written yet."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,9 +17,9 @@ from reverie.storage.run_folder import RunFolder
 
 
 def resolve(
-    source: str | Path, out: str | Path | None, changes: Mapping[str, Any]
+    source: str | os.PathLike[str], out: str | Path | None, changes: Mapping[str, Any]
 ) -> tuple[RunConfig, RunFolder]:
-    source, name = str(source), Path(source).stem
+    source, name = os.fspath(source), Path(source).stem
     folder = RunFolder(Path(source).expanduser())
     if source not in reading.PRESETS and folder.path.is_dir():
         if not folder.is_run() or not folder.config.is_file():

@@ -1,5 +1,6 @@
 """`reverie.train`, and what it returns."""
 
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from reverie import stopping
+from reverie.engines.local import LocalEngine
 from reverie.envs.recipe import Factory, name_of
 from reverie.storage.run_folder import RunFolder
-from reverie.training import request
+from reverie.training import environment, request
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run that has stopped. Pass it, or its path, to `load` or `evaluate`."""
+    """A run that has stopped. Pass it, or its path, to `load`, `evaluate` or `train`."""
 
     path: Path
     iteration: int
@@ -32,7 +34,7 @@ class Run:
 
 
 def train(
-    source: str | Path,
+    source: str | os.PathLike[str],
     *,
     env: str | Factory | None = None,
     out: str | Path | None = None,
@@ -60,11 +62,12 @@ def train(
         **(settings or {}),
         **{key: value for key, value in named.items() if value is not None},
     }
+    factory = env if callable(env) else None
     with stopping.deferred():
         config, folder = request.resolve(source, out, changes)
-        from reverie.training.session import conduct  # after the checks, since it imports JAX
+        with LocalEngine(config.workers) as workforce:
+            interface = environment.meet(config, factory, workforce)
+            from reverie.training.session import conduct  # after the checks, as it imports JAX
 
-        return Run(
-            folder.path.absolute(),
-            *conduct(config, folder, env if callable(env) else None, fresh, began),
-        )
+            outcome = conduct(config, folder, workforce, interface, factory, fresh, began)
+    return Run(folder.path.absolute(), *outcome)

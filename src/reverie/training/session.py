@@ -1,16 +1,13 @@
-"""One process's turn at a run: set up, claim the folder, resume or start, loop, and sum up."""
+"""One process's turn at a run: claim the folder, resume or start, loop, and sum up."""
 
-import logging
 import shlex
 
 from threadpoolctl import threadpool_limits
 
 from reverie.engines import Engine
-from reverie.engines.local import LocalEngine
-from reverie.envs import opening
 from reverie.envs.interface import Interface
-from reverie.envs.recipe import CALLABLE, DEFAULT_STEP_LIMIT, Factory, is_user_code
-from reverie.errors import RunError, Stopped
+from reverie.envs.recipe import CALLABLE, Factory, is_user_code
+from reverie.errors import InputError, RunError, Stopped
 from reverie.methods import registry
 from reverie.methods.method import Workshop
 from reverie.methods.run_config import RunConfig
@@ -23,22 +20,21 @@ from reverie.training import identity
 from reverie.training.ledger import Ledger, Progress
 from reverie.training.loop import Ending, Loop
 
-log = logging.getLogger(__name__)
-
 
 def conduct(
-    config: RunConfig, folder: RunFolder, factory: Factory | None, fresh: bool, began: float
+    config: RunConfig,
+    folder: RunFolder,
+    engine: Engine,
+    interface: Interface,
+    factory: Factory | None,
+    fresh: bool,
+    began: float,
 ) -> tuple[int, str, float]:
     """Returns the iteration and the stage reached, and the best held-out score."""
     now = identity.describe(config)
+    arena = Arena(engine, config.env.training(factory), config.job_size)
     # One maths thread here too, so that results do not depend on the number of cores.
-    with (
-        threadpool_limits(1),
-        LocalEngine(config.workers) as engine,
-        Meter(config.progress) as meter,
-    ):
-        arena = Arena(engine, config.env.training(factory), config.job_size)
-        interface = _meet_environment(config, factory, engine)
+    with threadpool_limits(1), Meter(config.progress) as meter:
         method = registry.build(config, Workshop(interface, engine, arena, folder.episodes))
         with folder.claim(fresh):
             ledger = Ledger(folder, config.checkpoint, now)
@@ -46,6 +42,11 @@ def conduct(
                 identity.require_same_run(manifest, now, folder.path)
                 progress = ledger.restore(manifest)
                 meter.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
+            elif folder.metrics.exists() and folder.metrics.stat().st_size:
+                raise InputError(
+                    f"{folder.path} has lost its checkpoints, so it cannot continue. Choose "
+                    "another --out, or add --fresh to move it aside."
+                )
             else:
                 progress = Progress(method.start())
                 meter.say(
@@ -66,27 +67,6 @@ def conduct(
         meter.say(_summary(config, folder, ending, stage))
     assert ending.progress.best_score is not None
     return ending.progress.iteration, stage, ending.progress.best_score
-
-
-def _meet_environment(config: RunConfig, factory: Factory | None, engine: Engine) -> Interface:
-    """Make sure that the environments work, and build the agent's interface to the scoring one."""
-    training = config.env.training(factory)
-    scored, trained = engine.map(opening.inspect, None, [config.env.scoring(factory), training])
-    interface = Interface(
-        scored.observation_space, scored.action_space, config.observation, config.action_repeat
-    )
-    interface.fitted_to(training.id, trained.observation_space, trained.action_space)
-    if not trained.has_step_limit:
-        log.warning(
-            "%s has no time limit, so episodes are cut off at env.max_steps = %d.",
-            training.id,
-            DEFAULT_STEP_LIMIT,
-        )
-    if not engine.map(opening.follows_seed, None, [training])[0]:
-        log.warning(
-            "%s plays differently twice on one seed, so this run is not exact.", training.id
-        )
-    return interface
 
 
 def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -> str:

@@ -89,13 +89,14 @@ def drive(
     repeat: int,
     step_limit: int,
     lap_share: float,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array]:
     """Hold each lane's (steer, gas, brake) for `repeat` steps, or until its episode ends.
 
-    Returns the summed rewards, the terminations and the steps taken.
+    Returns the summed rewards, the terminations, the truncations and the steps taken.
     """
     rewards = np.zeros(len(lanes))
     terminated = np.zeros(len(lanes), np.bool_)
+    truncated = np.zeros(len(lanes), np.bool_)
     steps = np.zeros(len(lanes), np.int64)
     for row, lane in enumerate(lanes):
         car, track = cars[lane], tracks[lane]
@@ -114,9 +115,10 @@ def drive(
             car.paid = car.score
             steps[row] += 1
             terminated[row] = car.lap_finished or car.left_field
-            if terminated[row] or car.steps >= step_limit:
+            truncated[row] = car.steps >= step_limit
+            if terminated[row] or truncated[row]:
                 break
-    return rewards, terminated, steps
+    return rewards, terminated, truncated, steps
 
 
 @kernel

@@ -70,10 +70,9 @@ class Race:
     ) -> tuple[Array, Array, Array, Array]:
         """Return each lane's summed reward, termination, truncation and steps taken."""
         controls = self._controls(np.asarray(actions), len(lanes))
-        rewards, terminated, steps = physics.drive(
+        return physics.drive(
             self.cars, self.tracks, lanes, controls, repeat, self._step_limit, self._lap_share
         )
-        return rewards, terminated, self.cars["steps"][lanes] >= self._step_limit, steps
 
     def frames(self, lanes: Array, shape: tuple[int, int] | None = None) -> Array:
         """The lanes' observations, or the same views at another (height, width)."""
