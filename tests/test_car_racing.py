@@ -42,8 +42,8 @@ def gap(real, fast):
     return np.hypot(car["x"] - hull.position[0], car["y"] - hull.position[1])
 
 
-def test_tracks_and_kerbs_match_over_many_seeds():
-    real = gym.make("CarRacing-v3").unwrapped
+def test_tracks_kerbs_and_starts_match_over_many_seeds():
+    real, fast = gym.make("CarRacing-v3").unwrapped, gym.make(FAST).unwrapped
     real._render = lambda mode: None
     for seed in [*range(150), 1_000_000, 2**40]:
         real.reset(seed=seed)
@@ -51,6 +51,9 @@ def test_tracks_and_kerbs_match_over_many_seeds():
         ours = np.column_stack([tiles["heading"], tiles["x"], tiles["y"]])
         np.testing.assert_allclose(ours, np.array(real.track)[:, 1:], atol=1e-6)
         is_kerb = np.array([isinstance(colour, tuple) for _, colour in real.road_poly])
+        fast.reset(seed=seed)
+        assert fast.race.cars[0]["angle"] == pytest.approx(real.car.hull.angle, abs=5e-4)
+        assert fast.race.cars[0]["visited"] == real.tile_visited_count
         kerbed = np.flatnonzero(is_kerb) - np.arange(is_kerb.sum()) - 1
         np.testing.assert_array_equal(np.flatnonzero(tiles["kerb"]), kerbed)
 
@@ -63,7 +66,7 @@ def test_unseeded_resets_go_on_to_the_same_tracks():
         assert fast.unwrapped.race.tracks[0, 9]["x"] == pytest.approx(real.unwrapped.track[9][2])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 2, 6, 73])  # the last two start in a bend
 def test_open_loop_driving_follows_box2d_and_pays_the_same(seed):
     real, fast = pair(seed, drawn=False)
     totals, differing = np.zeros(2), 0

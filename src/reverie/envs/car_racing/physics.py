@@ -75,7 +75,8 @@ def line_up(cars: Array, tracks: Array, lane: int, tiles: int, lap_share: float)
     car, start = cars[lane], tracks[lane, 0]
     car.tiles, car.x, car.y = tiles, start.x, start.y
     # CarRacing-v3 sets the wheels down unrotated, and they drag the hull a little their way.
-    car.steering = start.heading * _WHEELS_INERTIA / (_HULL_INERTIA + _WHEELS_INERTIA)
+    # The two constants are fitted to where Box2D's solver leaves it.
+    car.steering = math.sin(start.heading) * (0.0493 - 0.001 * math.cos(start.heading))
     car.angle = start.heading - car.steering
     _touch_tiles(car, tracks[lane], lap_share)
 
