@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -28,8 +29,8 @@ _GIF_FILTERS = (
     "[a]palettegen=max_colors=64[colours];[b][colours]paletteuse=dither=none"
 )
 _ENCODERS = {
-    ".gif": ("gif", "pal8", ["-filter_complex", _GIF_FILTERS, "-f", "gif"]),
-    ".mp4": ("libx264", "yuv420p", ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-f", "mp4"]),
+    ".gif": f"-filter_complex {_GIF_FILTERS} -f gif",
+    ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p -f mp4",
 }
 
 
@@ -118,24 +119,15 @@ def _picture(env: Env, recipe: Recipe) -> Array:
 
 
 def _encode(frames: Iterator[Array], path: Path, suffix: str, fps: float) -> None:
+    # Not through imageio's writer: that forks, which is unsafe once JAX has started its threads.
     first = next(frames)
-    codec, pixels, options = _ENCODERS[suffix]
-    writer = imageio_ffmpeg.write_frames(
-        str(path),
-        (first.shape[1], first.shape[0]),
-        fps=fps,
-        codec=codec,
-        pix_fmt_out=pixels,
-        quality=None,
-        macro_block_size=1,
-        ffmpeg_log_level="error",
-        output_params=options,
-    )
-    next(writer)
-    try:
+    source = f"-f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} -r {fps} -i -"
+    options = f"-y -loglevel error {source} {_ENCODERS[suffix]}".split()
+    with subprocess.Popen(
+        [imageio_ffmpeg.get_ffmpeg_exe(), *options, path], stdin=subprocess.PIPE
+    ) as ffmpeg:
+        assert ffmpeg.stdin is not None
         for frame in itertools.chain([first], frames):
-            writer.send(frame)
-    finally:
-        writer.close()
-    if not path.stat().st_size:
-        raise RunError("FFmpeg wrote no video. Its own message is above.")
+            ffmpeg.stdin.write(frame.tobytes())
+    if ffmpeg.returncode:
+        raise RunError("FFmpeg could not write the video. Its own message is above.")
