@@ -40,6 +40,8 @@ def test_every_action_lies_in_the_space_with_its_dtype(space):
     actions = codec.decode(np.asarray(choose(codec.layout, jnp.asarray(outputs))))
     assert actions.dtype == space.dtype
     assert all(space.contains(np.asarray(action)) for action in actions)
+    again = codec.decode(codec.encode(list(actions)))
+    np.testing.assert_allclose(again, actions, rtol=1e-4, atol=1e-5)
     if isinstance(space, spaces.Discrete):
         assert set(actions) == {-2, -1, 0, 1}
 

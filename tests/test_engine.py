@@ -35,6 +35,12 @@ def test_a_shared_value_is_sent_once_for_each_change():
         assert engine.map(count_uses, {"uses": 10}, range(2)) == [11, 12]
 
 
+def test_workers_can_be_recycled_without_changing_results():
+    with LocalEngine(1, worker_jobs=2) as engine:
+        values, pids = zip(*engine.map(slow_sum, 10, range(5)), strict=True)
+    assert (values, len(set(pids))) == ((10, 11, 12, 13, 14), 3)
+
+
 def maths_threads(*_):
     import jax
     import threadpoolctl

@@ -6,9 +6,11 @@ from scipy import stats
 
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
 from reverie.methods.world_models.learning import MemoryLoss, VisionLoss
+from reverie.nets import dreaming
+from reverie.nets.conv_vae import ConvVAE, convolve, deconvolve
 from reverie.nets.descent import descend, new_learner
 from reverie.nets.mdn_rnn import MDNRNN, Prediction
-from reverie.nets.vae import PatchVAE
+from reverie.nets.patch_vae import PatchVAE
 
 
 def fit(loss, weights, batch, steps, rate):
@@ -18,7 +20,7 @@ def fit(loss, weights, batch, steps, rate):
 
 def test_the_patch_encoder_is_a_strided_convolution():
     random = np.random.default_rng(0)
-    net = PatchVAE(32, 3, (4, 2), (5, 6), 7, 2)
+    net = PatchVAE(32, 3, 2, (4, 2), (5, 6), 7)
     encoder, images = net.new(random)["encoder"], random.integers(256, size=(2, 32, 32, 3))
     values = jnp.float32(images / 255)
     for layer, patch in zip(encoder["layers"], net.patches, strict=False):
@@ -35,11 +37,34 @@ def test_the_vae_learns_to_reconstruct():
     random = np.random.default_rng(0)
     images = np.zeros((8, 8, 8, 1), np.uint8)
     images[range(8), range(8)] = 255
-    net = PatchVAE(8, 1, (2, 2), (8, 16), 32, 4)
+    net = PatchVAE(8, 1, 4, (2, 2), (8, 16), 32)
     batch = {"image": images, "noise": np.zeros((8, 4), np.float32)}
-    weights = net.centred_on(net.new(random), images)
-    _, terms = fit(VisionLoss(net, VisionSettings(kl_weight=0.01)), weights, batch, 400, 0.01)
+    weights = net.fitted_to(net.new(random), images)
+    weights, terms = fit(VisionLoss(net, VisionSettings(kl_weight=0.01)), weights, batch, 400, 0.01)
     assert terms["reconstruction_loss"] < 0.1  # the average image would score 7
+    decoded = net.pictures(weights, net.encode(weights["encoder"], images)[0])
+    np.testing.assert_allclose(decoded, images / 255, atol=0.15)
+
+
+def test_the_papers_layers_equal_xlas_convolutions_and_have_its_size():
+    random, layout = np.random.default_rng(0), ("NHWC", "HWIO", "NHWC")
+    images = jnp.float32(random.normal(size=(2, 13, 13, 3)))
+    kernel, bias = jnp.float32(random.normal(size=(6, 6, 3, 5))), jnp.arange(5.0)
+    rows = kernel[:4, :4].reshape(2, 2, 2, 2, 3, 5).transpose(0, 2, 1, 3, 4, 5).reshape(48, 5)
+    expected = jax.lax.conv_general_dilated(
+        images, kernel[:4, :4], (2, 2), "VALID", dimension_numbers=layout
+    )
+    np.testing.assert_allclose(
+        convolve({"weights": rows, "bias": bias}, images), expected + bias, atol=1e-4
+    )
+    for size, inputs in [(5, images), (6, images), (5, images[:, :1, :1])]:
+        layer = {"weights": kernel[:size, :size].transpose(2, 0, 1, 3).reshape(3, -1), "bias": bias}
+        expected = jax.lax.conv_transpose(
+            inputs, kernel[:size, :size][::-1, ::-1], (2, 2), "VALID", dimension_numbers=layout
+        )
+        np.testing.assert_allclose(deconvolve(layer, inputs, size), expected + bias, atol=1e-4)
+    weights = ConvVAE(64, 3, 32, (32, 64, 128, 256)).new(random)
+    assert sum(leaf.size for leaf in jax.tree.leaves(weights)) == 4_348_547
 
 
 def test_each_latent_has_its_own_mixture():
@@ -71,3 +96,11 @@ def test_the_memory_learns_forks_rewards_and_endings_and_survives_constants():
     prediction = net.predict(weights, h, batch["latents"])
     rising = (np.exp(prediction.log_weights) * (prediction.means > 0))[..., 1].sum(axis=-1)
     assert rising.mean() == pytest.approx(0.5, abs=0.1)
+
+    scale = {"mean": 0, "std": 1, "low": 0, "high": 1}
+    luck = dreaming.draw_luck(net, np.arange(256), 0)
+    model = {"memory": weights, "reward": scale}
+    dreamed, reward, ending = dreaming.imagine(net, model, h[0], batch["latents"][0], luck, 1.0)
+    assert np.median(np.abs(np.abs(dreamed) - np.array([3, 1]))) < 0.05
+    assert 0.3 < (dreamed[:, 1] > 0).mean() < 0.7
+    np.testing.assert_allclose([reward, ending], [action[0, :, 0]] * 2, atol=0.3)

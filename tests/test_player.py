@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import TOYS
 
+from reverie import InputError
 from reverie.agents.policy import Brain
 from reverie.envs.interface import Interface
 from reverie.envs.observations import ObservationSettings
@@ -83,6 +84,25 @@ def test_a_hopeless_episode_is_cut_short_and_charged_in_full():
     hasty = play_job(rules(max_steps=100, kwargs=kwargs, patience=5), job)
     assert (patient.steps[0], hasty.steps[0]) == (100, 7)
     assert hasty.returns[0] == pytest.approx(patient.returns[0])
+
+
+def test_a_cap_cuts_episodes_short():
+    assert play_job(rules(cap=5), Episodes(np.array([3, 9]), {})).steps.tolist() == [3, 5]
+
+
+def test_a_blank_last_frame_is_not_recorded():
+    [shard] = play_job(rules("Fading", record=True), Episodes(np.array([0]), {})).shards
+    frames = episodes.images(shard, range(4), (64, 64, 3))
+    assert frames[:, 0, 0, 0].tolist() == [90, 60, 30, 30]
+
+
+def test_the_users_policy_collects_from_raw_observations():
+    played = play_job(
+        rules(record=True, teacher=f"{TOYS}:count_up"), Episodes(np.array([1, 3]), {})
+    )
+    np.testing.assert_allclose(played.shards[0]["action"][:, 0], [0, 0, 0, 0.1, 0.2, 0], atol=1e-6)
+    with pytest.raises(InputError, match=r"collect\.policy must return actions in Box"):
+        play_job(rules(teacher=f"{TOYS}:count_up"), Episodes(np.array([10]), {}))
 
 
 def test_sampled_windows_never_span_two_episodes(tmp_path):

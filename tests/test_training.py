@@ -34,7 +34,7 @@ def test_the_controller_survives_the_retraining_of_v_and_m(unbroken):
 def test_metrics_have_a_row_an_iteration_and_the_best_check_is_kept(unbroken):
     rows = unbroken.metrics
     assert [row["iteration"] for row in rows] == list(range(1, 41))
-    assert rows[0]["env_steps"] == 24 * 10
+    assert rows[0]["env_steps"] == (24 + 8) * 10  # with the held-out episodes
     assert (np.diff([row["seconds"] for row in rows]) > 0).all()
     best = max(row["eval_mean"] for row in rows if "eval_mean" in row)
     again = reverie.evaluate(unbroken, env=f"{TOYS}:beacon", episodes=16, seed=100_000, workers=1)
@@ -54,8 +54,8 @@ def test_imitation_recovers_a_controller_on_mixed_up_features():
     features = random.normal(size=(5000, 4)) @ random.normal(size=(4, 4)) + 3
     inputs, truth = np.column_stack([features, np.ones(5000)]), random.normal(size=(2, 5))
     x = np.column_stack([inputs, inputs @ truth.T])
-    evolution = controller.begin(x.T @ x, 4, ControllerSettings(whitening_floor=1e-9), 0)
-    found = controller.weights(evolution, evolution["search"]["mean"])
+    evolution = controller.begin(x.T @ x, 4, None, ControllerSettings(whitening_floor=1e-9), 0)
+    found = controller.weights(evolution, evolution["search"]["mean"])["controller"]
     np.testing.assert_allclose(found, truth, atol=1e-3)
     whitened = inputs @ evolution["whitening"].T
     np.testing.assert_allclose(whitened.T @ whitened / 5000, np.eye(5), atol=1e-4)
@@ -90,7 +90,7 @@ def test_an_id_registered_in_the_callers_process_reaches_workers_and_is_closed(
 
     monkeypatch.setitem(gym.registry, "Logged-v0", EnvSpec("Logged-v0", Logged))
     run = reverie.train(RECALL, env="Logged-v0", out=tmp_path / "run", iterations=1)
-    assert run.metrics[0]["env_steps"] == 64 * 3
+    assert run.metrics[0]["env_steps"] == (64 + 8) * 3
     assert sorted(path.name for path in tmp_path.iterdir()) == ["closed", "run"]
 
 

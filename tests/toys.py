@@ -117,3 +117,67 @@ class Unseeded(Recall):
     def reset(self, *, seed=None, options=None):
         super().reset()
         return np.random.default_rng().random(2, np.float32), {}
+
+
+class Fading(gym.Env):
+    """Three steps, the last of which returns a blank frame."""
+
+    observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.level = 90
+        return np.full((8, 8, 3), self.level, np.uint8), {}
+
+    def step(self, action):
+        self.level -= 30
+        return np.full((8, 8, 3), self.level, np.uint8), 0, self.level == 0, False, {}
+
+
+def count_up(observation):
+    return [observation[1] / 10]
+
+
+class Slider(gym.Env):
+    """Push a point towards 0. With `noise`, it jumps about at random instead. It never ends."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, noise=False):
+        self.noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.normal(size=1)
+        return np.float32(self.place), {}
+
+    def step(self, action):
+        self.place = self.np_random.normal(size=1) if self.noise else self.place + 0.5 * action
+        return np.float32(self.place), -abs(self.place[0]), False, False, {}
+
+
+def slide_home(observation):
+    return np.clip(-2 * observation, -1, 1)
+
+
+class Mixed(gym.Env):
+    """An image and a choice in a Dict. Each of two switches earns 1 for matching one of them."""
+
+    observation_space = spaces.Dict(
+        eye=spaces.Box(0, 1, (1, 12, 20), np.float32), ear=spaces.Tuple([spaces.Discrete(2)])
+    )
+    action_space = spaces.MultiBinary(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits = self.np_random.integers(2, size=2)
+        return {
+            "eye": np.full((1, 12, 20), 0.2 + 0.6 * self.bits[0], np.float32),
+            "ear": (self.bits[1],),
+        }, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = (action == self.bits).sum()
+        return self.reset()[0], reward, False, False, {}

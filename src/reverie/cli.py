@@ -143,13 +143,34 @@ def watch(
         Path | None,
         typer.Option(metavar="FILE", help="A .gif or .mp4. Default: in the run's videos/."),
     ] = None,
+    dream: Annotated[
+        bool,
+        typer.Option("--dream", help="Show the model's reconstruction, prediction and dream too."),
+    ] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Play in a window. Records only with --out.")
+    ] = False,
 ) -> None:
     """Record a video of one episode, and print its path."""
     from reverie.reporting import video
 
-    film = video.watch(agent, seed, env, _settings(assignments), out)
+    film = video.watch(agent, seed, env, _settings(assignments), out, dream, live)
     print(f"{film.env}, seed {seed}: {film.score:.1f} in {film.steps} steps", file=sys.stderr)
-    print(film.path)
+    if film.path:
+        print(film.path)
+
+
+@app.command()
+def check(
+    env: Annotated[
+        str, typer.Option(metavar="ID", help="A Gymnasium id, module:Id or file.py:factory.")
+    ],
+    assignments: Assignments = None,
+) -> None:
+    """Examine an environment: its speed, its faults, and the methods that suit it."""
+    from reverie.reporting import checkup
+
+    print(checkup.check(env, _settings(assignments)))
 
 
 @app.command()

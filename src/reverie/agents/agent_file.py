@@ -38,6 +38,7 @@ def pack(agent: SavedAgent) -> bytes:
         "kind": policy.kind,
         "policy": _adapter(policy.kind).dump_python(policy, mode="json"),
         "parameters": agent.brain.parameters,
+        "model": agent.brain.model,
         "interface": agent.brain.interface.describe(),
         "env": agent.env.model_dump_json(),
         "iteration": agent.iteration,
@@ -59,7 +60,9 @@ def read(path: Path) -> SavedAgent:
                 f"{path} holds a kind of agent, {tree['kind']!r}, that needs a newer Reverie."
             )
         policy = _adapter(tree["kind"]).validate_python(tree["policy"])
-        brain = Brain(policy, tree["parameters"], Interface.rebuild(tree["interface"]))
+        brain = Brain(
+            policy, tree["parameters"], Interface.rebuild(tree["interface"]), tree["model"]
+        )
         _check_shapes(brain)
         env = EnvSettings.model_validate_json(tree["env"])
         return SavedAgent(brain, env, int(tree["iteration"]), str(tree["stage"]))

@@ -34,11 +34,12 @@ class Policy(Protocol):
 
 @dataclass(frozen=True)
 class Brain:
-    """All that is needed to act."""
+    """A policy, its weights, and its fit to an environment."""
 
     policy: Policy
     parameters: Tree
     interface: Interface
+    model: Tree = None  # whatever else it has learned about its world, which acting does not use
 
 
 @functools.partial(jax.jit, static_argnames="policy")

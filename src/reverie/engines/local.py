@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 class _Slot:
     """One worker, started on first use. It has its own executor, so its death harms no other."""
 
-    def __init__(self, core: int | None) -> None:
-        self._core = core
+    def __init__(self, core: int | None, lifetime: int | None) -> None:
+        self._core, self._lifetime, self._jobs = core, lifetime, 0
         self._executor: Any = None
         self._pid: Future[int] = Future()
         self._digest = b""
@@ -33,6 +33,9 @@ class _Slot:
     def submit(
         self, function: Callable[..., Any], digest: bytes, blob: bytes, job: Any
     ) -> Future[Any]:
+        if self._jobs == self._lifetime:
+            self.retire()
+        self._jobs += 1
         try:
             if self._executor is None:
                 self._executor = loky.ProcessPoolExecutor(
@@ -61,7 +64,7 @@ class _Slot:
             if self._pid.done() and not self._pid.exception():
                 worker.kill_family(self._pid.result())
             self._executor.shutdown(kill_workers=True)
-        self._executor, self._digest = None, b""
+        self._executor, self._digest, self._jobs = None, b"", 0
 
 
 def _cores(workers: int) -> list[int | None]:
@@ -84,11 +87,14 @@ class _Running(NamedTuple):
 
 
 class LocalEngine:
-    """By default, one worker for each core that affinity and the container's quota allow."""
+    """By default, one worker for each core that affinity and the container's quota allow.
 
-    def __init__(self, workers: int | None = None) -> None:
+    With `worker_jobs`, a worker is replaced after that many jobs, which frees what it has leaked.
+    """
+
+    def __init__(self, workers: int | None = None, worker_jobs: int | None = None) -> None:
         self.workers: int = workers or loky.cpu_count()
-        self._slots = [_Slot(core) for core in _cores(self.workers)]
+        self._slots = [_Slot(core, worker_jobs) for core in _cores(self.workers)]
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,7 @@
 import gymnasium
 
 CAR_RACING = "reverie/CarRacing-v0"
+DOOM = "reverie/DoomTakeCover-v0"
 
 
 def register() -> None:
@@ -13,4 +14,10 @@ def register() -> None:
             vector_entry_point="reverie.envs.car_racing.env:CarRacingVector",
             max_episode_steps=1000,
             reward_threshold=900,
+        )
+        gymnasium.register(
+            DOOM,
+            entry_point="reverie.envs.doom:TakeCover",
+            max_episode_steps=2100,
+            reward_threshold=750,
         )

@@ -1,5 +1,6 @@
 """Actions of any supported space, as one vector of floats."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class ActionLayout(NamedTuple):
 
 class ActionCodec:
     _OPEN_SPAN = 10.0  # how far an unbounded side of a Box is taken to reach
+    _HUGE = 1e30  # some environments write the largest float for "unbounded"
 
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
@@ -30,8 +32,8 @@ class ActionCodec:
             case spaces.Box():
                 self.layout = ActionLayout("range", space.low.size)
                 low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
-                self._low = np.where(np.isfinite(low), low, np.minimum(high, 0) - self._OPEN_SPAN)
-                self._high = np.where(np.isfinite(high), high, np.maximum(low, 0) + self._OPEN_SPAN)
+                self._low = np.where(low > -self._HUGE, low, np.minimum(high, 0) - self._OPEN_SPAN)
+                self._high = np.where(high < self._HUGE, high, np.maximum(low, 0) + self._OPEN_SPAN)
             case spaces.Discrete() | spaces.MultiDiscrete():
                 sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
                 self.layout = ActionLayout("choice", int(sizes.sum()), tuple(sizes.tolist()))
@@ -59,3 +61,23 @@ class ActionCodec:
             if not np.issubdtype(self.space.dtype, np.floating):
                 vectors = np.rint(vectors)
         return vectors.astype(self.space.dtype).reshape(len(vectors), *(self.space.shape or ()))
+
+    def encode(self, actions: Sequence[Any]) -> Array:
+        """The vectors of actions that some other policy chose."""
+        try:
+            values = np.array(actions, float).reshape(len(actions), *(self.space.shape or ()))
+            valid = np.isfinite(values).all() and all(
+                map(self.space.contains, values.astype(self.space.dtype))
+            )
+        except (TypeError, ValueError):
+            valid = False
+        if not valid:
+            raise InputError(
+                f"collect.policy must return actions in {self.space}, not {list(actions)[:3]}."
+            )
+        vectors = values.reshape(len(actions), -1)
+        if self.layout.kind == "choice":
+            vectors = np.repeat(vectors, self.layout.groups, axis=1) == self._values.sum(axis=1)
+        elif self.layout.kind == "range":
+            vectors = 2 * (vectors - self._low) / np.maximum(self._high - self._low, 1e-30) - 1
+        return vectors.astype(np.float32)

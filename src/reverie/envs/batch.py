@@ -7,14 +7,16 @@ comes with an ending is the episode's true final one.
 
 import copy
 import numbers
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 
 from reverie.arrays import Array
-from reverie.envs.recipe import Env, Recipe
+from reverie.envs.recipe import Env, Recipe, picture_of
 from reverie.errors import InputError
 
 Observations = Sequence[Any] | Array
@@ -47,49 +49,66 @@ class Batch(Protocol):
 class GymnasiumBatch:
     """Copies of any Gymnasium environment, stepped in turn."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, drawn: bool = False) -> None:
         self._recipe = recipe
-        self._envs: dict[int, Env] = {0: recipe.make()}
+        self._make = recipe.make_renderable if drawn or recipe.rendered else recipe.make
+        self.envs: dict[int, Env] = {0: self._make()}
         self._keywords: dict[int, Keywords] = {0: {}}
         self._steps: list[int] = []
         self._infos: list[Mapping[str, Any]] = []
-        self.observation_space = self._envs[0].observation_space
-        self.action_space = self._envs[0].action_space
-        self.step_limit = recipe.step_limit(self._envs[0])
+        self.observation_space = self.envs[0].observation_space
+        self.action_space = self.envs[0].action_space
+        self.step_limit = recipe.step_limit(self.envs[0])
+        if recipe.rendered:
+            self.observation_space = Box(0, 255, self.reset([0])[0].shape, np.uint8)
 
     def reset(self, seeds: Sequence[int], keywords: Sequence[Keywords] = ()) -> Observations:
         for lane, wanted in enumerate(keywords or [{}] * len(seeds)):
             if self._keywords.get(lane) != wanted:
-                if lane in self._envs:
-                    self._envs[lane].close()
-                self._envs[lane], self._keywords[lane] = self._recipe.make(**wanted), wanted
+                if lane in self.envs:
+                    self.envs[lane].close()
+                self.envs[lane], self._keywords[lane] = self._make(**wanted), wanted
         self._steps, self._infos = [0] * len(seeds), [{}] * len(seeds)
-        return [
-            _kept(self._checked(self._envs[lane].reset(seed=seed), "reset", 2)[0])
-            for lane, seed in enumerate(seeds)
-        ]
+        return [self._start(lane, seed) for lane, seed in enumerate(seeds)]
+
+    def _start(self, lane: int, seed: int) -> Any:
+        # Home-made games often draw from the global generators, and ignore the seed.
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        return self._kept(lane, self._checked(self.envs[lane].reset(seed=seed), "reset", 2)[0])
 
     def step(self, lanes: Array, actions: Array, repeat: int) -> Step:
-        rows = [self._hold(*pair, repeat) for pair in zip(lanes.tolist(), actions, strict=True)]
-        observations, rewards, terminated, truncated, steps = zip(*rows, strict=True)
-        return Step(observations, *map(np.array, (rewards, terminated, truncated, steps)))
+        rows = []
+        for lane, action in zip(lanes.tolist(), actions, strict=True):
+            left = self.step_limit - self._steps[lane]
+            seen, reward, terminated, truncated, steps = self._repeat(
+                lane, action, min(repeat, left)
+            )
+            self._steps[lane] += steps
+            rows.append(
+                (self._kept(lane, seen), reward, terminated, truncated or steps == left, steps)
+            )
+        observations, *columns = zip(*rows, strict=True)
+        return Step(observations, *map(np.array, columns))
 
-    def _hold(self, lane: int, action: Any, repeat: int) -> tuple[Any, float, bool, bool, int]:
-        total, before = 0.0, self._steps[lane]
-        for _ in range(repeat):
-            outcome = self._checked(self._envs[lane].step(action.copy()), "step", 5)
+    def _repeat(self, lane: int, action: Any, times: int) -> tuple[Any, float, bool, bool, int]:
+        total, steps, terminated, truncated = 0.0, 0, False, False
+        while steps < times and not (terminated or truncated):
+            outcome = self._checked(self.envs[lane].step(action.copy()), "step", 5)
             observation, reward, terminated, truncated, self._infos[lane] = outcome
-            total += float(reward)
-            self._steps[lane] += 1
-            truncated = truncated or self._steps[lane] >= self.step_limit
-            if terminated or truncated:
-                break
+            total, steps = total + float(reward), steps + 1
+        return observation, total, bool(terminated), bool(truncated), steps
+
+    def _kept(self, lane: int, observation: Any) -> Any:
+        """A copy, because an environment may draw its next observation into the same buffer."""
+        if self._recipe.rendered and (observation := picture_of(self.envs[lane])) is None:
+            raise InputError(
+                f'env.rendered is set, but {self._recipe.id} has no render_mode="rgb_array".'
+            )
         return (
-            _kept(observation),
-            total,
-            bool(terminated),
-            bool(truncated),
-            self._steps[lane] - before,
+            observation.copy()
+            if isinstance(observation, np.ndarray)
+            else copy.deepcopy(observation)
         )
 
     def _checked(self, outcome: Any, call: str, size: int) -> Any:
@@ -109,10 +128,5 @@ class GymnasiumBatch:
         }
 
     def close(self) -> None:
-        for env in self._envs.values():
+        for env in self.envs.values():
             env.close()
-
-
-def _kept(observation: Any) -> Any:
-    """A copy, because an environment may draw its next observation into the same buffer."""
-    return observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)

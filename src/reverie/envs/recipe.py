@@ -2,16 +2,19 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from pydantic import JsonValue, field_validator
 
-from reverie.envs import user_code
+from reverie.arrays import Array
+from reverie.envs import doom, extras, user_code
 from reverie.errors import InputError
 from reverie.settings import Count, Settings
 
@@ -37,6 +40,8 @@ class EnvSettings(Settings):
     """A faster copy of it to train in. Unset: train in env.id itself."""
     max_steps: Count | None = None
     """Cut episodes off after this many steps. Unset: the environment's own limit, or else 2000."""
+    rendered: bool = False
+    """Observe the frames that the environment renders, in place of its own observations."""
     kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
     """Keywords for the environment, and for the stand-in."""
     stand_in_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
@@ -59,11 +64,13 @@ class EnvSettings(Settings):
     def scoring(self, factory: Factory | None = None) -> "Recipe":
         if not self.id:
             raise InputError("No environment is named. Add --env ID, or set env.id.")
-        return Recipe(self.id, self.kwargs, self.max_steps, factory)
+        return Recipe(self.id, self.kwargs, self.max_steps, self.rendered, factory)
 
     def training(self, factory: Factory | None = None) -> "Recipe":
         if self.stand_in:
-            return Recipe(self.stand_in, self.kwargs | self.stand_in_kwargs, self.max_steps)
+            return Recipe(
+                self.stand_in, self.kwargs | self.stand_in_kwargs, self.max_steps, self.rendered
+            )
         return self.scoring(factory)
 
 
@@ -88,6 +95,7 @@ class Recipe:
     id: str
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     max_steps: int | None = None
+    rendered: bool = False
     factory: Factory | None = None
     spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
 
@@ -96,7 +104,7 @@ class Recipe:
 
     @property
     def key(self) -> str:
-        return json.dumps([self.id, self.kwargs, self.max_steps], sort_keys=True)
+        return json.dumps([self.id, self.kwargs, self.max_steps, self.rendered], sort_keys=True)
 
     def step_limit(self, env: Env) -> int:
         return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
@@ -105,6 +113,8 @@ class Recipe:
         maker = self._maker()
         try:
             env = maker(**{**self.kwargs, **more})
+        except InputError:
+            raise
         except Exception as error:
             reason = str(error).partition(" was raised from the environment creator")[0]
             raise InputError(
@@ -112,7 +122,14 @@ class Recipe:
             ) from None
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{self.id} must return a gymnasium.Env, not {type(env).__name__}.")
-        return env
+        return doom.Tidy(env) if type(env.unwrapped).__module__.startswith("vizdoom.") else env
+
+    def make_renderable(self, **more: Any) -> Env:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Gymnasium's, if there is no such mode
+                return self.make(render_mode="rgb_array", **more)
+        except InputError:  # a factory need not take the keyword
+            return self.make(**more)
 
     def _maker(self) -> Factory:
         if self.factory is not None:
@@ -124,6 +141,7 @@ class Recipe:
             )
         if parts := user_code.split(self.id):
             return user_code.load(*parts)
+        extras.register_family(self.id)
         if self.spec:
             gymnasium.registry[self.id] = self.spec
         if ":" in self.id and str(Path.cwd()) not in sys.path:
@@ -138,3 +156,13 @@ def own_step_limit(env: Env) -> int | None:
             return env._max_episode_steps
         env = env.env
     return None
+
+
+def picture_of(env: Env) -> Array | None:
+    """What the environment renders now, if that is an RGB image."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            frame = np.asarray(env.render())
+    except NotImplementedError:
+        return None
+    return frame.astype(np.uint8, copy=False) if frame.ndim == 3 and frame.shape[2] == 3 else None

@@ -8,12 +8,14 @@ from reverie.arrays import Tree
 from reverie.engines import Engine
 from reverie.envs.interface import Interface
 from reverie.rollouts.arena import Arena
+from reverie.rollouts.player import Played
 from reverie.storage.episodes import EpisodeStore
 
 
 @dataclass(frozen=True)
 class Workshop:
     interface: Interface
+    step_limit: int
     engine: Engine
     arena: Arena
     store: EpisodeStore
@@ -22,6 +24,7 @@ class Workshop:
 class Report(NamedTuple):
     metrics: dict[str, float]
     env_steps: int = 0
+    notes: tuple[str, ...] = ()  # shown to the user
 
 
 class Method(Protocol):
@@ -40,3 +43,6 @@ class Method(Protocol):
 
     def shards(self, state: Tree) -> list[str]:
         """The stored episodes that this state relies on."""
+
+    def review(self, state: Tree, real: Played) -> Report:
+        """Whatever the method has to add to a held-out check of its agent."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from reverie.errors import InputError, suggestion
 from reverie.methods.run_config import RunConfig
-from reverie.methods.world_models.config import WorldModelConfig
+from reverie.methods.world_models.config import DreamConfig, WorldModelConfig
 from reverie.settings import validate
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # A method itself is imported late, so that checking a config does not wait for JAX.
 _METHODS: dict[str, tuple[type[RunConfig], str]] = {
     "world-model": (WorldModelConfig, "reverie.methods.world_models.method:WorldModels"),
+    "dream": (DreamConfig, "reverie.methods.world_models.method:Dream"),
 }
 
 

@@ -17,6 +17,8 @@ class EvalSettings(Settings):
     """Iterations between checks."""
     episodes: Annotated[Count, Field(le=len(seeds.SELECTION))] = 32
     """Episodes in a check, played in the environment that training uses."""
+    most: Count | None = None
+    """The most agents that a run checks, the last of them at its end."""
 
 
 class CheckpointSettings(Settings):
@@ -32,7 +34,17 @@ class CheckpointSettings(Settings):
 
 class RunConfig(Settings):
     FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
-        {"notes", "iterations", "minutes", "target", "engine", "workers", "progress", "checkpoint"}
+        {
+            "notes",
+            "iterations",
+            "minutes",
+            "target",
+            "engine",
+            "workers",
+            "worker_jobs",
+            "progress",
+            "checkpoint",
+        }
     )
 
     method: str
@@ -51,6 +63,8 @@ class RunConfig(Settings):
     """Where jobs run."""
     workers: Workers | None = None
     """Worker processes. Unset: one for each usable core."""
+    worker_jobs: Count | None = None
+    """Replace a worker after this many jobs, for an environment that leaks memory."""
     job_size: Count = 16
     """Episodes that a worker plays side by side."""
     progress: bool = True

@@ -5,6 +5,8 @@ import numpy as np
 
 from reverie.arrays import Tree
 
+RELU_GAIN = 2**0.5
+
 
 def new_dense(random: np.random.Generator, inputs: int, outputs: int, gain: float = 1.0) -> Tree:
     weights = random.normal(0, gain / np.sqrt(inputs), (inputs, outputs))

@@ -27,6 +27,9 @@ class Prediction(NamedTuple):
     reward: jax.Array
     end_logit: jax.Array
 
+    def expected(self) -> jax.Array:
+        return (jnp.exp(self.log_weights) * self.means).sum(axis=-2)
+
     def log_likelihood(self, latents: jax.Array) -> jax.Array:
         """Of each latent separately."""
         deviations = (latents[..., None, :] - self.means) * jnp.exp(-self.log_stds)

@@ -9,8 +9,9 @@ from reverie.errors import InputError, suggestion
 from reverie.settings import flatten
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+CODE_KEYS = ("env.id", "env.stand_in", "collect.policy")
+_AGENT_KEYS = ("collect.policy", "start.model", "start.controller")
 _BUDGET = ("iterations", "minutes")
-_CODE_KEYS = ("env.id", "env.stand_in")
 
 
 def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -38,18 +39,23 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]
 
 def overlay(below: dict[str, Any], above: dict[str, Any], base: Path) -> dict[str, Any]:
     """Lay settings over others. Files that `above` names are relative to `base`."""
-    above = {
-        key: user_code.anchored(value, base)
-        if key in _CODE_KEYS and isinstance(value, str)
-        else value
-        for key, value in above.items()
-    }
+    above = {key: _anchored(key, value, base) for key, value in above.items()}
     dropped: tuple[str, ...] = ()
     if any(key in above for key in _BUDGET):  # else the old budget could stop the run first
         dropped += _BUDGET
     if above.get("env.id", below.get("env.id")) != below.get("env.id"):
         dropped += ("env.stand_in",)  # it stood in for another environment
     return {key: value for key, value in below.items() if not key.startswith(dropped)} | above
+
+
+def _anchored(key: str, value: Any, base: Path) -> Any:
+    if not isinstance(value, str):
+        return value
+    if key in CODE_KEYS and user_code.split(value):
+        return user_code.anchored(value, base)
+    if key in _AGENT_KEYS and not value.startswith("zoo:"):
+        return str((base / Path(value).expanduser()).resolve())
+    return value
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:

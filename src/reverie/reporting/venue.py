@@ -43,5 +43,6 @@ def recipe_for(
     env_id = saved_id if env is None else name_of(env)
     same = env_id in (saved_id, saved.stand_in) or (is_user_code(env_id) and is_user_code(saved_id))
     kept = {"env": saved.model_dump(include={"kwargs", "max_steps"})} if same else {}
+    changes = {"env.rendered": saved.rendered} | changes
     chosen = validate(_Overrides, nest(flatten(kept) | changes | {"env.id": env_id}))
     return chosen.env.scoring(env if callable(env) else None)

@@ -1,14 +1,13 @@
 """A video of one episode."""
 
-import itertools
+import contextlib
 import math
-import subprocess
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imageio_ffmpeg
 import numpy as np
 
 from reverie.agents import agent_file
@@ -16,26 +15,17 @@ from reverie.agents.agent import Agent
 from reverie.agents.policy import Brain
 from reverie.arrays import Array
 from reverie.engines.local import LocalEngine
-from reverie.envs.recipe import Env, Recipe
-from reverie.errors import InputError, RunError
-from reverie.reporting import venue
+from reverie.envs.batch import GymnasiumBatch
+from reverie.envs.recipe import Recipe, picture_of
+from reverie.errors import InputError
+from reverie.reporting import minds_eye, pictures, screens, venue
 from reverie.settings import Seed, Settings, validate
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
 
-_GIF_FPS = 17  # at most: frames are dropped to stay below it
-_GIF_FILTERS = (
-    "scale='min(420,iw)':-1:flags=area,split[a][b];"
-    "[a]palettegen=max_colors=64[colours];[b][colours]paletteuse=dither=none"
-)
-_ENCODERS = {
-    ".gif": f"-filter_complex {_GIF_FILTERS} -f gif",
-    ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p -f mp4",
-}
-
 
 class Film(NamedTuple):
-    path: Path
+    path: Path | None
     env: str
     score: float
     steps: int
@@ -45,89 +35,98 @@ class _Request(Settings):
     seed: Seed
 
 
+class _Scene(NamedTuple):
+    recipe: Recipe
+    brain: Brain
+    seed: int
+    dream: bool
+
+
 def watch(
-    agent: str, seed: int, env: str | None, settings: Mapping[str, Any], out: Path | None
+    agent: str,
+    seed: int,
+    env: str | None,
+    settings: Mapping[str, Any],
+    out: Path | None,
+    dream: bool,
+    live: bool,
 ) -> Film:
     seed = validate(_Request, {"seed": seed}).seed
     source = agent_file.locate(agent)
-    if out is None:
-        run = RunFolder(source.parent)
-        out = (
-            run.path / "videos" / f"seed{seed}.gif"
-            if run.is_run()
-            else Path(f"{source.stem}-seed{seed}.gif")
-        )
-    if out.suffix.lower() not in _ENCODERS or out.is_dir():
+    command = [
+        "reverie",
+        "watch",
+        agent,
+        "--seed",
+        str(seed),
+        *["--dream"] * dream,
+        *["--live"] * live,
+    ]
+    command += ["--out", str(out)] if out else []
+    if out is None and not live:
+        run, name = RunFolder(source.parent), f"{'dream-' * dream}seed{seed}.gif"
+        out = run.path / "videos" / name if run.is_run() else Path(f"{source.stem}-{name}")
+    suffix = out.suffix.lower() if out else ""
+    if out and (suffix not in screens.ENCODERS or out.is_dir()):
         raise InputError(f"--out must be a file that ends in .gif or .mp4, not {out}.")
     saved = agent_file.read(source)
-    command = ["reverie", "watch", agent, "--seed", str(seed), "--out", str(out)]
-    recipe = venue.recipe_for(saved.env, env, settings, command)
+    if dream:
+        minds_eye.require_model(saved.brain)
+    scene = _Scene(venue.recipe_for(saved.env, env, settings, command), saved.brain, seed, dream)
+    window = {**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"} if live else None
+    with _reserved(out) as file, LocalEngine(1) as engine:
+        [(score, steps)] = engine.map(_film, scene, [screens.Screens(file, suffix, window)])
+    return Film(out, scene.recipe.id, score, steps)
+
+
+@contextlib.contextmanager
+def _reserved(out: Path | None) -> Iterator[Path | None]:
+    if out is None:
+        yield None
+        return
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(out.absolute()) as partial, LocalEngine(1) as engine:
+        with files.replacing(out.absolute()) as partial:
             partial.touch()
-            [(score, steps)] = engine.map(
-                _film, (recipe, saved.brain), [(seed, partial, out.suffix.lower())]
-            )
+            yield partial
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
-    return Film(out, recipe.id, score, steps)
 
 
-def _film(cast: tuple[Recipe, Brain], job: tuple[int, Path, str]) -> tuple[float, int]:
-    (recipe, brain), (seed, path, suffix) = cast, job
-    env = _renderable(recipe)
-    interface = brain.interface.fitted_to(recipe.id, env.observation_space, env.action_space)
-    agent, rewards = Agent(replace(brain, interface=interface)), []
-    fps = env.metadata.get("render_fps") or 30
-    stride = math.ceil(fps / _GIF_FPS) if suffix == ".gif" else 1
+def _film(scene: _Scene, outlets: screens.Screens) -> tuple[float, int]:
+    with contextlib.closing(GymnasiumBatch(scene.recipe, drawn=not scene.dream)) as batch:
+        interface = scene.brain.interface.fitted_to(
+            scene.recipe.id, batch.observation_space, batch.action_space
+        )
+        brain = replace(scene.brain, interface=interface)
+        eye = minds_eye.MindsEye(brain, scene.seed) if scene.dream else None
+        fps = batch.envs[0].metadata.get("render_fps") or 30
+        stride = math.ceil(fps / screens.GIF_FPS) if outlets.suffix == ".gif" else 1
+        stride = interface.action_repeat if eye else stride
+        rewards: list[float] = []
 
-    def frames() -> Iterator[Array]:
-        observation, _ = env.reset(seed=seed)
-        agent.reset(seed)
-        yield _picture(env, recipe)
-        for step in range(1, recipe.step_limit(env) + 1):
-            observation, reward, terminated, truncated, _ = env.step(agent.act(observation))
-            rewards.append(float(reward))
-            if step % stride == 0 or terminated or truncated:
-                yield _picture(env, recipe)
-            if terminated or truncated:
-                break
+        def picture(observation: Any) -> Array:
+            if (rendered := picture_of(batch.envs[0])) is not None:
+                return rendered
+            if not interface.observations.channels:
+                raise InputError(
+                    f'{scene.recipe.id} has no image to show. It needs render_mode="rgb_array".'
+                )
+            return pictures.of_image(interface.observations.encode([observation])["image"][0])
 
-    try:
-        _encode(frames(), path, suffix, fps / stride)
-    finally:
-        env.close()
+        def frames() -> Iterator[Array]:
+            agent, ended = Agent(brain), False
+            agent.reset(scene.seed)
+            observation = batch.reset([scene.seed])[0]
+            while not ended:
+                action = agent.act(observation)
+                if len(rewards) % stride == 0:
+                    yield eye.look(observation, action) if eye else picture(observation)
+                step = batch.step(np.array([0]), np.array([action]), 1)
+                observation, ended = step.observations[0], step.terminated[0] or step.truncated[0]
+                rewards.append(float(step.rewards[0]))
+            if not eye:
+                yield picture(observation)
+
+        screens.show(frames(), fps / stride, outlets)
     return sum(rewards), len(rewards)
-
-
-def _renderable(recipe: Recipe) -> Env:
-    try:
-        return recipe.make(render_mode="rgb_array")
-    except InputError:  # a factory need not take the keyword
-        return recipe.make()
-
-
-def _picture(env: Env, recipe: Recipe) -> Array:
-    try:
-        frame = np.asarray(env.render())
-    except NotImplementedError:
-        frame = np.zeros(0)
-    if frame.ndim != 3 or frame.shape[2] != 3:
-        raise InputError(f'{recipe.id} draws no pictures. It needs render_mode="rgb_array".')
-    return np.ascontiguousarray(frame, np.uint8)
-
-
-def _encode(frames: Iterator[Array], path: Path, suffix: str, fps: float) -> None:
-    # Not through imageio's writer: that forks, which is unsafe once JAX has started its threads.
-    first = next(frames)
-    source = f"-f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} -r {fps} -i -"
-    options = f"-y -loglevel error {source} {_ENCODERS[suffix]}".split()
-    with subprocess.Popen(
-        [imageio_ffmpeg.get_ffmpeg_exe(), *options, path], stdin=subprocess.PIPE
-    ) as ffmpeg:
-        assert ffmpeg.stdin is not None
-        for frame in itertools.chain([first], frames):
-            ffmpeg.stdin.write(frame.tobytes())
-    if ffmpeg.returncode:
-        raise RunError("FFmpeg could not write the video. Its own message is above.")

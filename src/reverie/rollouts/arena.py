@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from reverie.engines import Engine
 from reverie.envs.batch import Keywords
 from reverie.envs.recipe import Recipe
 from reverie.rollouts.player import Episodes, Played, Rules, play_job
+from reverie.rollouts.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +33,19 @@ class Arena:
         members: Tree = None,
         keywords: Sequence[Keywords] = (),
         patience: int = 0,
+        cap: int | None = None,
         record: bool = False,
+        teacher: Teacher | None = None,
         on_job: Callable[[Played], None] | None = None,
     ) -> Played:
         """Play an episode on each seed.
 
         `members` holds the parameters that differ between episodes, one row for each. With
         `patience`, an episode is given up after that many steps without a positive reward.
+        `cap` cuts episodes short, and a `teacher` acts in the brain's place.
         """
         cuts = [slice(at, at + self._job_size) for at in range(0, len(seeds), self._job_size)]
-        if len(cuts) < self._engine.workers and self._job_size > 1 and not self._warned:
+        if members and len(cuts) < self._engine.workers and not self._warned:
             self._warned = True
             log.warning(
                 "%d episodes in jobs of %d keep only %d of the %d workers busy. A smaller job_size "
@@ -48,7 +53,7 @@ class Arena:
                 *(len(seeds), self._job_size, len(cuts), self._engine.workers),
             )
         jobs = (Episodes(seeds[cut], _rows(members or {}, cut), keywords[cut]) for cut in cuts)
-        rules = Rules(self._recipe, brain, patience, record)
+        rules = Rules(self._recipe, replace(brain, model=None), patience, cap, record, teacher)
         parts = self._engine.map(play_job, rules, jobs, on_job)
         return Played(
             np.concatenate([part.returns for part in parts]),

@@ -14,6 +14,7 @@ from reverie.envs.observations import BadObservation
 from reverie.envs.opening import batch_for
 from reverie.envs.recipe import Recipe
 from reverie.errors import RunError
+from reverie.rollouts.teacher import Teacher, actors
 from reverie.storage.episodes import Recorder, Shard
 
 # As episodes end, the policy's batch shrinks in steps of this many rows: each size is compiled.
@@ -27,7 +28,9 @@ class Rules:
     recipe: Recipe
     brain: Brain
     patience: int = 0
+    cap: int | None = None
     record: bool = False
+    teacher: Teacher | None = None
 
 
 class Episodes(NamedTuple):
@@ -70,18 +73,18 @@ class Player:
         self._members = jax.device_put(episodes.members)
         self._memory = jax.device_put(rules.brain.policy.start(episodes.seeds))
         self._rows = count  # of the policy's batch: the live lanes, then padding
-        self._seen = self._encode(self._batch.reset(episodes.seeds.tolist(), episodes.keywords))
+        self._raw = self._batch.reset(episodes.seeds.tolist(), episodes.keywords)
+        self._seen = self._encode(self._raw)
+        self._actors = (
+            actors(rules.teacher, self._batch, rules.recipe.id, episodes.seeds)
+            if rules.teacher
+            else []
+        )
+        self._cap = min(self._batch.step_limit, rules.cap or self._batch.step_limit)
 
     def advance(self) -> None:
         """Make one decision in every live lane."""
-        live = len(self.alive)
-        observation = (
-            self._seen if live == self._rows else self._padded(self._seen, np.arange(live))
-        )
-        vectors, self._memory, extras = compiled_step(
-            self._rules.brain.policy, self._shared | self._members, self._memory, observation
-        )
-        actions = np.asarray(vectors)[:live]
+        actions, extras = self._decide()
         self._require_finite(actions, "The agent's action")
         step = self._batch.step(
             self.alive, self._interface.actions.decode(actions), self._interface.action_repeat
@@ -91,14 +94,39 @@ class Player:
         self._require_finite(step.rewards, "The environment's reward")
         if self._recorder:
             outcome = {"reward": step.rewards.astype(np.float32), "terminated": step.terminated}
-            noted = {name: np.asarray(extra)[:live] for name, extra in extras.items()}
-            self._recorder.add(self.alive, {**self._seen, "action": actions, **outcome, **noted})
-        self._seen = self._encode(step.observations)
-        ended = step.terminated | step.truncated
+            self._recorder.add(self.alive, {**self._seen, "action": actions, **outcome, **extras})
+        before, self._raw, self._seen = (
+            self._seen,
+            step.observations,
+            self._encode(step.observations),
+        )
+        ended = step.terminated | step.truncated | (self._steps[self.alive] >= self._cap)
+        if self._recorder and "image" in before:
+            # Some games, such as ViZDoom's, end on a blank frame that is no part of their world.
+            for row in np.flatnonzero(step.terminated | step.truncated):
+                if not self._seen["image"][row].any():
+                    for key, seen in self._seen.items():
+                        seen[row] = before[key][row]
         if self._rules.patience:
             ended = ended | self._give_up(step, ended)
         if ended.any():
             self._retire(ended)
+
+    def _decide(self) -> tuple[Array, dict[str, Array]]:
+        if self._actors:
+            chosen = [
+                self._actors[lane](raw) for lane, raw in zip(self.alive, self._raw, strict=True)
+            ]
+            return self._interface.actions.encode(chosen), {}
+        live = len(self.alive)
+        seen = self._seen if live == self._rows else self._padded(self._seen, np.arange(live))
+        vectors, self._memory, extras = compiled_step(
+            self._rules.brain.policy, self._shared | self._members, self._memory, seen
+        )
+        wanted = extras if self._recorder else {}
+        return np.asarray(vectors)[:live], {
+            key: np.asarray(rows)[:live] for key, rows in wanted.items()
+        }
 
     def result(self) -> Played:
         metrics = [self._batch.metrics(lane) for lane in range(len(self._seeds))]
@@ -114,7 +142,7 @@ class Player:
         hopeless = (idle[self.alive] >= self._rules.patience) & ~ended
         for lane in self.alive[hopeless]:
             rate = (self._returns[lane] - self._return_then[lane]) / idle[lane]
-            self._returns[lane] += rate * (self._batch.step_limit - self._steps[lane])
+            self._returns[lane] += rate * max(self._cap - self._steps[lane], 0)
         return hopeless
 
     def _retire(self, ended: Array) -> None:
@@ -124,6 +152,8 @@ class Player:
             )
         going = np.flatnonzero(~ended)
         self.alive = self.alive[going]
+        if self._actors:
+            self._raw = [self._raw[row] for row in going.tolist()]
         if len(going):
             self._rows = min(self._rows, -(-len(going) // _ROWS_STEP) * _ROWS_STEP)
             self._seen = {key: seen[going] for key, seen in self._seen.items()}

@@ -82,8 +82,7 @@ class EpisodeStore:
         files.write_atomically(self.path(name), files.pack(FORMAT, shard))
 
     def read(self, name: str, columns: Collection[str] | None = None) -> Shard:
-        with files.open_tensors(FORMAT, self.path(name)) as (file, present):
-            return {key: file.get_tensor(key) for key in present if not columns or key in columns}
+        return files.unpack(FORMAT, self.path(name), columns)
 
     def keep_only(self, names: Collection[str]) -> None:
         for path in self.folder.glob("*.safetensors*"):

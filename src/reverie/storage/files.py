@@ -1,8 +1,9 @@
 """Atomic writes, and trees of arrays as versioned safetensors files."""
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,13 +63,20 @@ def write_atomically(path: Path, content: bytes) -> None:
 def pack(kind: Format, tree: Tree) -> bytes:
     """Arrays become tensors named by their path, and the rest becomes JSON in the header."""
     tensors: dict[str, Array] = {}
+    names: dict[object, str] = {}  # equal arrays are stored once, under the first one's path
 
     def outline(node: Tree, path: str) -> Tree:
         if isinstance(node, np.ndarray):
-            tensors[path] = np.asarray(node, order="C")
-            return {_ARRAY: path}
+            array = np.asarray(node, order="C")
+            content = array.shape, array.dtype.str, hashlib.sha256(array.tobytes()).digest()
+            name = names.setdefault(content, path)
+            tensors[name] = array
+            return {_ARRAY: name}
         if isinstance(node, dict):
-            return {key: outline(child, f"{path}/{key}".lstrip("/")) for key, child in node.items()}
+            return {
+                key: outline(child, f"{path}/{key}".lstrip("/"))
+                for key, child in sorted(node.items())
+            }
         if isinstance(node, list | tuple):
             return [outline(child, f"{path}/{index}") for index, child in enumerate(node)]
         return node
@@ -77,28 +85,22 @@ def pack(kind: Format, tree: Tree) -> bytes:
     return safetensors.numpy.save(tensors, {"reverie": header})
 
 
-@contextmanager
-def open_tensors(kind: Format, path: Path) -> Iterator[tuple[Any, Tree]]:
-    """Open a packed file without reading its tensors. Yields the file and the tree's outline."""
+def unpack(kind: Format, path: Path, keys: Collection[str] | None = None) -> Tree:
+    """Read a packed tree, or only some of its top-level entries."""
+
+    def fill(node: Tree) -> Tree:
+        if isinstance(node, list):
+            return [fill(child) for child in node]
+        if not isinstance(node, dict):
+            return node
+        if _ARRAY in node:
+            return file.get_tensor(node[_ARRAY])
+        return {key: fill(child) for key, child in node.items()}
+
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get("reverie", "{}"))
             kind.check(header, path)
-            yield file, header.get("tree")
+            return fill({key: header["tree"][key] for key in keys} if keys else header["tree"])
     except (safetensors.SafetensorError, json.JSONDecodeError, OSError) as error:
         raise InputError(f"{path} cannot be read as a Reverie {kind.name} file: {error}") from None
-
-
-def unpack(kind: Format, path: Path) -> Tree:
-    with open_tensors(kind, path) as (file, outline):
-
-        def fill(node: Tree) -> Tree:
-            if isinstance(node, list):
-                return [fill(child) for child in node]
-            if not isinstance(node, dict):
-                return node
-            if _ARRAY in node:
-                return file.get_tensor(node[_ARRAY])
-            return {key: fill(child) for key, child in node.items()}
-
-        return fill(outline)

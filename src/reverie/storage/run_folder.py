@@ -27,6 +27,7 @@ class RunFolder:
         self.path = path
         self.config = path / "config.toml"
         self.agent = path / "agent.safetensors"
+        self.seen = path / "seen.png"
         self.metrics = path / "metrics.jsonl"
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.episodes = EpisodeStore(path / "episodes")

@@ -1,32 +1,46 @@
 """The first meeting with a run's environments, before anything is written."""
 
 import logging
+from typing import NamedTuple
 
 from reverie.engines import Engine
-from reverie.envs import opening
+from reverie.envs import examination
 from reverie.envs.interface import Interface
-from reverie.envs.recipe import DEFAULT_STEP_LIMIT, Factory
+from reverie.envs.recipe import Factory, Recipe
 from reverie.methods.run_config import RunConfig
+
+_STEPS = 20
 
 log = logging.getLogger(__name__)
 
 
-def meet(config: RunConfig, factory: Factory | None, engine: Engine) -> Interface:
-    """Make sure that the environments work, and build the agent's interface to the scoring one."""
-    training = config.env.training(factory)
-    scored, trained = engine.map(opening.inspect, None, [config.env.scoring(factory), training])
+class Meeting(NamedTuple):
+    recipe: Recipe  # of the environment to train in
+    interface: Interface  # to the environment that scores
+    step_limit: int
+    job_size: int
+
+
+def meet(config: RunConfig, factory: Factory | None, engine: Engine) -> Meeting:
+    """Make sure that the environments work, with the quick part of `reverie check`."""
+    recipe = config.env.training(factory)
+    scored, trained = engine.map(examination.traits, None, [config.env.scoring(factory), recipe])
     interface = Interface(
         scored.observation_space, scored.action_space, config.observation, config.action_repeat
     )
-    interface.fitted_to(training.id, trained.observation_space, trained.action_space)
-    if not trained.has_step_limit:
-        log.warning(
-            "%s has no time limit, so episodes are cut off at env.max_steps = %d.",
-            training.id,
-            DEFAULT_STEP_LIMIT,
-        )
-    if not engine.map(opening.follows_seed, None, [training])[0]:
-        log.warning(
-            "%s plays differently twice on one seed, so this run is not exact.", training.id
-        )
-    return interface
+    interface.fitted_to(recipe.id, trained.observation_space, trained.action_space)
+    [habits] = engine.map(examination.habits, _STEPS, [recipe])
+    warnings = {
+        f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": (
+            not trained.has_step_limit
+        ),
+        "plays differently twice on one seed, so this run is not exact": not habits.repeatable,
+        "has copies that interfere, so each process plays one at a time": habits.copies_interfere,
+        f"sleeps, and makes only {habits.steps_per_second:.0f} steps a second": habits.sleeps,
+    }
+    for text, applies in warnings.items():
+        if applies:
+            log.warning("%s %s.", recipe.id, text)
+    return Meeting(
+        recipe, interface, trained.step_limit, 1 if habits.copies_interfere else config.job_size
+    )

@@ -11,6 +11,7 @@ from reverie.envs import user_code
 from reverie.errors import InputError
 from reverie.methods import registry
 from reverie.methods.run_config import RunConfig
+from reverie.presets.reading import CODE_KEYS
 from reverie.settings import flatten
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
@@ -19,7 +20,8 @@ log = logging.getLogger(__name__)
 
 
 def describe(config: RunConfig) -> dict[str, Any]:
-    code = {"env.id": config.env.id, "env.stand_in": config.env.stand_in}
+    values = flatten(config.model_dump())
+    code = {key: values.get(key) for key in CODE_KEYS}
     return {
         "config": config.model_dump(mode="json"),
         "code": {key: user_code.fingerprint(name) for key, name in code.items() if name},

@@ -21,6 +21,7 @@ class Progress:
     best_score: float | None = None
     best_iteration: int = 0
     checked: str = ""  # a hash of the last parameters checked, so that none are checked twice
+    checks: int = 0
     iteration: int = 0
     env_steps: int = 0
     seconds: float = 0.0

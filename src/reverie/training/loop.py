@@ -87,8 +87,11 @@ class Loop:
             env_steps=progress.env_steps + report.env_steps,
             iteration_seconds=self._seconds() - began,
         )
+        for note in report.notes:
+            self._meter.say(note)
         scores: dict[str, float] = {}
-        if iteration % self._config.eval.every == 0:
+        every, most = self._config.eval.every, self._config.eval.most or math.inf
+        if iteration % every == 0 and progress.checks + 1 < most:  # one is kept for the end
             progress, scores = self._check(progress)
         seconds = self._seconds()
         row = {
@@ -109,6 +112,9 @@ class Loop:
             return progress, {}
         played = self._arena.play(brain, seeds.for_selection(self._config.eval.episodes))
         score = float(played.returns.mean())
+        review = self._method.review(progress.state, played)
+        for note in review.notes:
+            self._meter.say(note)
         if progress.best_score is None or score > progress.best_score:
             progress = replace(
                 progress,
@@ -119,10 +125,15 @@ class Loop:
         progress = replace(
             progress,
             checked=digest,
+            checks=progress.checks + 1,
             env_steps=progress.env_steps + int(played.steps.sum()),
             check_seconds=self._seconds() - began,
         )
-        return progress, {"eval_mean": score, "eval_std": float(played.returns.std())}
+        return progress, {
+            "eval_mean": score,
+            "eval_std": float(played.returns.std()),
+            **review.metrics,
+        }
 
     def _agent_file(self, progress: Progress) -> bytes:
         brain, stage = (

@@ -65,9 +65,9 @@ def train(
     factory = env if callable(env) else None
     with stopping.deferred():
         config, folder = request.resolve(source, out, changes)
-        with LocalEngine(config.workers) as workforce:
-            interface = environment.meet(config, factory, workforce)
+        with LocalEngine(config.workers, config.worker_jobs) as workforce:
+            meeting = environment.meet(config, factory, workforce)
             from reverie.training.session import conduct  # after the checks, as it imports JAX
 
-            outcome = conduct(config, folder, workforce, interface, factory, fresh, began)
+            outcome = conduct(config, folder, workforce, meeting, fresh, began)
     return Run(folder.path.absolute(), *outcome)

@@ -5,18 +5,19 @@ import shlex
 from threadpoolctl import threadpool_limits
 
 from reverie.engines import Engine
-from reverie.envs.interface import Interface
-from reverie.envs.recipe import CALLABLE, Factory, is_user_code
+from reverie.envs.recipe import CALLABLE, is_user_code
 from reverie.errors import InputError, RunError, Stopped
 from reverie.methods import registry
 from reverie.methods.method import Workshop
 from reverie.methods.run_config import RunConfig
 from reverie.presets.writing import to_toml
+from reverie.reporting import pictures
 from reverie.reporting.meter import Meter, clock
 from reverie.rollouts.arena import Arena
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
 from reverie.training import identity
+from reverie.training.environment import Meeting
 from reverie.training.ledger import Ledger, Progress
 from reverie.training.loop import Ending, Loop
 
@@ -25,17 +26,20 @@ def conduct(
     config: RunConfig,
     folder: RunFolder,
     engine: Engine,
-    interface: Interface,
-    factory: Factory | None,
+    meeting: Meeting,
     fresh: bool,
     began: float,
 ) -> tuple[int, str, float]:
     """Returns the iteration and the stage reached, and the best held-out score."""
     now = identity.describe(config)
-    arena = Arena(engine, config.env.training(factory), config.job_size)
+    arena = Arena(engine, meeting.recipe, meeting.job_size)
     # One maths thread here too, so that results do not depend on the number of cores.
     with threadpool_limits(1), Meter(config.progress) as meter:
-        method = registry.build(config, Workshop(interface, engine, arena, folder.episodes))
+        method = registry.build(
+            config, Workshop(meeting.interface, meeting.step_limit, engine, arena, folder.episodes)
+        )
+        # This reads the earlier agents that a config names, so it comes before any writing.
+        start = method.start() if fresh or not folder.checkpoints.iterations() else None
         with folder.claim(fresh):
             ledger = Ledger(folder, config.checkpoint, now)
             if manifest := folder.checkpoints.newest_intact():
@@ -48,15 +52,21 @@ def conduct(
                     "another --out, or add --fresh to move it aside."
                 )
             else:
-                progress = Progress(method.start())
+                progress = Progress(start or method.start())
                 meter.say(
                     f"Training in {folder.path}. Stop at any time: the same command continues."
                 )
             try:
                 files.write_atomically(folder.config, to_toml(config).encode())
+                if meeting.interface.observations.channels and not folder.seen.exists():
+                    [picture] = engine.map(
+                        pictures.first_sight, meeting.interface, [meeting.recipe]
+                    )
+                    files.write_atomically(folder.seen, picture)
+                    meter.say(f"What the agent sees: {folder.seen}")
                 ending = Loop(config, method, arena, folder, ledger, meter).run(progress, began)
             except Stopped:
-                reached = folder.checkpoints.iterations()[-1]
+                reached = max(folder.checkpoints.iterations(), default=0)
                 meter.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
                 raise
             except OSError as error:

@@ -21,7 +21,9 @@ class Status:
         parts = [f"{progress.iteration}{total}", row["stage"]]
         if "loss" in row:
             parts.append(f"loss {row['loss']:.3g}")
-        if "score" in row:
+        if "dream_steps" in row:
+            parts += [f"dream {row['score']:.1f}", f"{row['dream_steps']:,} steps dreamed"]
+        elif "score" in row:
             rate = (progress.env_steps - self._last.env_steps) / seconds
             parts += [f"score {row['score']:.1f}", f"{rate:,.0f} steps/s"]
         if progress.best_score is not None:

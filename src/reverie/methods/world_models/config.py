@@ -1,7 +1,7 @@
 """The settings of World Models. A key typed as a schedule takes one value for each round."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -26,6 +26,10 @@ class CollectSettings(Settings):
     """Iterations of collecting, by round."""
     episodes: Count = 64
     """Episodes in an iteration."""
+    held_out: Count = 8
+    """Further episodes in each round, on which V and M are judged and never trained."""
+    policy: str | None = None
+    """What plays the first round, without noise: file.py:policy, or an earlier agent."""
     noise: Schedule[NonNegative] = (1.0, 0.3)
     """Spread of the noise added to the controller's outputs, by round."""
     noise_persistence: Annotated[Share, Field(lt=1)] = 0.8
@@ -37,6 +41,8 @@ class DescentSettings(Settings):
     """Iterations of training, by round."""
     steps: Count = 100
     """Gradient steps in an iteration."""
+    replicas: Count = 1
+    """Copies that each take those steps on a worker of their own, and are then averaged."""
     batch_size: Count = 32
     """Examples in a gradient step."""
     learning_rate: Positive = 2e-3
@@ -50,6 +56,8 @@ class DescentSettings(Settings):
 class VisionSettings(DescentSettings):
     """V, the variational autoencoder. Unused when the observation has no image."""
 
+    layers: Literal["patches", "convolutions"] = "patches"
+    """Fast patches, or the paper's convolutions, which ignore vision.patches and vision.hidden."""
     latents: Count = 32
     """Size of z."""
     patches: Schedule[Count] = (4, 2, 2)
@@ -60,6 +68,8 @@ class VisionSettings(DescentSettings):
     """Width of the dense layer before z."""
     kl_weight: NonNegative = 0.25
     """Weight of the KL divergence beside the summed squared error."""
+    emphasis: NonNegative = 0
+    """Extra weight on unusual pixels, so that V keeps small things such as a ball or a shot."""
     kl_floor: NonNegative = 0
     """Nats for each latent below which an image's total KL divergence costs nothing."""
 
@@ -81,11 +91,19 @@ class MemorySettings(DescentSettings):
     """Weight of the cross-entropy of the episode's end."""
     end_emphasis: Positive = 1
     """How much more an ending counts in that than a step without one."""
+    verdict_steps: Count = 10
+    """Decisions ahead at which the many-step prediction error is measured."""
 
 
 class ControllerSettings(Settings):
-    """C, a linear map from z and h to actions, evolved by CMA-ES."""
+    """C, a small map from z and M's state to actions, evolved by CMA-ES."""
 
+    inputs: Literal["z", "z+h", "z+h+c"] = "z+h"
+    """What C sees: the latents, M's output, and M's cell."""
+    hidden: Whole = 0
+    """Units in a tanh layer. 0: C is linear."""
+    bins: tuple[int, ...] = ()
+    """Discrete actions, in order, for equal bins of a single output. Empty: an output for each."""
     iterations: Schedule[Whole] = (50,)
     """Generations, by round. Those of the last round go on until the budget ends."""
     population: Schedule[Annotated[Count, Field(ge=4)]] = (32,)
@@ -112,6 +130,45 @@ class ControllerSettings(Settings):
     """Act on draws from V's distribution, not on its means."""
 
 
+class CurriculumSettings(Settings):
+    """A cap on the length of C's training episodes, which grows while the score holds."""
+
+    start: Count | None = None
+    """The first cap, in steps. Unset: no curriculum."""
+    step: Count = 5
+    """Steps added to the cap after each generation whose mean score holds."""
+    tolerance: Share = 0.01
+    """The share by which a score may fall and still count as holding."""
+
+
+class StartSettings(Settings):
+    """Starting from earlier agents, whose V and M must have this run's sizes."""
+
+    model: str | None = None
+    """Take V and M from this agent. To keep them as they are, give them 0 iterations."""
+    controller: str | None = None
+    """Take C from this agent. It plays the first round, and is then carried over."""
+
+
+class DreamSettings(Settings):
+    """The dream that C is evolved in."""
+
+    temperature: Positive = 1
+    """Below 1 the dream is more predictable than M believes the world to be; above, less."""
+    ending: Literal["expected", "sampled", "threshold"] = "expected"
+    """Weight rewards by the chance of being alive, draw the ending, or end at a threshold."""
+    end_threshold: Share = 0.5
+    """The chance of ending above which a "threshold" dream ends."""
+    start_noise: NonNegative = 0
+    """Spread of the noise added to the latents of the real first frame that a dream starts from."""
+    max_steps: Count | None = None
+    """A cap on a dream's length, in steps. Unset: the environment's time limit."""
+    job_size: Count = 4
+    """Dreams in a job. The whole population plays each."""
+    gap_warning: Share = 0.25
+    """Warn when the real score falls short of the dream's by more than this share."""
+
+
 class WorldModelConfig(RunConfig):
     rounds: Count = 2
     """Rounds of collecting, training V, training M and evolving C."""
@@ -119,13 +176,20 @@ class WorldModelConfig(RunConfig):
     vision: VisionSettings = VisionSettings()
     memory: MemorySettings = MemorySettings()
     controller: ControllerSettings = ControllerSettings()
+    curriculum: CurriculumSettings = CurriculumSettings()
+    start: StartSettings = StartSettings()
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         patches, size = self.vision.patches, self.observation.size
-        if len(patches) != len(self.vision.channels):
+        if self.vision.layers == "convolutions":
+            if size != 64 or len(self.vision.channels) != 4:
+                raise ValueError(
+                    "Convolutions need observation.size = 64 and four vision.channels."
+                )
+        elif len(patches) != len(self.vision.channels):
             raise ValueError("vision.patches and vision.channels must be lists of the same length.")
-        if size % math.prod(patches):
+        elif size % math.prod(patches):
             raise ValueError(
                 f"observation.size is {size}, but must be a multiple of {math.prod(patches)}, "
                 "the product of vision.patches."
@@ -139,3 +203,7 @@ class WorldModelConfig(RunConfig):
                     "and any that trains V or M, needs new episodes."
                 )
         return self
+
+
+class DreamConfig(WorldModelConfig):
+    dream: DreamSettings = DreamSettings()

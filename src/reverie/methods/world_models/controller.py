@@ -9,26 +9,26 @@ from typing import TypedDict
 import numpy as np
 
 from reverie import seeds
-from reverie.agents.policy import Brain
 from reverie.arrays import Array
-from reverie.methods.method import Report
 from reverie.methods.world_models.config import ControllerSettings
-from reverie.rollouts.arena import Arena
 from reverie.search import cma_es
 from reverie.settings import at
 
 
 class Evolution(TypedDict):
-    whitening: Array  # maps (z, h, 1) to features that are uncorrelated, centred, and the 1
+    whitening: Array  # maps (features, 1) to ones that are uncorrelated and centred, and the 1
+    units: int  # of the first layer. The rest of a point in the search is the readout, if any.
     search: cma_es.Search
     hard_seeds: Array  # the episodes on which a population did worst
     hard_scores: Array
 
 
-def begin(moments: Array, features: int, settings: ControllerSettings, turn: int) -> Evolution:
+def begin(
+    moments: Array, features: int, readout: Array | None, settings: ControllerSettings, turn: int
+) -> Evolution:
     """Start a search on new features, from the best imitation of the controller that played.
 
-    `moments` sums x x' for x = (the features, 1, that controller's outputs).
+    `moments` sums x x' for x = (the features, 1, the outputs of that controller's first layer).
     """
     moments = moments / moments[features, features]
     mean = moments[features, :features]
@@ -38,48 +38,50 @@ def begin(moments: Array, features: int, settings: ControllerSettings, turn: int
     whitening[:features] = np.column_stack([scaled, -scaled @ mean])
     # In whitened space, ridge regression is a plain correlation.
     imitation = moments[features + 1 :, : features + 1] @ whitening.T
+    point = np.append(imitation, [] if readout is None else readout)
     return Evolution(
         whitening=whitening,
-        search=cma_es.start(imitation.ravel(), at(settings.step_size, turn)),
+        units=len(imitation),
+        search=cma_es.start(point, at(settings.step_size, turn)),
         hard_seeds=np.zeros(0, np.int64),
         hard_scores=np.zeros(0),
     )
 
 
-def weights(evolution: Evolution, points: Array) -> Array:
-    """Points of the search as controllers on the raw features: (..., outputs, features + 1)."""
-    whitening = evolution["whitening"]
-    return (points.reshape(*points.shape[:-1], -1, len(whitening)) @ whitening).astype(np.float32)
+def weights(evolution: Evolution, points: Array) -> dict[str, Array]:
+    """Points of the search as the parameters of controllers on the raw features."""
+    whitening, units, leading = evolution["whitening"], evolution["units"], points.shape[:-1]
+    first, rest = np.split(points, [units * len(whitening)], axis=-1)
+    layers = {"controller": first.reshape(*leading, units, -1) @ whitening}
+    if rest.size:
+        layers["readout"] = rest.reshape(*leading, -1, units + 1)
+    return {name: layer.astype(np.float32) for name, layer in layers.items()}
 
 
-def generation(
-    evolution: Evolution,
-    brain: Brain,
-    arena: Arena,
-    settings: ControllerSettings,
-    turn: int,
-    random: np.random.Generator,
-) -> tuple[Evolution, Report]:
-    population, episodes = at(settings.population, turn), at(settings.episodes, turn)
-    candidates = cma_es.ask(evolution["search"], population, random)
+def ask(
+    evolution: Evolution, settings: ControllerSettings, turn: int, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """A generation's candidates, and the seeds of the episodes that they all play."""
+    candidates = cma_es.ask(evolution["search"], at(settings.population, turn), random)
+    episodes = at(settings.episodes, turn)
     hard = random.permutation(evolution["hard_seeds"])[
         : int(episodes * at(settings.replay_share, turn))
     ]
-    shared_seeds = np.concatenate([hard, seeds.for_training(random, episodes - len(hard))])
+    return candidates, np.concatenate([hard, seeds.for_training(random, episodes - len(hard))])
 
-    # A job holds many candidates on one seed, so that its episodes end at about the same time.
-    played = arena.play(
-        brain,
-        np.repeat(shared_seeds, population),
-        members={"controller": np.tile(weights(evolution, candidates), (episodes, 1, 1))},
-        patience=settings.patience,
-    )
-    returns = played.returns.reshape(episodes, population)
+
+def tell(
+    evolution: Evolution,
+    candidates: Array,
+    episodes: Array,
+    returns: Array,
+    settings: ControllerSettings,
+) -> tuple[Evolution, dict[str, float]]:
+    """`returns` has a row for each episode and a column for each candidate."""
     fitness = returns.mean(axis=0) - settings.weight_decay * np.square(candidates).mean(axis=1)
     search = cma_es.tell(evolution["search"], candidates, fitness, settings.parent_share)
-
-    untried = ~np.isin(evolution["hard_seeds"], shared_seeds)
-    known = np.concatenate([evolution["hard_seeds"][untried], shared_seeds])
+    untried = ~np.isin(evolution["hard_seeds"], episodes)
+    known = np.concatenate([evolution["hard_seeds"][untried], episodes])
     scores = np.concatenate([evolution["hard_scores"][untried], returns.mean(axis=1)])
     worst = np.argsort(scores, kind="stable")[: settings.replay_pool]
     metrics = {
@@ -87,7 +89,9 @@ def generation(
         "best_candidate_score": float(returns.mean(axis=0).max()),
         "step_size": search["step_size"],
     }
-    return (
-        {**evolution, "search": search, "hard_seeds": known[worst], "hard_scores": scores[worst]},
-        Report(metrics, int(played.steps.sum())),
-    )
+    return {
+        **evolution,
+        "search": search,
+        "hard_seeds": known[worst],
+        "hard_scores": scores[worst],
+    }, metrics

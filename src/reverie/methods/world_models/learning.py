@@ -15,7 +15,7 @@ from reverie.arrays import Array, Tree
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
 from reverie.nets.descent import descend
 from reverie.nets.mdn_rnn import MDNRNN
-from reverie.nets.vae import PatchVAE
+from reverie.nets.vae import VAE
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
@@ -35,11 +35,11 @@ class Lesson(NamedTuple):
 
 @dataclass(frozen=True)
 class VisionLoss:
-    net: PatchVAE
+    net: VAE
     settings: VisionSettings
 
     def __call__(self, weights: Tree, batch: Tree) -> tuple[jax.Array, Terms]:
-        error, kl = self.net.losses(weights, batch["image"], batch["noise"])
+        error, kl = self.net.losses(weights, batch["image"], batch["noise"], self.settings.emphasis)
         charged = jnp.maximum(kl, self.settings.kl_floor * self.net.latents)
         loss = error.mean() + self.settings.kl_weight * charged.mean()
         return loss, {"reconstruction_loss": error.mean(), "kl_loss": kl.mean()}
@@ -47,12 +47,10 @@ class VisionLoss:
 
 def train_vision(loss: VisionLoss, lesson: Lesson) -> tuple[Tree, dict[str, float]]:
     net, size, learner = loss.net, loss.settings.batch_size, lesson.learner
-    shape = net.size, net.size, net.colours
+    shape = net.shape
     if learner["count"] == 0:
         sample = range(min(len(lesson.examples["image_ends"]), 1024))
-        weights = net.centred_on(
-            learner["weights"], episodes.images(lesson.examples, sample, shape)
-        )
+        weights = net.fitted_to(learner["weights"], episodes.images(lesson.examples, sample, shape))
         learner = learner | {"weights": weights}
     batches = (
         {
@@ -123,31 +121,36 @@ def encode(encoding: Encoding, shard: Shard) -> Shard:
         rows = np.arange(start, start + _ENCODING_BATCH) % count
         observation = {"vector": shard["vector"][rows]} if "vector" in shard else {}
         if vision := policy.vision:
-            observation["image"] = episodes.images(
-                shard, rows, (vision.size, vision.size, vision.colours)
-            )
+            observation["image"] = episodes.images(shard, rows, vision.shape)
         parts.append(jax.device_get(_perceive(policy, senses, observation)))
     latents, spread = (np.concatenate(column)[:count] for column in zip(*parts, strict=True))
     reward = (shard["reward"] - encoding.reward_scale["mean"]) / encoding.reward_scale["std"]
-    kept = {key: shard[key] for key in ("action", "terminated", "outputs", "lengths")}
-    return kept | {"latents": latents, "spread": spread, "reward": reward}
+    kept = {key: shard[key] for key in ("action", "terminated", "lengths")}
+    outputs = shard["outputs"] if "outputs" in shard else policy.imitation(shard["action"])
+    return kept | {"outputs": outputs, "latents": latents, "spread": spread, "reward": reward}
 
 
-def feature_moments(memory: tuple[MDNRNN, Tree], shard: Shard) -> Array:
-    """The sum of x x' over an encoded shard's decisions, for x = (z, h, 1, C's outputs then)."""
-    net, lstm = memory
-    advance = functools.partial(_advance, net, jax.device_put(lstm))
+def feature_moments(memory: tuple[WorldModelPolicy, Tree], shard: Shard) -> Array:
+    """The sum of x x' over an encoded shard's decisions, for x = (features, 1, outputs then)."""
+    policy, lstm = memory[0], jax.device_put(memory[1])
     decisions = shard["lengths"] - 1
     first = np.cumsum(shard["lengths"]) - shard["lengths"]
-    carry: Tree = (np.zeros((len(first), net.hidden), np.float32),) * 2
+    carry: Tree = (np.zeros((len(first), policy.memory.hidden), np.float32),) * 2
     seen = []
     for time in range(decisions.max()):
         rows = first + np.minimum(time, decisions)
-        latents, ones = shard["latents"][rows], np.ones((len(rows), 1))
-        seen.append(np.hstack([latents, carry[0], ones, shard["outputs"][rows]])[time < decisions])
-        carry = advance(carry, latents, shard["action"][rows])
+        features, carry = _replay(
+            policy, lstm, carry, shard["latents"][rows], shard["action"][rows]
+        )
+        seen.append(
+            np.hstack([features, np.ones((len(rows), 1)), shard["outputs"][rows]])[time < decisions]
+        )
     x = np.concatenate(seen)
     return x.T @ x
 
 
-_advance = jax.jit(MDNRNN.advance, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
+def _replay(
+    policy: WorldModelPolicy, lstm: Tree, carry: Tree, latents: jax.Array, actions: jax.Array
+) -> tuple[jax.Array, Tree]:
+    return policy.gather(latents, *carry), policy.memory.advance(lstm, carry, latents, actions)

@@ -1,81 +1,66 @@
 """The method, in the paper's order: collect, train V, train M, evolve C. Then again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TypedDict
+from typing import Any, TypedDict
 
+import jax
 import numpy as np
 
 from reverie import seeds
 from reverie.agents.policy import Brain
-from reverie.agents.world_model import WorldModelPolicy
 from reverie.arrays import Array, Tree
-from reverie.errors import InputError
 from reverie.methods.method import Report, Workshop
-from reverie.methods.world_models import controller, learning
-from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
+from reverie.methods.world_models import blueprint, controller, curriculum, dream, learning, verdict
+from reverie.methods.world_models.config import DescentSettings, DreamConfig, WorldModelConfig
+from reverie.methods.world_models.experience import Experience, Shelf
 from reverie.methods.world_models.schedule import Position, position
 from reverie.nets.descent import new_learner
-from reverie.nets.mdn_rnn import MDNRNN
-from reverie.nets.vae import PatchVAE
-from reverie.search import cma_es
+from reverie.rollouts.player import Played
 from reverie.settings import at
+from reverie.storage.episodes import Shard
+
+Random = np.random.Generator
 
 
 class State(TypedDict):
-    acting: Tree  # the agent's parameters. They keep the old V and M until C has moved to the new.
-    recorded: list[str]  # shards of episodes
-    newest: int  # how many of those, at the end, come from the latest round that collected
+    shelf: Shelf
     vision: Tree  # a learner, or None without images
-    scales: Tree  # mean and std of the reward, and of the observation's vector
-    encoded: list[str]  # `recorded` as latents; empty when that is out of date
     memory: Tree
+    scales: Tree
+    # The agent keeps the V and M that its controller knows until C has moved to the new ones.
+    model: Tree
+    acting: Tree
     evolution: controller.Evolution | None  # None when V or M has changed since it began
+    curriculum: curriculum.Curriculum
+    starts: Tree
+    dream_steps: int
 
 
 class WorldModels:
+    """C is evolved in the real environment."""
+
     def __init__(self, config: WorldModelConfig, workshop: Workshop) -> None:
         self.config, self.workshop = config, workshop
-        observations, actions = workshop.interface.observations, workshop.interface.actions.layout
-        v, m = config.vision, config.memory
-        vision = None
-        if observations.channels:
-            size = config.observation.size
-            vision = PatchVAE(
-                size, observations.channels, v.patches, v.channels, v.hidden, v.latents
-            )
-        latents = (v.latents if vision else 0) + observations.vector_size
-        memory = MDNRNN(latents, actions.size, m.hidden, m.mixtures)
-        self.policy = WorldModelPolicy(vision, memory, actions, config.controller.sample_latents)
-        self.features = latents + m.hidden
-
-        if len(config.controller.initial_bias) not in (0, actions.size):
-            raise InputError(
-                f"controller.initial_bias has {len(config.controller.initial_bias)} values, but "
-                f"the controller has {actions.size} outputs here. Give that many, or [] for zeros."
-            )
-        cma_es.require_room(
-            actions.size * (self.features + 1), "Lower memory.hidden or vision.latents."
-        )
+        self.policy = blueprint.design(config, workshop.interface)
+        self.experience = Experience(config, workshop)
+        self.step_limit = workshop.step_limit
 
     def start(self) -> State:
-        random, policy = seeds.stream(self.config.seed, "weights"), self.policy
-        vision = new_learner(policy.vision.new(random)) if policy.vision else None
-        memory = new_learner(policy.memory.new(random))
-        size = self.workshop.interface.observations.vector_size
-        scales = {"vector": _scale(np.zeros(size), np.ones(size))} if size else {}
-        untrained = np.zeros((policy.actions.size, self.features + 1), np.float32)
-        untrained[:, -1] = self.config.controller.initial_bias or 0
+        blueprint.teacher(self.config.collect.policy)  # so that a wrong name fails now
+        model = blueprint.first_model(self.config, self.policy, self.workshop.interface)
         return State(
-            acting=_parameters(vision, scales, memory, untrained),
-            recorded=[],
-            newest=0,
-            vision=vision,
-            scales=scales,
-            encoded=[],
-            memory=memory,
+            shelf=Shelf(recorded=[], newest=0, held_out=[], encoded=[]),
+            vision=model["vision"] and new_learner(model["vision"]),
+            memory=new_learner(model["memory"]),
+            scales={key: model[key] for key in ("vector", "reward") if key in model},
+            model=None,
+            acting=blueprint.first_parameters(self.config, self.policy, model),
             evolution=None,
+            curriculum=curriculum.begin(self.config.curriculum, self.step_limit),
+            starts=None,
+            dream_steps=0,
         )
 
     def step(self, state: State, iteration: int) -> tuple[State, Report]:
@@ -93,136 +78,207 @@ class WorldModels:
         return f"round {now.round + 1} {now.stage}"
 
     def agent(self, state: State) -> Brain:
-        return Brain(self.policy, state["acting"], self.workshop.interface)
+        return Brain(self.policy, state["acting"], self.workshop.interface, state["model"])
 
     def shards(self, state: State) -> list[str]:
-        return state["recorded"] + state["encoded"]
+        shelf = state["shelf"]
+        return shelf["recorded"] + shelf["held_out"] + shelf["encoded"]
+
+    def review(self, state: State, real: Played) -> Report:
+        return Report({})
 
     def _position(self, iteration: int) -> Position:
         return position(self.config, self.policy.vision is not None, iteration)
 
-    def _collect(
-        self, state: State, now: Position, random: np.random.Generator
-    ) -> tuple[State, Report]:
-        settings = self.config.collect
-        explorer = replace(
-            self.policy,
-            noise=at(settings.noise, now.round),
-            noise_persistence=settings.noise_persistence,
+    def _collect(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
+        teacher = blueprint.teacher(None if now.round else self.config.collect.policy)
+        shelf, report = self.experience.collect(
+            state["shelf"], self.agent(state), teacher, now, random
         )
-        played = self.workshop.arena.play(
-            replace(self.agent(state), policy=explorer),
-            seeds.for_training(random, settings.episodes),
-            patience=self.config.controller.patience,
-            record=True,
-        )
-        names = [f"played-{now.iteration:06d}-{index:04d}" for index in range(len(played.shards))]
-        for name, shard in zip(names, played.shards, strict=True):
-            self.workshop.store.write(name, shard)
-        newest = len(names) + (state["newest"] if now.done else 0)
-        return (
-            {**state, "recorded": state["recorded"] + names, "newest": newest, "encoded": []},
-            Report({"score": float(played.returns.mean())}, int(played.steps.sum())),
-        )
+        return {**state, "shelf": shelf}, report
 
-    def _train_vision(
-        self, state: State, now: Position, random: np.random.Generator
-    ) -> tuple[State, Report]:
+    def _train_vision(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
         assert self.policy.vision is not None
-        settings = self.config.vision
-        images = self.workshop.store.sample_images(
-            state["recorded"], settings.steps * settings.batch_size, random
-        )
-        lesson = learning.Lesson(state["vision"], images, _rates(settings, now), random)
-        loss = learning.VisionLoss(self.policy.vision, settings)
-        [(vision, terms)] = self.workshop.engine.map(learning.train_vision, loss, [lesson])
-        return {**state, "vision": vision, "encoded": [], "evolution": None}, Report(terms)
+        shelf, loss = state["shelf"], learning.VisionLoss(self.policy.vision, self.config.vision)
 
-    def _train_memory(
-        self, state: State, now: Position, random: np.random.Generator
-    ) -> tuple[State, Report]:
-        state, settings = self._encoded(state, now), self.config.memory
-        windows = self.workshop.store.sample_windows(
-            state["encoded"], settings.steps * settings.batch_size, settings.window, random
-        )
-        lesson = learning.Lesson(state["memory"], windows, _rates(settings, now), random)
-        loss = learning.MemoryLoss(self.policy.memory, settings)
-        [(memory, terms)] = self.workshop.engine.map(learning.train_memory, loss, [lesson])
-        return {**state, "memory": memory, "evolution": None}, Report(terms)
+        def sample(count: int, random: Random) -> Shard:
+            return self.workshop.store.sample_images(shelf["recorded"], count, random)
 
-    def _evolve(
-        self, state: State, now: Position, random: np.random.Generator
-    ) -> tuple[State, Report]:
-        settings, evolution = self.config.controller, state["evolution"]
-        if evolution is None:
-            state = self._encoded(state, now)
-            acting = _parameters(
-                state["vision"], state["scales"], state["memory"], state["acting"]["controller"]
-            )
-            state = {**state, "acting": acting}
-            shards = map(self.workshop.store.read, state["encoded"][-state["newest"] :])
-            moments = self.workshop.engine.map(
-                learning.feature_moments, (self.policy.memory, acting["lstm"]), shards
-            )
-            evolution = controller.begin(
-                np.sum(moments, axis=0), self.features, settings, now.round
-            )
-        evolution, report = controller.generation(
-            evolution, self.agent(state), self.workshop.arena, settings, now.round, random
+        vision, report = self._descend(
+            learning.train_vision, loss, state["vision"], sample, now, random
         )
-        acting = state["acting"] | {
-            "controller": controller.weights(evolution, evolution["search"]["mean"])
+        return {
+            **state,
+            "vision": vision,
+            "shelf": {**shelf, "encoded": []},
+            "evolution": None,
+        }, report
+
+    def _train_memory(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
+        state, loss = (
+            self._encoded(state, now),
+            learning.MemoryLoss(self.policy.memory, self.config.memory),
+        )
+
+        def sample(count: int, random: Random) -> Shard:
+            return self.workshop.store.sample_windows(
+                state["shelf"]["encoded"], count, loss.settings.window, random
+            )
+
+        memory, report = self._descend(
+            learning.train_memory, loss, state["memory"], sample, now, random
+        )
+        return {**state, "memory": memory, "evolution": None}, report
+
+    def _descend(
+        self,
+        train: Callable[[Any, learning.Lesson], tuple[Tree, dict[str, float]]],
+        loss: learning.VisionLoss | learning.MemoryLoss,
+        learner: Tree,
+        sample: Callable[[int, Random], Shard],
+        now: Position,
+        random: Random,
+    ) -> tuple[Tree, Report]:
+        """Each replica takes its own gradient steps from the same start, and they are averaged."""
+        settings = loss.settings
+        count, rates = settings.steps * settings.batch_size, _rates(settings, now)
+        streams = [random, *random.spawn(settings.replicas - 1)]
+        lessons = (learning.Lesson(learner, sample(count, own), rates, own) for own in streams)
+        results = self.workshop.engine.map(train, loss, lessons)
+        learner, terms = jax.tree.map(_average, *results)
+        return learner, Report({name: float(value) for name, value in terms.items()})
+
+    def _evolve(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
+        judged = Report({})
+        if state["evolution"] is None:
+            state, judged = self._adopt_model(state, now)
+        evolution, settings, cap = (
+            state["evolution"],
+            self.config.controller,
+            state["curriculum"]["cap"],
+        )
+        assert evolution is not None
+        candidates, episodes = controller.ask(evolution, settings, now.round, random)
+        state, returns, spent = self._play(
+            state, controller.weights(evolution, candidates), episodes, cap
+        )
+        evolution, metrics = controller.tell(evolution, candidates, episodes, returns, settings)
+        if self.config.curriculum.start:
+            metrics["episode_cap"] = cap
+        state = {
+            **state,
+            "evolution": evolution,
+            "acting": state["acting"] | controller.weights(evolution, evolution["search"]["mean"]),
+            "curriculum": curriculum.after(
+                state["curriculum"], metrics["score"], self.config.curriculum, self.step_limit
+            ),
         }
-        return {**state, "acting": acting, "evolution": evolution}, report
+        return state, Report(
+            metrics | spent.metrics | judged.metrics, spent.env_steps, judged.notes
+        )
+
+    def _play(
+        self, state: State, members: Tree, episodes: Array, cap: int
+    ) -> tuple[State, Array, Report]:
+        """Every member's return in every episode: (episodes, members)."""
+        # A job holds many members on one seed, so that its episodes end at about the same time.
+        played = self.workshop.arena.play(
+            self.agent(state),
+            np.repeat(episodes, len(members["controller"])),
+            members={key: np.tile(rows, (len(episodes), 1, 1)) for key, rows in members.items()},
+            patience=self.config.controller.patience,
+            cap=cap,
+        )
+        return state, played.returns.reshape(len(episodes), -1), Report({}, int(played.steps.sum()))
+
+    def _adopt_model(self, state: State, now: Position) -> tuple[State, Report]:
+        """Give the agent the new V and M, judge them, and carry C over to their features."""
+        state, engine = self._encoded(state, now), self.workshop.engine
+        model, shelf = _model(state), state["shelf"]
+        trial = verdict.Trial(self._encoding(state), model, self.config.memory.verdict_steps)
+        errors = engine.map(verdict.errors, trial, map(self.workshop.store.read, shelf["held_out"]))
+        lstm = model["memory"]["lstm"]
+        moments = engine.map(
+            learning.feature_moments, (self.policy, lstm), self.experience.newest(shelf)
+        )
+        readout = state["acting"].get("readout")
+        return {
+            **state,
+            "model": model,
+            "acting": state["acting"] | blueprint.perception(model),
+            "evolution": controller.begin(
+                np.sum(moments, axis=0),
+                self.policy.features,
+                readout,
+                self.config.controller,
+                now.round,
+            ),
+            "starts": self.experience.starts(shelf, self.config.memory.sample_latents),
+        }, verdict.summarise(errors, trial.horizon)
 
     def _encoded(self, state: State, now: Position) -> State:
         """Pass every recorded episode through the present V, unless that has been done."""
-        if state["encoded"]:
+        if state["shelf"]["encoded"]:
             return state
-        store, engine, recorded = self.workshop.store, self.workshop.engine, state["recorded"]
-        scales = {
-            column: self._measure(recorded, column) for column in {"reward", *state["scales"]}
+        if (
+            now.stage == "memory" or "reward" not in state["scales"]
+        ):  # else M relies on the old ones
+            state = {**state, "scales": self.experience.scales(state["shelf"])}
+        return {
+            **state,
+            "shelf": self.experience.encode(state["shelf"], self._encoding(state), now.iteration),
         }
-        encoding = learning.Encoding(
-            self.policy, _senses(state["vision"], scales), scales["reward"]
+
+    def _encoding(self, state: State) -> learning.Encoding:
+        senses = blueprint.perception(_model(state))["senses"]
+        return learning.Encoding(self.policy, senses, state["scales"]["reward"])
+
+
+class Dream(WorldModels):
+    """C is evolved inside M. The real environment only supplies episodes and checks."""
+
+    def __init__(self, config: DreamConfig, workshop: Workshop) -> None:
+        super().__init__(config, workshop)
+        self.settings = config.dream
+        self.step_limit = min(self.step_limit, config.dream.max_steps or self.step_limit)
+
+    def agent(self, state: State) -> Brain:
+        brain, temperature = super().agent(state), self.settings.temperature
+        return replace(brain, model=brain.model and brain.model | {"temperature": temperature})
+
+    def review(self, state: State, real: Played) -> Report:
+        if state["model"] is None:
+            return Report({})
+        members = {key: state["acting"][key][None] for key in self.policy.controller_shapes}
+        _, dreamed, _ = self._play(
+            state, members, seeds.for_selection(len(real.returns)), self.step_limit
         )
-        names = [f"latents-{now.iteration:06d}-{index:04d}" for index in range(len(recorded))]
-        at_once = 4 * engine.workers  # bounds memory, and has no bearing on the result
-        for start in range(0, len(recorded), at_once):
-            shards = map(store.read, recorded[start : start + at_once])
-            for name, shard in zip(
-                names[start:], engine.map(learning.encode, encoding, shards), strict=False
-            ):
-                store.write(name, shard)
-        return {**state, "scales": scales, "encoded": names}
+        return dream.compare(dreamed, real, self.step_limit, self.settings)
 
-    def _measure(self, names: list[str], column: str) -> Tree:
-        def parts() -> Iterator[Array]:
-            return (
-                self.workshop.store.read(name, [column])[column].astype(float) for name in names
-            )
-
-        count = sum(map(len, parts()))
-        mean = sum(part.sum(axis=0) for part in parts()) / count
-        std = np.sqrt(sum(np.square(part - mean).sum(axis=0) for part in parts()) / count)
-        return _scale(mean, np.where(std > 1e-6 * np.abs(mean), std, 1))
+    def _play(
+        self, state: State, members: Tree, episodes: Array, cap: int
+    ) -> tuple[State, Array, Report]:
+        decisions = math.ceil(cap / self.config.action_repeat)
+        returns, lived = dream.play(
+            self.workshop.engine,
+            self.agent(state),
+            self.settings,
+            state["starts"],
+            members,
+            episodes,
+            decisions,
+        )
+        steps = state["dream_steps"] + lived * self.config.action_repeat
+        return {**state, "dream_steps": steps}, returns, Report({"dream_steps": steps})
 
 
-def _scale(mean: Array | float, std: Array) -> Tree:
-    return {"mean": np.asarray(mean, np.float32), "std": np.asarray(std, np.float32)}
+def _model(state: State) -> Tree:
+    vision = state["vision"] and state["vision"]["weights"]
+    return {"vision": vision, "memory": state["memory"]["weights"], **state["scales"]}
 
 
-def _senses(vision: Tree, scales: Tree) -> Tree:
-    senses = {"encoder": vision["weights"]["encoder"]} if vision else {}
-    return senses | ({"vector": scales["vector"]} if "vector" in scales else {})
-
-
-def _parameters(vision: Tree, scales: Tree, memory: Tree, weights: Array) -> Tree:
-    return {
-        "senses": _senses(vision, scales),
-        "lstm": memory["weights"]["lstm"],
-        "controller": weights,
-    }
+def _average(*values: Any) -> Array:
+    return np.asarray(np.mean(values, axis=0), np.asarray(values[0]).dtype)
 
 
 def _rates(settings: DescentSettings, now: Position) -> Array:

@@ -1,0 +1,101 @@
+"""The paper's V: four convolutions of stride 2 down from 64 x 64, and four transposed ones back.
+
+They are written as slices and matrix products, because XLA's own convolution gradients are very
+slow on a CPU.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.arrays import Array, Tree
+from reverie.nets.layers import RELU_GAIN, dense, new_dense
+from reverie.nets.vae import VAE
+
+_UP_KERNELS = (5, 5, 6, 6)
+
+
+def convolve(layer: Tree, images: jax.Array) -> jax.Array:
+    """Kernel 4, stride 2, no padding. The weights' rows are ordered (dy, dx, y, x, channel), for
+    the kernel's entry (2 dy + y, 2 dx + x)."""
+    count, half = len(images), images.shape[1] // 2
+    cells = images[:, : 2 * half, : 2 * half].reshape(count, half, 2, half, -1)
+    cells = cells.transpose(0, 1, 3, 2, 4).reshape(count, half, half, -1)
+    shifted = [cells[:, y : y + half - 1, x : x + half - 1] for y in (0, 1) for x in (0, 1)]
+    return dense(layer, jnp.concatenate(shifted, axis=-1)).reshape(count, half - 1, half - 1, -1)
+
+
+def deconvolve(layer: Tree, images: jax.Array, kernel: int) -> jax.Array:
+    """Transposed, with stride 2 and kernel 5 or 6. The weights' columns are (y, x, channel)."""
+    count, side, _, depth = images.shape
+    if side == 1:
+        return (images.reshape(count, depth) @ layer["weights"]).reshape(
+            count, kernel, kernel, -1
+        ) + layer["bias"]
+    # Seen in cells of 2 x 2 output pixels, this is a 3 x 3 convolution with stride 1.
+    weights = layer["weights"].reshape(depth, kernel, kernel, -1)
+    weights = jnp.pad(weights, ((0, 0), (0, 6 - kernel), (0, 6 - kernel), (0, 0)))
+    weights = (
+        weights.reshape(depth, 3, 2, 3, 2, -1).transpose(1, 3, 0, 2, 4, 5).reshape(3, 3, depth, -1)
+    )
+    rows = images.reshape(-1, depth)
+    cells = sum(
+        jnp.pad(
+            (rows @ weights[y, x]).reshape(count, side, side, -1),
+            ((0, 0), (y, 2 - y), (x, 2 - x), (0, 0)),
+        )
+        for y in range(3)
+        for x in range(3)
+    )
+    pixels = jnp.reshape(cells, (count, side + 2, side + 2, 2, -1)).transpose(0, 1, 3, 2, 4)
+    size = 2 * (side - 1) + kernel
+    return pixels.reshape(count, 2 * side + 4, 2 * side + 4, -1)[:, :size, :size] + layer["bias"]
+
+
+@dataclass(frozen=True)
+class ConvVAE(VAE):
+    channels: tuple[int, ...]
+    kind: Literal["convolutions"] = "convolutions"
+
+    def new(self, random: np.random.Generator) -> Tree:
+        down, flat = (self.colours, *self.channels), 4 * self.channels[-1]
+        up = (flat, *reversed(down[:-1]))
+        decoder = [new_dense(random, self.latents, flat)]
+        for at, kernel in enumerate(_UP_KERNELS):
+            overlap = kernel / 2 if at else 1  # this many inputs a side reach each output pixel
+            layer = new_dense(random, up[at], kernel**2 * up[at + 1], math.sqrt(2) / overlap)
+            decoder.append(layer | {"bias": layer["bias"][: up[at + 1]]})
+        encoder = {
+            "layers": [
+                new_dense(random, 16 * down[at], down[at + 1], RELU_GAIN) for at in range(4)
+            ],
+            "mean": new_dense(random, flat, self.latents),
+            "log_variance": new_dense(random, flat, self.latents, 0.1),
+        }
+        return {"encoder": encoder, "decoder": decoder}
+
+    def fitted_to(self, weights: Tree, images: Array) -> Tree:
+        return weights
+
+    def pictures(self, weights: Tree, latents: jax.Array) -> jax.Array:
+        return self._decode(weights["decoder"], latents).reshape(-1, *self.shape)
+
+    def _inputs(self, encoder: Tree, images: jax.Array) -> jax.Array:
+        return images.reshape(len(images), -1).astype(jnp.float32) * (1 / 255)
+
+    def _summarise(self, encoder: Tree, inputs: jax.Array) -> jax.Array:
+        values = inputs.reshape(-1, *self.shape)
+        for layer in encoder["layers"]:
+            values = jax.nn.relu(convolve(layer, values))
+        return values
+
+    def _decode(self, decoder: Tree, latents: jax.Array) -> jax.Array:
+        values = dense(decoder[0], latents)[:, None, None]
+        for layer, kernel in zip(decoder[1:], _UP_KERNELS, strict=True):
+            values = deconvolve(layer, values, kernel)
+            values = jax.nn.sigmoid(values) if layer is decoder[-1] else jax.nn.relu(values)
+        return values.reshape(len(latents), -1)

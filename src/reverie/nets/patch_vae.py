@@ -1,0 +1,85 @@
+"""The default V, over patches that do not overlap.
+
+Each layer merges a square of neighbouring cells, as a convolution whose stride equals its kernel
+would. The pixels are put in nested order once, and from then on every layer is a reshape and one
+matrix product, which a CPU trains far faster than a convolution.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.arrays import Array, Tree
+from reverie.nets.layers import RELU_GAIN, dense, new_dense
+from reverie.nets.vae import VAE
+
+
+@dataclass(frozen=True)
+class PatchVAE(VAE):
+    patches: tuple[int, ...]
+    channels: tuple[int, ...]
+    hidden: int
+    kind: Literal["patches"] = "patches"
+
+    @property
+    def _cells(self) -> int:
+        """Along one side, after the last merge."""
+        return self.size // math.prod(self.patches)
+
+    def new(self, random: np.random.Generator) -> Tree:
+        below = (self.colours, *self.channels)
+        shapes = [(patch**2 * below[at], below[at + 1]) for at, patch in enumerate(self.patches)]
+        shapes.append((self._cells**2 * self.channels[-1], self.hidden))
+        encoder = [new_dense(random, *shape, RELU_GAIN) for shape in shapes]
+        shapes.append((self.hidden, self.latents))
+        return {
+            "encoder": {
+                "average": np.zeros(self.size**2 * self.colours, np.float32),
+                "layers": encoder,
+                "mean": new_dense(random, self.hidden, self.latents),
+                "log_variance": new_dense(random, self.hidden, self.latents, 0.1),
+            },
+            "decoder": [
+                new_dense(random, narrow, wide, RELU_GAIN if at else 0.1)
+                for at, (wide, narrow) in reversed(list(enumerate(shapes)))
+            ],
+        }
+
+    def fitted_to(self, weights: Tree, images: Array) -> Tree:
+        """Have the networks deal in differences from these images' average."""
+        if weights["encoder"]["average"].any():
+            return weights
+        average = self._nested(images.mean(axis=0, keepdims=True, dtype=np.float32))[0] / 255
+        return weights | {"encoder": weights["encoder"] | {"average": np.asarray(average)}}
+
+    def pictures(self, weights: Tree, latents: jax.Array) -> jax.Array:
+        nested = self._decode(weights["decoder"], latents) + weights["encoder"]["average"]
+        places = self._nested(np.arange(nested.shape[1]).reshape(1, *self.shape))[0]
+        return nested[:, np.argsort(places)].reshape(-1, *self.shape)
+
+    def _summarise(self, encoder: Tree, inputs: jax.Array) -> jax.Array:
+        for layer in encoder["layers"]:
+            inputs = jax.nn.relu(dense(layer, inputs))
+        return inputs
+
+    def _decode(self, decoder: Tree, latents: jax.Array) -> jax.Array:
+        values = latents
+        for layer in decoder[:-1]:
+            values = jax.nn.relu(dense(layer, values))
+        return dense(decoder[-1], values).reshape(len(latents), -1)
+
+    def _inputs(self, encoder: Tree, images: jax.Array) -> jax.Array:
+        pixels = self._nested(images).astype(jnp.float32) * (1 / 255)
+        return pixels - jax.lax.stop_gradient(encoder["average"])
+
+    def _nested(self, images: jax.Array | Array) -> jax.Array | Array:
+        """Reorder pixels so that, at every level, the cells to be merged lie side by side."""
+        levels = (self._cells, *reversed(self.patches))
+        split = images.reshape(-1, *levels, *levels[:-1], levels[-1] * self.colours)
+        pairs = ((1 + level, 1 + len(levels) + level) for level in range(len(levels)))
+        return split.transpose(0, *itertools.chain(*pairs)).reshape(len(images), -1)

@@ -1,0 +1,82 @@
+"""`reverie check`: what an environment is like, what is wrong with it, and what suits it."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from reverie import seeds
+from reverie.engines.local import LocalEngine
+from reverie.envs import examination
+from reverie.envs.batch import GymnasiumBatch
+from reverie.envs.interface import Interface
+from reverie.envs.observations import ObservationSettings
+from reverie.envs.recipe import EnvSettings, Recipe
+from reverie.reporting import venue
+
+_STEPS = 60
+_SLOW = 2000  # steps a second, below which a search in the real environment takes hours
+_FINDINGS = {
+    "unlimited": "It has no time limit. Episodes are cut off at env.max_steps.",
+    "seedable": "It ignores the seed. Reverie seeds `random` and `np.random`, which is enough.",
+    "unseeded": "It ignores the seed, so runs cannot be exact. Draw from self.np_random.",
+    "interfering": "Copies interfere, through a shared display or global random state. Training "
+    "plays one copy in each process, which is slower.",
+    "reusing": "It reuses one buffer for its observations. Reverie copies them.",
+    "sleeping": "It sleeps, perhaps to hold a frame rate. Do that only for a human player.",
+    "unrendered": 'It has no render_mode="rgb_array", so `watch` can show only its observations.',
+}
+
+
+def check(env: str, settings: Mapping[str, Any]) -> str:
+    recipe = venue.recipe_for(EnvSettings(), env, settings, [])
+    with LocalEngine(1) as engine:
+        [traits] = engine.map(examination.traits, None, [recipe])
+        interface = Interface(
+            traits.observation_space, traits.action_space, ObservationSettings(), 1
+        )
+        [habits] = engine.map(examination.habits, _STEPS, [recipe])
+        [manners] = engine.map(examination.manners, _STEPS, [recipe])
+        [speed] = engine.map(_speed, None, [recipe])
+
+    applies = {
+        "unlimited": not traits.has_step_limit,
+        "seedable": habits.repeatable and not manners.follows_seed,
+        "unseeded": not habits.repeatable,
+        "interfering": habits.copies_interfere,
+        "reusing": manners.reuses_buffer,
+        "sleeping": habits.sleeps,
+        "unrendered": not manners.renders,
+    }
+    found = [text for name, text in _FINDINGS.items() if applies[name]]
+    search = "suits" if speed >= _SLOW else "will be slow"
+    return "\n".join(
+        [
+            recipe.id,
+            f"Observations: {traits.observation_space}, seen as {interface.observations}",
+            f"Actions: {traits.action_space}",
+            f"Episodes: at most {traits.step_limit:,} steps",
+            f"Speed: {speed:,.0f} steps/s on one core",
+            "Findings:" if found else "Findings: none",
+            *(f"  - {text}" for text in found),
+            "Methods:",
+            f"  - world-model {search}: a million steps take {1e6 / speed / 60:.1f} core-minutes.",
+            "  - dream suits: it needs real steps only to learn the model and to check the agent.",
+        ]
+    )
+
+
+def _speed(_: None, recipe: Recipe) -> float:
+    """Steps a second of random play, resets included."""
+    with contextlib.closing(GymnasiumBatch(recipe)) as batch:
+        batch.reset([seeds.TRAINING.start])
+        actions = np.array([batch.action_space.sample() for _ in range(100)])
+        steps, lane, began = 0, np.array([0]), time.perf_counter()
+        while (seconds := time.perf_counter() - began) < 1:
+            step = batch.step(lane, actions[[steps % len(actions)]], 1)
+            steps += 1
+            if step.terminated[0] or step.truncated[0]:
+                batch.reset([seeds.TRAINING.start + steps])
+    return steps / seconds

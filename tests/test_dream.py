@@ -1,0 +1,121 @@
+"""Training inside the model, the verdict on it, and starting from other agents."""
+
+import numpy as np
+import pytest
+import toys
+from helpers import HERE, TOYS, cli, outcome
+from PIL import Image
+
+import reverie
+from reverie.agents import agent_file
+from reverie.methods.world_models import curriculum, dream
+from reverie.methods.world_models.config import CurriculumSettings, DreamSettings
+from reverie.rollouts.player import Played
+
+SLIDER = HERE / "slider.toml"
+pytestmark = pytest.mark.xdist_group("dream")
+
+
+@pytest.fixture(scope="module")
+def dreamer(tmp_path_factory):
+    return reverie.train(SLIDER, out=tmp_path_factory.mktemp("dreamer") / "run")
+
+
+def verdict(run):
+    return next(row for row in run.metrics if "one_step_error" in row)
+
+
+def test_the_learned_reward_teaches_a_task_where_survival_is_not_the_score(dreamer):
+    assert dreamer.metrics[0]["score"] < -10  # random play
+    assert reverie.evaluate(dreamer, env=toys.Slider, settings={"env.max_steps": 10}).mean > -2
+
+
+def test_real_steps_serve_only_to_collect_and_to_check_a_few_agents(dreamer):
+    rows = dreamer.metrics
+    checks = [row for row in rows if "eval_mean" in row]
+    assert len(checks) == 4  # the fifth is at the end
+    assert rows[-1]["env_steps"] == (128 + 8 + 4 * 32) * 10
+    assert checks[-1]["dream_score"] == pytest.approx(checks[-1]["eval_mean"], rel=0.3)
+    # Had the time limit been learned as death, dreams would be shorter than this.
+    assert rows[-1]["dream_steps"] - rows[-2]["dream_steps"] == pytest.approx(16 * 8 * 10, rel=0.01)
+
+
+def test_a_dream_resumes_exactly_on_other_workers(dreamer, tmp_path):
+    reverie.train(SLIDER, out=tmp_path / "run", iterations=9, workers=1)
+    assert outcome(reverie.train(SLIDER, out=tmp_path / "run").path) == outcome(dreamer.path)
+
+
+def test_the_verdict_tells_a_predictable_world_from_noise(dreamer, tmp_path, capsys):
+    good = verdict(dreamer)
+    assert good["one_step_error"] < 0.05 * good["one_step_baseline"]
+    assert good["many_step_error"] < 0.2 * good["many_step_baseline"]
+    noisy = reverie.train(
+        SLIDER, out=tmp_path / "run", iterations=6, settings={"env.kwargs.noise": True}
+    )
+    assert verdict(noisy)["one_step_error"] > 0.4 * verdict(noisy)["one_step_baseline"]
+    assert "M predicts little" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("dreamed", "real", "flagged"),
+    [(900, 300, True), (900, 850, False), (-100, -500, True), (300, 900, False)],
+)
+def test_a_large_gap_is_flagged(dreamed, real, flagged):
+    played = Played(np.full(9, float(real)), np.full(9, 100), [], [])
+    report = dream.compare(np.full(9, dreamed), played, 100, DreamSettings())
+    assert report.metrics["exploiting"] == flagged == ("exploiting" in report.notes[0])
+    assert f"Dream {dreamed:.1f}, real {real:.1f}" in report.notes[0]
+
+
+def test_a_borrowed_model_stays_as_it_is_under_a_new_kind_of_controller(dreamer, tmp_path):
+    settings = {
+        "start.model": str(dreamer.path),
+        "memory.iterations": 0,
+        "collect.policy": str(dreamer.path),
+    }
+    settings |= {"controller.hidden": 3, "controller.inputs": "z", "dream.ending": "sampled"}
+    run = reverie.train(SLIDER, out=tmp_path / "run", settings=settings | {"curriculum.start": 4})
+    ours, theirs = (agent_file.read(agent_file.locate(each)).brain for each in (run, dreamer))
+    np.testing.assert_equal(ours.model, theirs.model)
+    assert run.metrics[0]["score"] > -2  # the earlier agent collected
+    assert run.score > -3
+    assert [row["episode_cap"] for row in run.metrics[1::28]] == [4, 10]
+
+
+@pytest.mark.parametrize("key", ["start.controller", "collect.policy"])
+def test_the_search_can_start_from_an_earlier_controller_or_the_users_policy(
+    key, dreamer, tmp_path
+):
+    source = str(dreamer.path) if key == "start.controller" else f"{TOYS}:slide_home"
+    settings = {key: source, "collect.noise": 0.1, "controller.step_size": 1e-4, "memory.steps": 5}
+    assert reverie.train(SLIDER, out=tmp_path / "run", iterations=6, settings=settings).score > -3
+
+
+def test_a_model_of_another_size_is_refused(dreamer, tmp_path):
+    settings = {"start.model": str(dreamer.path), "memory.hidden": 8}
+    with pytest.raises(reverie.InputError, match=r"hidden=16.*hidden=8"):
+        reverie.train(SLIDER, out=tmp_path / "run", settings=settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_curriculum_grows_only_while_the_score_holds():
+    def caps(scores):
+        settings = CurriculumSettings(start=10, step=10)
+        state, seen = curriculum.begin(settings, 45), []
+        for score in scores:
+            state = curriculum.after(state, score, settings, 45)
+            seen.append(state["cap"])
+        return seen
+
+    assert caps([100, 99.5, 50, 98, 99, 200, 300]) == [10, 20, 20, 20, 30, 40, 45]
+    assert caps([-100, -100.5, -201, -400, -300]) == [10, 20, 30, 30, 40]
+
+
+def test_watch_shows_reality_reconstruction_prediction_and_dream(finished):
+    path = cli("watch", finished, "--env", f"{TOYS}:beacon", "--dream").stdout.strip()
+    with Image.open(path) as gif:
+        frame = np.asarray(gif.convert("L"), float)[20:]
+    real, rebuilt, predicted, dreamed = (frame[:, 196 * at : 196 * at + 192] for at in range(4))
+    assert np.abs(rebuilt - real).mean() < 0.5 * np.abs(real - real.mean()).mean()
+    np.testing.assert_array_equal(predicted, rebuilt)  # all three start from the first frame
+    np.testing.assert_array_equal(dreamed, rebuilt)
