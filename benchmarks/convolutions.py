@@ -19,7 +19,7 @@ CHANNELS = (32, 64, 128, 256)
 
 
 def ours(images: np.ndarray) -> Callable[[], object]:
-    net = ConvVAE(64, 3, LATENTS, CHANNELS)
+    net = ConvVAE((64, 64), 3, LATENTS, CHANNELS)
     learner, loss = (
         new_learner(net.new(np.random.default_rng(0))),
         VisionLoss(net, VisionSettings()),
@@ -66,9 +66,7 @@ def main() -> None:
     trainers = ours(images), pytorch(images)
     turns = [[rate(train) for train in trainers] for _ in range(TURNS + 1)][1:]  # one to warm up
     reverie, peer = map(statistics.median, zip(*turns, strict=True))
-    print(
-        f"Reverie {reverie:.0f} frames/s, PyTorch {peer:.0f}: {reverie / peer:.2f}x"
-    )
+    print(f"Reverie {reverie:.0f} frames/s, PyTorch {peer:.0f}: {reverie / peer:.2f}x")
 
 
 if __name__ == "__main__":

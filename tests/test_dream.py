@@ -36,7 +36,7 @@ def test_real_steps_serve_only_to_collect_and_to_check_a_few_agents(dreamer):
     assert len(checks) == 4  # the fifth is at the end
     assert rows[-1]["env_steps"] == (128 + 8 + 4 * 32) * 10
     assert checks[-1]["dream_score"] == pytest.approx(checks[-1]["eval_mean"], rel=0.3)
-    # Had the time limit been learned as death, dreams would be shorter than this.
+    # Had the time limit been taken for death, dreams would be shorter than this.
     assert rows[-1]["dream_steps"] - rows[-2]["dream_steps"] == pytest.approx(16 * 8 * 10, rel=0.01)
 
 
@@ -116,6 +116,6 @@ def test_watch_shows_reality_reconstruction_prediction_and_dream(finished):
     with Image.open(path) as gif:
         frame = np.asarray(gif.convert("L"), float)[20:]
     real, rebuilt, predicted, dreamed = (frame[:, 196 * at : 196 * at + 192] for at in range(4))
-    assert np.abs(rebuilt - real).mean() < 0.5 * np.abs(real - real.mean()).mean()
+    assert np.corrcoef(rebuilt.ravel(), real.ravel())[0, 1] > 0.6
     np.testing.assert_array_equal(predicted, rebuilt)  # all three start from the first frame
     np.testing.assert_array_equal(dreamed, rebuilt)

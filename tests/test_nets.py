@@ -20,8 +20,8 @@ def fit(loss, weights, batch, steps, rate):
 
 def test_the_patch_encoder_is_a_strided_convolution():
     random = np.random.default_rng(0)
-    net = PatchVAE(32, 3, 2, (4, 2), (5, 6), 7)
-    encoder, images = net.new(random)["encoder"], random.integers(256, size=(2, 32, 32, 3))
+    net = PatchVAE((16, 32), 3, 2, (4, 2), (5, 6), 7)
+    encoder, images = net.new(random)["encoder"], random.integers(256, size=(2, 16, 32, 3))
     values = jnp.float32(images / 255)
     for layer, patch in zip(encoder["layers"], net.patches, strict=False):
         kernel = layer["weights"].reshape(patch, patch, values.shape[-1], -1)
@@ -37,7 +37,7 @@ def test_the_vae_learns_to_reconstruct():
     random = np.random.default_rng(0)
     images = np.zeros((8, 8, 8, 1), np.uint8)
     images[range(8), range(8)] = 255
-    net = PatchVAE(8, 1, 4, (2, 2), (8, 16), 32)
+    net = PatchVAE((8, 8), 1, 4, (2, 2), (8, 16), 32)
     batch = {"image": images, "noise": np.zeros((8, 4), np.float32)}
     weights = net.fitted_to(net.new(random), images)
     weights, terms = fit(VisionLoss(net, VisionSettings(kl_weight=0.01)), weights, batch, 400, 0.01)
@@ -63,7 +63,7 @@ def test_the_papers_layers_equal_xlas_convolutions_and_have_its_size():
             inputs, kernel[:size, :size][::-1, ::-1], (2, 2), "VALID", dimension_numbers=layout
         )
         np.testing.assert_allclose(deconvolve(layer, inputs, size), expected + bias, atol=1e-4)
-    weights = ConvVAE(64, 3, 32, (32, 64, 128, 256)).new(random)
+    weights = ConvVAE((64, 64), 3, 32, (32, 64, 128, 256)).new(random)
     assert sum(leaf.size for leaf in jax.tree.leaves(weights)) == 4_348_547
 
 
@@ -99,7 +99,7 @@ def test_the_memory_learns_forks_rewards_and_endings_and_survives_constants():
 
     scale = {"mean": 0, "std": 1, "low": 0, "high": 1}
     luck = dreaming.draw_luck(net, np.arange(256), 0)
-    model = {"memory": weights, "reward": scale}
+    model = {"memory": weights, "reward": scale, "ends": True}
     dreamed, reward, ending = dreaming.imagine(net, model, h[0], batch["latents"][0], luck, 1.0)
     assert np.median(np.abs(np.abs(dreamed) - np.array([3, 1]))) < 0.05
     assert 0.3 < (dreamed[:, 1] > 0).mean() < 0.7

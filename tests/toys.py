@@ -123,7 +123,7 @@ class Fading(gym.Env):
     """Three steps, the last of which returns a blank frame."""
 
     observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
-    action_space = spaces.Discrete(2)
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
 
     def reset(self, *, seed=None, options=None):
         self.level = 90

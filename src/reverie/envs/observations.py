@@ -4,11 +4,11 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from reverie.arrays import Array
 from reverie.envs.batch import Observations
@@ -22,11 +22,15 @@ _SMALLEST_IMAGE = 8  # a grid with a shorter side than this is treated as a vect
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
+def _square(size: object) -> object:
+    return size if isinstance(size, list | tuple) else (size, size)
+
+
 class ObservationSettings(Settings):
     """What is done to images before the agent sees them."""
 
-    size: Count = 64
-    """Images are resized to a square with this side."""
+    size: Annotated[tuple[Count, Count], BeforeValidator(_square)] = (64, 64)
+    """Images are resized to [height, width], or to a square with this side."""
     crop: Region = (0, 0, 1, 1)
     """The part of an image that is kept: [top, left, bottom, right], as fractions."""
     grey: bool = False
@@ -63,13 +67,13 @@ class ObservationCodec:
             raise InputError(f"The observation space {space} is empty.")
 
     def __str__(self) -> str:
-        size = self.settings.size
-        image = [f"a {size} x {size} x {self.channels} image"] * bool(self.channels)
+        height, width = self.settings.size
+        image = [f"a {height} x {width} x {self.channels} image"] * bool(self.channels)
         return " and ".join(image + [f"{self.vector_size} numbers"] * bool(self.vector_size))
 
     def blank(self) -> dict[str, Array]:
         """One encoded observation, all zeros."""
-        image = np.zeros((1, self.settings.size, self.settings.size, self.channels), np.uint8)
+        image = np.zeros((1, *self.settings.size, self.channels), np.uint8)
         vector = np.zeros((1, self.vector_size), np.float32)
         parts: dict[str, Array] = {"image": image, "vector": vector}
         return {name: part for name, part in parts.items() if part.size}
@@ -82,7 +86,7 @@ class ObservationCodec:
             ]
             frames = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0].copy()
             for region in self.settings.masks:
-                top, left, bottom, right = (edge * self.settings.size for edge in region)
+                top, left, bottom, right = np.multiply(region, 2 * self.settings.size)
                 frames[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = 0
             encoded["image"] = frames
         if self._vectors:
@@ -165,23 +169,26 @@ def _resampler(pixels: int, start: float, stop: float, size: int) -> Array:
 
 
 class _Image:
-    """Turns images of one space into bytes of shape (size, size, channels)."""
+    """Turns images of one space into bytes of shape (height, width, channels)."""
 
     def __init__(self, space: spaces.Box, settings: ObservationSettings) -> None:
         self.space = space
         axes = _channel_axes(space) or ()
         sides = [axis for axis in range(len(space.shape)) if axis not in axes]
-        self._height, self._width = (space.shape[axis] for axis in sides)
+        height, width = (space.shape[axis] for axis in sides)
         self._planes_first = [0, *(axis + 1 for axis in (*axes, *sides))]
         self._low = np.float32(space.low.min())
         self._gain = np.float32(255 / (float(space.high.max()) - float(self._low)))
         self._grey = settings.grey and bool(axes) and space.shape[axes[-1]] == 3
         self.channels = math.prod(space.shape[axis] for axis in axes) // (3 if self._grey else 1)
         top, left, bottom, right = settings.crop
-        self._rows = _resampler(self._height, top, bottom, settings.size)
-        self._columns = _resampler(self._width, left, right, settings.size).T.copy()
+        self._rows = _resampler(height, top, bottom, settings.size[0])
+        self._columns = _resampler(width, left, right, settings.size[1]).T.copy()
+        used = np.flatnonzero(self._rows.any(axis=0))  # rows outside the crop are never converted
+        self._band = slice(used[0], used[-1] + 1)
+        self._rows = self._rows[:, self._band].copy()
         self._ready = (
-            space == spaces.Box(0, 255, (settings.size, settings.size, self.channels), np.uint8)
+            space == spaces.Box(0, 255, (*settings.size, self.channels), np.uint8)
             and settings.crop == (0, 0, 1, 1)
             and axes == (2,)
         )
@@ -189,8 +196,10 @@ class _Image:
     def __call__(self, images: Array) -> Array:
         if self._ready and images.dtype == np.uint8:
             return images
-        planes = images.transpose(self._planes_first).astype(np.float32, order="C")
-        planes = self._rows @ planes.reshape(len(images), -1, self._height, self._width)
+        planes = images.transpose(self._planes_first)[..., self._band, :].astype(
+            np.float32, order="C"
+        )
+        planes = self._rows @ planes.reshape(len(images), -1, *planes.shape[-2:])
         pixels = (planes @ self._columns).transpose(0, 2, 3, 1)
         if self._grey:
             pixels = (pixels.reshape(-1, 3) @ _LUMA).reshape(*pixels.shape[:3], -1)

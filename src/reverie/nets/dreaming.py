@@ -49,5 +49,5 @@ def imagine(
     return (
         jnp.clip(following, -_LATENT_LIMIT, _LATENT_LIMIT),
         reward,
-        jax.nn.sigmoid(prediction.end_logit),
+        model["ends"] * jax.nn.sigmoid(prediction.end_logit),
     )

@@ -43,13 +43,18 @@ class MDNRNN:
     actions: int
     hidden: int
     mixtures: int
+    head: int = 0  # width of a layer on h and the latents, from which the predictions are read
 
     def new(self, random: np.random.Generator) -> Tree:
-        return {
+        width = self.head or self.hidden
+        weights = {
             "lstm": new_dense(random, self.latents + self.actions + self.hidden, 4 * self.hidden),
-            "mixture": new_dense(random, self.hidden, 3 * self.mixtures * self.latents, 0.1),
-            "outcome": new_dense(random, self.hidden, 2, 0.1),
+            "mixture": new_dense(random, width, 3 * self.mixtures * self.latents, 0.1),
+            "outcome": new_dense(random, width, 2, 0.1),
         }
+        if self.head:
+            weights["head"] = new_dense(random, self.hidden + self.latents, self.head)
+        return weights
 
     def advance(self, lstm: Tree, carry: Carry, latents: jax.Array, actions: jax.Array) -> Carry:
         h, c = carry
@@ -71,6 +76,10 @@ class MDNRNN:
     def predict(self, weights: Tree, h: jax.Array, latents: jax.Array) -> Prediction:
         """What follows, given h after the LSTM has taken in `latents` and the action."""
         shape = h.shape[:-1]
+        if self.head:
+            h = jax.nn.leaky_relu(
+                dense(weights["head"], jnp.concatenate([h, latents], axis=-1)), 0.1
+            )
         mixture = dense(weights["mixture"], h).reshape(*shape, 3, self.mixtures, self.latents)
         logits, offsets, spreads = (mixture[..., part, :, :] for part in range(3))
         outcome = dense(weights["outcome"], h).reshape(*shape, 2)

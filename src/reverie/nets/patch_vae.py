@@ -24,22 +24,23 @@ class PatchVAE(VAE):
     patches: tuple[int, ...]
     channels: tuple[int, ...]
     hidden: int
+    leak: float = 0.0  # the activation's slope below zero
     kind: Literal["patches"] = "patches"
 
     @property
-    def _cells(self) -> int:
-        """Along one side, after the last merge."""
-        return self.size // math.prod(self.patches)
+    def _cells(self) -> list[int]:
+        """Down and across, after the last merge."""
+        return [side // math.prod(self.patches) for side in self.size]
 
     def new(self, random: np.random.Generator) -> Tree:
         below = (self.colours, *self.channels)
         shapes = [(patch**2 * below[at], below[at + 1]) for at, patch in enumerate(self.patches)]
-        shapes.append((self._cells**2 * self.channels[-1], self.hidden))
+        shapes.append((math.prod(self._cells) * self.channels[-1], self.hidden))
         encoder = [new_dense(random, *shape, RELU_GAIN) for shape in shapes]
         shapes.append((self.hidden, self.latents))
         return {
             "encoder": {
-                "average": np.zeros(self.size**2 * self.colours, np.float32),
+                "average": np.zeros(math.prod(self.shape), np.float32),
                 "layers": encoder,
                 "mean": new_dense(random, self.hidden, self.latents),
                 "log_variance": new_dense(random, self.hidden, self.latents, 0.1),
@@ -62,15 +63,18 @@ class PatchVAE(VAE):
         places = self._nested(np.arange(nested.shape[1]).reshape(1, *self.shape))[0]
         return nested[:, np.argsort(places)].reshape(-1, *self.shape)
 
+    def _activate(self, values: jax.Array) -> jax.Array:
+        return jax.nn.leaky_relu(values, self.leak) if self.leak else jax.nn.relu(values)
+
     def _summarise(self, encoder: Tree, inputs: jax.Array) -> jax.Array:
         for layer in encoder["layers"]:
-            inputs = jax.nn.relu(dense(layer, inputs))
+            inputs = self._activate(dense(layer, inputs))
         return inputs
 
     def _decode(self, decoder: Tree, latents: jax.Array) -> jax.Array:
         values = latents
         for layer in decoder[:-1]:
-            values = jax.nn.relu(dense(layer, values))
+            values = self._activate(dense(layer, values))
         return dense(decoder[-1], values).reshape(len(latents), -1)
 
     def _inputs(self, encoder: Tree, images: jax.Array) -> jax.Array:
@@ -79,7 +83,7 @@ class PatchVAE(VAE):
 
     def _nested(self, images: jax.Array | Array) -> jax.Array | Array:
         """Reorder pixels so that, at every level, the cells to be merged lie side by side."""
-        levels = (self._cells, *reversed(self.patches))
-        split = images.reshape(-1, *levels, *levels[:-1], levels[-1] * self.colours)
+        levels, across = ((cells, *reversed(self.patches)) for cells in self._cells)
+        split = images.reshape(-1, *levels, *across[:-1], across[-1] * self.colours)
         pairs = ((1 + level, 1 + len(levels) + level) for level in range(len(levels)))
         return split.transpose(0, *itertools.chain(*pairs)).reshape(len(images), -1)

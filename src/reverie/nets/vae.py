@@ -1,4 +1,4 @@
-"""V: a variational autoencoder of square images. Subclasses supply the layers."""
+"""V: a variational autoencoder of images. Subclasses supply the layers."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from reverie.nets.layers import dense
 
 @dataclass(frozen=True)
 class VAE(ABC):
-    size: int
+    size: tuple[int, int]
     colours: int
     latents: int
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, self.colours
+        return *self.size, self.colours
 
     def encode(self, encoder: Tree, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mean and log-variance of each image's latents."""

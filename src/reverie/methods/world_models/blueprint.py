@@ -31,7 +31,7 @@ def design(config: WorldModelConfig, interface: Interface) -> WorldModelPolicy:
         vision = (
             ConvVAE(*shape, v.channels)
             if convolutional
-            else PatchVAE(*shape, v.patches, v.channels, v.hidden)
+            else PatchVAE(*shape, v.patches, v.channels, v.hidden, v.leak)
         )
     latents = (v.latents if vision else 0) + observations.vector_size
     bins: tuple[int, ...] = ()
@@ -43,7 +43,7 @@ def design(config: WorldModelConfig, interface: Interface) -> WorldModelPolicy:
                 f"controller.bins must list Discrete actions, and the space is {actions.space}."
             )
         bins = tuple(action - int(actions.space.start) for action in c.bins)
-    memory = MDNRNN(latents, actions.layout.size, m.hidden, m.mixtures)
+    memory = MDNRNN(latents, actions.layout.size, m.hidden, m.mixtures, m.head)
     policy = WorldModelPolicy(
         vision,
         memory,

@@ -66,6 +66,8 @@ class VisionSettings(DescentSettings):
     """Channels after each layer."""
     hidden: Count = 128
     """Width of the dense layer before z."""
+    leak: Share = 0.2
+    """Slope of the patch layers' activation below zero. At 0, units may die and blur V."""
     kl_weight: NonNegative = 0.25
     """Weight of the KL divergence beside the summed squared error."""
     emphasis: NonNegative = 0
@@ -79,6 +81,8 @@ class MemorySettings(DescentSettings):
 
     hidden: Count = 64
     """Size of h."""
+    head: Whole = 0
+    """Width of a layer between the LSTM and its predictions, for a sharper dream. 0: none."""
     mixtures: Count = 5
     """Gaussians in each latent's mixture."""
     window: Count = 32
@@ -183,15 +187,15 @@ class WorldModelConfig(RunConfig):
     def _parts_fit(self) -> Self:
         patches, size = self.vision.patches, self.observation.size
         if self.vision.layers == "convolutions":
-            if size != 64 or len(self.vision.channels) != 4:
+            if size != (64, 64) or len(self.vision.channels) != 4:
                 raise ValueError(
                     "Convolutions need observation.size = 64 and four vision.channels."
                 )
         elif len(patches) != len(self.vision.channels):
             raise ValueError("vision.patches and vision.channels must be lists of the same length.")
-        elif size % math.prod(patches):
+        elif any(side % math.prod(patches) for side in size):
             raise ValueError(
-                f"observation.size is {size}, but must be a multiple of {math.prod(patches)}, "
+                f"observation.size is {list(size)}, but must be a multiple of {math.prod(patches)}, "
                 "the product of vision.patches."
             )
         stages = self.collect, self.vision, self.memory

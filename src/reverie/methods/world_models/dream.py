@@ -47,7 +47,7 @@ def play(
     assert isinstance(brain.policy, WorldModelPolicy)
     first = np.array([_start(starts, seed, settings) for seed in episodes.tolist()], np.float32)
     cuts = [slice(at, at + settings.job_size) for at in range(0, len(episodes), settings.job_size)]
-    model = {key: brain.model[key] for key in ("memory", "reward")}
+    model = {key: brain.model[key] for key in ("memory", "reward", "ends")}
     parts = engine.map(
         _job,
         _Stage(brain.policy, settings, brain.parameters["lstm"], model),

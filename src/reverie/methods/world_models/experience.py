@@ -122,17 +122,21 @@ class Experience:
         return {"latents": latents, "spread": spread}
 
     def scales(self, shelf: Shelf) -> Tree:
-        """What standardises the reward and the observation's vector, and the reward's range."""
+        """What standardises the reward and the observation's vector, and the reward's range.
+
+        `ends` says whether any episode has terminated. M alone never quite rules an ending out.
+        """
         scales = {"reward": self._measure(shelf["recorded"], "reward")}
         if self._workshop.interface.observations.vector_size:
             scales["vector"] = self._measure(shelf["recorded"], "vector")
-        low, high = np.inf, -np.inf
+        low, high, ends = np.inf, -np.inf, False
         for name in shelf["recorded"]:
-            shard = self._store.read(name, ("reward", "lengths"))
+            shard = self._store.read(name, ("reward", "terminated", "lengths"))
+            ends |= bool(shard["terminated"].any())
             rewards = np.delete(shard["reward"], np.cumsum(shard["lengths"]) - 1)
             low, high = min(low, rewards.min()), max(high, rewards.max())
         scales["reward"] |= {"low": np.array(low), "high": np.array(high)}
-        return scales
+        return scales | {"ends": ends}
 
     def _measure(self, names: list[str], column: str) -> Tree:
         def parts() -> Iterator[Array]:

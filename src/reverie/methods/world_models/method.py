@@ -54,7 +54,7 @@ class WorldModels:
             shelf=Shelf(recorded=[], newest=0, held_out=[], encoded=[]),
             vision=model["vision"] and new_learner(model["vision"]),
             memory=new_learner(model["memory"]),
-            scales={key: model[key] for key in ("vector", "reward") if key in model},
+            scales={key: model[key] for key in ("vector", "reward", "ends") if key in model},
             model=None,
             acting=blueprint.first_parameters(self.config, self.policy, model),
             evolution=None,
