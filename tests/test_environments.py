@@ -15,6 +15,7 @@ from helpers import BEACON, COMMAND, HERE, TOYS, cli, is_gone, wait_until
 from PIL import Image
 
 import reverie
+from reverie.envs.batch import GymnasiumBatch
 from reverie.envs.opening import batch_for
 from reverie.envs.recipe import Recipe
 
@@ -146,3 +147,17 @@ def test_atari_ids_resolve_unaided_and_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(reverie.InputError, match=r'pip install ".\[atari\]"'):
         Recipe("ALE/Pong-v5").make()
+
+
+def test_an_atari_game_restored_from_a_snapshot_plays_as_after_a_seeded_reset():
+    recipe, lanes = Recipe("ALE/SpaceInvaders-v5"), np.arange(2)
+    actions = np.random.default_rng(0).integers(6, size=150)
+
+    def play(batch, seeds):
+        frames = [batch.reset(seeds)]
+        frames += [batch.step(lanes, np.array([a, a]), 1).observations for a in actions]
+        return np.array(frames)[:, 1]
+
+    expected = play(GymnasiumBatch(recipe), [1, 7])
+    play(batch_for(recipe), [2, 3])
+    np.testing.assert_array_equal(play(batch_for(recipe), [7, 7]), expected)

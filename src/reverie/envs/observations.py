@@ -19,6 +19,7 @@ Path = tuple[str | int, ...]  # where a part lies inside Dict and Tuple spaces
 Region = tuple[Share, Share, Share, Share]
 
 _SMALLEST_IMAGE = 8  # a grid with a shorter side than this is treated as a vector
+_BLOCK = 8  # rows or columns that one matrix product resizes to
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
@@ -161,11 +162,19 @@ def _channel_axes(space: spaces.Box) -> tuple[int, ...] | None:
     return tuple(axis for axis in range(rank) if axis not in sides)
 
 
-def _resampler(pixels: int, start: float, stop: float, size: int) -> Array:
-    """The (size, pixels) matrix that averages by area the part between two fractions."""
+def _bands(pixels: int, start: float, stop: float, size: int) -> list[tuple[slice, Array]]:
+    """Averaging by area, of the part between two fractions, into `size` pixels.
+
+    As one matrix that would be mostly zeros, so it comes in blocks, each with the pixels it reads.
+    """
     edges = np.linspace(start * pixels, stop * pixels, size + 1)[:, None]
     overlap = np.diff(np.clip(edges - np.arange(pixels), 0, 1), axis=0)
-    return (overlap / overlap.sum(axis=1, keepdims=True)).astype(np.float32)
+    matrix, bands = (overlap / overlap.sum(axis=1, keepdims=True)).astype(np.float32), []
+    for block in np.split(matrix, range(_BLOCK, size, _BLOCK)):
+        used = np.flatnonzero(block.any(axis=0))
+        band = slice(used[0], used[-1] + 1)
+        bands.append((band, block[:, band].copy()))
+    return bands
 
 
 class _Image:
@@ -176,19 +185,23 @@ class _Image:
         axes = _channel_axes(space) or ()
         sides = [axis for axis in range(len(space.shape)) if axis not in axes]
         height, width = (space.shape[axis] for axis in sides)
-        self._planes_first = [0, *(axis + 1 for axis in (*axes, *sides))]
+        self._channels_last = [0, *(axis + 1 for axis in (*sides, *axes))]
         self._low = np.float32(space.low.min())
         self._gain = np.float32(255 / (float(space.high.max()) - float(self._low)))
-        self._grey = settings.grey and bool(axes) and space.shape[axes[-1]] == 3
-        self.channels = math.prod(space.shape[axis] for axis in axes) // (3 if self._grey else 1)
+        planes = math.prod(space.shape[axis] for axis in axes)
+        grey = settings.grey and bool(axes) and space.shape[axes[-1]] == 3
+        self.channels = planes // 3 if grey else planes
+        self._shape = *settings.size, self.channels
         top, left, bottom, right = settings.crop
-        self._rows = _resampler(height, top, bottom, settings.size[0])
-        self._columns = _resampler(width, left, right, settings.size[1]).T.copy()
-        used = np.flatnonzero(self._rows.any(axis=0))  # rows outside the crop are never converted
-        self._band = slice(used[0], used[-1] + 1)
-        self._rows = self._rows[:, self._band].copy()
+        self._rows = _bands(height, top, bottom, settings.size[0])
+        # These act on a row's interleaved channels, as transposing would cost more than all else.
+        mixing = np.kron(np.eye(self.channels, dtype=np.float32), _LUMA if grey else np.float32(1))
+        self._columns = [
+            (slice(band.start * planes, band.stop * planes), np.kron(block.T, mixing))
+            for band, block in _bands(width, left, right, settings.size[1])
+        ]
         self._ready = (
-            space == spaces.Box(0, 255, (*settings.size, self.channels), np.uint8)
+            space == spaces.Box(0, 255, self._shape, np.uint8)
             and settings.crop == (0, 0, 1, 1)
             and axes == (2,)
         )
@@ -196,11 +209,11 @@ class _Image:
     def __call__(self, images: Array) -> Array:
         if self._ready and images.dtype == np.uint8:
             return images
-        planes = images.transpose(self._planes_first)[..., self._band, :].astype(
-            np.float32, order="C"
+        images = images.transpose(self._channels_last)
+        images = images.reshape(*images.shape[:2], -1)
+        rows = np.concatenate(
+            [block @ images[:, band].astype(np.float32) for band, block in self._rows], axis=1
         )
-        planes = self._rows @ planes.reshape(len(images), -1, *planes.shape[-2:])
-        pixels = (planes @ self._columns).transpose(0, 2, 3, 1)
-        if self._grey:
-            pixels = (pixels.reshape(-1, 3) @ _LUMA).reshape(*pixels.shape[:3], -1)
-        return np.clip((pixels - self._low) * self._gain + 0.5, 0, 255).astype(np.uint8, order="C")
+        pixels = np.concatenate([rows[..., band] @ block for band, block in self._columns], axis=2)
+        pixels = np.clip((pixels - self._low) * self._gain + 0.5, 0, 255)
+        return pixels.astype(np.uint8).reshape(-1, *self._shape)

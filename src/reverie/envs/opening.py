@@ -1,6 +1,7 @@
 """Choosing the batch for an environment, and keeping it open."""
 
 import atexit
+import copy
 from typing import Any, cast
 
 from reverie.envs import CAR_RACING, DOOM, doom
@@ -18,9 +19,8 @@ def batch_for(recipe: Recipe) -> Batch:
 
             _open[recipe.key] = CarRacingBatch(recipe)
         else:
-            _open[recipe.key] = batch = (_DoomBatch if recipe.id == DOOM else GymnasiumBatch)(
-                recipe
-            )
+            kind = _AtariBatch if recipe.id.startswith("ALE/") else GymnasiumBatch
+            _open[recipe.key] = batch = (_DoomBatch if recipe.id == DOOM else kind)(recipe)
             atexit.register(batch.close)
     return _open[recipe.key]
 
@@ -32,3 +32,22 @@ class _DoomBatch(GymnasiumBatch):
         game = cast(doom.TakeCover, self.envs[lane].unwrapped)
         frame, reward, dead, _, _ = game.hold(action, times)
         return frame, reward, dead, False, round(reward)
+
+
+class _AtariBatch(GymnasiumBatch):
+    """A seeded reset loads the cartridge again, so a repeated seed restores a snapshot instead."""
+
+    _snapshot: tuple[object, Any, Any, Any] = None, None, None, None
+
+    def _start(self, lane: int, seed: int) -> Any:
+        game: Any = self.envs[lane].unwrapped
+        key, (known, state, random, first) = (seed, self._keywords[lane]), self._snapshot
+        if key != known or self._recipe.rendered:
+            first = super()._start(lane, seed)
+            random = copy.deepcopy(game.np_random)
+            self._snapshot = key, game.clone_state(include_rng=True), random, first
+        else:
+            self.envs[lane].reset()  # the snapshot leaves out which action would stick
+            game.restore_state(state)
+            game.np_random = copy.deepcopy(random)
+        return first.copy()

@@ -14,6 +14,8 @@ from reverie.methods.world_models.config import ControllerSettings
 from reverie.search import cma_es
 from reverie.settings import at
 
+_RIDGE = 0.01  # of the regression that carries a controller over to new features
+
 
 class Evolution(TypedDict):
     whitening: Array  # maps (features, 1) to ones that are uncorrelated and centred, and the 1
@@ -33,11 +35,13 @@ def begin(
     moments = moments / moments[features, features]
     mean = moments[features, :features]
     variances, axes = np.linalg.eigh(moments[:features, :features] - np.outer(mean, mean))
-    scaled = (axes / np.sqrt(np.maximum(variances, 0) + settings.whitening_floor)).T
+    variances = np.maximum(variances, 0)
+    scaled = (axes / np.sqrt(variances + settings.whitening_floor)).T
     whitening = np.eye(features + 1)
     whitening[:features] = np.column_stack([scaled, -scaled @ mean])
-    # In whitened space, ridge regression is a plain correlation.
+    # In whitened space, ridge regression is a plain correlation, scaled along each axis.
     imitation = moments[features + 1 :, : features + 1] @ whitening.T
+    imitation[:, :features] *= (variances + settings.whitening_floor) / (variances + _RIDGE)
     point = np.append(imitation, [] if readout is None else readout)
     return Evolution(
         whitening=whitening,
