@@ -1,7 +1,8 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
-from helpers import BEACON
+from helpers import BEACON, HOMING, TOYS, cli, outcome
 
 import reverie
 
@@ -10,6 +11,21 @@ import reverie
 def unbroken(tmp_path_factory):
     """A finished run on two workers. Tests only read it."""
     return reverie.train(BEACON, out=tmp_path_factory.mktemp("unbroken") / "run", workers=2)
+
+
+@pytest.fixture(scope="session")
+def gated(tmp_path_factory):
+    """A local run's outcome, and the arguments with which any other engine must repeat it."""
+    home = tmp_path_factory.mktemp("gated")
+    code = home / "code"
+    code.mkdir()
+    shutil.copy(TOYS, code / "neighbour.py")
+    (code / "game.py").write_text("from neighbour import Gated\n")
+    arguments = [HOMING, "--env", f"{code}/game.py:Gated", f"--set=env.kwargs.gate={home}/gate"]
+    assert cli("train", *arguments, "--out", home / "run").returncode == 0
+    return SimpleNamespace(
+        arguments=arguments, outcome=outcome(home / "run"), gate=home / "gate", code=code
+    )
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
+import csv
 import json
+import os
 import subprocess
 import sys
 import time
@@ -6,19 +8,39 @@ from pathlib import Path
 
 import psutil
 
+from reverie.engines.inline import InlineEngine
+from reverie.training import request
+from reverie.training.run import train_on
+
 HERE = Path(__file__).parent
 TOYS = HERE / "toys.py"
 BEACON, RECALL = HERE / "beacon.toml", HERE / "recall.toml"
+HOMING = HERE / "homing.toml"
 COMMAND = [sys.executable, "-m", "reverie"]
+MPIEXEC = Path(sys.executable).with_name("mpiexec")
+# Ray and MPI listen on sockets, so they get a network of their own with only loopback in it.
+ISOLATED = ["unshare", "-rn" if os.geteuid() else "-n", sys.executable, HERE / "isolated.py"]
 
 
-def cli(*arguments, cwd=None):
-    command = [*COMMAND, *map(str, arguments)]
+def train_here(source, out, settings=None, factory=None, **keys):
+    """A run with no workers, which saves starting them where they are not what is tested."""
+    changes = request.changes_from(settings, factory or keys.pop("env", None), **keys)
+    config, folder = request.resolve(source, out, changes)
+    return train_on(InlineEngine(), config, folder, request.Turn(time.monotonic()), factory)
+
+
+def table(folder, name):
+    with (Path(folder) / f"{name}.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def cli(*arguments, cwd=None, launcher=()):
+    command = [*map(str, [*launcher, *COMMAND, *arguments])]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=300)
 
 
-def start_cli(*arguments):
-    command = [*COMMAND, *map(str, arguments)]
+def start_cli(*arguments, launcher=()):
+    command = [*map(str, [*launcher, *COMMAND, *arguments])]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
@@ -46,7 +68,7 @@ def outcome(folder):
     rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     last = max((folder / "checkpoints").iterdir())
     shards = json.loads((last / "manifest.json").read_text())["shards"]
-    paths = [folder / "agent.safetensors", *last.glob("*.safetensors")]
+    paths = [folder / "agent.safetensors", *last.glob("*.safetensors"), *folder.glob("*.csv")]
     paths += [folder / "episodes" / f"{name}.safetensors" for name in shards]
     contents = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
     return [row | {"seconds": None} for row in rows], contents

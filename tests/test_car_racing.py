@@ -1,6 +1,9 @@
 """The fast CarRacing beside the installed Gymnasium's."""
 
+import shutil
+
 import gymnasium as gym
+import numba
 import numpy as np
 import pytest
 from gymnasium.error import InvalidAction
@@ -8,6 +11,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import reverie  # noqa: F401 (registers the environment)
 from reverie.envs.car_racing import track
+from reverie.envs.compiling import cached
 from reverie.envs.observations import ObservationCodec, ObservationSettings
 from reverie.envs.opening import batch_for
 from reverie.envs.recipe import Recipe
@@ -197,3 +201,18 @@ def test_bad_actions_are_refused(continuous, action):
     env.reset(seed=0)
     with pytest.raises(InvalidAction):
         env.step(action)
+
+
+def test_compiled_code_runs_where_its_cache_cannot_be_written(tmp_path, monkeypatch):
+    def double(value):
+        return 2 * value
+
+    def treble(value):
+        return 3 * value
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    on_a_failing_disk = cached(double)
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
+    assert (on_a_failing_disk(2), cached(treble)(2)) == (4, 6)

@@ -1,5 +1,6 @@
 """Training inside the model, the verdict on it, and starting from other agents."""
 
+import jax
 import numpy as np
 import pytest
 import toys
@@ -61,7 +62,7 @@ def test_the_verdict_tells_a_predictable_world_from_noise(dreamer, tmp_path, cap
     [(900, 300, True), (900, 850, False), (-100, -500, True), (300, 900, False)],
 )
 def test_a_large_gap_is_flagged(dreamed, real, flagged):
-    played = Played(np.full(9, float(real)), np.full(9, 100), [], [])
+    played = Played(np.full(9, float(real)), np.full(9, 100), [], [], {})
     report = dream.compare(np.full(9, dreamed), played, 100, DreamSettings())
     assert report.metrics["exploiting"] == flagged == ("exploiting" in report.notes[0])
     assert f"Dream {dreamed:.1f}, real {real:.1f}" in report.notes[0]
@@ -89,6 +90,16 @@ def test_the_search_can_start_from_an_earlier_controller_or_the_users_policy(
     source = str(dreamer.path) if key == "start.controller" else f"{TOYS}:slide_home"
     settings = {key: source, "collect.noise": 0.1, "controller.step_size": 1e-4, "memory.steps": 5}
     assert reverie.train(SLIDER, out=tmp_path / "run", iterations=6, settings=settings).score > -3
+
+
+def test_with_a_gpu_gradients_and_dreams_stay_in_this_process(tmp_path, monkeypatch):
+    """Here the CPU stands in for the GPU. The controller also takes another strategy."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    rollouts, rollout = [], dream._rollout
+    monkeypatch.setattr(dream, "_rollout", lambda *given: rollouts.append(1) or rollout(*given))
+    settings = {"controller.strategy": "simple-ga", "controller.return_to_best": True}
+    assert reverie.train(SLIDER, out=tmp_path, workers=1, settings=settings).score > -2
+    assert len(rollouts) > 50
 
 
 def test_a_model_of_another_size_is_refused(dreamer, tmp_path):

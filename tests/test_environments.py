@@ -27,7 +27,7 @@ def test_check_finds_the_habits_of_a_home_made_game():
     report = cli("check", "--env", CATCH, "--set", "env.kwargs.fps=120").stdout
     for finding in ("no time limit", "ignores the seed", "interfere", "one buffer", "sleeps"):
         assert finding in report
-    assert "world-model will be slow" in report
+    assert "es, dip, ga and world-model will be slow" in report
 
 
 def test_check_finds_nothing_wrong_with_cartpole():

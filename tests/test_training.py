@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import toys
 from gymnasium.envs.registration import EnvSpec
-from helpers import BEACON, RECALL, TOYS, cli, outcome
+from helpers import BEACON, RECALL, TOYS, cli, outcome, train_here
 
 import reverie
 from reverie.methods.world_models import controller
 from reverie.methods.world_models.config import ControllerSettings
+from reverie.search.strategies import Strategy
 
 
 def faulty(fault, switch):
@@ -54,7 +55,8 @@ def test_imitation_recovers_a_controller_on_mixed_up_features():
     features = random.normal(size=(5000, 4)) @ random.normal(size=(4, 4)) + 3
     inputs, truth = np.column_stack([features, np.ones(5000)]), random.normal(size=(2, 5))
     x = np.column_stack([inputs, inputs @ truth.T])
-    evolution = controller.begin(x.T @ x, 4, None, ControllerSettings(whitening_floor=1e-9), 0)
+    settings = ControllerSettings(whitening_floor=1e-9)
+    evolution = controller.begin(Strategy(settings, 10), x.T @ x, 4, None, settings, 0)
     found = controller.weights(evolution, evolution["search"]["mean"])["controller"]
     np.testing.assert_allclose(found, truth, atol=1e-3)
     whitened = inputs @ evolution["whitening"].T
@@ -121,12 +123,18 @@ def test_a_faulty_environment_is_named(fault, error, message, tmp_path):
         reverie.train(RECALL, out=tmp_path / "run", **faulty(fault, tmp_path / "switch"))
 
 
-def test_a_worker_that_dies_once_changes_nothing(tmp_path, caplog):
-    arguments = faulty("die once", tmp_path / "switch")
-    reverie.train(RECALL, out=tmp_path / "calm", iterations=6, **arguments)
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("die once", "worker died"), ("hang once", "did not answer"), ("raise once", "came loose")],
+)
+def test_a_job_that_fails_once_changes_nothing(fault, cause, tmp_path, caplog):
+    arguments = faulty(fault, tmp_path / "switch") | {"iterations": 3}
+    arguments["settings"] |= {"timeout": 3, "workers": 1}
+    train_here("es", tmp_path / "calm", **arguments)
+    train_here("es", tmp_path / "rough", **arguments | {"iterations": 1})
     (tmp_path / "switch").touch()
-    reverie.train(RECALL, out=tmp_path / "rough", iterations=6, **arguments)
-    assert "A worker died" in caplog.text
+    reverie.train("es", out=tmp_path / "rough", **arguments)
+    assert cause in caplog.text
     assert outcome(tmp_path / "rough") == outcome(tmp_path / "calm")
 
 

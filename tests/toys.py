@@ -1,8 +1,10 @@
 """Small environments with known answers, and some that misbehave. Tests name them as files."""
 
+import contextlib
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -106,6 +108,12 @@ class Faulty(gym.Wrapper):
                 case "die once":
                     self.switch.unlink()
                     os._exit(1)
+                case "raise once":
+                    self.switch.unlink()
+                    raise ConnectionError("the cable came loose")
+                case "hang once":
+                    self.switch.unlink()
+                    time.sleep(999)
                 case "hang with a child":
                     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"])
                     self.switch.write_text(str(child.pid))
@@ -155,6 +163,20 @@ class Slider(gym.Env):
     def step(self, action):
         self.place = self.np_random.normal(size=1) if self.noise else self.place + 0.5 * action
         return np.float32(self.place), -abs(self.place[0]), False, False, {}
+
+
+class Gated(Slider):
+    """Is slow, and notes its process, for as long as the folder `gate` exists."""
+
+    def __init__(self, gate):
+        super().__init__()
+        self.gate = Path(gate)
+
+    def reset(self, *, seed=None, options=None):
+        with contextlib.suppress(FileNotFoundError):
+            (self.gate / str(os.getpid())).touch()
+            time.sleep(0.1)
+        return super().reset(seed=seed)
 
 
 def slide_home(observation):

@@ -37,6 +37,21 @@ Workers = Annotated[
     int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")
 ]
 
+Source = Annotated[
+    str,
+    typer.Argument(metavar="SOURCE", help="A preset, a TOML file, or a run folder to continue."),
+]
+Iterations = Annotated[
+    int | None, typer.Option(metavar="N", help="Stop at this many iterations in all.")
+]
+Minutes = Annotated[
+    float | None, typer.Option(metavar="M", help="Stop at this many minutes in all.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Move an earlier run in the folder aside.")]
+EngineName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Where jobs run: local, ray or mpi.")
+]
+
 
 def _settings(assignments: list[str] | None) -> dict[str, Any]:
     from reverie.presets.reading import parse_assignments
@@ -61,12 +76,7 @@ def _options(
 
 @app.command()
 def train(
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="SOURCE", help="A preset, a TOML file, or a run folder to continue."
-        ),
-    ],
+    source: Source,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder. Default: under runs/.")
     ] = None,
@@ -74,18 +84,10 @@ def train(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="The run's seed. Default: 0.")
     ] = None,
-    iterations: Annotated[
-        int | None, typer.Option(metavar="N", help="Stop at this many iterations in all.")
-    ] = None,
-    minutes: Annotated[
-        float | None, typer.Option(metavar="M", help="Stop at this many minutes in all.")
-    ] = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Move an earlier run in the folder aside.")
-    ] = False,
-    engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Where jobs run: local.")
-    ] = None,
+    iterations: Iterations = None,
+    minutes: Minutes = None,
+    fresh: Fresh = False,
+    engine: EngineName = None,
     workers: Workers = None,
     assignments: Assignments = None,
 ) -> None:
@@ -104,6 +106,46 @@ def train(
         workers=workers,
         settings=_settings(assignments),
     )
+
+
+@app.command()
+def sweep(
+    source: Source,
+    seed_list: Annotated[
+        str, typer.Option("--seeds", metavar="0-9", help="The runs' seeds: numbers and ranges.")
+    ] = "0",
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Try each value of a key. May be repeated."),
+    ] = None,
+    index: Annotated[
+        int | None, typer.Option(metavar="I", help="Run only this cell, counted from 0.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Holds the runs. Default: under runs/.")
+    ] = None,
+    env: EnvName = None,
+    iterations: Iterations = None,
+    minutes: Minutes = None,
+    fresh: Fresh = False,
+    engine: EngineName = None,
+    workers: Workers = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train on every seed and combination of values, and print the runs' folders."""
+    from reverie.training import request
+    from reverie.training.sweep import sweep
+
+    changes = request.changes_from(
+        _settings(assignments),
+        env,
+        iterations=iterations,
+        minutes=minutes,
+        engine=engine,
+        workers=workers,
+    )
+    for run in sweep(source, out, changes, seed_list, vary or [], index, fresh):
+        print(run.path)
 
 
 @app.command("eval")

@@ -41,7 +41,9 @@ Positive = Annotated[float, Field(gt=0), _NUMERIC]
 NonNegative = Annotated[float, Field(ge=0), _NUMERIC]
 Share = Annotated[float, Field(ge=0, le=1), _NUMERIC]
 Seed = Annotated[Whole, Field(lt=2**62)]
-Workers = Annotated[Count, Field(le=1024)]
+Workers = Annotated[Count, Field(le=100_000)]
+Series = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+"""A list, which may be empty. One value stands for a list of one."""
 Schedule = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list)]
 """One value, or a list of them whose last one holds from then on."""
 

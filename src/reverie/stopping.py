@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop at the next safe point.
+"""Ctrl-C, SIGTERM and SIGUSR1 as a request to stop at the next safe point.
 
 An exception raised from a signal handler can land in the middle of a save, or be swallowed by
 an import or a finaliser. So the handler only sets a flag, and whatever waits or loops checks it.
@@ -10,6 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reverie.errors import Stopped
+
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
+]
 
 _requested = False
 _listening = False
@@ -27,7 +31,7 @@ def deferred() -> Iterator[None]:
     if _listening or threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = {number: signal.signal(number, _request) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.signal(number, _request) for number in _SIGNALS}
     _listening = True
     try:
         yield

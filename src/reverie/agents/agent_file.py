@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from pydantic import TypeAdapter
 
+from reverie.agents.network import NetworkPolicy
 from reverie.agents.policy import Brain, Policy
 from reverie.agents.world_model import WorldModelPolicy
 from reverie.arrays import Tree
@@ -21,7 +22,10 @@ from reverie.storage.run_folder import RunFolder
 FORMAT = files.Format("agent", 1)
 ZOO = Path(__file__).parent / "zoo"
 
-_POLICIES: dict[str, type[Policy]] = {policy.kind: policy for policy in [WorldModelPolicy]}
+_POLICIES: dict[str, type[Policy]] = {
+    WorldModelPolicy.kind: WorldModelPolicy,
+    NetworkPolicy.kind: NetworkPolicy,
+}
 
 
 @dataclass(frozen=True)

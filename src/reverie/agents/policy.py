@@ -12,6 +12,8 @@ from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
 from reverie.envs.interface import Interface
 
+_MAX_DEVIATIONS = 10.0  # a feature that was constant in training may not stay so
+
 
 class Policy(Protocol):
     """A frozen dataclass of sizes and switches. Every array has the lanes on its first axis."""
@@ -49,8 +51,14 @@ def compiled_step(
     return policy.step(parameters, memory, observation)
 
 
-def choose(layout: ActionLayout, outputs: jax.Array) -> jax.Array:
-    """Turn a network's unbounded outputs into an action vector."""
+def choose(layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = ()) -> jax.Array:
+    """Turn a network's unbounded outputs into an action vector.
+
+    With `bins`, there is one output, which is cut into equal bins for those choices.
+    """
+    if bins:
+        chosen = ((jnp.tanh(outputs[:, 0]) + 1) / 2 * len(bins)).astype(int)
+        return jax.nn.one_hot(jnp.array(bins)[chosen.clip(max=len(bins) - 1)], layout.size)
     if layout.kind == "range":
         return jnp.tanh(outputs)
     if layout.kind == "switch":
@@ -58,6 +66,10 @@ def choose(layout: ActionLayout, outputs: jax.Array) -> jax.Array:
     groups = jnp.split(outputs, list(itertools.accumulate(layout.groups[:-1])), axis=-1)
     picks = [jax.nn.one_hot(group.argmax(axis=-1), group.shape[-1]) for group in groups]
     return jnp.concatenate(picks, axis=-1)
+
+
+def standardised(scale: Tree, vector: jax.Array) -> jax.Array:
+    return jnp.clip((vector - scale["mean"]) / scale["std"], -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
 
 def new_clock(seeds: Array) -> Tree:

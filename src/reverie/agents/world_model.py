@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.policy import choose, new_clock, normal
+from reverie.agents.policy import choose, new_clock, normal, standardised
 from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
 from reverie.nets.conv_vae import ConvVAE
@@ -16,8 +16,6 @@ from reverie.nets.mdn_rnn import MDNRNN
 from reverie.nets.patch_vae import PatchVAE
 
 Inputs = Literal["z", "z+h", "z+h+c"]
-
-_MAX_DEVIATIONS = 10.0  # a feature that was constant in training may not stay so
 
 
 @dataclass(frozen=True)
@@ -69,9 +67,8 @@ class WorldModelPolicy:
             means.append(mean)
             spreads.append(jnp.exp(log_variance / 2))
         if "vector" in observation:
-            standard = (observation["vector"] - senses["vector"]["mean"]) / senses["vector"]["std"]
-            means.append(jnp.clip(standard, -_MAX_DEVIATIONS, _MAX_DEVIATIONS))
-            spreads.append(jnp.zeros_like(standard))
+            means.append(standardised(senses["vector"], observation["vector"]))
+            spreads.append(jnp.zeros_like(means[-1]))
         return jnp.concatenate(means, axis=-1), jnp.concatenate(spreads, axis=-1)
 
     def step(
@@ -97,13 +94,7 @@ class WorldModelPolicy:
         """The step from the latents on, which is all that a dream needs."""
         first = _layer(parameters["controller"], self.gather(latents, memory["h"], memory["c"]))
         outputs = (_layer(parameters["readout"], jnp.tanh(first)) if self.hidden else first) + nudge
-        if self.bins:
-            chosen = ((jnp.tanh(outputs[:, 0]) + 1) / 2 * len(self.bins)).astype(int)
-            action = jax.nn.one_hot(
-                jnp.array(self.bins)[chosen.clip(max=len(self.bins) - 1)], self.actions.size
-            )
-        else:
-            action = choose(self.actions, outputs)
+        action = choose(self.actions, outputs, self.bins)
         h, c = self.memory.advance(parameters["lstm"], (memory["h"], memory["c"]), latents, action)
         return action, memory | {"h": h, "c": c}, {"outputs": first}
 

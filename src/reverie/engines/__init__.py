@@ -1,15 +1,29 @@
 """Where jobs run. Every engine offers the same `map`, and none may change a result."""
 
 from collections.abc import Callable, Iterable
-from typing import Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
+
+EngineName = Literal["local", "ray", "mpi"]
 
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
+class Terms(NamedTuple):
+    """How workers are run. All but `grace` are the config keys of the same names."""
+
+    workers: int | None = None
+    worker_jobs: int | None = None
+    timeout: float | None = None
+    retries: int = 2
+    devices: tuple[int, ...] = ()
+    grace: float = 0  # seconds in which a job that is given up may save its work
+
+
 class Engine(Protocol):
-    workers: int
+    @property
+    def workers(self) -> int: ...
 
     def map(
         self,
@@ -20,8 +34,8 @@ class Engine(Protocol):
     ) -> list[Result]:
         """Return `function(shared, job)` for each job, in order.
 
-        `shared` reaches a worker once per change of its content, not once per job. Jobs are
-        taken from the iterable only as workers come free. A job must be a pure function of its
+        Each large array in `shared`, and each `Blob` in a job, reaches a worker only once. Jobs
+        are taken from the iterable only as workers come free. A job must be a pure function of its
         two arguments, since it may run anywhere and more than once, and it never calls `map`.
-        `on_result` is for showing progress: it sees results as they arrive, in any order.
+        `on_result` sees results as they arrive, in any order.
         """

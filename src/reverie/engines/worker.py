@@ -1,4 +1,4 @@
-"""What runs inside a worker process."""
+"""What runs inside a worker process, whichever engine it serves."""
 
 import atexit
 import contextlib
@@ -7,17 +7,19 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import cloudpickle
 import psutil
 
+from reverie import watchdog
+from reverie.engines import parcels
 from reverie.errors import InputError, RunError
 
 # One maths thread each. Besides sharing the cores fairly, this is what makes results exact:
 # XLA adds up gradients in an order that depends on how many threads it has.
-ENVIRONMENT = {
+_ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "JAX_ENABLE_X64": "0",
     "PJRT_NPROC": "1",
@@ -26,6 +28,9 @@ ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
     "NUMBA_NUM_THREADS": "1",
+    # Else glibc returns each step's temporary arrays to the system, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**24),
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
     # Else loky replaces a worker that has grown by 300 MB, as importing JAX makes it do.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
     "SDL_VIDEODRIVER": "dummy",
@@ -33,10 +38,34 @@ ENVIRONMENT = {
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
 
-_shared: Any = None
+
+class Order(NamedTuple):
+    delivery: parcels.Delivery
+    attempt: int
+    timeout: float | None
+    device: int | None
+    renew: bool  # run it in a new process
 
 
-def prepare(parent: int, core: int | None) -> None:
+class Crash(Exception):
+    """A job raised, hung or took its worker down. It may succeed if it runs again."""
+
+
+Outcome = bytes | Exception
+"""A pickled result, or an error as a value, so that it crosses any transport unchanged."""
+
+
+def environment(device: int | None) -> dict[str, str]:
+    if device is None:
+        return _ENVIRONMENT
+    return _ENVIRONMENT | {
+        "JAX_PLATFORMS": "",
+        "CUDA_VISIBLE_DEVICES": str(device),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+
+
+def prepare(parent: int, core: int | None, report: Path) -> None:
     """Leave signals to the parent, keep its standard output clean, and never outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgid"):
@@ -45,12 +74,15 @@ def prepare(parent: int, core: int | None) -> None:
     os.dup2(2, 1)
     if core is not None:
         os.sched_setaffinity(0, {core})
-    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    watchdog.install(report.open("w"))
+    threading.Thread(target=_follow, args=(parent, report), daemon=True).start()
 
 
-def _follow(parent: int) -> None:
+def _follow(parent: int, report: Path) -> None:
     while os.getppid() == parent and psutil.pid_exists(parent):
         time.sleep(0.2)
+    with contextlib.suppress(OSError):
+        report.unlink()
     kill_family(os.getpid())
 
 
@@ -73,15 +105,21 @@ def kill_family(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
-def run(function: Callable[[Any, Any], Any], blob: bytes | None, job: Any) -> Any:
-    """Run one job. `blob` is the pickled shared value, or None if this worker already has it."""
-    global _shared
+def run(order: Order) -> Outcome:
     try:
-        if blob is not None:
-            _shared = cloudpickle.loads(blob)
-        return function(_shared, job)
-    except (InputError, RunError):
-        raise
+        (function, job), shared = parcels.receive(order.delivery)
+    except ModuleNotFoundError as error:
+        return InputError(
+            f"A worker cannot import {error.name}. Install it on every node, or name the "
+            "environment as file.py:factory, which is sent to the workers."
+        )
+    watchdog.configure(order.timeout, order.attempt)
+    try:
+        return cloudpickle.dumps(function(shared, job))
+    except (InputError, RunError) as error:
+        return error
     except (Exception, SystemExit):
         # As text, because the user's own exception might not survive pickling.
-        raise RunError(f"A job failed with this error:\n{traceback.format_exc()}") from None
+        return Crash(traceback.format_exc().rstrip())
+    finally:
+        watchdog.rest()

@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from reverie import watchdog
 from reverie.arrays import Array
 from reverie.envs.recipe import Env, Recipe, picture_of
 from reverie.errors import InputError
@@ -51,7 +52,7 @@ class GymnasiumBatch:
 
     def __init__(self, recipe: Recipe, drawn: bool = False) -> None:
         self._recipe = recipe
-        self._make = recipe.make_renderable if drawn or recipe.rendered else recipe.make
+        self._maker = recipe.make_renderable if drawn or recipe.rendered else recipe.make
         self.envs: dict[int, Env] = {0: self._make()}
         self._keywords: dict[int, Keywords] = {0: {}}
         self._steps: list[int] = []
@@ -62,6 +63,13 @@ class GymnasiumBatch:
         if recipe.rendered:
             self.observation_space = Box(0, 255, self.reset([0])[0].shape, np.uint8)
 
+    def _make(self, **keywords: Any) -> Env:
+        watchdog.rest()
+        watchdog.beat(watchdog.OPENING)
+        env = self._maker(**keywords)
+        watchdog.rest()
+        return env
+
     def reset(self, seeds: Sequence[int], keywords: Sequence[Keywords] = ()) -> Observations:
         for lane, wanted in enumerate(keywords or [{}] * len(seeds)):
             if self._keywords.get(lane) != wanted:
@@ -69,9 +77,12 @@ class GymnasiumBatch:
                     self.envs[lane].close()
                 self.envs[lane], self._keywords[lane] = self._make(**wanted), wanted
         self._steps, self._infos = [0] * len(seeds), [{}] * len(seeds)
-        return [self._start(lane, seed) for lane, seed in enumerate(seeds)]
+        observations = [self._start(lane, seed) for lane, seed in enumerate(seeds)]
+        watchdog.rest()  # the policy may be compiled next
+        return observations
 
     def _start(self, lane: int, seed: int) -> Any:
+        watchdog.beat()
         # Home-made games often draw from the global generators, and ignore the seed.
         random.seed(seed)
         np.random.seed(seed % 2**32)
@@ -80,6 +91,7 @@ class GymnasiumBatch:
     def step(self, lanes: Array, actions: Array, repeat: int) -> Step:
         rows = []
         for lane, action in zip(lanes.tolist(), actions, strict=True):
+            watchdog.beat()
             left = self.step_limit - self._steps[lane]
             seen, reward, terminated, truncated, steps = self._repeat(
                 lane, action, min(repeat, left)

@@ -12,8 +12,8 @@ import numpy as np
 import psutil
 from gymnasium import spaces
 
+from reverie import extras
 from reverie.arrays import Array
-from reverie.envs import extras
 
 Info = dict[str, Any]
 

@@ -1,7 +1,6 @@
 """How an environment is named, and how it is made from its name."""
 
 import json
-import sys
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,8 +12,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from pydantic import JsonValue, field_validator
 
+from reverie import extras
 from reverie.arrays import Array
-from reverie.envs import doom, extras, user_code
+from reverie.envs import doom, user_code
 from reverie.errors import InputError
 from reverie.settings import Count, Settings
 
@@ -23,6 +23,9 @@ Factory = Callable[..., Env]
 
 CALLABLE = "<callable>:"  # starts the id of an environment that was passed as a Python object
 DEFAULT_STEP_LIMIT = 2000
+
+# The start of an id, the module that registers such ids, and the extra that installs it.
+_FAMILIES = (("ALE/", "ale_py", "atari"), ("Vizdoom", "vizdoom.gymnasium_wrapper", "doom"))
 
 
 def _has_null(value: JsonValue) -> bool:
@@ -98,9 +101,11 @@ class Recipe:
     rendered: bool = False
     factory: Factory | None = None
     spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
+    code: user_code.Bundle | None = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "spec", gymnasium.registry.get(self.id))
+        object.__setattr__(self, "code", user_code.bundle(self.id))
 
     @property
     def key(self) -> str:
@@ -119,6 +124,7 @@ class Recipe:
             reason = str(error).partition(" was raised from the environment creator")[0]
             raise InputError(
                 f"Cannot make the environment {self.id}: {type(error).__name__}: {reason}"
+                + (self.code.advice() if self.code else "")
             ) from None
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{self.id} must return a gymnasium.Env, not {type(env).__name__}.")
@@ -139,13 +145,17 @@ class Recipe:
                 f"The environment was the Python callable {self.id.removeprefix(CALLABLE)}. "
                 "Pass it again, as env= from Python."
             )
-        if parts := user_code.split(self.id):
-            return user_code.load(*parts)
-        extras.register_family(self.id)
+        if self.code and user_code.split(self.id):
+            return self.code.load()
+        if self.code:
+            self.code.install()
+        for prefix, module, extra in _FAMILIES:
+            if self.id.startswith(prefix):
+                extras.require(module, extra)
         if self.spec:
             gymnasium.registry[self.id] = self.spec
-        if ":" in self.id and str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))  # a console script, unlike `python`, leaves it out
+            if ".mujoco." in str(self.spec.entry_point):
+                extras.require("mujoco", "mujoco")
         return lambda **kwargs: gymnasium.make(self.id, disable_env_checker=True, **kwargs)
 
 

@@ -1,7 +1,9 @@
 """What the training loop needs from a method, and what it gives one to work with."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
 
 from reverie.agents.policy import Brain
 from reverie.arrays import Tree
@@ -17,6 +19,7 @@ class Workshop:
     interface: Interface
     step_limit: int
     engine: Engine
+    accelerated: Engine  # for gradients and dreams: this process if it has a GPU, else `engine`
     arena: Arena
     store: EpisodeStore
 
@@ -25,6 +28,15 @@ class Report(NamedTuple):
     metrics: dict[str, float]
     env_steps: int = 0
     notes: tuple[str, ...] = ()  # shown to the user
+    tables: Mapping[str, Sequence[Mapping[str, Any]]] = MappingProxyType({})  # rows for the CSVs
+
+    def joined(self, other: "Report") -> "Report":
+        return Report(
+            self.metrics | other.metrics,
+            self.env_steps + other.env_steps,
+            self.notes + other.notes,
+            {**self.tables, **other.tables},
+        )
 
 
 class Method(Protocol):
@@ -44,5 +56,5 @@ class Method(Protocol):
     def shards(self, state: Tree) -> list[str]:
         """The stored episodes that this state relies on."""
 
-    def review(self, state: Tree, real: Played) -> Report:
-        """Whatever the method has to add to a held-out check of its agent."""
+    def review(self, state: Tree, real: Played) -> tuple[Tree, Report]:
+        """Whatever the method makes of a held-out check of its agent."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from reverie.errors import InputError, suggestion
+from reverie.methods.neuroevolution.config import DIPConfig, ESConfig
 from reverie.methods.run_config import RunConfig
 from reverie.methods.world_models.config import DreamConfig, WorldModelConfig
 from reverie.settings import validate
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 _METHODS: dict[str, tuple[type[RunConfig], str]] = {
     "world-model": (WorldModelConfig, "reverie.methods.world_models.method:WorldModels"),
     "dream": (DreamConfig, "reverie.methods.world_models.method:Dream"),
+    "es": (ESConfig, "reverie.methods.neuroevolution.es:EvolutionStrategy"),
+    "dip": (DIPConfig, "reverie.methods.neuroevolution.dip:InnovationProtection"),
 }
 
 

@@ -1,10 +1,11 @@
 """The settings that every method has. A method's config adds its own tables to these."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from reverie import seeds
+from reverie.engines import EngineName, Terms
 from reverie.envs.observations import ObservationSettings
 from reverie.envs.recipe import EnvSettings
 from reverie.settings import Count, NonNegative, Number, Positive, Seed, Settings, Whole, Workers
@@ -42,6 +43,9 @@ class RunConfig(Settings):
             "engine",
             "workers",
             "worker_jobs",
+            "timeout",
+            "retries",
+            "devices",
             "progress",
             "checkpoint",
         }
@@ -59,10 +63,16 @@ class RunConfig(Settings):
     """Stop when the run has taken this long in all."""
     target: Number | None = None
     """Stop when a held-out check scores at least this."""
-    engine: Literal["local"] = "local"
-    """Where jobs run."""
+    engine: EngineName = "local"
+    """Where jobs run: local, ray or mpi."""
     workers: Workers | None = None
-    """Worker processes. Unset: one for each usable core."""
+    """Worker processes. Unset: one for each usable core. Under MPI there is one for each rank."""
+    timeout: Annotated[NonNegative, Field(le=1e6)] | None = None
+    """Seconds in one step or reset after which a job has hung. Unset: as measured. 0: never."""
+    retries: Whole = 2
+    """How many more times a job runs if it raises, crashes or hangs."""
+    devices: tuple[Whole, ...] = ()
+    """GPUs that the workers share, by number. Empty: workers stay on the CPU."""
     worker_jobs: Count | None = None
     """Replace a worker after this many jobs, for an environment that leaks memory."""
     job_size: Count = 16
@@ -75,3 +85,7 @@ class RunConfig(Settings):
     observation: ObservationSettings = ObservationSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.workers, self.worker_jobs, self.timeout, self.retries, self.devices)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from reverie import stopping
 from reverie.arrays import Tree
 
 Loss = Callable[[Tree, Tree], tuple[jax.Array, dict[str, jax.Array]]]
@@ -36,6 +37,7 @@ def descend(
     """Take a step on each batch. Returns the new learner, and the loss and its terms, averaged."""
     learner, history = jax.tree.map(jnp.array, learner), []
     for batch, rate in zip(batches, rates, strict=True):
+        stopping.check()
         learner, terms = _update(loss, clip, learner, batch, float(rate))
         history.append(jax.device_get(terms))
     averages = {name: float(np.mean([terms[name] for terms in history])) for name in history[0]}

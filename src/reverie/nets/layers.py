@@ -1,9 +1,13 @@
-"""The dense layer from which every network here is built."""
+"""The pieces from which every network here is built."""
+
+import itertools
+import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Tree
+from reverie.arrays import Array, Tree
 
 RELU_GAIN = 2**0.5
 
@@ -16,3 +20,19 @@ def new_dense(random: np.random.Generator, inputs: int, outputs: int, gain: floa
 def dense(layer: Tree, inputs: jax.Array) -> jax.Array:
     """Cuts `inputs` into rows of the layer's width: XLA on a CPU is fastest with plain matrices."""
     return inputs.reshape(-1, layer["weights"].shape[0]) @ layer["weights"] + layer["bias"]
+
+
+def lstm_cell(gates: jax.Array, c: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The output h and the next cell, from the four gates side by side."""
+    write, candidate, forget, read = jnp.split(gates, 4, axis=-1)
+    c = jax.nn.sigmoid(forget + 1) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(read) * jnp.tanh(c), c
+
+
+def nested(images: jax.Array | Array, patches: tuple[int, ...]) -> jax.Array | Array:
+    """A row for each image, in which the cells that each patch layer merges lie side by side."""
+    count, *sides, colours = images.shape
+    levels, across = ((side // math.prod(patches), *reversed(patches)) for side in sides)
+    split = images.reshape(count, *levels, *across[:-1], across[-1] * colours)
+    pairs = ((1 + level, 1 + len(levels) + level) for level in range(len(levels)))
+    return split.transpose(0, *itertools.chain(*pairs)).reshape(count, -1)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.arrays import Tree
-from reverie.nets.layers import dense, new_dense
+from reverie.nets.layers import dense, lstm_cell, new_dense
 
 Carry = tuple[jax.Array, jax.Array]  # the LSTM's output h and its cell c
 
@@ -58,10 +58,7 @@ class MDNRNN:
 
     def advance(self, lstm: Tree, carry: Carry, latents: jax.Array, actions: jax.Array) -> Carry:
         h, c = carry
-        gates = dense(lstm, jnp.concatenate([latents, actions, h], axis=-1))
-        write, candidate, forget, read = jnp.split(gates, 4, axis=-1)
-        c = jax.nn.sigmoid(forget + 1) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
-        return jax.nn.sigmoid(read) * jnp.tanh(c), c
+        return lstm_cell(dense(lstm, jnp.concatenate([latents, actions, h], axis=-1)), c)
 
     def unroll(self, lstm: Tree, latents: jax.Array, actions: jax.Array) -> Carry:
         """The carry after each step of (time, batch, ...) sequences, from a blank memory."""

@@ -5,7 +5,6 @@ would. The pixels are put in nested order once, and from then on every layer is 
 matrix product, which a CPU trains far faster than a convolution.
 """
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -15,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.arrays import Array, Tree
-from reverie.nets.layers import RELU_GAIN, dense, new_dense
+from reverie.nets.layers import RELU_GAIN, dense, nested, new_dense
 from reverie.nets.vae import VAE
 
 
@@ -55,13 +54,15 @@ class PatchVAE(VAE):
         """Have the networks deal in differences from these images' average."""
         if weights["encoder"]["average"].any():
             return weights
-        average = self._nested(images.mean(axis=0, keepdims=True, dtype=np.float32))[0] / 255
+        average = (
+            nested(images.mean(axis=0, keepdims=True, dtype=np.float32), self.patches)[0] / 255
+        )
         return weights | {"encoder": weights["encoder"] | {"average": np.asarray(average)}}
 
     def pictures(self, weights: Tree, latents: jax.Array) -> jax.Array:
-        nested = self._decode(weights["decoder"], latents) + weights["encoder"]["average"]
-        places = self._nested(np.arange(nested.shape[1]).reshape(1, *self.shape))[0]
-        return nested[:, np.argsort(places)].reshape(-1, *self.shape)
+        rows = self._decode(weights["decoder"], latents) + weights["encoder"]["average"]
+        places = nested(np.arange(rows.shape[1]).reshape(1, *self.shape), self.patches)[0]
+        return rows[:, np.argsort(places)].reshape(-1, *self.shape)
 
     def _activate(self, values: jax.Array) -> jax.Array:
         return jax.nn.leaky_relu(values, self.leak) if self.leak else jax.nn.relu(values)
@@ -78,12 +79,5 @@ class PatchVAE(VAE):
         return dense(decoder[-1], values).reshape(len(latents), -1)
 
     def _inputs(self, encoder: Tree, images: jax.Array) -> jax.Array:
-        pixels = self._nested(images).astype(jnp.float32) * (1 / 255)
+        pixels = nested(images, self.patches).astype(jnp.float32) * (1 / 255)
         return pixels - jax.lax.stop_gradient(encoder["average"])
-
-    def _nested(self, images: jax.Array | Array) -> jax.Array | Array:
-        """Reorder pixels so that, at every level, the cells to be merged lie side by side."""
-        levels, across = ((cells, *reversed(self.patches)) for cells in self._cells)
-        split = images.reshape(-1, *levels, *across[:-1], across[-1] * self.colours)
-        pairs = ((1 + level, 1 + len(levels) + level) for level in range(len(levels)))
-        return split.transpose(0, *itertools.chain(*pairs)).reshape(len(images), -1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reverie import seeds
+from reverie.engines import Terms
 from reverie.engines.local import LocalEngine
 from reverie.envs import examination
 from reverie.envs.batch import GymnasiumBatch
@@ -32,7 +33,7 @@ _FINDINGS = {
 
 def check(env: str, settings: Mapping[str, Any]) -> str:
     recipe = venue.recipe_for(EnvSettings(), env, settings, [])
-    with LocalEngine(1) as engine:
+    with LocalEngine(Terms(workers=1, retries=0)) as engine:
         [traits] = engine.map(examination.traits, None, [recipe])
         interface = Interface(
             traits.observation_space, traits.action_space, ObservationSettings(), 1
@@ -51,7 +52,7 @@ def check(env: str, settings: Mapping[str, Any]) -> str:
         "unrendered": not manners.renders,
     }
     found = [text for name, text in _FINDINGS.items() if applies[name]]
-    search = "suits" if speed >= _SLOW else "will be slow"
+    search = "suit" if speed >= _SLOW else "will be slow"
     return "\n".join(
         [
             recipe.id,
@@ -62,7 +63,8 @@ def check(env: str, settings: Mapping[str, Any]) -> str:
             "Findings:" if found else "Findings: none",
             *(f"  - {text}" for text in found),
             "Methods:",
-            f"  - world-model {search}: a million steps take {1e6 / speed / 60:.1f} core-minutes.",
+            f"  - es, dip, ga and world-model {search}: "
+            f"a million steps take {1e6 / speed / 60:.1f} core-minutes.",
             "  - dream suits: it needs real steps only to learn the model and to check the agent.",
         ]
     )

@@ -12,6 +12,7 @@ from scipy import special
 
 from reverie import seeds, stopping
 from reverie.agents import agent_file
+from reverie.engines import Terms
 from reverie.engines.local import LocalEngine
 from reverie.envs.recipe import Factory
 from reverie.reporting import venue
@@ -95,7 +96,11 @@ def evaluate(
         )
 
     returns: list[float] = []
-    with stopping.deferred(), LocalEngine(request.workers) as engine, Meter(progress) as meter:
+    with (
+        stopping.deferred(),
+        LocalEngine(Terms(request.workers)) as engine,
+        Meter(progress) as meter,
+    ):
 
         def show(part: Any) -> None:
             returns.extend(part.returns)

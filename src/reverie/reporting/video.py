@@ -14,6 +14,7 @@ from reverie.agents import agent_file
 from reverie.agents.agent import Agent
 from reverie.agents.policy import Brain
 from reverie.arrays import Array
+from reverie.engines import Terms
 from reverie.engines.local import LocalEngine
 from reverie.envs.batch import GymnasiumBatch
 from reverie.envs.recipe import Recipe, picture_of
@@ -74,7 +75,7 @@ def watch(
         minds_eye.require_model(saved.brain)
     scene = _Scene(venue.recipe_for(saved.env, env, settings, command), saved.brain, seed, dream)
     window = {**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"} if live else None
-    with _reserved(out) as file, LocalEngine(1) as engine:
+    with _reserved(out) as file, LocalEngine(Terms(workers=1, timeout=0, retries=0)) as engine:
         [(score, steps)] = engine.map(_film, scene, [screens.Screens(file, suffix, window)])
     return Film(out, scene.recipe.id, score, steps)
 

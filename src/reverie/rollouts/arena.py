@@ -1,5 +1,6 @@
 """Cutting episodes into jobs, by size and never by the number of workers."""
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from reverie.engines import Engine
 from reverie.envs.batch import Keywords
 from reverie.envs.recipe import Recipe
 from reverie.rollouts.player import Episodes, Played, Rules, play_job
+from reverie.rollouts.tally import combine
 from reverie.rollouts.teacher import Teacher
 
 log = logging.getLogger(__name__)
@@ -36,13 +38,15 @@ class Arena:
         cap: int | None = None,
         record: bool = False,
         teacher: Teacher | None = None,
+        tally: bool = False,
         on_job: Callable[[Played], None] | None = None,
     ) -> Played:
         """Play an episode on each seed.
 
-        `members` holds the parameters that differ between episodes, one row for each. With
-        `patience`, an episode is given up after that many steps without a positive reward.
-        `cap` cuts episodes short, and a `teacher` acts in the brain's place.
+        `members` holds the parameters that differ between episodes, one row for each, or is a list
+        of functions that make them on the worker. With `patience`, an episode is given up after
+        that many steps without a positive reward. `cap` cuts episodes short, a `teacher` acts in
+        the brain's place, and `tally` sums the observations.
         """
         cuts = [slice(at, at + self._job_size) for at in range(0, len(seeds), self._job_size)]
         if members and len(cuts) < self._engine.workers and not self._warned:
@@ -53,15 +57,18 @@ class Arena:
                 *(len(seeds), self._job_size, len(cuts), self._engine.workers),
             )
         jobs = (Episodes(seeds[cut], _rows(members or {}, cut), keywords[cut]) for cut in cuts)
-        rules = Rules(self._recipe, replace(brain, model=None), patience, cap, record, teacher)
+        rules = Rules(
+            self._recipe, replace(brain, model=None), patience, cap, record, teacher, tally
+        )
         parts = self._engine.map(play_job, rules, jobs, on_job)
         return Played(
             np.concatenate([part.returns for part in parts]),
             np.concatenate([part.steps for part in parts]),
             [metrics for part in parts for metrics in part.metrics],
             [shard for part in parts for shard in part.shards],
+            functools.reduce(combine, (part.sums for part in parts)),
         )
 
 
 def _rows(tree: Tree, cut: slice) -> Tree:
-    return jax.tree.map(lambda leaf: leaf[cut], tree)
+    return tree[cut] if isinstance(tree, list) else jax.tree.map(lambda leaf: leaf[cut], tree)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from reverie import stopping
 from reverie.agents.policy import Brain, compiled_step
 from reverie.arrays import Array, Tree
 from reverie.envs.batch import Keywords, Observations, Step
@@ -14,6 +15,7 @@ from reverie.envs.observations import BadObservation
 from reverie.envs.opening import batch_for
 from reverie.envs.recipe import Recipe
 from reverie.errors import RunError
+from reverie.rollouts.tally import Sums, Tally
 from reverie.rollouts.teacher import Teacher, actors
 from reverie.storage.episodes import Recorder, Shard
 
@@ -31,11 +33,12 @@ class Rules:
     cap: int | None = None
     record: bool = False
     teacher: Teacher | None = None
+    tally: bool = False
 
 
 class Episodes(NamedTuple):
     seeds: Array
-    members: Tree
+    members: Tree  # or a list with a function for each lane, which makes its parameters
     keywords: Sequence[Keywords] = ()
 
 
@@ -44,6 +47,7 @@ class Played(NamedTuple):
     steps: Array
     metrics: list[dict[str, float]]
     shards: list[Shard]
+    sums: Sums
 
 
 def play_job(rules: Rules, episodes: Episodes) -> Played:
@@ -63,6 +67,7 @@ class Player:
             rules.recipe.id, self._batch.observation_space, self._batch.action_space
         )
         self._recorder = Recorder() if rules.record else None
+        self._tally = Tally()
         count = len(episodes.seeds)
         self.alive = np.arange(count)
         self._returns, self._steps = np.zeros(count), np.zeros(count, int)
@@ -70,7 +75,10 @@ class Player:
         self._return_then = np.zeros(count)
 
         self._shared = jax.device_put(rules.brain.parameters)
-        self._members = jax.device_put(episodes.members)
+        members = episodes.members
+        if isinstance(members, list):
+            members = jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
+        self._members = jax.device_put(members)
         self._memory = jax.device_put(rules.brain.policy.start(episodes.seeds))
         self._rows = count  # of the policy's batch: the live lanes, then padding
         self._raw = self._batch.reset(episodes.seeds.tolist(), episodes.keywords)
@@ -84,6 +92,9 @@ class Player:
 
     def advance(self) -> None:
         """Make one decision in every live lane."""
+        stopping.check()
+        if self._rules.tally:
+            self._tally.add(self._seen)
         actions, extras = self._decide()
         self._require_finite(actions, "The agent's action")
         step = self._batch.step(
@@ -131,7 +142,7 @@ class Player:
     def result(self) -> Played:
         metrics = [self._batch.metrics(lane) for lane in range(len(self._seeds))]
         shards = [self._recorder.shard()] if self._recorder else []
-        return Played(self._returns, self._steps, metrics, shards)
+        return Played(self._returns, self._steps, metrics, shards, self._tally.sums())
 
     def _give_up(self, step: Step, ended: Array) -> Array:
         """Find the hopeless episodes, and charge each what idling to the limit would cost it."""

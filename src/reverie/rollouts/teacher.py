@@ -10,16 +10,14 @@ from reverie.arrays import Array
 from reverie.envs import user_code
 from reverie.envs.batch import Batch
 
-Teacher = str | Brain
+Teacher = user_code.Bundle | Brain
 """`file.py:policy`, a function from a raw observation to an action, or an agent's brain."""
 
 
 def actors(teacher: Teacher, batch: Batch, name: str, seeds: Array) -> list[Callable[[Any], Any]]:
     """One for each lane. It is asked once a decision, whatever its own action repeat."""
-    if isinstance(teacher, str):
-        parts = user_code.split(teacher)
-        assert parts is not None
-        return [user_code.load(*parts)] * len(seeds)
+    if isinstance(teacher, user_code.Bundle):
+        return [teacher.load()] * len(seeds)
     interface = teacher.interface.fitted_to(name, batch.observation_space, batch.action_space)
     interface.action_repeat = 1
     agents = [Agent(replace(teacher, interface=interface)) for _ in seeds]

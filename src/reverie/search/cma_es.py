@@ -1,7 +1,8 @@
 """CMA-ES with active covariance updates, after Hansen's tutorial (arXiv:1604.00772).
 
 It is written here, in float64, because the libraries either keep their state only as a pickle or
-decompose the covariance in every generation.
+decompose the covariance in every generation. The separable form (Ros and Hansen, 2008) keeps only
+the diagonal, and learns it faster.
 """
 
 import math
@@ -10,16 +11,15 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from reverie.arrays import Array
-from reverie.errors import InputError
 
-MAX_PARAMETERS = 10_000
+_STEP_SIZES = 1e-30, 1e6  # a converged or a flat search would otherwise reach 0 or infinity
 
 
 class Search(TypedDict):
     mean: Array
     step_size: float
-    covariance: Array
-    axes: Array  # eigenvectors of the covariance, as of its last decomposition
+    covariance: Array  # only its diagonal, if separable
+    axes: Array | None  # eigenvectors of a full covariance, as of its last decomposition
     scales: Array  # the square roots of its eigenvalues
     step_path: Array
     covariance_path: Array
@@ -37,15 +37,16 @@ class _Rates(NamedTuple):
     c_mu: float
 
 
-def _rates(n: int, population: int, parents: int) -> _Rates:
+def _rates(n: int, population: int, parents: int, separable: bool) -> _Rates:
     raw = math.log(parents + 0.5) - np.log(np.arange(1, population + 1))
     good, bad = raw[:parents], raw[parents:]
     mu_eff, mu_eff_bad = (part.sum() ** 2 / np.square(part).sum() for part in (good, bad))
     c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
     d_sigma = 1 + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma
     c_c = (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)
-    c_1 = 2 / ((n + 1.3) ** 2 + mu_eff)
-    c_mu = min(1 - c_1, 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff))
+    haste = (n + 2) / 3 if separable else 1
+    c_1 = haste * 2 / ((n + 1.3) ** 2 + mu_eff)
+    c_mu = min(1 - c_1, haste * 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff))
     # The negative weights' total is limited so that the covariance stays positive definite.
     bad_total = min(
         1 + c_1 / c_mu, 1 + 2 * mu_eff_bad / (mu_eff + 2), (1 - c_1 - c_mu) / (n * c_mu)
@@ -54,21 +55,13 @@ def _rates(n: int, population: int, parents: int) -> _Rates:
     return _Rates(weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu)
 
 
-def require_room(n: int, remedy: str) -> None:
-    if n > MAX_PARAMETERS:
-        raise InputError(
-            f"CMA-ES on {n:,} parameters needs {8 * n * n / 1e9:,.1f} GB for each copy of its "
-            f"covariance. The limit is {MAX_PARAMETERS:,} parameters. {remedy}"
-        )
-
-
-def start(mean: Array, step_size: float) -> Search:
+def start(mean: Array, step_size: float, separable: bool) -> Search:
     n = len(mean)
     return Search(
         mean=np.array(mean, np.float64),
         step_size=step_size,
-        covariance=np.eye(n),
-        axes=np.eye(n),
+        covariance=np.ones(n) if separable else np.eye(n),
+        axes=None if separable else np.eye(n),
         scales=np.ones(n),
         step_path=np.zeros(n),
         covariance_path=np.zeros(n),
@@ -77,24 +70,26 @@ def start(mean: Array, step_size: float) -> Search:
     )
 
 
-def ask(search: Search, population: int, random: np.random.Generator) -> Array:
-    noise = random.standard_normal((population, len(search["mean"])))
-    return search["mean"] + search["step_size"] * (noise * search["scales"]) @ search["axes"].T
+def ask(search: Search, noise: Array) -> Array:
+    """A candidate for each row of standard normal noise."""
+    steps, axes = search["step_size"] * (noise * search["scales"]), search["axes"]
+    return search["mean"] + (steps if axes is None else steps @ axes.T)
 
 
-def tell(search: Search, candidates: Array, fitness: Array, parent_share: float = 0.5) -> Search:
+def tell(search: Search, candidates: Array, fitness: Array, parents: int) -> Search:
     """Move towards the fittest candidates. The population may differ from call to call."""
     population, n = candidates.shape
-    parents = min(max(int(population * parent_share), 1), population - 1)
-    weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = _rates(n, population, parents)
     generation, axes, scales = search["generation"] + 1, search["axes"], search["scales"]
+    weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = _rates(n, population, parents, axes is None)
 
     y = (candidates[np.argsort(-fitness, kind="stable")] - search["mean"]) / search["step_size"]
-    z = y @ axes / scales
+    z = (y if axes is None else y @ axes) / scales
     y_mean, z_mean = weights[:parents] @ y[:parents], weights[:parents] @ z[:parents]
 
     step_path = (1 - c_sigma) * search["step_path"]
-    step_path += math.sqrt(c_sigma * (2 - c_sigma) * mu_eff) * (axes @ z_mean)
+    step_path += math.sqrt(c_sigma * (2 - c_sigma) * mu_eff) * (
+        z_mean if axes is None else axes @ z_mean
+    )
     expected_length = math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2))
     stride = float(np.linalg.norm(step_path)) / expected_length
     steady = stride / math.sqrt(1 - (1 - c_sigma) ** (2 * generation)) < 1.4 + 2 / (n + 1)
@@ -105,18 +100,23 @@ def tell(search: Search, candidates: Array, fitness: Array, parent_share: float 
     balanced = np.where(weights > 0, weights, weights * n / (np.square(z).sum(axis=1) + 1e-30))
     # The rank-one and rank-mu updates, as a single product.
     steps = np.vstack([covariance_path, y])
-    covariance = kept * search["covariance"] + (steps.T * np.append(c_1, c_mu * balanced)) @ steps
+    shares = np.append(c_1, c_mu * balanced)
+    covariance = shares @ np.square(steps) if axes is None else (steps.T * shares) @ steps
+    covariance += kept * search["covariance"]
 
     decomposed_at = search["decomposed_at"]
-    if generation - decomposed_at >= 0.5 / (n * (c_1 + c_mu)):
+    if axes is None:
+        scales = np.sqrt(np.maximum(covariance, 1e-14 * covariance.max()))
+    elif generation - decomposed_at >= 0.5 / (n * (c_1 + c_mu)):
         values, vectors = np.linalg.eigh(covariance)
         # In C order, as after a reload: the layout decides the order of BLAS's additions.
         axes = np.ascontiguousarray(vectors)
         scales, decomposed_at = np.sqrt(np.maximum(values, 1e-14 * values[-1])), generation
 
+    step_size = search["step_size"] * math.exp(min(c_sigma / d_sigma * (stride - 1), 1))
     return Search(
         mean=search["mean"] + search["step_size"] * y_mean,
-        step_size=float(search["step_size"] * math.exp(min(c_sigma / d_sigma * (stride - 1), 1))),
+        step_size=float(np.clip(step_size, *_STEP_SIZES)),
         covariance=covariance,
         axes=axes,
         scales=scales,

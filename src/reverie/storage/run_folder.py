@@ -3,11 +3,9 @@
 import itertools
 import json
 import logging
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +13,7 @@ from reverie.errors import InputError
 from reverie.storage import files
 from reverie.storage.checkpoints import Checkpoints
 from reverie.storage.episodes import EpisodeStore
+from reverie.storage.logs import Logs
 
 FORMAT = files.Format("run", 1)
 _MARKER, _LOCK = "run.json", ".reverie-lock"
@@ -28,7 +27,7 @@ class RunFolder:
         self.config = path / "config.toml"
         self.agent = path / "agent.safetensors"
         self.seen = path / "seen.png"
-        self.metrics = path / "metrics.jsonl"
+        self.logs = Logs(path)
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.episodes = EpisodeStore(path / "episodes")
 
@@ -89,24 +88,3 @@ class RunFolder:
         aside = here.rename(next(name for name in names if not name.exists()))
         here.mkdir()
         log.warning("The old run is now in %s.", aside)
-
-    def append_metrics(self, row: Mapping[str, Any]) -> int:
-        """Returns the log's new length in bytes."""
-        with self.metrics.open("ab") as file:
-            file.write(json.dumps(row, allow_nan=False).encode() + b"\n")
-            return file.tell()
-
-    def read_metrics(self) -> list[dict[str, Any]]:
-        """Every complete row, so that this is safe during a run."""
-        return [json.loads(line) for line in self.metrics.read_bytes().split(b"\n")[:-1]]
-
-    def cut_metrics(self, length: int) -> None:
-        """Drop what follows the first `length` bytes, and make those durable."""
-        with self.metrics.open("ab") as file:
-            if file.tell() < length:
-                raise InputError(
-                    f"{self.metrics} is shorter than the checkpoint says. Restore it, or add "
-                    "--fresh to move this run aside and start again."
-                )
-            file.truncate(length)
-            os.fsync(file.fileno())

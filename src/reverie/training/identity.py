@@ -19,7 +19,7 @@ _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
 log = logging.getLogger(__name__)
 
 
-def describe(config: RunConfig) -> dict[str, Any]:
+def describe(config: RunConfig, accelerator: str) -> dict[str, Any]:
     values = flatten(config.model_dump())
     code = {key: values.get(key) for key in CODE_KEYS}
     return {
@@ -28,6 +28,8 @@ def describe(config: RunConfig) -> dict[str, Any]:
         "platform": {
             "Python": platform.python_version(),
             "CPU": _cpu(),
+            "the device for gradients": accelerator,
+            "the workers' device": "gpu" if config.devices else "cpu",
             **{name: importlib.metadata.version(name) for name in _PACKAGES},
         },
     }

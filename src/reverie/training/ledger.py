@@ -1,12 +1,13 @@
 """A run's progress, and how it is kept on disk."""
 
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from reverie.arrays import Tree
 from reverie.methods.run_config import CheckpointSettings
 from reverie.storage import checkpoints, files
+from reverie.storage.logs import Lengths
 from reverie.storage.run_folder import RunFolder
 
 _STATE = files.Format("state", 1)
@@ -27,10 +28,10 @@ class Progress:
     seconds: float = 0.0
     iteration_seconds: float = 0.0  # what the last iteration and the last check took
     check_seconds: float = 0.0
-    metrics_bytes: int = 0
+    log_bytes: Lengths = field(default_factory=dict)
 
 
-_FACTS = [field.name for field in fields(Progress) if field.name not in ("state", "best")]
+_FACTS = [fact.name for fact in fields(Progress) if fact.name not in ("state", "best")]
 
 
 class Ledger:
@@ -47,7 +48,7 @@ class Ledger:
         state = files.unpack(_STATE, store.path(iteration) / checkpoints.STATE)
         has_best = checkpoints.BEST in manifest["files"]
         best = (store.path(iteration) / checkpoints.BEST).read_bytes() if has_best else b""
-        self._folder.cut_metrics(manifest["metrics_bytes"])
+        self._folder.logs.cut(manifest["log_bytes"])
         self._keep([kept for kept in store.iterations() if kept <= iteration])
         self._saved_iteration = iteration
         return Progress(state, best, **{name: manifest[name] for name in _FACTS})
@@ -57,7 +58,7 @@ class Ledger:
 
     def save(self, progress: Progress, agent: bytes, shards: list[str]) -> None:
         began = time.monotonic()
-        self._folder.cut_metrics(progress.metrics_bytes)
+        self._folder.logs.cut(progress.log_bytes)
         files.write_atomically(self._folder.agent, progress.best or agent)
         if progress.iteration != self._saved_iteration:
             facts = {name: getattr(progress, name) for name in _FACTS}

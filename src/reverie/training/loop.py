@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from reverie import seeds, stopping
 from reverie.agents import agent_file
-from reverie.errors import RunError
-from reverie.methods.method import Method
+from reverie.errors import RunError, Stopped
+from reverie.methods.method import Method, Report
 from reverie.methods.run_config import RunConfig
 from reverie.reporting.meter import Meter
 from reverie.rollouts.arena import Arena
@@ -37,8 +37,11 @@ class Loop:
         self._config, self._method, self._arena = config, method, arena
         self._folder, self._ledger, self._meter = folder, ledger, meter
 
-    def run(self, progress: Progress, began: float) -> Ending:
-        """Train until the budget ends. However this returns, the last whole iteration is saved."""
+    def run(self, progress: Progress, began: float, pause_after: float) -> Ending:
+        """Train until the budget ends. However this returns, the last whole iteration is saved.
+
+        After `pause_after` seconds it stops between two iterations, as if at a signal.
+        """
         self._zero = began - progress.seconds
         status = Status(self._meter, self._config, progress)
         self._save(progress)
@@ -47,6 +50,8 @@ class Loop:
                 stopping.check()
                 progress, row = self._iterate(progress)
                 status.update(progress, row)
+                if time.monotonic() - began > pause_after and not self._reason_to_stop(progress):
+                    raise Stopped
                 if self._ledger.due():
                     self._save(progress)
         finally:
@@ -87,35 +92,37 @@ class Loop:
             env_steps=progress.env_steps + report.env_steps,
             iteration_seconds=self._seconds() - began,
         )
-        for note in report.notes:
-            self._meter.say(note)
-        scores: dict[str, float] = {}
+        self._say(report)
         every, most = self._config.eval.every, self._config.eval.most or math.inf
         if iteration % every == 0 and progress.checks + 1 < most:  # one is kept for the end
-            progress, scores = self._check(progress)
+            progress, checked = self._check(progress)
+            report = report.joined(checked)
         seconds = self._seconds()
         row = {
             "iteration": iteration,
             "env_steps": progress.env_steps,
             "seconds": round(seconds, 3),
+            "stage": stage,
+            **report.metrics,
         }
-        full_row = {**row, "stage": stage, **report.metrics, **scores}
-        return replace(
-            progress, seconds=seconds, metrics_bytes=self._folder.append_metrics(full_row)
-        ), full_row
+        log_bytes = progress.log_bytes | self._folder.logs.append(row, report.tables)
+        return replace(progress, seconds=seconds, log_bytes=log_bytes), row
 
-    def _check(self, progress: Progress) -> tuple[Progress, dict[str, float]]:
+    def _check(self, progress: Progress) -> tuple[Progress, Report]:
         """Score the present agent on the held-out seeds, and keep it if it is the best so far."""
         began, brain = self._seconds(), self._method.agent(progress.state)
         digest = hashlib.sha256(files.pack(agent_file.FORMAT, brain.parameters)).hexdigest()
         if digest == progress.checked:
-            return progress, {}
+            return progress, Report({})
         played = self._arena.play(brain, seeds.for_selection(self._config.eval.episodes))
-        score = float(played.returns.mean())
-        review = self._method.review(progress.state, played)
-        for note in review.notes:
-            self._meter.say(note)
-        if progress.best_score is None or score > progress.best_score:
+        score, spread, before = (
+            float(played.returns.mean()),
+            float(played.returns.std()),
+            progress.best_score,
+        )
+        state, review = self._method.review(progress.state, played)
+        self._say(review)
+        if before is None or score > before:
             progress = replace(
                 progress,
                 best=self._agent_file(progress),
@@ -124,16 +131,25 @@ class Loop:
             )
         progress = replace(
             progress,
+            state=state,
             checked=digest,
             checks=progress.checks + 1,
             env_steps=progress.env_steps + int(played.steps.sum()),
             check_seconds=self._seconds() - began,
         )
-        return progress, {
-            "eval_mean": score,
-            "eval_std": float(played.returns.std()),
-            **review.metrics,
+        test = {
+            "mean": score,
+            "std": spread,
+            "episodes": len(played.returns),
+            "best_before": before,
         }
+        test["improvement"] = None if before is None else score - before
+        report = Report({"eval_mean": score, "eval_std": spread}, tables={"tests": [test]})
+        return progress, report.joined(review)
+
+    def _say(self, report: Report) -> None:
+        for note in report.notes:
+            self._meter.say(note)
 
     def _agent_file(self, progress: Progress) -> bytes:
         brain, stage = (

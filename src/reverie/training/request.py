@@ -1,19 +1,42 @@
 """From what the user asked for to a checked config and a folder. Nothing is written yet."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from reverie.engines import mpi_ranks
 from reverie.envs import user_code
-from reverie.envs.recipe import CALLABLE
+from reverie.envs.recipe import CALLABLE, Factory, name_of
 from reverie.errors import InputError
 from reverie.methods import registry
 from reverie.methods.run_config import RunConfig
 from reverie.presets import reading
 from reverie.settings import flatten, nest
 from reverie.storage.run_folder import RunFolder
+
+
+class Turn(NamedTuple):
+    """What belongs to one process's turn at a run, and not to its config."""
+
+    began: float
+    fresh: bool = False
+    quiet: bool = False
+    pause_after: float = math.inf
+
+
+def changes_from(
+    settings: Mapping[str, Any] | None, env: str | Factory | None, **named: Any
+) -> dict[str, Any]:
+    """Config keys from `--set`, under those from the options that were given."""
+    named["env.id"] = None if env is None else name_of(env)
+    given = {key: value for key, value in named.items() if value is not None}
+    changes = flatten(settings or {}) | given
+    if changes.get("engine") == "mpi":
+        mpi_ranks.join()  # before any file is read, and so that only one rank reports an error
+    return changes
 
 
 def resolve(

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from reverie import stopping
-from reverie.engines.local import LocalEngine
-from reverie.envs.recipe import Factory, name_of
+from reverie.engines import Engine
+from reverie.engines.choice import open_engine
+from reverie.envs.recipe import Factory
+from reverie.methods.run_config import RunConfig
 from reverie.storage.run_folder import RunFolder
 from reverie.training import environment, request
 
@@ -27,7 +29,7 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl`, one for each iteration."""
-        return RunFolder(self.path).read_metrics()
+        return RunFolder(self.path).logs.read_metrics()
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -55,19 +57,30 @@ def train(
     Raises `InputError` before any work if something is wrong with the request, `RunError` if the
     run fails, and `KeyboardInterrupt` after a signal. The last two leave the run ready to resume.
     """
-    began = time.monotonic()
-    named = {"seed": seed, "iterations": iterations, "minutes": minutes, "engine": engine}
-    named |= {"workers": workers, "env.id": None if env is None else name_of(env)}
-    changes = {
-        **(settings or {}),
-        **{key: value for key, value in named.items() if value is not None},
-    }
-    factory = env if callable(env) else None
+    turn = request.Turn(time.monotonic(), fresh)
     with stopping.deferred():
+        changes = request.changes_from(
+            settings,
+            env,
+            seed=seed,
+            iterations=iterations,
+            minutes=minutes,
+            engine=engine,
+            workers=workers,
+        )
         config, folder = request.resolve(source, out, changes)
-        with LocalEngine(config.workers, config.worker_jobs) as workforce:
-            meeting = environment.meet(config, factory, workforce)
-            from reverie.training.session import conduct  # after the checks, as it imports JAX
+        with open_engine(config.engine, config.terms) as workforce:
+            return train_on(workforce, config, folder, turn, env if callable(env) else None)
 
-            outcome = conduct(config, folder, workforce, meeting, fresh, began)
-    return Run(folder.path.absolute(), *outcome)
+
+def train_on(
+    engine: Engine,
+    config: RunConfig,
+    folder: RunFolder,
+    turn: request.Turn,
+    factory: Factory | None = None,
+) -> Run:
+    meeting = environment.meet(config, factory, engine)
+    from reverie.training.session import conduct  # after the checks, as it imports JAX
+
+    return Run(folder.path.absolute(), *conduct(config, folder, engine, meeting, turn))

@@ -1,10 +1,13 @@
 """One process's turn at a run: claim the folder, resume or start, loop, and sum up."""
 
+import os
 import shlex
 
+import jax
 from threadpoolctl import threadpool_limits
 
 from reverie.engines import Engine
+from reverie.engines.inline import InlineEngine
 from reverie.envs.recipe import CALLABLE, is_user_code
 from reverie.errors import InputError, RunError, Stopped
 from reverie.methods import registry
@@ -20,23 +23,25 @@ from reverie.training import identity
 from reverie.training.environment import Meeting
 from reverie.training.ledger import Ledger, Progress
 from reverie.training.loop import Ending, Loop
+from reverie.training.request import Turn
 
 
 def conduct(
-    config: RunConfig,
-    folder: RunFolder,
-    engine: Engine,
-    meeting: Meeting,
-    fresh: bool,
-    began: float,
+    config: RunConfig, folder: RunFolder, engine: Engine, meeting: Meeting, turn: Turn
 ) -> tuple[int, str, float]:
     """Returns the iteration and the stage reached, and the best held-out score."""
-    now = identity.describe(config)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers may share the GPU
+    accelerator, fresh = jax.default_backend(), turn.fresh
+    accelerated = engine if accelerator == "cpu" else InlineEngine()
+    now = identity.describe(config, accelerator)
     arena = Arena(engine, meeting.recipe, meeting.job_size)
     # One maths thread here too, so that results do not depend on the number of cores.
-    with threadpool_limits(1), Meter(config.progress) as meter:
+    with threadpool_limits(1), Meter(config.progress and not turn.quiet) as meter:
         method = registry.build(
-            config, Workshop(meeting.interface, meeting.step_limit, engine, arena, folder.episodes)
+            config,
+            Workshop(
+                meeting.interface, meeting.step_limit, engine, accelerated, arena, folder.episodes
+            ),
         )
         # This reads the earlier agents that a config names, so it comes before any writing.
         start = method.start() if fresh or not folder.checkpoints.iterations() else None
@@ -46,7 +51,7 @@ def conduct(
                 identity.require_same_run(manifest, now, folder.path)
                 progress = ledger.restore(manifest)
                 meter.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
-            elif folder.metrics.exists() and folder.metrics.stat().st_size:
+            elif folder.logs.metrics.exists() and folder.logs.metrics.stat().st_size:
                 raise InputError(
                     f"{folder.path} has lost its checkpoints, so it cannot continue. Choose "
                     "another --out, or add --fresh to move it aside."
@@ -64,7 +69,8 @@ def conduct(
                     )
                     files.write_atomically(folder.seen, picture)
                     meter.say(f"What the agent sees: {folder.seen}")
-                ending = Loop(config, method, arena, folder, ledger, meter).run(progress, began)
+                loop = Loop(config, method, arena, folder, ledger, meter)
+                ending = loop.run(progress, turn.began, turn.pause_after)
             except Stopped:
                 reached = max(folder.checkpoints.iterations(), default=0)
                 meter.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")

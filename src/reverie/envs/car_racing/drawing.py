@@ -26,6 +26,7 @@ from reverie.envs.car_racing.raster import (
     paint_box,
 )
 from reverie.envs.car_racing.track import FIELD, HALF_WIDTH, KERB_WIDTH, TILE_LENGTH
+from reverie.envs.compiling import cached
 
 View = tuple[float, float, float, float, float, float]  # an affine map onto pixels
 
@@ -55,7 +56,7 @@ _SEGMENTS = (
 _GLYPHS = (0x3F, 0x06, 0x5B, 0x4F, 0x66, 0x6D, 0x7D, 0x07, 0x7F, 0x6F, 0x40)
 
 
-@njit(cache=True)
+@cached
 def draw(
     cars: Array, tracks: Array, palettes: Array, lanes: Array, show_score: bool, frames: Array
 ) -> None:

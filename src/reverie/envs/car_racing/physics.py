@@ -9,11 +9,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from reverie.arrays import Array
 from reverie.envs.car_racing import kernel
 from reverie.envs.car_racing.track import FIELD, HALF_WIDTH, TILE_LENGTH
+from reverie.envs.compiling import cached
 
 Record = Any  # one element of a structured array
 Quad = tuple[float, float, float, float]
@@ -69,7 +69,7 @@ CAR = np.dtype(
 )
 
 
-@njit(cache=True)
+@cached
 def line_up(cars: Array, tracks: Array, lane: int, tiles: int, lap_share: float) -> None:
     """Put a zeroed car on the first tile of its track."""
     car, start = cars[lane], tracks[lane, 0]
@@ -81,7 +81,7 @@ def line_up(cars: Array, tracks: Array, lane: int, tiles: int, lap_share: float)
     _touch_tiles(car, tracks[lane], lap_share)
 
 
-@njit(cache=True)
+@cached
 def drive(
     cars: Array,
     tracks: Array,

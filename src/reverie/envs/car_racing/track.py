@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from reverie.arrays import Array
+from reverie.envs.compiling import cached
 
 TILE_LENGTH = 3.5
 HALF_WIDTH = 40 / 6
@@ -55,7 +55,7 @@ def _waypoints(random: np.random.Generator) -> Array:
     return np.column_stack([bearing, draws[:, 1] * np.cos(bearing), draws[:, 1] * np.sin(bearing)])
 
 
-@njit(cache=True)
+@cached
 def _drive_through(waypoints: Array) -> Array:
     """Steer from waypoint to waypoint for five laps. Return the last whole lap's (x, y, heading).
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from gymnasium import spaces
 
 from reverie import seeds
 from reverie.agents import agent_file
@@ -13,12 +12,12 @@ from reverie.arrays import Tree
 from reverie.envs import user_code
 from reverie.envs.interface import Interface
 from reverie.errors import InputError
+from reverie.methods import outputs
 from reverie.methods.world_models.config import WorldModelConfig
 from reverie.nets.conv_vae import ConvVAE
 from reverie.nets.mdn_rnn import MDNRNN
 from reverie.nets.patch_vae import PatchVAE
 from reverie.rollouts.teacher import Teacher
-from reverie.search import cma_es
 
 
 def design(config: WorldModelConfig, interface: Interface) -> WorldModelPolicy:
@@ -34,15 +33,6 @@ def design(config: WorldModelConfig, interface: Interface) -> WorldModelPolicy:
             else PatchVAE(*shape, v.patches, v.channels, v.hidden, v.leak)
         )
     latents = (v.latents if vision else 0) + observations.vector_size
-    bins: tuple[int, ...] = ()
-    if c.bins:
-        if not isinstance(actions.space, spaces.Discrete) or not all(
-            map(actions.space.contains, c.bins)
-        ):
-            raise InputError(
-                f"controller.bins must list Discrete actions, and the space is {actions.space}."
-            )
-        bins = tuple(action - int(actions.space.start) for action in c.bins)
     memory = MDNRNN(latents, actions.layout.size, m.hidden, m.mixtures, m.head)
     policy = WorldModelPolicy(
         vision,
@@ -51,15 +41,9 @@ def design(config: WorldModelConfig, interface: Interface) -> WorldModelPolicy:
         c.sample_latents,
         inputs=c.inputs,
         hidden=c.hidden,
-        bins=bins,
+        bins=outputs.bins("controller", c.bins, actions.space),
     )
-    if len(c.initial_bias) not in (0, policy.outputs):
-        raise InputError(
-            f"controller.initial_bias has {len(c.initial_bias)} values, but the controller has "
-            f"{policy.outputs} outputs here. Give that many, or [] for zeros."
-        )
-    size = sum(rows * columns for rows, columns in policy.controller_shapes.values())
-    cma_es.require_room(size, "Lower memory.hidden, vision.latents or controller.hidden.")
+    outputs.check_bias("controller", c.initial_bias, policy.outputs)
     return policy
 
 
@@ -124,6 +108,8 @@ def _donor(key: str, name: str, policy: WorldModelPolicy) -> Brain:
 
 
 def teacher(name: str | None) -> Teacher | None:
-    if name is None or user_code.split(name):
-        return name
+    if name is None:
+        return None
+    if user_code.split(name):
+        return user_code.bundle(name)
     return replace(agent_file.read(agent_file.locate(name)).brain, model=None)

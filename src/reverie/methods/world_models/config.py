@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from reverie.methods.run_config import RunConfig
+from reverie.search.settings import StrategySettings
 from reverie.settings import (
     Count,
     NonNegative,
@@ -99,8 +100,8 @@ class MemorySettings(DescentSettings):
     """Decisions ahead at which the many-step prediction error is measured."""
 
 
-class ControllerSettings(Settings):
-    """C, a small map from z and M's state to actions, evolved by CMA-ES."""
+class ControllerSettings(StrategySettings):
+    """C, a small map from z and M's state to actions, and the strategy that evolves it."""
 
     inputs: Literal["z", "z+h", "z+h+c"] = "z+h"
     """What C sees: the latents, M's output, and M's cell."""
@@ -119,11 +120,7 @@ class ControllerSettings(Settings):
     replay_pool: Count = 64
     """How many of the worst seeds are remembered."""
     step_size: Schedule[Positive] = (0.1,)
-    """CMA-ES's first step size, by round. A round that changes neither V nor M carries on."""
-    parent_share: Annotated[Positive, Field(le=0.5)] = 0.5
-    """The share of the population that the next generation is drawn around."""
-    weight_decay: NonNegative = 0
-    """Fitness lost for each unit of the mean squared weight."""
+    """The first step size, by round. A round that changes neither V nor M carries on."""
     whitening_floor: Positive = 0.01
     """Variance added to every direction of the features before they are whitened."""
     initial_bias: tuple[Number, ...] = ()
@@ -195,8 +192,8 @@ class WorldModelConfig(RunConfig):
             raise ValueError("vision.patches and vision.channels must be lists of the same length.")
         elif any(side % math.prod(patches) for side in size):
             raise ValueError(
-                f"observation.size is {list(size)}, but must be a multiple of {math.prod(patches)}, "
-                "the product of vision.patches."
+                f"observation.size is {list(size)}, but must be a multiple of "
+                f"{math.prod(patches)}, the product of vision.patches."
             )
         stages = self.collect, self.vision, self.memory
         for turn in range(min(self.rounds, max(len(stage.iterations) for stage in stages))):

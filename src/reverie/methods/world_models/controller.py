@@ -9,9 +9,10 @@ from typing import TypedDict
 import numpy as np
 
 from reverie import seeds
-from reverie.arrays import Array
+from reverie.arrays import Array, Tree
+from reverie.methods import evolving
 from reverie.methods.world_models.config import ControllerSettings
-from reverie.search import cma_es
+from reverie.search.strategies import Strategy
 from reverie.settings import at
 
 _RIDGE = 0.01  # of the regression that carries a controller over to new features
@@ -20,13 +21,19 @@ _RIDGE = 0.01  # of the regression that carries a controller over to new feature
 class Evolution(TypedDict):
     whitening: Array  # maps (features, 1) to ones that are uncorrelated and centred, and the 1
     units: int  # of the first layer. The rest of a point in the search is the readout, if any.
-    search: cma_es.Search
+    search: Tree
+    best: evolving.Best | None
     hard_seeds: Array  # the episodes on which a population did worst
     hard_scores: Array
 
 
 def begin(
-    moments: Array, features: int, readout: Array | None, settings: ControllerSettings, turn: int
+    strategy: Strategy,
+    moments: Array,
+    features: int,
+    readout: Array | None,
+    settings: ControllerSettings,
+    turn: int,
 ) -> Evolution:
     """Start a search on new features, from the best imitation of the controller that played.
 
@@ -35,18 +42,19 @@ def begin(
     moments = moments / moments[features, features]
     mean = moments[features, :features]
     variances, axes = np.linalg.eigh(moments[:features, :features] - np.outer(mean, mean))
-    variances = np.maximum(variances, 0)
-    scaled = (axes / np.sqrt(variances + settings.whitening_floor)).T
+    variances, floor = np.maximum(variances, 0), settings.whitening_floor
+    scaled = (axes / np.sqrt(variances + floor)).T
     whitening = np.eye(features + 1)
     whitening[:features] = np.column_stack([scaled, -scaled @ mean])
     # In whitened space, ridge regression is a plain correlation, scaled along each axis.
     imitation = moments[features + 1 :, : features + 1] @ whitening.T
-    imitation[:, :features] *= (variances + settings.whitening_floor) / (variances + _RIDGE)
+    imitation[:, :features] *= (variances + floor) / (variances + min(floor, _RIDGE))
     point = np.append(imitation, [] if readout is None else readout)
     return Evolution(
         whitening=whitening,
         units=len(imitation),
-        search=cma_es.start(point, at(settings.step_size, turn)),
+        search=strategy.start(point, at(settings.step_size, turn)),
+        best=None,
         hard_seeds=np.zeros(0, np.int64),
         hard_scores=np.zeros(0),
     )
@@ -63,10 +71,14 @@ def weights(evolution: Evolution, points: Array) -> dict[str, Array]:
 
 
 def ask(
-    evolution: Evolution, settings: ControllerSettings, turn: int, random: np.random.Generator
+    strategy: Strategy,
+    evolution: Evolution,
+    settings: ControllerSettings,
+    turn: int,
+    random: np.random.Generator,
 ) -> tuple[Array, Array]:
     """A generation's candidates, and the seeds of the episodes that they all play."""
-    candidates = cma_es.ask(evolution["search"], at(settings.population, turn), random)
+    candidates = strategy.ask(evolution["search"], at(settings.population, turn), random)
     episodes = at(settings.episodes, turn)
     hard = random.permutation(evolution["hard_seeds"])[
         : int(episodes * at(settings.replay_share, turn))
@@ -75,27 +87,17 @@ def ask(
 
 
 def tell(
+    strategy: Strategy,
     evolution: Evolution,
     candidates: Array,
     episodes: Array,
     returns: Array,
     settings: ControllerSettings,
-) -> tuple[Evolution, dict[str, float]]:
+) -> Evolution:
     """`returns` has a row for each episode and a column for each candidate."""
-    fitness = returns.mean(axis=0) - settings.weight_decay * np.square(candidates).mean(axis=1)
-    search = cma_es.tell(evolution["search"], candidates, fitness, settings.parent_share)
+    search = strategy.tell(evolution["search"], candidates, evolving.scores_of(returns, settings))
     untried = ~np.isin(evolution["hard_seeds"], episodes)
     known = np.concatenate([evolution["hard_seeds"][untried], episodes])
     scores = np.concatenate([evolution["hard_scores"][untried], returns.mean(axis=1)])
     worst = np.argsort(scores, kind="stable")[: settings.replay_pool]
-    metrics = {
-        "score": float(returns.mean()),
-        "best_candidate_score": float(returns.mean(axis=0).max()),
-        "step_size": search["step_size"],
-    }
-    return {
-        **evolution,
-        "search": search,
-        "hard_seeds": known[worst],
-        "hard_scores": scores[worst],
-    }, metrics
+    return {**evolution, "search": search, "hard_seeds": known[worst], "hard_scores": scores[worst]}

@@ -11,6 +11,7 @@ import numpy as np
 from reverie import seeds
 from reverie.agents.policy import Brain
 from reverie.arrays import Array, Tree
+from reverie.methods import evolving
 from reverie.methods.method import Report, Workshop
 from reverie.methods.world_models import blueprint, controller, curriculum, dream, learning, verdict
 from reverie.methods.world_models.config import DescentSettings, DreamConfig, WorldModelConfig
@@ -18,6 +19,7 @@ from reverie.methods.world_models.experience import Experience, Shelf
 from reverie.methods.world_models.schedule import Position, position
 from reverie.nets.descent import new_learner
 from reverie.rollouts.player import Played
+from reverie.search.strategies import Strategy
 from reverie.settings import at
 from reverie.storage.episodes import Shard
 
@@ -44,6 +46,8 @@ class WorldModels:
     def __init__(self, config: WorldModelConfig, workshop: Workshop) -> None:
         self.config, self.workshop = config, workshop
         self.policy = blueprint.design(config, workshop.interface)
+        size = sum(map(math.prod, self.policy.controller_shapes.values()))
+        self.strategy = Strategy(config.controller, size)
         self.experience = Experience(config, workshop)
         self.step_limit = workshop.step_limit
 
@@ -84,8 +88,17 @@ class WorldModels:
         shelf = state["shelf"]
         return shelf["recorded"] + shelf["held_out"] + shelf["encoded"]
 
-    def review(self, state: State, real: Played) -> Report:
-        return Report({})
+    def review(self, state: State, real: Played) -> tuple[State, Report]:
+        if evolution := state["evolution"]:
+            search, best = evolving.after_check(
+                self.strategy,
+                evolution["search"],
+                evolution["best"],
+                float(real.returns.mean()),
+                self.config.controller,
+            )
+            state = _following(state, {**evolution, "search": search, "best": best})
+        return state, Report({})
 
     def _position(self, iteration: int) -> Position:
         return position(self.config, self.policy.vision is not None, iteration)
@@ -144,7 +157,7 @@ class WorldModels:
         count, rates = settings.steps * settings.batch_size, _rates(settings, now)
         streams = [random, *random.spawn(settings.replicas - 1)]
         lessons = (learning.Lesson(learner, sample(count, own), rates, own) for own in streams)
-        results = self.workshop.engine.map(train, loss, lessons)
+        results = self.workshop.accelerated.map(train, loss, lessons)
         learner, terms = jax.tree.map(_average, *results)
         return learner, Report({name: float(value) for name, value in terms.items()})
 
@@ -152,30 +165,27 @@ class WorldModels:
         judged = Report({})
         if state["evolution"] is None:
             state, judged = self._adopt_model(state, now)
-        evolution, settings, cap = (
-            state["evolution"],
-            self.config.controller,
-            state["curriculum"]["cap"],
-        )
+        evolution, settings = state["evolution"], self.config.controller
         assert evolution is not None
-        candidates, episodes = controller.ask(evolution, settings, now.round, random)
-        state, returns, spent = self._play(
-            state, controller.weights(evolution, candidates), episodes, cap
+        candidates, episodes = controller.ask(self.strategy, evolution, settings, now.round, random)
+        cap, dreamed = state["curriculum"]["cap"], state["dream_steps"]
+        members = controller.weights(evolution, candidates)
+        state, returns, spent = self._play(state, members, episodes, cap)
+        evolution = controller.tell(
+            self.strategy, evolution, candidates, episodes, returns, settings
         )
-        evolution, metrics = controller.tell(evolution, candidates, episodes, returns, settings)
+        report = evolving.generation_report(
+            evolving.scores_of(returns, settings),
+            evolution["search"]["step_size"],
+            (spent.env_steps + state["dream_steps"] - dreamed) / returns.size,
+        )
         if self.config.curriculum.start:
-            metrics["episode_cap"] = cap
-        state = {
-            **state,
-            "evolution": evolution,
-            "acting": state["acting"] | controller.weights(evolution, evolution["search"]["mean"]),
-            "curriculum": curriculum.after(
-                state["curriculum"], metrics["score"], self.config.curriculum, self.step_limit
-            ),
-        }
-        return state, Report(
-            metrics | spent.metrics | judged.metrics, spent.env_steps, judged.notes
+            report.metrics["episode_cap"] = cap
+        course = curriculum.after(
+            state["curriculum"], float(returns.mean()), self.config.curriculum, self.step_limit
         )
+        state = {**_following(state, evolution), "curriculum": course}
+        return state, report.joined(spent).joined(judged)
 
     def _play(
         self, state: State, members: Tree, episodes: Array, cap: int
@@ -207,6 +217,7 @@ class WorldModels:
             "model": model,
             "acting": state["acting"] | blueprint.perception(model),
             "evolution": controller.begin(
+                self.strategy,
                 np.sum(moments, axis=0),
                 self.policy.features,
                 readout,
@@ -246,21 +257,22 @@ class Dream(WorldModels):
         brain, temperature = super().agent(state), self.settings.temperature
         return replace(brain, model=brain.model and brain.model | {"temperature": temperature})
 
-    def review(self, state: State, real: Played) -> Report:
+    def review(self, state: State, real: Played) -> tuple[State, Report]:
         if state["model"] is None:
-            return Report({})
+            return state, Report({})
         members = {key: state["acting"][key][None] for key in self.policy.controller_shapes}
         _, dreamed, _ = self._play(
             state, members, seeds.for_selection(len(real.returns)), self.step_limit
         )
-        return dream.compare(dreamed, real, self.step_limit, self.settings)
+        state, _ = super().review(state, real)
+        return state, dream.compare(dreamed, real, self.step_limit, self.settings)
 
     def _play(
         self, state: State, members: Tree, episodes: Array, cap: int
     ) -> tuple[State, Array, Report]:
         decisions = math.ceil(cap / self.config.action_repeat)
         returns, lived = dream.play(
-            self.workshop.engine,
+            self.workshop.accelerated,
             self.agent(state),
             self.settings,
             state["starts"],
@@ -270,6 +282,12 @@ class Dream(WorldModels):
         )
         steps = state["dream_steps"] + lived * self.config.action_repeat
         return {**state, "dream_steps": steps}, returns, Report({"dream_steps": steps})
+
+
+def _following(state: State, evolution: controller.Evolution) -> State:
+    """The agent acts with the search's mean."""
+    weights = controller.weights(evolution, evolution["search"]["mean"])
+    return {**state, "evolution": evolution, "acting": state["acting"] | weights}
 
 
 def _model(state: State) -> Tree:

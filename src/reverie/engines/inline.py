@@ -1,0 +1,28 @@
+"""Jobs in this very process: where it has a GPU, or is itself a worker that runs a whole run."""
+
+from collections.abc import Callable, Iterable
+
+from reverie import stopping, watchdog
+from reverie.engines import Job, Result, Shared
+
+
+class InlineEngine:
+    workers = 1
+
+    def map(
+        self,
+        function: Callable[[Shared, Job], Result],
+        shared: Shared,
+        jobs: Iterable[Job],
+        on_result: Callable[[Result], None] | None = None,
+    ) -> list[Result]:
+        results = []
+        for job in jobs:
+            stopping.check()
+            try:
+                results.append(function(shared, job))
+            finally:
+                watchdog.rest()
+            if on_result:
+                on_result(results[-1])
+        return results

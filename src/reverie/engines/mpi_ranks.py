@@ -1,0 +1,144 @@
+"""Workers under `mpiexec`: one for each rank. Rank 0 also runs the loop, and the others serve it.
+
+`mpi4py.futures` cannot address one rank, which sending each blob only once requires. Both sides
+poll, because a blocking receive would spin on the core that the rank's worker needs.
+"""
+
+import atexit
+import functools
+import os
+import shlex
+import sys
+import time
+import traceback
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+import loky
+
+from reverie import extras
+from reverie.engines import Terms
+from reverie.engines.pool import TICK, Pool, Seat
+from reverie.engines.process import Process
+from reverie.engines.worker import Crash, Order, Outcome
+from reverie.errors import InputError
+
+_LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+_KILL, _RETIRE, _LEAVE = "kill", "retire", "leave"
+
+
+@functools.cache
+def join() -> Any:
+    """Returns the communicator on rank 0. Any other rank serves until rank 0 exits, and exits."""
+    if not any(name in os.environ for name in _LAUNCHER_VARIABLES):
+        extras.require("mpi4py", "mpi", "--engine mpi")
+        command = shlex.join(["mpiexec", "-n", str(loky.cpu_count()), *sys.orig_argv])
+        raise InputError(
+            f"The mpi engine runs under mpiexec. Choose --engine local, or run:\n  {command}"
+        )
+    world = extras.require("mpi4py.MPI", "mpi", "--engine mpi").COMM_WORLD.Dup()
+    if world.rank == 0:
+        atexit.register(_tell_all, world, _LEAVE)
+        return world
+    try:
+        _serve(world)
+    except BaseException:  # else the others would wait for this rank for ever
+        traceback.print_exc()
+        world.Abort(1)
+    sys.exit(0)
+
+
+def _tell_all(world: Any, message: str) -> None:
+    for rank in range(1, world.size):
+        world.send(message, rank)
+
+
+def _naps() -> Iterator[float]:
+    """Lengthening waits, which add at most a tenth to the time already waited."""
+    began = time.monotonic()
+    while True:
+        yield min(max((time.monotonic() - began) / 10, 1e-4), 5e-3)
+
+
+def _serve(world: Any) -> None:
+    """Answer each order once, even if it is killed."""
+    process, job = Process(), None
+    while True:
+        for nap in _naps():
+            if world.iprobe(0):
+                break
+            if job is None:
+                time.sleep(nap)
+            elif wait([job], TICK).done:
+                break
+        if job is not None and job.done():
+            world.send(process.collect(job), 0)
+            job = None
+        elif isinstance(message := world.recv(source=0), Order):
+            job = process.submit(message)
+        else:
+            process.kill() if message == _KILL else process.retire()
+            if message == _LEAVE:
+                return
+            if job is not None:
+                world.send(Crash("The job was given up."), 0)
+                job = None
+
+
+class _Rank:
+    def __init__(self, world: Any, rank: int) -> None:
+        self._world, self._rank = world, rank
+        self._job: Future[Any] | None = None
+
+    def submit(self, order: Order) -> Future[Any]:
+        self._world.send(order, self._rank)
+        self._job = Future()
+        return self._job
+
+    def receive(self) -> None:
+        if self._job is not None:
+            self._job.set_result(self._world.recv(source=self._rank))
+            self._job = None
+
+    def collect(self, job: Future[Any]) -> Outcome:
+        return job.result()
+
+    def interrupt(self) -> None:
+        self._world.send(_KILL, self._rank)
+
+    def kill(self) -> None:
+        self.interrupt()
+        self.receive()
+
+
+class MPIEngine(Pool):
+    def __init__(self, terms: Terms) -> None:
+        super().__init__(terms)
+        self._world, self._own = join(), Process()
+        self._status = sys.modules["mpi4py.MPI"].Status()
+        self._ranks = {rank: _Rank(self._world, rank) for rank in range(1, self._world.size)}
+        self._all = [Seat(slot, rank) for rank, slot in self._ranks.items()]
+        self._all.append(Seat(self._own, 0))  # last, as it shares its core with the loop
+
+    def __exit__(self, *_: object) -> None:
+        _tell_all(self._world, _RETIRE)
+        self._own.retire()
+
+    def _seats(self) -> list[Seat]:
+        return self._all
+
+    def _wait(self, jobs: Collection[Future[Any]]) -> Iterable[Future[Any]]:
+        until = time.monotonic() + TICK
+        for nap in _naps():
+            while self._world.iprobe(status=self._status):
+                self._ranks[self._status.source].receive()
+            if (done := wait(jobs, nap, FIRST_COMPLETED).done) or time.monotonic() >= until:
+                break
+        return done
+
+    def _abandon(self, seats: list[Seat]) -> None:
+        for seat in seats:  # all at once, so that many ranks stop as soon as one
+            if isinstance(seat.slot, _Rank):
+                seat.slot.interrupt()
+        super()._abandon(seats)

@@ -1,0 +1,86 @@
+"""One worker process on this machine. A Ray actor or an MPI rank keeps one just as we do."""
+
+import contextlib
+import os
+import re
+import signal
+import tempfile
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any
+
+import loky
+
+from reverie.engines import worker
+from reverie.engines.worker import Crash, Order, Outcome
+
+SECONDS_TO_CLOSE = 3
+_FRAMES_SHOWN = 4
+
+
+class Process:
+    """It starts on first use, and has its own executor, so that its death harms no other."""
+
+    def __init__(self, core: int | None = None, grace: float = 0) -> None:
+        self._core, self._grace = core, grace
+        self._executor: Any = None
+        self._pid: Future[int] = Future()
+
+    def submit(self, order: Order) -> Future[Any]:
+        if order.renew:
+            self.retire()
+        try:
+            if self._executor is None:
+                self._start(order.device)
+            self._job: Future[Any] = self._executor.submit(worker.run, order)
+        except loky.BrokenProcessPool as error:  # it died while idle
+            self._job = Future()
+            self._job.set_exception(error)
+        return self._job
+
+    def _start(self, device: int | None) -> None:
+        handle, name = tempfile.mkstemp(prefix="reverie-worker-")
+        os.close(handle)
+        self._report = Path(name)
+        self._executor = loky.ProcessPoolExecutor(
+            1,
+            initializer=worker.prepare,
+            initargs=(os.getpid(), self._core, self._report),
+            env=worker.environment(device),
+        )
+        self._pid = self._executor.submit(os.getpid)
+
+    def collect(self, job: Future[Any]) -> Outcome:
+        if (error := job.exception()) is None:
+            return job.result()
+        report = self._report.read_text(errors="replace") if self._report.exists() else ""
+        frames = report.rpartition("(most recent call first):\n")[2].splitlines()[:_FRAMES_SHOWN]
+        if hang := re.match(r"Timeout \(([\d:]+)", report):
+            cause = f"The environment did not answer for {hang[1]}. If it is slow, raise timeout."
+        elif report:
+            cause = report.partition("\n")[0]
+        else:
+            status = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
+            cause = f"The worker died ({status[1] if status else type(error).__name__}). "
+            cause += "Does the environment exit or crash, or is memory short?"
+        return Crash("\n".join([cause, *frames]))
+
+    def retire(self) -> None:
+        """Give an idle worker a moment to close its environments, and then kill it."""
+        if self._executor is not None and self._job.done():
+            with contextlib.suppress(loky.BrokenProcessPool, TimeoutError):
+                self._executor.submit(worker.finish).result(SECONDS_TO_CLOSE)
+        self.kill()
+
+    def kill(self) -> None:
+        if self._executor is None:
+            return
+        if self._pid.done() and not self._pid.exception():
+            if self._grace and not self._job.done():
+                with contextlib.suppress(OSError):
+                    os.kill(self._pid.result(), signal.SIGTERM)
+                wait([self._job], self._grace)
+            worker.kill_family(self._pid.result())
+        self._executor.shutdown(kill_workers=True)
+        self._executor = None
+        self._report.unlink(missing_ok=True)

@@ -1,0 +1,158 @@
+"""Workers on a Ray cluster, one for each of its CPUs, as nodes come and go."""
+
+import functools
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Collection, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+import loky
+
+from reverie import extras
+from reverie.engines import Terms
+from reverie.engines.pool import TICK, Lost, Pool, Seat
+from reverie.engines.process import SECONDS_TO_CLOSE, Process
+from reverie.engines.worker import Order, Outcome
+from reverie.errors import InputError
+
+_SECONDS_BETWEEN_COUNTS, _SECONDS_BEFORE_WARNING = 1, 30
+_MOST_FALSE_STARTS = 5
+_SHARED_BLOBS = 64  # the newest ones stay in Ray's store, from which each node fetches them once
+_STORE_BYTES = 2**28  # of a private Ray
+
+log = logging.getLogger(__name__)
+
+
+class _Host:
+    """The actor. Jobs run in a process of its own, so that they run just as they do locally."""
+
+    def __init__(self) -> None:
+        self._process = Process()
+
+    def ready(self) -> None:
+        pass
+
+    def run(self, order: Order, digests: list[bytes], *blobs: bytes) -> Outcome:
+        order.delivery.blobs.update(zip(digests, blobs, strict=True))
+        return self._process.collect(self._process.submit(order))
+
+    def retire(self) -> None:
+        self._process.retire()
+
+
+class _Actor:
+    def __init__(self, ray: Any, host: Any, put: Any) -> None:
+        self._ray, self._put = ray, put
+        self.handle = host.remote()
+        self.started: Future[None] = self.handle.ready.remote().future()
+        self.killed = False
+
+    def submit(self, order: Order) -> Future[Any]:
+        blobs = order.delivery.blobs
+        bare = order._replace(delivery=order.delivery._replace(blobs={}))
+        return self.handle.run.remote(bare, list(blobs), *map(self._put, blobs.values())).future()
+
+    def collect(self, job: Future[Any]) -> Outcome:
+        if error := job.exception():
+            return Lost(f"Ray lost its worker ({type(error).__name__}).\n{error}")
+        return job.result()
+
+    def kill(self) -> None:
+        self.killed = True
+        self._ray.kill(self.handle)
+
+
+class RayEngine(Pool):
+    """Uses this process's Ray if it has one, or joins `RAY_ADDRESS`, or starts a private one."""
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__(terms)
+        self._ray, self._owned = _connect(terms.workers)
+        self._host = self._ray.remote(num_cpus=1)(_Host)
+        self._put = functools.lru_cache(_SHARED_BLOBS)(self._ray.put)
+        self._actors: dict[Seat, _Actor] = {}
+        self._wanted, self._counted_at, self._false_starts = 0, -1e9, 0
+        self._warn_at = time.monotonic() + _SECONDS_BEFORE_WARNING
+
+    def __exit__(self, *_: object) -> None:
+        closing = [self._actors[seat].handle.retire.remote() for seat in self._started()]
+        self._ray.wait(closing, num_returns=len(closing), timeout=SECONDS_TO_CLOSE + 1)
+        for actor in self._actors.values():
+            actor.kill()
+        self._put.cache_clear()
+        if self._owned:
+            self._ray.shutdown()
+
+    @property
+    def workers(self) -> int:
+        self._seats()
+        return max(self._wanted, 1)
+
+    def _seats(self) -> list[Seat]:
+        """An actor that was lost is asked for again, and starts wherever Ray finds a CPU."""
+        now = time.monotonic()
+        if now - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
+            self._wanted = self._terms.workers or int(self._ray.cluster_resources().get("CPU", 0))
+            self._counted_at = now
+        for seat, actor in list(self._actors.items()):
+            error = actor.started.done() and actor.started.exception()
+            if actor.killed or error:
+                del self._actors[seat]
+                self._false_starts = self._false_starts + 1 if error else 0
+            if error and self._false_starts > _MOST_FALSE_STARTS * max(self._wanted, 1):
+                raise InputError(f"Ray cannot start a worker. Is Reverie on every node?\n{error}")
+        if len(self._actors) < self._wanted:
+            for number in set(range(self._wanted)) - {seat.number for seat in self._actors}:
+                actor = _Actor(self._ray, self._host, self._put)
+                self._actors[Seat(actor, number)] = actor
+        if seats := self._started():
+            self._warn_at = now + _SECONDS_BEFORE_WARNING
+        elif now >= self._warn_at:
+            log.warning("Waiting for a free CPU in the Ray cluster.")
+            self._warn_at = float("inf")
+        return seats
+
+    def _started(self) -> list[Seat]:
+        return [
+            seat
+            for seat, actor in self._actors.items()
+            if actor.started.done() and not actor.started.exception() and not actor.killed
+        ]
+
+    def _wait(self, jobs: Collection[Future[Any]]) -> Iterable[Future[Any]]:
+        if not jobs:
+            time.sleep(TICK)
+        return super()._wait(jobs)
+
+
+def _connect(workers: int | None) -> tuple[Any, bool]:
+    """The module, and whether it is ours to shut down."""
+    address = os.environ.get("RAY_ADDRESS")
+    # Ray reads these on import. They keep it on loopback, and from reporting its use to anyone.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not address:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    ray = extras.require("ray", "ray", "--engine ray")
+    if ray.is_initialized():
+        return ray, False
+    private = {
+        "address": "local",
+        "num_cpus": workers or loky.cpu_count(),
+        "include_dashboard": False,
+        "resources": {"TPU": 0},  # else it asks a cloud's metadata address
+        "object_store_memory": _STORE_BYTES,
+        "_node_ip_address": "127.0.0.1",
+    }
+    ours = signal.getsignal(signal.SIGTERM)  # Ray's own handler would exit without saving
+    try:
+        ray.init(**({"address": address} if address else private), logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"Cannot use Ray at {address or 'this machine'}: {error}") from None
+    finally:
+        if ours is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, ours)
+    return ray, True

@@ -1,0 +1,1 @@
+"""Evolving a whole network, with no gradients and no model of the world."""

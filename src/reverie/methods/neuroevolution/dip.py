@@ -1,0 +1,184 @@
+"""Deep Innovation Protection (Risi and Stanley, 2021), and without protection a plain GA.
+
+A change to vision or memory leaves the controller out of step with them. So such a child counts as
+young, and selection on both age and score gives its descendants time to catch up.
+"""
+
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from reverie import seeds
+from reverie.agents.policy import Brain
+from reverie.arrays import Array, Tree
+from reverie.engines.parcels import Blob
+from reverie.errors import InputError
+from reverie.methods import evolving
+from reverie.methods.method import Report, Workshop
+from reverie.methods.neuroevolution.config import DIPConfig
+from reverie.methods.neuroevolution.genome import Layout
+from reverie.rollouts import tally
+from reverie.rollouts.player import Played
+from reverie.search import pareto
+from reverie.search.settings import decayed
+
+Random = np.random.Generator
+
+
+class State(TypedDict):
+    genomes: Array  # in order of merit, the elite first
+    ages: Array
+    ids: Array
+    sums: tally.Sums
+
+
+class Member(NamedTuple):
+    """A genome as it travels: a blob, and for a child the seed of its mutation."""
+
+    layout: Layout
+    origin: Blob
+    id: int
+    age: int
+    parent: int | None = None
+    mutated: tuple[str, ...] = ()
+    seed: int = 0
+    step_size: float = 0
+
+    def genome(self) -> Array:
+        genome, random = self.origin.array.copy(), np.random.default_rng(self.seed)
+        for module in self.mutated:
+            part = genome[self.layout.modules[module]]
+            part += np.float32(self.step_size) * random.standard_normal(len(part), np.float32)
+        return genome
+
+    def __call__(self) -> Tree:
+        return self.layout.weights(self.genome())
+
+
+class InnovationProtection:
+    def __init__(self, config: DIPConfig, workshop: Workshop) -> None:
+        self.config, self.settings, self.workshop = config, config.evolution, workshop
+        self.layout = Layout.design(config.network, workshop.interface)
+        self.mutable = [name for name in self.layout.modules if name in self.settings.mutable]
+        if not self.mutable:
+            raise InputError(
+                f"evolution.mutable must name one of this network's: {list(self.layout.modules)}."
+            )
+
+    def start(self) -> State:
+        random, count = seeds.stream(self.config.seed, "weights"), self.settings.population
+        genomes = [self.layout.draw(random, self.config.network.initial_bias) for _ in range(count)]
+        return State(
+            genomes=np.array(genomes), ages=np.zeros(count, int), ids=np.arange(count), sums={}
+        )
+
+    def step(self, state: State, iteration: int) -> tuple[State, Report]:
+        settings, random = self.settings, seeds.stream(self.config.seed, "evolution", iteration)
+        step_size = decayed(
+            settings.step_size, settings.step_decay, settings.step_floor, iteration - 1
+        )
+        parents = [
+            Member(self.layout, Blob(genome), int(name), int(age))
+            for genome, name, age in zip(state["genomes"], state["ids"], state["ages"], strict=True)
+        ]
+        children = self._breed(parents, iteration, step_size, random) if iteration > 1 else []
+        pool = parents + children
+        ages = np.array([member.age + 1 for member in pool])
+        measuring = iteration <= self.config.network.normalise
+        scores, played = self._play(state, pool, settings.episodes, random, measuring)
+        fronts = pareto.fronts(ages, scores)
+        order = np.lexsort((-scores, fronts))
+
+        # The replay's scores are compared only with each other, and never kept.
+        survivors = np.flatnonzero(fronts <= fronts[order[settings.population - 1]])
+        highest = survivors[np.argsort(-scores[survivors], kind="stable")]
+        rivals = [0, *highest[highest != 0][: settings.elite_candidates].tolist()]
+        rematch, replayed = self._play(
+            state, [pool[at] for at in rivals], settings.elite_episodes, random
+        )
+        elite = rivals[rematch.argmax()]
+        kept = np.append(elite, order[order != elite])[: settings.population]
+
+        ids = np.array([member.id for member in pool])
+        report = evolving.generation_report(
+            scores,
+            step_size,
+            float(played.steps.mean()),
+            id=ids,
+            age=ages,
+            front=fronts,
+            survived=np.isin(ids, ids[kept]).astype(int),
+        )
+        figures = {"elite_score": float(rematch.max()), "elite_id": int(ids[elite])}
+        figures["mean_age"] = float(ages[kept].mean())
+        births = [
+            {
+                "id": child.id,
+                "parent": child.parent,
+                "mutated": "+".join(child.mutated),
+                "seed": child.seed,
+            }
+            for child in children
+        ]
+        steps = int(played.steps.sum() + replayed.steps.sum())
+        following = State(
+            genomes=np.array([pool[at].genome() for at in kept]),
+            ages=ages[kept],
+            ids=ids[kept],
+            sums=tally.combine(state["sums"], played.sums),
+        )
+        return following, report.joined(Report(figures, steps, tables={"lineage": births}))
+
+    def _breed(
+        self, parents: list[Member], iteration: int, step_size: float, random: Random
+    ) -> list[Member]:
+        settings, children = self.settings, []
+        for number in range(len(parents)):
+            parent = parents[random.integers(len(parents), size=settings.tournament).min()]
+            mutated = self.mutable
+            if settings.mutate == "one":
+                mutated = [mutated[random.integers(len(mutated))]]
+            age = 0 if set(mutated) & set(settings.reset_age) else parent.age
+            children.append(
+                parent._replace(
+                    id=(iteration - 1) * len(parents) + number,
+                    age=int(random.integers(settings.random_age + 1))
+                    if settings.random_age
+                    else age,
+                    parent=parent.id,
+                    mutated=tuple(mutated),
+                    seed=int(random.integers(2**48)),
+                    step_size=step_size,
+                )
+            )
+        return children
+
+    def _play(
+        self,
+        state: State,
+        members: list[Member],
+        episodes: int,
+        random: Random,
+        measuring: bool = False,
+    ) -> tuple[Array, Played]:
+        """Each member's mean return, all on the same new seeds."""
+        played = self.workshop.arena.play(
+            self.agent(state),
+            np.repeat(seeds.for_training(random, episodes), len(members)),
+            members=members * episodes,
+            patience=self.settings.patience,
+            tally=measuring,
+        )
+        return played.returns.reshape(episodes, -1).mean(axis=0), played
+
+    def stage(self, iteration: int) -> str:
+        return "dip" if self.settings.reset_age else "ga"
+
+    def agent(self, state: State) -> Brain:
+        return self.layout.brain(state["genomes"][0], state["sums"], self.workshop.interface)
+
+    def shards(self, state: State) -> list[str]:
+        return []
+
+    def review(self, state: State, real: Played) -> tuple[State, Report]:
+        return state, Report({})

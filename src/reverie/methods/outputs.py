@@ -1,0 +1,24 @@
+"""Checking the settings of a network's outputs against the action space."""
+
+from typing import Any
+
+from gymnasium import Space, spaces
+
+from reverie.errors import InputError
+
+
+def bins(table: str, actions: tuple[int, ...], space: Space[Any]) -> tuple[int, ...]:
+    """The actions of `bins`, as places in the action vector."""
+    if not actions:
+        return ()
+    if not isinstance(space, spaces.Discrete) or not all(map(space.contains, actions)):
+        raise InputError(f"{table}.bins must list Discrete actions, and the space is {space}.")
+    return tuple(action - int(space.start) for action in actions)
+
+
+def check_bias(table: str, bias: tuple[float, ...], outputs: int) -> None:
+    if len(bias) not in (0, outputs):
+        raise InputError(
+            f"{table}.initial_bias has {len(bias)} values, but the {table} has {outputs} outputs "
+            "here. Give that many, or [] for zeros."
+        )

@@ -1,0 +1,77 @@
+"""The cells of a sweep: every combination of the varied keys, on every seed."""
+
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reverie.errors import InputError
+from reverie.methods.run_config import RunConfig
+from reverie.presets.reading import parse_assignments
+from reverie.storage.run_folder import RunFolder
+from reverie.training import request
+
+MOST_CELLS = 10_000
+_LONGEST_VALUE = 40
+
+
+class Cell(NamedTuple):
+    config: RunConfig
+    folder: RunFolder
+
+
+def cells(
+    source: str, out: Path | None, changes: Mapping[str, Any], seeds: str, vary: list[str]
+) -> list[Cell]:
+    """Seeds change fastest. Every cell's config is checked before any runs."""
+    axes = dict(map(_axis, vary))
+    if len(axes) < len(vary) or "seed" in axes or "seed" in changes:
+        raise InputError("--vary takes each key once, and seeds belong in --seeds.")
+    for key in axes.keys() & (RunConfig.FREE_ON_RESUME - {"iterations", "minutes", "target"}):
+        raise InputError(f"{key} does not change a run's result, so it cannot be varied.")
+    axes["seed"] = _seeds(seeds)
+    combinations = list(itertools.islice(itertools.product(*axes.values()), MOST_CELLS + 1))
+    if len(combinations) > MOST_CELLS:
+        raise InputError(f"A sweep may have at most {MOST_CELLS:,} cells.")
+    found: dict[str, Cell] = {}
+    for values in combinations:
+        chosen = dict(zip(axes, values, strict=True))
+        config, alone = request.resolve(source, None, {**changes, **chosen})
+        if out is None:
+            name = Path(source).stem if "env.id" in axes else alone.path.name.rpartition("-seed")[0]
+            out = Path("runs", f"sweep-{name or alone.path.name}")
+        name = ",".join(f"{_text(key)}={_text(value)}" for key, value in chosen.items())
+        if name in found:
+            raise InputError(f"The sweep has the cell {name} twice. Remove the repeated value.")
+        found[name] = Cell(config, RunFolder(out.expanduser().absolute() / name))
+    return list(found.values())
+
+
+def _seeds(text: str) -> list[int]:
+    seeds: list[int] = []
+    for part in text.split(","):
+        span = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)
+        if not span or int(span[2] or span[1]) < int(span[1]):
+            raise InputError(f"--seeds {text} should be numbers or ranges, such as 0-9 or 1,5,7-9.")
+        seeds += range(int(span[1]), int(span[2] or span[1]) + 1)[: MOST_CELLS + 1]
+    return seeds
+
+
+def _axis(assignment: str) -> tuple[str, list[Any]]:
+    key, _, text = (part.strip() for part in assignment.partition("="))
+    if not key or not text:
+        raise InputError(f"--vary {assignment} should have the form KEY=A,B.")
+    values = parse_assignments([f"{key}=[{text}]"])[key]
+    if not isinstance(values, list):  # bare words
+        values = [parse_assignments([f"{key}={word}"])[key] for word in text.split(",")]
+    return key, values
+
+
+def _text(value: Any) -> str:
+    """Safe in a file name. A hash keeps apart the values that had to be changed for that."""
+    text = value if isinstance(value, str) else json.dumps(value, default=str)
+    safe = re.sub(r"[^\w.+-]+", "_", text, flags=re.ASCII).strip("_")[-_LONGEST_VALUE:]
+    return text if safe == text else f"{safe}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"
