@@ -91,9 +91,7 @@ def main() -> None:
     pairs = [("one worker", "bare"), ("two workers", "one worker")]
     for name, peer in [*pairs, *(("one worker", other) for other in list(players)[3:])]:
         ratios = sorted(turn[name] / turn[peer] for turn in turns)
-        print(
-            f"{name} / {peer}: {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        )
+        print(f"{name} / {peer}: {ratios[TURNS // 2]:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,30 @@
+import contextlib
+import os
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
+import jax
 import pytest
 from helpers import BEACON, HOMING, TOYS, cli, outcome
 
 import reverie
+from reverie.engines.inline import InlineEngine
+
+# One thread, as on a worker, so that `inline` runs give the same bits. Workers must not inherit it.
+with mock.patch.dict(os.environ, PJRT_NPROC="1"):
+    jax.devices()
+
+
+@pytest.fixture
+def inline(monkeypatch):
+    """Train and score in this process. Starting workers is most of the time of a small run."""
+
+    def engine(*_):
+        return contextlib.nullcontext(InlineEngine())
+
+    monkeypatch.setattr("reverie.training.run.open_engine", engine)
+    monkeypatch.setattr("reverie.reporting.evaluation.LocalEngine", engine)
 
 
 @pytest.fixture(scope="session")

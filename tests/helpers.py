@@ -8,10 +8,6 @@ from pathlib import Path
 
 import psutil
 
-from reverie.engines.inline import InlineEngine
-from reverie.training import request
-from reverie.training.run import train_on
-
 HERE = Path(__file__).parent
 TOYS = HERE / "toys.py"
 BEACON, RECALL = HERE / "beacon.toml", HERE / "recall.toml"
@@ -20,13 +16,6 @@ COMMAND = [sys.executable, "-m", "reverie"]
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 # Ray and MPI listen on sockets, so they get a network of their own with only loopback in it.
 ISOLATED = ["unshare", "-rn" if os.geteuid() else "-n", sys.executable, HERE / "isolated.py"]
-
-
-def train_here(source, out, settings=None, factory=None, **keys):
-    """A run with no workers, which saves starting them where they are not what is tested."""
-    changes = request.changes_from(settings, factory or keys.pop("env", None), **keys)
-    config, folder = request.resolve(source, out, changes)
-    return train_on(InlineEngine(), config, folder, request.Turn(time.monotonic()), factory)
 
 
 def table(folder, name):

@@ -27,6 +27,7 @@ def play(agent, env, seed):
     return total, np.array(actions)
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_lone_agent_file_scores_in_the_users_loop_what_evaluate_says(unbroken, tmp_path):
     path = shutil.copy(unbroken.path / "agent.safetensors", tmp_path / "mine.safetensors")
     result = reverie.evaluate(path, env=toys.beacon, episodes=5, seed=40)
@@ -40,11 +41,13 @@ def test_a_lone_agent_file_scores_in_the_users_loop_what_evaluate_says(unbroken,
     assert alone.returns == result.returns[3:4]
 
 
+@pytest.mark.usefixtures("inline")
 def test_keywords_reach_the_environment_and_its_images_may_differ_in_size(unbroken):
     settings = {"env.kwargs.bonus": 100, "env.kwargs.side": 48}
     assert reverie.evaluate(unbroken, env=toys.beacon, episodes=4, settings=settings).mean > 1008
 
 
+@pytest.mark.usefixtures("inline")
 def test_an_environment_that_does_not_fit_is_refused(unbroken):
     with pytest.raises(reverie.InputError, match="16 x 16 x 3 image, but CartPole-v1 gives 4"):
         reverie.evaluate(unbroken, env="CartPole-v1", episodes=1)

@@ -26,6 +26,7 @@ def verdict(run):
     return next(row for row in run.metrics if "one_step_error" in row)
 
 
+@pytest.mark.usefixtures("inline")
 def test_the_learned_reward_teaches_a_task_where_survival_is_not_the_score(dreamer):
     assert dreamer.metrics[0]["score"] < -10  # random play
     assert reverie.evaluate(dreamer, env=toys.Slider, settings={"env.max_steps": 10}).mean > -2
@@ -41,11 +42,13 @@ def test_real_steps_serve_only_to_collect_and_to_check_a_few_agents(dreamer):
     assert rows[-1]["dream_steps"] - rows[-2]["dream_steps"] == pytest.approx(16 * 8 * 10, rel=0.01)
 
 
-def test_a_dream_resumes_exactly_on_other_workers(dreamer, tmp_path):
-    reverie.train(SLIDER, out=tmp_path / "run", iterations=9, workers=1)
+@pytest.mark.usefixtures("inline")
+def test_a_dream_resumes_exactly_without_workers(dreamer, tmp_path):
+    reverie.train(SLIDER, out=tmp_path / "run", iterations=9)
     assert outcome(reverie.train(SLIDER, out=tmp_path / "run").path) == outcome(dreamer.path)
 
 
+@pytest.mark.usefixtures("inline")
 def test_the_verdict_tells_a_predictable_world_from_noise(dreamer, tmp_path, capsys):
     good = verdict(dreamer)
     assert good["one_step_error"] < 0.05 * good["one_step_baseline"]
@@ -68,6 +71,7 @@ def test_a_large_gap_is_flagged(dreamed, real, flagged):
     assert f"Dream {dreamed:.1f}, real {real:.1f}" in report.notes[0]
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_borrowed_model_stays_as_it_is_under_a_new_kind_of_controller(dreamer, tmp_path):
     settings = {
         "start.model": str(dreamer.path),
@@ -84,6 +88,7 @@ def test_a_borrowed_model_stays_as_it_is_under_a_new_kind_of_controller(dreamer,
 
 
 @pytest.mark.parametrize("key", ["start.controller", "collect.policy"])
+@pytest.mark.usefixtures("inline")
 def test_the_search_can_start_from_an_earlier_controller_or_the_users_policy(
     key, dreamer, tmp_path
 ):
@@ -102,6 +107,7 @@ def test_with_a_gpu_gradients_and_dreams_stay_in_this_process(tmp_path, monkeypa
     assert len(rollouts) > 50
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_model_of_another_size_is_refused(dreamer, tmp_path):
     settings = {"start.model": str(dreamer.path), "memory.hidden": 8}
     with pytest.raises(reverie.InputError, match=r"hidden=16.*hidden=8"):

@@ -58,6 +58,7 @@ def test_a_home_made_game_trains_one_copy_at_a_time_and_can_be_watched(
         assert "no display" in cli("watch", run.path, "--env", CATCH, "--live").stderr
 
 
+@pytest.mark.usefixtures("inline")
 def test_it_learns_from_a_dict_with_an_image_and_acts_with_switches(tmp_path):
     settings = {"env.max_steps": 5, "rounds": 1}
     run = reverie.train(
@@ -78,6 +79,7 @@ def test_rendered_frames_can_replace_a_vector_state(tmp_path):
     assert reverie.evaluate(run, episodes=2, seed=100_000).mean == run.score
 
 
+@pytest.mark.usefixtures("inline")
 def test_the_disk_is_checked_before_collecting(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100))
@@ -161,3 +163,8 @@ def test_an_atari_game_restored_from_a_snapshot_plays_as_after_a_seeded_reset():
     expected = play(GymnasiumBatch(recipe), [1, 7])
     play(batch_for(recipe), [2, 3])
     np.testing.assert_array_equal(play(batch_for(recipe), [7, 7]), expected)
+
+
+def test_the_shipped_doom_agent_outlives_random_play():
+    result = reverie.evaluate("zoo:doom-dream", episodes=8, workers=1)
+    assert (result.env, result.mean > 500) == (DOOM, True)  # random play: about 350

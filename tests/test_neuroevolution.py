@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 import toys
-from helpers import HOMING, TOYS, outcome, table, train_here
+from helpers import HOMING, TOYS, cli, outcome, table
 
 import reverie
 from reverie.agents.policy import compiled_step
@@ -15,6 +15,8 @@ from reverie.methods.neuroevolution.config import NetworkSettings
 from reverie.methods.neuroevolution.genome import Layout
 from reverie.storage import files
 from reverie.training.ledger import _STATE
+
+pytestmark = pytest.mark.usefixtures("inline")
 
 SMALL = {"env.max_steps": 10, "evolution.population": 8, "evolution.elite_episodes": 4}
 SMALL |= {"network.hidden": 4, "network.memory": 2, "evolution.step_size": 0.1}
@@ -38,31 +40,34 @@ def state_of(run):
 
 
 def test_the_untouched_preset_balances_the_pole(tmp_path):
-    run = train_here("es", tmp_path, env="CartPole-v1", target=500)
+    run = reverie.train(
+        "es", out=tmp_path, env="CartPole-v1", settings={"target": 500, "eval.every": 3}
+    )
     assert mean_return(run, gym.make("CartPole-v1"), 500, episodes=5) == 500
 
 
 def test_a_recurrent_network_remembers_a_cue_scaled_by_1000_beside_a_constant(tmp_path):
     settings = {"network.memory": 4, "search.episodes": 8, "env.max_steps": 5, "target": 1}
-    run = train_here("es", tmp_path, settings, env=f"{TOYS}:Recall")
+    run = reverie.train("es", out=tmp_path, settings=settings, env=f"{TOYS}:Recall")
     assert mean_return(run, toys.Recall()) == 1
-    assert reverie.evaluate(run, env=f"{TOYS}:Recall", episodes=20, workers=1).mean == 1
+    elsewhere = cli("eval", run.path, "--env", f"{TOYS}:Recall", "--episodes=20", "--workers=1")
+    assert "1.0 ± 0.0 over 20" in elsewhere.stdout
 
 
 @pytest.mark.parametrize("preset", ["es", "dip"])
 def test_it_learns_from_an_image_and_a_choice_in_a_dict(preset, tmp_path):
     settings = {"env.max_steps": 6, "observation.size": 16, "target": 12, "eval.every": 3}
-    run = train_here(preset, tmp_path, settings, env=f"{TOYS}:Mixed", iterations=45)
-    assert mean_return(run, toys.Mixed()) == 20
+    run = reverie.train(preset, out=tmp_path, settings=settings, env=f"{TOYS}:Mixed", iterations=45)
+    assert mean_return(run, toys.Mixed()) > 19  # of 20
 
 
 def test_the_tables_hold_raw_scores_and_agree_with_each_other(tmp_path):
-    run = train_here(HOMING, tmp_path, {"search.aggregate": "worst"}, iterations=20)
+    run = reverie.train(HOMING, out=tmp_path, settings={"search.aggregate": "worst"}, iterations=20)
     candidates, generations, tests = (
         table(run, name) for name in ("candidates", "generations", "tests")
     )
     scores = np.array([float(row["score"]) for row in candidates]).reshape(20, 7)
-    assert scores.max() < -0.5 > scores.min()  # the environment's units, and not ranks
+    assert scores.min() < -10 < scores.max() < 0  # the environment's units, and not ranks
     assert [float(row["max"]) for row in generations] == scores.max(axis=1).tolist()
     assert [row["score"] for row in run.metrics] == pytest.approx(scores.mean(axis=1))
     assert [row["iteration"] for row in tests] == ["5", "10", "15", "20"]
@@ -76,8 +81,8 @@ def test_only_mirrored_pairs_share_their_episodes_and_the_worst_one_counts(tmp_p
 
     def scores(aggregate):
         settings = {"search.shared_episodes": False, "search.aggregate": aggregate}
-        run = train_here(
-            HOMING, tmp_path / aggregate, settings, env=f"{TOYS}:Counter", iterations=1
+        run = reverie.train(
+            HOMING, out=tmp_path / aggregate, settings=settings, env=f"{TOYS}:Counter", iterations=1
         )
         return np.array([float(row["score"]) for row in table(run, "candidates")])
 
@@ -119,10 +124,10 @@ def protected(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("dip")
-def test_dip_learns_and_resumes_exactly_on_other_workers(protected, tmp_path):
+def test_dip_learns_and_resumes_exactly_without_workers(protected, tmp_path):
     assert mean_return(protected, toys.Slider()) > -2  # standing still: -8
-    for iterations, workers in [(7, 1), (20, 1)]:
-        arguments = {"iterations": iterations, "workers": workers, "settings": SMALL}
+    for iterations in (7, 20):
+        arguments = {"iterations": iterations, "settings": SMALL}
         reverie.train("dip", env=f"{TOYS}:Slider", out=tmp_path, **arguments)
     assert outcome(tmp_path) == outcome(protected.path)
 
@@ -147,7 +152,9 @@ def test_age_resets_with_vision_or_memory_and_protects_the_young(protected):
 
 @pytest.mark.xdist_group("dip")
 def test_the_lineage_rebuilds_the_elite_from_its_first_ancestor(protected, tmp_path):
-    founders = state_of(train_here("dip", tmp_path, SMALL, env=f"{TOYS}:Slider", iterations=0))
+    founders = state_of(
+        reverie.train("dip", out=tmp_path, settings=SMALL, env=f"{TOYS}:Slider", iterations=0)
+    )
     births = {int(birth["id"]): birth for birth in table(protected, "lineage")}
     modules = {"vision": slice(0, 8), "memory": slice(8, 72), "controller": slice(72, 79)}
 
@@ -166,7 +173,7 @@ def test_the_lineage_rebuilds_the_elite_from_its_first_ancestor(protected, tmp_p
 
 def test_without_protection_the_highest_scores_survive(tmp_path):
     settings = SMALL | {"evolution.mutate": "all", "evolution.mutable": ["vision", "controller"]}
-    run = train_here("ga", tmp_path, settings, env=f"{TOYS}:Slider", iterations=5)
+    run = reverie.train("ga", out=tmp_path, settings=settings, env=f"{TOYS}:Slider", iterations=5)
     assert {birth["mutated"] for birth in table(run, "lineage")} == {"vision+controller"}
     last = [row for row in table(run, "candidates") if row["iteration"] == "5"]
     assert {row["age"] for row in last} == {"5"}

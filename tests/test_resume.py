@@ -101,12 +101,14 @@ def test_a_busy_folder_is_refused_and_a_stop_leaves_no_process_behind(number, tm
     wait_until(lambda: is_gone(child), seconds=30)
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_run_folder_continues_with_a_larger_budget(finished):
     run = reverie.train(finished, iterations=42, settings={"progress": False})
     assert [row["iteration"] for row in run.metrics] == list(range(1, 43))
     assert "iterations = 42" in (finished / "config.toml").read_text()
 
 
+@pytest.mark.usefixtures("inline")
 def test_another_latent_size_is_refused_with_both_values(finished):
     before = snapshot(finished)
     with pytest.raises(reverie.InputError, match=r"vision\.latents is 4 in the run, but 8 now"):
@@ -114,6 +116,7 @@ def test_another_latent_size_is_refused_with_both_values(finished):
     assert snapshot(finished) == before
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_moved_environment_file_continues_and_an_edited_one_is_refused(finished, tmp_path):
     moved = shutil.copy(TOYS, tmp_path / "moved.py")
     assert reverie.train(finished, env=f"{moved}:beacon", iterations=41).iteration == 41
@@ -122,6 +125,7 @@ def test_a_moved_environment_file_continues_and_an_edited_one_is_refused(finishe
         reverie.train(finished)
 
 
+@pytest.mark.usefixtures("inline")
 def test_fresh_moves_the_old_run_aside(finished, unbroken):
     run = reverie.train(BEACON, out=finished, seed=1, iterations=1, fresh=True)
     assert run.metrics[0]["score"] != unbroken.metrics[0]["score"]
@@ -129,6 +133,7 @@ def test_fresh_moves_the_old_run_aside(finished, unbroken):
 
 
 @pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.usefixtures("inline")
 def test_a_folder_that_holds_something_else_is_left_alone(fresh, tmp_path):
     for name in ("config.toml", "run.json"):
         (tmp_path / name).write_text("{}")
@@ -138,6 +143,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(fresh, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_run_without_its_checkpoints_is_not_overwritten(finished):
     shutil.rmtree(finished / "checkpoints")
     before = snapshot(finished)
@@ -146,6 +152,7 @@ def test_a_run_without_its_checkpoints_is_not_overwritten(finished):
     assert snapshot(finished) == before
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_flipped_bit_falls_back_to_the_checkpoint_before(finished, caplog):
     reverie.train(finished, iterations=43, settings=EVERY_ITERATION)
     expected = outcome(finished)
@@ -158,6 +165,7 @@ def test_a_flipped_bit_falls_back_to_the_checkpoint_before(finished, caplog):
     assert outcome(finished) == expected
 
 
+@pytest.mark.usefixtures("inline")
 def test_other_versions_continue_but_are_said_not_to_be_exact(finished, caplog):
     store = Checkpoints(finished / "checkpoints")
     manifest = store.manifest(40)

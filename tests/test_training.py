@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium.envs.registration import EnvSpec
-from helpers import BEACON, RECALL, TOYS, cli, outcome, train_here
+from helpers import BEACON, RECALL, TOYS, cli, outcome
 
 import reverie
 from reverie.methods.world_models import controller
@@ -23,6 +23,7 @@ def faulty(fault, switch):
     return {"env": f"{TOYS}:Faulty", "settings": settings}
 
 
+@pytest.mark.usefixtures("inline")
 def test_it_learns_from_pixels(unbroken):
     assert reverie.evaluate(unbroken, env=f"{TOYS}:beacon", episodes=30).mean > 8.5
 
@@ -32,6 +33,7 @@ def test_the_controller_survives_the_retraining_of_v_and_m(unbroken):
     assert scores[26] > scores[6] + 1.5  # the first generation of each round
 
 
+@pytest.mark.usefixtures("inline")
 def test_metrics_have_a_row_an_iteration_and_the_best_check_is_kept(unbroken):
     rows = unbroken.metrics
     assert [row["iteration"] for row in rows] == list(range(1, 41))
@@ -42,6 +44,7 @@ def test_metrics_have_a_row_an_iteration_and_the_best_check_is_kept(unbroken):
     assert unbroken.score == best == pytest.approx(again.mean, abs=1e-4)
 
 
+@pytest.mark.usefixtures("inline")
 def test_it_learns_a_task_that_needs_memory_and_stops_at_the_target(tmp_path):
     """The observations are also scaled by 1,000, and one feature never changes."""
     run = reverie.train(RECALL, out=tmp_path / "run", iterations=200, settings={"target": 1})
@@ -96,6 +99,7 @@ def test_an_id_registered_in_the_callers_process_reaches_workers_and_is_closed(
     assert sorted(path.name for path in tmp_path.iterdir()) == ["closed", "run"]
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_time_budget_stops_the_run_and_leaves_an_agent(tmp_path, capsys):
     run = reverie.train(RECALL, env=f"{TOYS}:Unseeded", out=tmp_path / "run", minutes=0.001)
     assert run.iteration == 0
@@ -103,6 +107,7 @@ def test_a_time_budget_stops_the_run_and_leaves_an_agent(tmp_path, capsys):
     assert "Time is up at iteration 0 (round 1 collect)" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("inline")
 def test_an_environment_that_ignores_its_seed_is_said_not_to_be_exact(tmp_path, caplog):
     reverie.train(RECALL, env=f"{TOYS}:Unseeded", out=tmp_path / "run", iterations=0)
     assert "not exact" in caplog.text
@@ -127,12 +132,13 @@ def test_a_faulty_environment_is_named(fault, error, message, tmp_path):
     ("fault", "cause"),
     [("die once", "worker died"), ("hang once", "did not answer"), ("raise once", "came loose")],
 )
-def test_a_job_that_fails_once_changes_nothing(fault, cause, tmp_path, caplog):
+@pytest.mark.usefixtures("inline")
+def test_a_job_that_fails_once_changes_nothing(fault, cause, tmp_path, caplog, monkeypatch):
     arguments = faulty(fault, tmp_path / "switch") | {"iterations": 3}
     arguments["settings"] |= {"timeout": 3, "workers": 1}
-    train_here("es", tmp_path / "calm", **arguments)
-    train_here("es", tmp_path / "rough", **arguments | {"iterations": 1})
+    reverie.train("es", out=tmp_path / "calm", **arguments)
     (tmp_path / "switch").touch()
+    monkeypatch.undo()  # from here on, real workers
     reverie.train("es", out=tmp_path / "rough", **arguments)
     assert cause in caplog.text
     assert outcome(tmp_path / "rough") == outcome(tmp_path / "calm")

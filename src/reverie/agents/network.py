@@ -17,6 +17,8 @@ from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
 from reverie.nets.layers import dense, lstm_cell, nested
 
+_LEAK = 0.1  # so that no unit dies and leaves its weights without effect
+
 
 @dataclass(frozen=True)
 class NetworkPolicy:
@@ -69,7 +71,7 @@ class NetworkPolicy:
             average = nested(scales["image"]["mean"][None], self.patches)
             values = (pixels - average) * (1 / scales["image"]["std"])
             for layer in layers[: len(self.patches)]:
-                values = jax.nn.relu(_affine(layer, values))
+                values = jax.nn.leaky_relu(_affine(layer, values), _LEAK)
             parts.append(values)
         if self.vector:
             parts.append(standardised(scales["vector"], observation["vector"]))

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,19 @@ from reverie.engines.worker import Crash, Order, Outcome
 
 SECONDS_TO_CLOSE = 3
 _FRAMES_SHOWN = 4
+
+
+@contextlib.contextmanager
+def _deaf_to_usr1() -> Iterator[None]:
+    """Launchers send it to a whole group, and it would kill the processes that start in here."""
+    if not hasattr(signal, "SIGUSR1"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class Process:
@@ -42,13 +56,14 @@ class Process:
         handle, name = tempfile.mkstemp(prefix="reverie-worker-")
         os.close(handle)
         self._report = Path(name)
-        self._executor = loky.ProcessPoolExecutor(
-            1,
-            initializer=worker.prepare,
-            initargs=(os.getpid(), self._core, self._report),
-            env=worker.environment(device),
-        )
-        self._pid = self._executor.submit(os.getpid)
+        with _deaf_to_usr1():
+            self._executor = loky.ProcessPoolExecutor(
+                1,
+                initializer=worker.prepare,
+                initargs=(os.getpid(), self._core, self._report),
+                env=worker.environment(device),
+            )
+            self._pid = self._executor.submit(os.getpid)
 
     def collect(self, job: Future[Any]) -> Outcome:
         if (error := job.exception()) is None:

@@ -85,10 +85,8 @@ class Strategy:
         elif self.name == "simple-es":
             changes = {"mean": parents.mean(axis=0)}
         else:
-            advantage = fitness - fitness.mean()
-            if self.name == "open-es":
-                advantage = advantage / (fitness.std() + 1e-12) / (len(fitness) * spread.mean())
-            changes = self._ascend(search, advantage @ offsets)
+            advantage = (fitness - fitness.mean()) / (fitness.std() + 1e-12)
+            changes = self._ascend(search, advantage @ offsets / (len(fitness) * spread.mean()))
         if self.name in ("pepg", "simple-es"):
             spread = self._adapted(spread, offsets, fitness)
         spread = np.maximum(spread * settings.step_decay, np.minimum(spread, settings.step_floor))

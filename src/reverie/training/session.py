@@ -86,7 +86,7 @@ def conduct(
 
 
 def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -> str:
-    progress, env_id = ending.progress, config.env.scoring().id
+    progress, env_id = ending.progress, config.env.id or ""
     command = [
         "reverie",
         "eval",
@@ -99,6 +99,7 @@ def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -
         f"after {clock(progress.seconds)} and {progress.env_steps:,} steps.\n"
         f"The best agent, from iteration {progress.best_iteration}, "
         f"scored {progress.best_score:.1f} "
-        f"on the {config.eval.episodes} episodes of {config.env.training().id} that chose it.\n"
+        f"on the {config.eval.episodes} episodes of {config.env.stand_in or env_id} "
+        "that chose it.\n"
         f"For a fair score in {env_id}: {how}"
     )
