@@ -22,7 +22,6 @@ test: .venv/installed-dev
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/training.py
-	$(BIN)/python benchmarks/convolutions.py
 	$(BIN)/python benchmarks/strategies.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/engines.py local

@@ -25,7 +25,7 @@ class Arena:
 
     def __init__(self, engine: Engine, recipe: Recipe, job_size: int) -> None:
         self._engine, self._recipe, self._job_size = engine, recipe, job_size
-        self._warned = False
+        self._evolving = False
 
     def play(
         self,
@@ -49,8 +49,9 @@ class Arena:
         the brain's place, and `tally` sums the observations.
         """
         cuts = [slice(at, at + self._job_size) for at in range(0, len(seeds), self._job_size)]
-        if members and len(cuts) < self._engine.workers and not self._warned:
-            self._warned = True
+        first_generation = members and not self._evolving
+        self._evolving |= bool(members)
+        if first_generation and len(cuts) < self._engine.workers:
             log.warning(
                 "%d episodes in jobs of %d keep only %d of the %d workers busy. A smaller job_size "
                 "would use more.",

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from reverie.methods.run_config import RunConfig
 from reverie.search.settings import Decay, StrategySettings
-from reverie.settings import Count, NonNegative, Number, Positive, Series, Settings, Whole
+from reverie.settings import Count, NonNegative, Number, Positive, Schedule, Series, Settings, Whole
 
 Module = Literal["vision", "memory", "controller"]
 
@@ -60,8 +60,10 @@ class EvolutionSettings(Settings):
 
     population: Annotated[Count, Field(ge=2)] = 32
     """Parents. Each generation makes as many children, and all of them play."""
-    episodes: Count = 2
-    """Episodes for each. All play the same seeds."""
+    episodes: Schedule[Count] = (2,)
+    """Episodes for each, by phase. All play the same seeds."""
+    phase: Count = 100
+    """Generations in a phase."""
     patience: Whole = 0
     """Give up a training episode after this many steps without a positive reward. 0: never."""
     step_size: Positive = 0.03

@@ -21,6 +21,7 @@ from reverie.rollouts import tally
 from reverie.rollouts.player import Played
 from reverie.search import pareto
 from reverie.search.settings import decayed
+from reverie.settings import at
 
 Random = np.random.Generator
 
@@ -85,7 +86,8 @@ class InnovationProtection:
         pool = parents + children
         ages = np.array([member.age + 1 for member in pool])
         measuring = iteration <= self.config.network.normalise
-        scores, played = self._play(state, pool, settings.episodes, random, measuring)
+        episodes = at(settings.episodes, (iteration - 1) // settings.phase)
+        scores, played = self._play(state, pool, episodes, random, measuring)
         fronts = pareto.fronts(ages, scores)
         order = np.lexsort((-scores, fronts))
 
@@ -94,7 +96,7 @@ class InnovationProtection:
         highest = survivors[np.argsort(-scores[survivors], kind="stable")]
         rivals = [0, *highest[highest != 0][: settings.elite_candidates].tolist()]
         rematch, replayed = self._play(
-            state, [pool[at] for at in rivals], settings.elite_episodes, random
+            state, [pool[row] for row in rivals], settings.elite_episodes, random
         )
         elite = rivals[rematch.argmax()]
         kept = np.append(elite, order[order != elite])[: settings.population]
@@ -122,7 +124,7 @@ class InnovationProtection:
         ]
         steps = int(played.steps.sum() + replayed.steps.sum())
         following = State(
-            genomes=np.array([pool[at].genome() for at in kept]),
+            genomes=np.array([pool[row].genome() for row in kept]),
             ages=ages[kept],
             ids=ids[kept],
             sums=tally.combine(state["sums"], played.sums),
