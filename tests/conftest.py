@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shutil
 from types import SimpleNamespace
@@ -6,6 +7,7 @@ from unittest import mock
 
 import jax
 import pytest
+from filelock import FileLock
 from helpers import BEACON, HOMING, TOYS, cli, outcome
 
 import reverie
@@ -30,7 +32,13 @@ def inline(monkeypatch):
 @pytest.fixture(scope="session")
 def unbroken(tmp_path_factory):
     """A finished run on two workers. Tests only read it."""
-    return reverie.train(BEACON, out=tmp_path_factory.mktemp("unbroken") / "run", workers=2)
+    home = tmp_path_factory.getbasetemp()
+    home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home  # all processes share it
+    with FileLock(home / "unbroken.lock"):
+        if not (home / "unbroken.json").exists():
+            run = reverie.train(BEACON, out=home / "unbroken", workers=2)
+            (home / "unbroken.json").write_text(json.dumps([run.iteration, run.stage, run.score]))
+    return reverie.Run(home / "unbroken", *json.loads((home / "unbroken.json").read_text()))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from pathlib import Path
 from helpers import rows_written, start_cli, wait_until
 
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+os.environ |= {"RAY_worker_niceness": "0"}  # else the other tests starve its workers
 from ray.cluster_utils import Cluster
 
 NODE = {"num_cpus": 1, "resources": {"TPU": 0}, "object_store_memory": 100 * 2**20}

@@ -8,7 +8,7 @@ import sys
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from helpers import BEACON, COMMAND, RECALL, TOYS, cli
+from helpers import COMMAND, HOMING, TOYS, cli
 from PIL import Image
 
 
@@ -61,14 +61,14 @@ def test_eval_offers_a_command_that_works(unbroken):
 
 
 def test_json_is_alone_on_stdout_and_progress_is_plain_lines(tmp_path):
-    env = ["--env", f"{TOYS}:Faulty"]
+    env = ["--env", f"{TOYS}:Faulty", "--workers=1"]
     keywords = ["--set", "env.kwargs.fault=x", "--set", f"env.kwargs.switch={tmp_path}/off"]
     folder = tmp_path / "[red]é run"
-    trained = cli("train", RECALL, *env, *keywords, "--out", folder, "--iterations", 5)
+    trained = cli("train", "es", *env, *keywords, "--out", folder, "--iterations", 5)
     assert not trained.stdout
     assert "\x1b" not in trained.stderr
     assert str(folder) in trained.stderr
-    assert "4/5 | round 1 controller | score" in trained.stderr
+    assert "1/5 | cma | score" in trained.stderr
     done = cli("eval", folder, *env, "--episodes", 4, "--json")
     result = json.loads(done.stdout)
     assert result.keys() >= {"env", "episodes", "mean", "std", "ci95", "returns", "metrics"}
@@ -78,7 +78,7 @@ def test_json_is_alone_on_stdout_and_progress_is_plain_lines(tmp_path):
 
 def test_a_terminal_gets_a_live_line(tmp_path):
     ours, theirs = pty.openpty()
-    command = [*COMMAND, "train", BEACON, "--out", tmp_path / "run", "--iterations", "8"]
+    command = [*COMMAND, "train", HOMING, "--out", tmp_path / "run", "--workers=1"]
     environment = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(command, stderr=theirs, env=environment):
         os.close(theirs)

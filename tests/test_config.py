@@ -73,9 +73,7 @@ def test_configs_are_frozen():
 def test_a_printed_preset_is_the_same_config_and_explains_every_key(name, tmp_path):
     text = catalogue.as_toml(name)
     (tmp_path / "copy.toml").write_text(text)
-    assert (
-        config_of(tmp_path / "copy.toml", "env.id=X").vision == config_of(name, "env.id=X").vision
-    )
+    assert config_of(tmp_path / "copy.toml", "env.id=X") == config_of(name, "env.id=X")
     assert to_toml(registry.parse(tomllib.loads(text))) == text
     lines = text.splitlines()
     for above, line in zip(lines, lines[1:], strict=False):  # noqa: RUF007

@@ -39,10 +39,10 @@ def test_check_finds_nothing_wrong_with_cartpole():
 def test_a_home_made_game_trains_one_copy_at_a_time_and_can_be_watched(
     tmp_path, caplog, monkeypatch
 ):
-    run = reverie.train(BEACON, env=CATCH, out=tmp_path / "run", iterations=1)
+    run = reverie.train(BEACON, env=CATCH, out=tmp_path / "run", iterations=1, workers=1)
     assert "each process plays one at a time" in caplog.text
     # Played side by side, the copies would have drawn each other's balls from `random`.
-    alone = reverie.evaluate(run, env=CATCH, episodes=16, seed=100_000)
+    alone = reverie.evaluate(run, env=CATCH, episodes=16, seed=100_000, workers=1)
     assert run.score == alone.mean
     with Image.open(run.path / "seen.png") as seen:
         assert np.asarray(seen)[20:].std() > 20
@@ -67,6 +67,7 @@ def test_it_learns_from_a_dict_with_an_image_and_acts_with_switches(tmp_path):
     assert run.score == 10
 
 
+@pytest.mark.usefixtures("inline")
 def test_rendered_frames_can_replace_a_vector_state(tmp_path):
     settings = {"env.rendered": True, "eval.episodes": 2, "collect.episodes": 2}
     run = reverie.train(
@@ -130,6 +131,7 @@ def test_an_interrupted_doom_run_leaves_no_process_or_file(env, tmp_path):
         "--env",
         env,
         "--set=job_size=2",
+        "--workers=1",
         "--set=collect.episodes=9999",
     ]
     with subprocess.Popen([*command, "--out", "run"], cwd=tmp_path) as process:

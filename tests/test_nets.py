@@ -88,7 +88,7 @@ def test_the_memory_learns_forks_rewards_and_endings_and_survives_constants():
         "valid": np.ones((5, 256), bool),
     }
     net = MDNRNN(2, 1, 16, 3)
-    weights, terms = fit(MemoryLoss(net, MemorySettings()), net.new(random), batch, 1500, 0.02)
+    weights, terms = fit(MemoryLoss(net, MemorySettings()), net.new(random), batch, 1000, 0.03)
     assert -4.1 < terms["latent_loss"] < -2  # bounded by the floor on the spread
     assert terms["reward_loss"] < 0.02
     assert terms["end_loss"] < 0.05

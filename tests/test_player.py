@@ -10,6 +10,7 @@ from helpers import TOYS
 
 from reverie import InputError
 from reverie.agents.policy import Brain
+from reverie.envs import user_code
 from reverie.envs.interface import Interface
 from reverie.envs.observations import ObservationSettings
 from reverie.envs.recipe import Recipe
@@ -97,12 +98,11 @@ def test_a_blank_last_frame_is_not_recorded():
 
 
 def test_the_users_policy_collects_from_raw_observations():
-    played = play_job(
-        rules(record=True, teacher=f"{TOYS}:count_up"), Episodes(np.array([1, 3]), {})
-    )
+    teacher = user_code.bundle(f"{TOYS}:count_up")
+    played = play_job(rules(record=True, teacher=teacher), Episodes(np.array([1, 3]), {}))
     np.testing.assert_allclose(played.shards[0]["action"][:, 0], [0, 0, 0, 0.1, 0.2, 0], atol=1e-6)
     with pytest.raises(InputError, match=r"collect\.policy must return actions in Box"):
-        play_job(rules(teacher=f"{TOYS}:count_up"), Episodes(np.array([10]), {}))
+        play_job(rules(teacher=teacher), Episodes(np.array([10]), {}))
 
 
 def test_sampled_windows_never_span_two_episodes(tmp_path):

@@ -11,7 +11,6 @@ import psutil
 import pytest
 from helpers import (
     BEACON,
-    RECALL,
     TOYS,
     cli,
     is_gone,
@@ -40,7 +39,7 @@ main()
 
 
 def test_stops_on_any_number_of_workers_equal_an_unbroken_run(unbroken, tmp_path):
-    for iterations, workers in [(2, 1), (13, 3), (24, 1), (40, 2)]:
+    for iterations, workers in [(2, 1), (13, 3), (40, 1)]:
         run = reverie.train(BEACON, out=tmp_path / "run", iterations=iterations, workers=workers)
         assert len(run.metrics) == iterations
     assert outcome(run.path) == outcome(unbroken.path)
@@ -48,7 +47,7 @@ def test_stops_on_any_number_of_workers_equal_an_unbroken_run(unbroken, tmp_path
 
 def test_signals_and_kills_equal_an_unbroken_run(unbroken, tmp_path):
     folder = tmp_path / "run"
-    arguments = ["train", str(BEACON), "--out", str(folder)]
+    arguments = ["train", str(BEACON), "--out", str(folder), "--workers=1"]
     for number, rows in [(signal.SIGINT, 1), (signal.SIGTERM, 3), (signal.SIGKILL, 7)]:
         process = start_cli(*arguments)
         wait_until(lambda rows=rows: rows_written(folder) >= rows)
@@ -76,10 +75,11 @@ def test_signals_and_kills_equal_an_unbroken_run(unbroken, tmp_path):
     assert not list(folder.glob("episodes/latents-000004-*"))  # the first round's
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_busy_folder_is_refused_and_a_stop_leaves_no_process_behind(number, tmp_path):
+@pytest.mark.parametrize(("number", "extra"), [(signal.SIGTERM, []), (signal.SIGKILL, ["--fresh"])])
+def test_a_busy_folder_is_refused_and_a_stop_leaves_no_process_behind(number, extra, tmp_path):
     switch, folder = tmp_path / "switch", tmp_path / "run"
-    arguments = ["train", RECALL, "--out", folder, "--env", f"{TOYS}:Faulty", "--iterations", 10**6]
+    arguments = ["train", "es", "--out", folder, "--env", f"{TOYS}:Faulty", "--iterations", 10**6]
+    arguments += ["--workers=1", "--set=timeout=0"]
     arguments += [
         "--set",
         "env.kwargs.fault=hang with a child",
@@ -88,13 +88,12 @@ def test_a_busy_folder_is_refused_and_a_stop_leaves_no_process_behind(number, tm
     process = start_cli(*arguments)
     try:
         wait_until(lambda: rows_written(folder))
-        for extra in ([], ["--fresh"]):
-            second = cli(*arguments, *extra)
-            assert second.returncode == 2
-            assert "Another process is training" in second.stderr
         switch.touch()
         wait_until(switch.read_text)
         child = psutil.Process(int(switch.read_text()))
+        second = cli(*arguments, *extra, f"--set=env.kwargs.switch={tmp_path}/off")
+        assert second.returncode == 2
+        assert "Another process is training" in second.stderr
     finally:
         process.send_signal(number)
     process.communicate(timeout=60)

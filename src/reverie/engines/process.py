@@ -53,14 +53,13 @@ class Process:
         return self._job
 
     def _start(self, device: int | None) -> None:
-        handle, name = tempfile.mkstemp(prefix="reverie-worker-")
-        os.close(handle)
-        self._report = Path(name)
+        self._report, name = tempfile.mkstemp(prefix="reverie-worker-")
+        self._report_path = Path(name)
         with _deaf_to_usr1():
             self._executor = loky.ProcessPoolExecutor(
                 1,
                 initializer=worker.prepare,
-                initargs=(os.getpid(), self._core, self._report),
+                initargs=(os.getpid(), self._core, self._report_path),
                 env=worker.environment(device),
             )
             self._pid = self._executor.submit(os.getpid)
@@ -68,7 +67,7 @@ class Process:
     def collect(self, job: Future[Any]) -> Outcome:
         if (error := job.exception()) is None:
             return job.result()
-        report = self._report.read_text(errors="replace") if self._report.exists() else ""
+        report = os.read(self._report, 2**20).decode(errors="replace")
         frames = report.rpartition("(most recent call first):\n")[2].splitlines()[:_FRAMES_SHOWN]
         if hang := re.match(r"Timeout \(([\d:]+)", report):
             cause = f"The environment did not answer for {hang[1]}. If it is slow, raise timeout."
@@ -98,4 +97,5 @@ class Process:
             worker.kill_family(self._pid.result())
         self._executor.shutdown(kill_workers=True)
         self._executor = None
-        self._report.unlink(missing_ok=True)
+        os.close(self._report)
+        self._report_path.unlink(missing_ok=True)

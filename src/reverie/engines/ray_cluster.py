@@ -136,6 +136,7 @@ def _connect(workers: int | None) -> tuple[Any, bool]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if not address:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ.setdefault("RAY_worker_niceness", "0")
     ray = extras.require("ray", "ray", "--engine ray")
     if ray.is_initialized():
         return ray, False

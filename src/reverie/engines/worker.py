@@ -75,14 +75,14 @@ def prepare(parent: int, core: int | None, report: Path) -> None:
     if core is not None:
         os.sched_setaffinity(0, {core})
     watchdog.install(report.open("w"))
-    threading.Thread(target=_follow, args=(parent, report), daemon=True).start()
+    with contextlib.suppress(OSError):
+        report.unlink()  # the parent has it open too, and a kill now leaves nothing behind
+    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
 
 
-def _follow(parent: int, report: Path) -> None:
+def _follow(parent: int) -> None:
     while os.getppid() == parent and psutil.pid_exists(parent):
         time.sleep(0.2)
-    with contextlib.suppress(OSError):
-        report.unlink()
     kill_family(os.getpid())
 
 
@@ -93,16 +93,16 @@ def finish() -> None:
 
 def kill_family(pid: int) -> None:
     """Kill a worker and every process that its environments started."""
-    family = []
     with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        family = [*process.children(recursive=True), process]
-    for member in family:
-        with contextlib.suppress(psutil.Error):
-            member.kill()
-    if hasattr(os, "killpg"):  # a worker that is already dead has orphans, known by their group
+        for child in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+    # The group takes in orphans, and any child that the worker has started since that list.
+    if hasattr(os, "killpg"):
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
+    with contextlib.suppress(psutil.Error):
+        psutil.Process(pid).kill()
 
 
 def run(order: Order) -> Outcome:

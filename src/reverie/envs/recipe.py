@@ -64,10 +64,14 @@ class EnvSettings(Settings):
             )
         return plain
 
-    def scoring(self, factory: Factory | None = None) -> "Recipe":
+    @property
+    def required_id(self) -> str:
         if not self.id:
             raise InputError("No environment is named. Add --env ID, or set env.id.")
-        return Recipe(self.id, self.kwargs, self.max_steps, self.rendered, factory)
+        return self.id
+
+    def scoring(self, factory: Factory | None = None) -> "Recipe":
+        return Recipe(self.required_id, self.kwargs, self.max_steps, self.rendered, factory)
 
     def training(self, factory: Factory | None = None) -> "Recipe":
         if self.stand_in:

@@ -52,7 +52,7 @@ def resolve(
         source, out = str(folder.config), out or folder.path
     values = reading.overlay(reading.read(source, Path.cwd()), flatten(changes), Path.cwd())
     config = registry.parse(nest(values))
-    env_id = config.env.scoring().id
+    env_id = config.env.required_id
     if out is None:
         out = Path("runs", f"{_slug(name)}-{_slug(_short(env_id))}-seed{config.seed}")
     return config, RunFolder(Path(out).expanduser())

@@ -86,7 +86,7 @@ def conduct(
 
 
 def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -> str:
-    progress, env_id = ending.progress, config.env.id or ""
+    progress, env_id = ending.progress, config.env.required_id
     command = [
         "reverie",
         "eval",
