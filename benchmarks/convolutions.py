@@ -14,7 +14,7 @@ from reverie.methods.world_models.learning import VisionLoss
 from reverie.nets.conv_vae import ConvVAE
 from reverie.nets.descent import descend, new_learner
 
-BATCH, LATENTS, STEPS, TURNS = 100, 32, 10, 3
+BATCH, LATENTS, STEPS, TURNS = 100, 32, 5, 3
 CHANNELS = (32, 64, 128, 256)
 
 

@@ -1,7 +1,7 @@
 """Steps a second of `es` on Swimmer-v5, beside the bare environment and EvoTorch's `GymNE`.
 
-Each plays generations of 32 linear policies with normalised observations. They take turns, so that
-a change in the machine's load touches them all. Starting up and compiling are left out.
+Each plays generations of 64 linear policies with normalised observations, for 200 steps each. They
+take turns, so that a change in the machine's load touches them all. Starting up is left out.
 """
 
 import contextlib
@@ -20,13 +20,18 @@ from reverie.methods.method import Workshop
 from reverie.rollouts.arena import Arena
 from reverie.training import environment, request
 
-ENV, POPULATION, TURNS = "Swimmer-v5", 32, 5
+ENV, POPULATION, STEPS, TURNS = "Swimmer-v5", 64, 200, 5
 Generation = Callable[[], int]  # plays one, and returns its steps
 
 
 def bare() -> Generation:
     env = gym.make(ENV)
-    actions = np.random.default_rng(0).uniform(-1, 1, (50, 2)).astype(np.float32).repeat(20, axis=0)
+    actions = (
+        np.random.default_rng(0)
+        .uniform(-1, 1, (STEPS // 20, 2))
+        .astype(np.float32)
+        .repeat(20, axis=0)
+    )
 
     def play() -> int:
         for seed in range(POPULATION):
@@ -38,8 +43,9 @@ def bare() -> Generation:
     return play
 
 
-def ours(engine: LocalEngine) -> Generation:
+def ours(engine: LocalEngine, job_size: int) -> Generation:
     changes = {"env.id": ENV, "search.population": POPULATION, "search.episodes": 1}
+    changes |= {"env.max_steps": STEPS, "job_size": job_size}
     config, folder = request.resolve("es", None, changes)
     meeting = environment.meet(config, None, engine)
     arena = Arena(engine, meeting.recipe, meeting.job_size)
@@ -63,7 +69,9 @@ def evotorch() -> Generation:
     from evotorch.neuroevolution import GymNE
 
     torch.set_num_threads(1)
-    problem = GymNE(ENV, "Linear(obs_length, act_length)", observation_normalization=True)
+    problem = GymNE(
+        ENV, "Linear(obs_length, act_length)", observation_normalization=True, episode_length=STEPS
+    )
     search = CMAES(problem, stdev_init=0.3, popsize=POPULATION)
 
     def play() -> int:
@@ -81,15 +89,17 @@ def rate(play: Generation) -> float:
 
 def main() -> None:
     with LocalEngine(Terms(1)) as one, LocalEngine(Terms(2)) as two:
-        players = {"bare": bare(), "one worker": ours(one), "two workers": ours(two)}
+        players = {"bare": bare(), "one worker": ours(one, 16), "two workers": ours(two, 16)}
+        players |= {f"one worker, jobs of {size}": ours(one, size) for size in (32, 64)}
         with contextlib.suppress(ImportError):
             players["EvoTorch, one process"] = evotorch()
         turns = [{name: rate(play) for name, play in players.items()} for _ in range(TURNS + 1)][1:]
     print(f"Medians of {TURNS} turns:")
     for name in players:
         print(f"{name:24}{statistics.median(turn[name] for turn in turns):8,.0f} steps/s")
-    pairs = [("one worker", "bare"), ("two workers", "one worker")]
-    for name, peer in [*pairs, *(("one worker", other) for other in list(players)[3:])]:
+    pairs = [(name, "bare") for name in players if name.startswith("one worker")]
+    pairs += [("one worker", name) for name in players if name.startswith("EvoTorch")]
+    for name, peer in [*pairs, ("two workers", "one worker")]:
         ratios = sorted(turn[name] / turn[peer] for turn in turns)
         print(f"{name} / {peer}: {ratios[TURNS // 2]:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
 

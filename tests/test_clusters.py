@@ -55,8 +55,10 @@ def test_a_run_moves_between_engines_through_signals_and_a_lost_rank(gated, tmp_
 
     gated.gate.mkdir()
     try:
-        private_ray, mpi = ["--engine=ray", "--workers=2"], ["--engine=mpi"]
+        private_ray, mpi = ["--engine=ray", "--workers=1"], ["--engine=mpi"]
+        (gated.gate / "die").touch()
         status, errors = interrupted(private_ray, ISOLATED, lambda run, _: run.terminate())
+        assert "runs again with the same seeds. The worker died" in errors
         assert (status, f"Saved at iteration {rows_written(folder)}" in errors) == (130, True)
         status, errors = interrupted(mpi, ranks(2), lambda run, _: run.send_signal(signal.SIGUSR1))
         assert (status, errors.count(f"Saved at iteration {rows_written(folder)}")) == (130, 1)

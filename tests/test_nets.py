@@ -104,3 +104,10 @@ def test_the_memory_learns_forks_rewards_and_endings_and_survives_constants():
     assert np.median(np.abs(np.abs(dreamed) - np.array([3, 1]))) < 0.05
     assert 0.3 < (dreamed[:, 1] > 0).mean() < 0.7
     np.testing.assert_allclose([reward, ending], [action[0, :, 0]] * 2, atol=0.3)
+
+
+def test_the_papers_vae_gives_each_image_the_same_loss_in_any_batch():
+    net, random = ConvVAE((64, 64), 3, 2, (2, 2, 2, 2)), np.random.default_rng(0)
+    weights, images = net.new(random), random.integers(256, size=(6, 64, 64, 3), dtype=np.uint8)
+    losses = jax.jit(lambda images: net.losses(weights, images, np.zeros((len(images), 2))))
+    np.testing.assert_allclose(np.array(losses(images))[:, 4:5], losses(images[4:5]), rtol=1e-4)

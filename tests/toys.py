@@ -166,7 +166,10 @@ class Slider(gym.Env):
 
 
 class Gated(Slider):
-    """Is slow, and notes its process, for as long as the folder `gate` exists."""
+    """Is slow, and notes its process, for as long as the folder `gate` exists.
+
+    If it finds a file `die` in there, it removes it and kills its process.
+    """
 
     def __init__(self, gate):
         super().__init__()
@@ -176,6 +179,8 @@ class Gated(Slider):
         with contextlib.suppress(FileNotFoundError):
             (self.gate / str(os.getpid())).touch()
             time.sleep(0.1)
+            (self.gate / "die").unlink()
+            os._exit(1)
         return super().reset(seed=seed)
 
 

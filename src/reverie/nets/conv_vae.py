@@ -5,7 +5,9 @@ slow on a CPU.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import jax
@@ -17,6 +19,7 @@ from reverie.nets.layers import RELU_GAIN, dense, new_dense
 from reverie.nets.vae import VAE
 
 _UP_KERNELS = (5, 5, 6, 6)
+_PIXELS_AT_ONCE = 1000
 
 
 def convolve(layer: Tree, images: jax.Array) -> jax.Array:
@@ -39,21 +42,26 @@ def deconvolve(layer: Tree, images: jax.Array, kernel: int) -> jax.Array:
     # Seen in cells of 2 x 2 output pixels, this is a 3 x 3 convolution with stride 1.
     weights = layer["weights"].reshape(depth, kernel, kernel, -1)
     weights = jnp.pad(weights, ((0, 0), (0, 6 - kernel), (0, 6 - kernel), (0, 0)))
-    weights = (
-        weights.reshape(depth, 3, 2, 3, 2, -1).transpose(1, 3, 0, 2, 4, 5).reshape(3, 3, depth, -1)
-    )
-    rows = images.reshape(-1, depth)
+    weights = weights.reshape(depth, 3, 2, 3, 2, -1).swapaxes(2, 3).reshape(depth, -1)
+    products = (images.reshape(-1, depth) @ weights).reshape(count, side, side, -1)
     cells = sum(
-        jnp.pad(
-            (rows @ weights[y, x]).reshape(count, side, side, -1),
-            ((0, 0), (y, 2 - y), (x, 2 - x), (0, 0)),
-        )
-        for y in range(3)
-        for x in range(3)
+        jnp.pad(part, ((0, 0), (y, 2 - y), (x, 2 - x), (0, 0)))
+        for (y, x), part in zip(np.ndindex(3, 3), jnp.split(products, 9, axis=-1), strict=True)
     )
     pixels = jnp.reshape(cells, (count, side + 2, side + 2, 2, -1)).transpose(0, 1, 3, 2, 4)
     size = 2 * (side - 1) + kernel
     return pixels.reshape(count, 2 * side + 4, 2 * side + 4, -1)[:, :size, :size] + layer["bias"]
+
+
+def _few_at_a_time(apply: Callable[[jax.Array], jax.Array], images: jax.Array) -> jax.Array:
+    """A whole batch of large images, sliced up, would overflow a CPU's cache."""
+    most = max(_PIXELS_AT_ONCE // images.shape[1] ** 2, 2)
+    if len(images) <= most or jax.default_backend() != "cpu":
+        return apply(images)
+    count = max(size for size in range(1, most + 1) if len(images) % size == 0)
+    groups = images.reshape(-1, count, *images.shape[1:])
+    outputs = jax.lax.map(jax.checkpoint(apply, prevent_cse=False), groups)
+    return outputs.reshape(-1, *outputs.shape[2:])
 
 
 @dataclass(frozen=True)
@@ -90,12 +98,12 @@ class ConvVAE(VAE):
     def _summarise(self, encoder: Tree, inputs: jax.Array) -> jax.Array:
         values = inputs.reshape(-1, *self.shape)
         for layer in encoder["layers"]:
-            values = jax.nn.relu(convolve(layer, values))
+            values = jax.nn.relu(_few_at_a_time(partial(convolve, layer), values))
         return values
 
     def _decode(self, decoder: Tree, latents: jax.Array) -> jax.Array:
         values = dense(decoder[0], latents)[:, None, None]
         for layer, kernel in zip(decoder[1:], _UP_KERNELS, strict=True):
-            values = deconvolve(layer, values, kernel)
+            values = _few_at_a_time(partial(deconvolve, layer, kernel=kernel), values)
             values = jax.nn.sigmoid(values) if layer is decoder[-1] else jax.nn.relu(values)
         return values.reshape(len(latents), -1)

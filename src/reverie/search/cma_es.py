@@ -12,6 +12,7 @@ import numpy as np
 
 from reverie.arrays import Array
 
+_LARGE = 600
 _STEP_SIZES = 1e-30, 1e6  # a converged or a flat search would otherwise reach 0 or infinity
 
 
@@ -43,6 +44,8 @@ def _rates(n: int, population: int, parents: int, separable: bool) -> _Rates:
     mu_eff, mu_eff_bad = (part.sum() ** 2 / np.square(part).sum() for part in (good, bad))
     c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
     d_sigma = 1 + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma
+    if n >= _LARGE:  # at the tutorial's rates, the step size would trail by hundreds of generations
+        c_sigma, d_sigma = max(c_sigma, 1 / (1 + math.sqrt(n / mu_eff))), d_sigma / 2
     c_c = (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)
     haste = (n + 2) / 3 if separable else 1
     c_1 = haste * 2 / ((n + 1.3) ** 2 + mu_eff)
