@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import toys
 from helpers import HERE, TOYS, cli, outcome
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import reverie
 from reverie.agents import agent_file
@@ -131,8 +131,9 @@ def test_the_curriculum_grows_only_while_the_score_holds():
 def test_watch_shows_reality_reconstruction_prediction_and_dream(finished):
     path = cli("watch", finished, "--env", f"{TOYS}:beacon", "--dream").stdout.strip()
     with Image.open(path) as gif:
-        frame = np.asarray(gif.convert("L"), float)[20:]
-    real, rebuilt, predicted, dreamed = (frame[:, 196 * at : 196 * at + 192] for at in range(4))
-    assert real.mean(axis=0)[rebuilt.mean(axis=0).argmax()] > real.max() / 2  # on the bright bar
-    np.testing.assert_array_equal(predicted, rebuilt)  # all three start from the first frame
-    np.testing.assert_array_equal(dreamed, rebuilt)
+        film = np.array([frame.convert("L") for frame in ImageSequence.Iterator(gif)], float)
+    real, rebuilt, predicted, dreamed = (film[:, 20:, 196 * at : 196 * at + 192] for at in range(4))
+    moving = [(panel - panel.mean(axis=0)).ravel() for panel in (real, rebuilt)]
+    assert np.corrcoef(moving)[0, 1] > 0.5
+    np.testing.assert_array_equal(predicted[0], rebuilt[0])  # all three start from the first frame
+    np.testing.assert_array_equal(dreamed[0], rebuilt[0])
