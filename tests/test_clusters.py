@@ -85,3 +85,10 @@ def test_outside_mpiexec_it_prints_the_command_and_inside_one_rank_reports_error
     inside = cli("train", "ess", "--engine", "mpi", cwd=tmp_path, launcher=ranks(2))
     assert (inside.returncode, inside.stderr.count("Did you mean es?")) == (2, 1)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_ray_address_where_nothing_listens_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:6379")
+    done = cli("train", HOMING, "--engine", "ray", cwd=tmp_path, launcher=ISOLATED)
+    assert done.returncode == 2
+    assert "Nothing answers at RAY_ADDRESS=127.0.0.1:6379" in done.stderr

@@ -3,7 +3,9 @@
 import functools
 import logging
 import os
+import re
 import signal
+import socket
 import threading
 import time
 from collections.abc import Collection, Iterable
@@ -20,6 +22,7 @@ from reverie.engines.worker import Order, Outcome
 from reverie.errors import InputError
 
 _SECONDS_BETWEEN_COUNTS, _SECONDS_BEFORE_WARNING = 1, 30
+_SECONDS_TO_CONNECT = 10
 _MOST_FALSE_STARTS = 5
 _SHARED_BLOBS = 64  # the newest ones stay in Ray's store, from which each node fetches them once
 _STORE_BYTES = 2**28  # of a private Ray
@@ -129,6 +132,18 @@ class RayEngine(Pool):
         return super()._wait(jobs)
 
 
+def _require_listener(address: str) -> None:
+    """Ray itself would go on trying for many minutes, deaf to signals."""
+    if parts := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:([0-9]{1,5})", address):
+        try:
+            socket.create_connection((parts[1], int(parts[2])), _SECONDS_TO_CONNECT).close()
+        except (OSError, OverflowError, UnicodeError) as error:
+            raise InputError(
+                f"Nothing answers at RAY_ADDRESS={address} ({error}). Start the cluster, or unset "
+                "RAY_ADDRESS for a private Ray."
+            ) from None
+
+
 def _connect(workers: int | None) -> tuple[Any, bool]:
     """The module, and whether it is ours to shut down."""
     address = os.environ.get("RAY_ADDRESS")
@@ -140,6 +155,7 @@ def _connect(workers: int | None) -> tuple[Any, bool]:
     ray = extras.require("ray", "ray", "--engine ray")
     if ray.is_initialized():
         return ray, False
+    _require_listener(address or "")
     private = {
         "address": "local",
         "num_cpus": workers or loky.cpu_count(),
