@@ -10,16 +10,29 @@ from reverie import envs as _envs
 from reverie.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from reverie.agents.agent import Agent, load
+    from reverie.agents.adapting import PlanningAgent
+    from reverie.agents.agent import Agent
+    from reverie.agents.loading import load
     from reverie.reporting.evaluation import Evaluation, evaluate
     from reverie.training.run import Run, train
 
-__all__ = ["Agent", "Evaluation", "InputError", "Run", "RunError", "evaluate", "load", "train"]
+__all__ = [
+    "Agent",
+    "Evaluation",
+    "InputError",
+    "PlanningAgent",
+    "Run",
+    "RunError",
+    "evaluate",
+    "load",
+    "train",
+]
 
 # Imported on first use, so that `import reverie` and `reverie --help` do not wait for JAX.
 _HOMES = {
     "Agent": "agents.agent",
-    "load": "agents.agent",
+    "PlanningAgent": "agents.adapting",
+    "load": "agents.loading",
     "Evaluation": "reporting.evaluation",
     "evaluate": "reporting.evaluation",
     "Run": "training.run",

@@ -158,6 +158,10 @@ def evaluate(
     env: EnvName = None,
     assignments: Assignments = None,
     workers: Workers = None,
+    adapt: Annotated[
+        bool,
+        typer.Option("--adapt", help="Deploy it: the agent keeps what it learns in each round."),
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score an agent on unseen episodes of the unmodified environment."""
@@ -170,9 +174,9 @@ def evaluate(
         env=env,
         settings=_settings(assignments),
         workers=workers,
+        adapt=adapt,
     )
-    lines = [str(result), *(f"  {name}: {value:.4g}" for name, value in result.metrics.items())]
-    print(json.dumps(result.to_dict()) if as_json else "\n".join(lines))
+    print(json.dumps(result.to_dict()) if as_json else evaluation.in_full(result))
 
 
 @app.command()

@@ -44,7 +44,7 @@ Seed = Annotated[Whole, Field(lt=2**62)]
 Workers = Annotated[Count, Field(le=100_000)]
 Series = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 """A list, which may be empty. One value stands for a list of one."""
-Schedule = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list)]
+Schedule = Annotated[Series[T], Field(min_length=1)]
 """One value, or a list of them whose last one holds from then on."""
 
 

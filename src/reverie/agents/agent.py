@@ -1,6 +1,5 @@
 """The agent that users hold: raw observations in, valid actions out."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,6 @@ import jax
 import numpy as np
 from gymnasium import Space
 
-from reverie.agents import agent_file
 from reverie.agents.policy import Brain, compiled_step
 
 
@@ -38,7 +36,7 @@ class Agent:
             seed = int(self._random.integers(2**32))
         else:
             self._random = np.random.default_rng(seed)
-        self._memory = self._brain.policy.start(np.array([seed % 2**32]))
+        self._memory = self._brain.start(np.array([seed % 2**32]))
         self._held_for = 0
 
     def act(self, observation: Any) -> Any:
@@ -52,15 +50,3 @@ class Agent:
             self._action = interface.actions.decode(np.asarray(vector))[0]
         self._held_for = (self._held_for + 1) % interface.action_repeat
         return self._action.copy()
-
-
-def load(agent: str | os.PathLike[str], *, deterministic: bool | None = None) -> Agent:
-    """Load a run's best agent, `DIR@last`, `DIR@ITERATION`, an agent file or `zoo:NAME`.
-
-    It acts as it did when it was scored, unless `deterministic` says otherwise. Loading runs no
-    code from the file, and imports nothing that the file names.
-    """
-    brain = agent_file.read(agent_file.locate(agent)).brain
-    if deterministic is not None:
-        brain = replace(brain, policy=brain.policy.with_determinism(deterministic))
-    return Agent(brain)

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from reverie.agents.network import NetworkPolicy
+from reverie.agents.planning import PlanningPolicy
 from reverie.agents.policy import Brain, Policy
 from reverie.agents.world_model import WorldModelPolicy
 from reverie.arrays import Tree
@@ -25,6 +26,7 @@ ZOO = Path(__file__).parent / "zoo"
 _POLICIES: dict[str, type[Policy]] = {
     WorldModelPolicy.kind: WorldModelPolicy,
     NetworkPolicy.kind: NetworkPolicy,
+    PlanningPolicy.kind: PlanningPolicy,
 }
 
 
@@ -43,6 +45,7 @@ def pack(agent: SavedAgent) -> bytes:
         "policy": _adapter(policy.kind).dump_python(policy, mode="json"),
         "parameters": agent.brain.parameters,
         "model": agent.brain.model,
+        "learned": agent.brain.learned,
         "interface": agent.brain.interface.describe(),
         "env": agent.env.model_dump_json(),
         "iteration": agent.iteration,
@@ -64,9 +67,8 @@ def read(path: Path) -> SavedAgent:
                 f"{path} holds a kind of agent, {tree['kind']!r}, that needs a newer Reverie."
             )
         policy = _adapter(tree["kind"]).validate_python(tree["policy"])
-        brain = Brain(
-            policy, tree["parameters"], Interface.rebuild(tree["interface"]), tree["model"]
-        )
+        interface = Interface.rebuild(tree["interface"])
+        brain = Brain(policy, tree["parameters"], interface, tree["model"], tree.get("learned"))
         _check_shapes(brain)
         env = EnvSettings.model_validate_json(tree["env"])
         return SavedAgent(brain, env, int(tree["iteration"]), str(tree["stage"]))
@@ -81,7 +83,7 @@ def read(path: Path) -> SavedAgent:
 
 def _check_shapes(brain: Brain) -> None:
     """Trace one step, so that weights which do not fit are found now rather than in mid-episode."""
-    memory: Tree = brain.policy.start(np.zeros(1, int))
+    memory: Tree = brain.start(np.zeros(1, int))
     jax.eval_shape(
         brain.policy.step, brain.parameters, memory, brain.interface.observations.blank()
     )

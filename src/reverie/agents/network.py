@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.policy import choose, standardised
+from reverie.agents.policy import choose
 from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
 from reverie.nets.layers import dense, lstm_cell, nested
+from reverie.nets.scaling import standardised
 
 _LEAK = 0.1  # so that no unit dies and leaves its weights without effect
 

@@ -7,12 +7,11 @@ from typing import ClassVar, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
 from reverie.envs.interface import Interface
-
-_MAX_DEVIATIONS = 10.0  # a feature that was constant in training may not stay so
 
 
 class Policy(Protocol):
@@ -42,6 +41,15 @@ class Brain:
     parameters: Tree
     interface: Interface
     model: Tree = None  # whatever else it has learned about its world, which acting does not use
+    learned: Tree = None  # what an adapting agent had learned in deployment when it was saved
+
+    def start(self, seeds: Array) -> Tree:
+        """The memory with which each lane begins an episode."""
+        memory = self.policy.start(seeds)
+        if self.learned is None:
+            return memory
+        copies = jax.tree.map(lambda leaf: np.repeat(leaf[None], len(seeds), 0), self.learned)
+        return memory | {"learned": copies}
 
 
 @functools.partial(jax.jit, static_argnames="policy")
@@ -68,21 +76,18 @@ def choose(layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = ())
     return jnp.concatenate(picks, axis=-1)
 
 
-def standardised(scale: Tree, vector: jax.Array) -> jax.Array:
-    return jnp.clip((vector - scale["mean"]) / scale["std"], -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-
-
 def new_clock(seeds: Array) -> Tree:
     """Random state for each lane: its episode's seed, and how many decisions it has made."""
     seeds = seeds.astype("uint32")
     return {"seed": seeds, "time": 0 * seeds}
 
 
+def tick(clock: Tree) -> tuple[jax.Array, Tree]:
+    """A random key that depends on a lane's own clock alone, and the clock's next state."""
+    words = jnp.stack([clock["seed"], clock["time"]], axis=-1)
+    return jax.random.wrap_key_data(words, impl="threefry2x32"), clock | {"time": clock["time"] + 1}
+
+
 def normal(clock: Tree, size: int) -> tuple[jax.Array, Tree]:
-    """Noise that depends on a lane's own clock alone, and the clock's next state."""
-
-    def draw(seed: jax.Array, time: jax.Array) -> jax.Array:
-        key = jax.random.wrap_key_data(jnp.stack([seed, time]), impl="threefry2x32")
-        return jax.random.normal(key, (size,), jnp.float32)
-
-    return jax.vmap(draw)(clock["seed"], clock["time"]), clock | {"time": clock["time"] + 1}
+    keys, clock = tick(clock)
+    return jax.vmap(lambda key: jax.random.normal(key, (size,), jnp.float32))(keys), clock

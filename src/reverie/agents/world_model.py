@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.policy import choose, new_clock, normal, standardised
+from reverie.agents.policy import choose, new_clock, normal
 from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
 from reverie.nets.conv_vae import ConvVAE
 from reverie.nets.mdn_rnn import MDNRNN
 from reverie.nets.patch_vae import PatchVAE
+from reverie.nets.scaling import standardised
 
 Inputs = Literal["z", "z+h", "z+h+c"]
 

@@ -35,7 +35,7 @@ class Engine(Protocol):
         """Return `function(shared, job)` for each job, in order.
 
         Each large array in `shared`, and each `Blob` in a job, reaches a worker only once. Jobs
-        are taken from the iterable only as workers come free. A job must be a pure function of its
+        are taken from the iterable one ahead of the workers. A job must be a pure function of its
         two arguments, since it may run anywhere and more than once, and it never calls `map`.
         `on_result` sees results as they arrive, in any order.
         """

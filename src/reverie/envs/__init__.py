@@ -2,6 +2,7 @@
 
 import gymnasium
 
+ARM = "reverie/Arm-v0"
 CAR_RACING = "reverie/CarRacing-v0"
 DOOM = "reverie/DoomTakeCover-v0"
 
@@ -14,6 +15,9 @@ def register() -> None:
             vector_entry_point="reverie.envs.car_racing.env:CarRacingVector",
             max_episode_steps=1000,
             reward_threshold=900,
+        )
+        gymnasium.register(
+            ARM, entry_point="reverie.envs.arm:Arm", max_episode_steps=50, reward_threshold=30
         )
         gymnasium.register(
             DOOM,

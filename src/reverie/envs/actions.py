@@ -62,7 +62,14 @@ class ActionCodec:
                 vectors = np.rint(vectors)
         return vectors.astype(self.space.dtype).reshape(len(vectors), *(self.space.shape or ()))
 
-    def encode(self, actions: Sequence[Any]) -> Array:
+    @property
+    def bounds(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The values that -1 and 1 in the vector stand for. Other kinds stand for themselves."""
+        if self.layout.kind != "range":
+            return (-1.0,) * self.layout.size, (1.0,) * self.layout.size
+        return tuple(self._low.tolist()), tuple(self._high.tolist())
+
+    def encode(self, actions: Sequence[Any], whose: str = "collect.policy's action") -> Array:
         """The vectors of actions that some other policy chose."""
         try:
             values = np.array(actions, float).reshape(len(actions), *(self.space.shape or ()))
@@ -72,9 +79,7 @@ class ActionCodec:
         except (TypeError, ValueError):
             valid = False
         if not valid:
-            raise InputError(
-                f"collect.policy must return actions in {self.space}, not {list(actions)[:3]}."
-            )
+            raise InputError(f"{whose} must lie in {self.space}. It was {list(actions)[:3]}.")
         vectors = values.reshape(len(actions), -1)
         if self.layout.kind == "choice":
             vectors = np.repeat(vectors, self.layout.groups, axis=1) == self._values.sum(axis=1)

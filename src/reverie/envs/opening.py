@@ -4,7 +4,7 @@ import atexit
 import copy
 from typing import Any, cast
 
-from reverie.envs import CAR_RACING, DOOM, doom
+from reverie.envs import CAR_RACING, DOOM, doom, faults
 from reverie.envs.batch import Batch, GymnasiumBatch
 from reverie.envs.recipe import Recipe
 
@@ -14,7 +14,8 @@ _open: dict[str, Batch] = {}
 def batch_for(recipe: Recipe) -> Batch:
     """This process's batch for the recipe. It stays open, as some environments start slowly."""
     if recipe.key not in _open:
-        if recipe.id == CAR_RACING and not recipe.rendered:
+        plain = not recipe.rendered and faults.KEYWORD not in recipe.kwargs
+        if recipe.id == CAR_RACING and plain:
             from reverie.envs.car_racing.env import CarRacingBatch
 
             _open[recipe.key] = CarRacingBatch(recipe)

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from pydantic import JsonValue, field_validator
 from reverie import extras
 from reverie.arrays import Array
 from reverie.envs import doom, user_code
+from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.errors import InputError
 from reverie.settings import Count, Settings
 
@@ -49,6 +50,7 @@ class EnvSettings(Settings):
     """Keywords for the environment, and for the stand-in."""
     stand_in_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
     """Further keywords for the stand-in alone."""
+    faults: Faults = Faults()
 
     @field_validator("kwargs", "stand_in_kwargs", mode="before")
     @classmethod
@@ -71,14 +73,17 @@ class EnvSettings(Settings):
         return self.id
 
     def scoring(self, factory: Factory | None = None) -> "Recipe":
-        return Recipe(self.required_id, self.kwargs, self.max_steps, self.rendered, factory)
+        return self._recipe(self.required_id, self.kwargs, factory)
 
     def training(self, factory: Factory | None = None) -> "Recipe":
         if self.stand_in:
-            return Recipe(
-                self.stand_in, self.kwargs | self.stand_in_kwargs, self.max_steps, self.rendered
-            )
+            return self._recipe(self.stand_in, self.kwargs | self.stand_in_kwargs, None)
         return self.scoring(factory)
+
+    def _recipe(self, name: str, kwargs: dict[str, Any], factory: Factory | None) -> "Recipe":
+        if faults := self.faults.model_dump(exclude_defaults=True):
+            kwargs = kwargs | {KEYWORD: faults}
+        return Recipe(name, kwargs, self.max_steps, self.rendered, factory)
 
 
 def name_of(env: str | Factory) -> str:
@@ -119,9 +124,10 @@ class Recipe:
         return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
 
     def make(self, **more: Any) -> Env:
-        maker = self._maker()
+        maker, keywords = self._maker(), {**self.kwargs, **more}
+        faulty = keywords.pop(KEYWORD, None) is not None
         try:
-            env = maker(**{**self.kwargs, **more})
+            env = maker(**keywords)
         except InputError:
             raise
         except Exception as error:
@@ -132,7 +138,12 @@ class Recipe:
             ) from None
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{self.id} must return a gymnasium.Env, not {type(env).__name__}.")
-        return doom.Tidy(env) if type(env.unwrapped).__module__.startswith("vizdoom.") else env
+        env = doom.Tidy(env) if type(env.unwrapped).__module__.startswith("vizdoom.") else env
+        return Faulty(env, self.faults(more)) if faulty else env
+
+    def faults(self, more: Mapping[str, Any]) -> Faults:
+        """Its own, under those that these keywords carry."""
+        return Faults(**{**self.kwargs.get(KEYWORD, {}), **more.get(KEYWORD, {})})
 
     def make_renderable(self, **more: Any) -> Env:
         try:
@@ -163,12 +174,17 @@ class Recipe:
         return lambda **kwargs: gymnasium.make(self.id, disable_env_checker=True, **kwargs)
 
 
+def wrappers_of(env: Env) -> Iterator[Env]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
 def own_step_limit(env: Env) -> int | None:
     """The limit of the outermost `TimeLimit`, which `env.spec` misses for unregistered ones."""
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            return env._max_episode_steps
-        env = env.env
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
+            return wrapper._max_episode_steps
     return None
 
 

@@ -1,5 +1,6 @@
 """Gymnasium spaces as trees, so that an agent file can hold them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,18 @@ from reverie.errors import InputError
 
 def _compact(bound: Array) -> Array:
     return np.array(bound.flat[0]) if (bound == bound.flat[0]).all() else bound
+
+
+def angles_in(space: Space[Any]) -> dict[int, tuple[float, float]]:
+    """The numbers whose bounds are one full turn, each with its lowest value and that turn."""
+    if not isinstance(space, spaces.Box):
+        return {}
+    return {
+        int(at): (low, turn)
+        for turn in (math.tau, 360.0)
+        for low in (-turn / 2, 0.0)
+        for at in np.flatnonzero(np.isclose(space.low, low) & np.isclose(space.high, low + turn))
+    }
 
 
 def describe(space: Space[Any]) -> Tree:

@@ -33,10 +33,11 @@ def anchored(reference: str, base: Path) -> str:
 
 
 def fingerprint(reference: str) -> str:
-    """What a reference stands for. For a file that is its content, wherever it lies."""
-    if not (parts := split(reference)) or not (code := bundle(reference)):
+    """What a reference stands for. For a file that is its content and its neighbours'."""
+    if not (code := bundle(reference)):
         return reference
-    return f"{parts[1]} in a file with SHA-256 {hashlib.sha256(code.files[0][1]).hexdigest()[:16]}"
+    digest = hashlib.sha256(b"".join(content for _, content in code.files)).hexdigest()
+    return f"{reference.rpartition(':')[2]} in a file with SHA-256 {digest[:16]}"
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Bundle:
         )
 
     def load(self) -> Callable[..., Any]:
-        (relative, source), name = self.files[0], self.reference.rpartition(".py")[2][1:]
+        (relative, source), (_, name) = self.files[0], split(self.reference) or (None, "")
         path, shown = self.install() / relative, self.root / relative
         module_name = f"_reverie_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
         if module_name not in sys.modules:

@@ -1,12 +1,13 @@
 """What the training loop needs from a method, and what it gives one to work with."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from reverie.agents.policy import Brain
-from reverie.arrays import Tree
+from reverie.arrays import Array, Tree
 from reverie.engines import Engine
 from reverie.envs.interface import Interface
 from reverie.rollouts.arena import Arena
@@ -39,22 +40,34 @@ class Report(NamedTuple):
         )
 
 
-class Method(Protocol):
+class Method(ABC):
     """A method keeps nothing between calls: all that changes is in the state, a tree."""
 
+    workshop: Workshop
+
+    @abstractmethod
     def start(self) -> Tree: ...
 
+    @abstractmethod
     def step(self, state: Tree, iteration: int) -> tuple[Tree, Report]:
         """Do one iteration, counted from 1. It may be abandoned, so `state` must stay as it is."""
 
+    @abstractmethod
     def stage(self, iteration: int) -> str:
         """What that iteration does, in a few words."""
 
+    @abstractmethod
     def agent(self, state: Tree) -> Brain:
         """The agent as it stands. There is one from the start, however poor."""
 
     def shards(self, state: Tree) -> list[str]:
         """The stored episodes that this state relies on."""
+        return []
+
+    def trial(self, state: Tree, seeds: Array) -> Played:
+        """A held-out check of the agent."""
+        return self.workshop.arena.play(self.agent(state), seeds)
 
     def review(self, state: Tree, real: Played) -> tuple[Tree, Report]:
-        """Whatever the method makes of a held-out check of its agent."""
+        """Whatever the method makes of that check."""
+        return state, Report({})

@@ -39,6 +39,7 @@ class RunConfig(Settings):
             "notes",
             "iterations",
             "minutes",
+            "steps",
             "target",
             "engine",
             "workers",
@@ -61,6 +62,8 @@ class RunConfig(Settings):
     """Stop when the run has done this many iterations in all."""
     minutes: Positive | None = None
     """Stop when the run has taken this long in all."""
+    steps: Count | None = None
+    """Stop when the run has taken this many steps of the environment in all."""
     target: Number | None = None
     """Stop when a held-out check scores at least this."""
     engine: EngineName = "local"
@@ -85,6 +88,11 @@ class RunConfig(Settings):
     observation: ObservationSettings = ObservationSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @property
+    def logs(self) -> str | None:
+        """Where the logs are, if the run learns from those."""
+        return None
 
     @property
     def terms(self) -> Terms:

@@ -20,15 +20,19 @@ def new_learner(weights: Tree) -> Tree:
     return {"weights": weights, "count": np.array(0, np.int32), "mu": zeros, "nu": zeros}
 
 
+def adam(learner: Tree, gradients: Tree, rate: float | jax.Array, epsilon: float = 1e-8) -> Tree:
+    moments = optax.ScaleByAdamState(learner["count"], learner["mu"], learner["nu"])
+    directions, moments = optax.scale_by_adam(eps=epsilon).update(gradients, moments)
+    weights = jax.tree.map(lambda old, way: old - rate * way, learner["weights"], directions)
+    return {"weights": weights, **moments._asdict()}
+
+
 @functools.partial(jax.jit, static_argnames=("loss", "clip"), donate_argnames="learner")
 def _update(loss: Loss, clip: float, learner: Tree, batch: Tree, rate: float) -> tuple[Tree, Tree]:
     (total, terms), gradients = jax.value_and_grad(loss, has_aux=True)(learner["weights"], batch)
     if clip:
         gradients = jax.tree.map(lambda gradient: jnp.clip(gradient, -clip, clip), gradients)
-    moments = optax.ScaleByAdamState(learner["count"], learner["mu"], learner["nu"])
-    directions, moments = optax.scale_by_adam().update(gradients, moments)
-    weights = jax.tree.map(lambda old, way: old - rate * way, learner["weights"], directions)
-    return {"weights": weights, **moments._asdict()}, terms | {"loss": total}
+    return adam(learner, gradients, rate), terms | {"loss": total}
 
 
 def descend(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,11 @@ import numpy as np
 from reverie.arrays import Array, Tree
 
 RELU_GAIN = 2**0.5
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": jax.nn.relu,
+    "swish": jax.nn.swish,
+    "tanh": jnp.tanh,
+}
 
 
 def new_dense(random: np.random.Generator, inputs: int, outputs: int, gain: float = 1.0) -> Tree:
@@ -20,6 +26,21 @@ def new_dense(random: np.random.Generator, inputs: int, outputs: int, gain: floa
 def dense(layer: Tree, inputs: jax.Array) -> jax.Array:
     """Cuts `inputs` into rows of the layer's width: XLA on a CPU is fastest with plain matrices."""
     return inputs.reshape(-1, layer["weights"].shape[0]) @ layer["weights"] + layer["bias"]
+
+
+def new_layers(random: np.random.Generator, sizes: Sequence[int], last_gain: float) -> list[Tree]:
+    gains = [RELU_GAIN] * (len(sizes) - 2) + [last_gain]
+    return [
+        new_dense(random, *shape, gain)
+        for shape, gain in zip(itertools.pairwise(sizes), gains, strict=True)
+    ]
+
+
+def through(layers: Sequence[Tree], inputs: jax.Array, activation: str) -> jax.Array:
+    """A layered network, whose last layer is linear."""
+    for layer in layers[:-1]:
+        inputs = ACTIVATIONS[activation](dense(layer, inputs))
+    return dense(layers[-1], inputs)
 
 
 def lstm_cell(gates: jax.Array, c: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -6,12 +6,12 @@ from typing import Any
 
 from reverie.envs import user_code
 from reverie.errors import InputError, suggestion
-from reverie.settings import flatten
+from reverie.settings import Settings, flatten
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
-CODE_KEYS = ("env.id", "env.stand_in", "collect.policy")
-_AGENT_KEYS = ("collect.policy", "start.model", "start.controller")
-_BUDGET = ("iterations", "minutes")
+CODE_KEYS = ("env.id", "env.stand_in", "collect.policy", "reward.function")
+_PATH_KEYS = ("data", "collect.policy", "start.model", "start.controller")
+_BUDGET = ("iterations", "minutes", "steps")
 
 
 def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -48,12 +48,18 @@ def overlay(below: dict[str, Any], above: dict[str, Any], base: Path) -> dict[st
     return {key: value for key, value in below.items() if not key.startswith(dropped)} | above
 
 
+def code_in(config: Settings) -> dict[str, str]:
+    """The settings that may name the user's code."""
+    values = flatten(config.model_dump())
+    return {key: values[key] for key in CODE_KEYS if values.get(key)}
+
+
 def _anchored(key: str, value: Any, base: Path) -> Any:
     if not isinstance(value, str):
         return value
     if key in CODE_KEYS and user_code.split(value):
         return user_code.anchored(value, base)
-    if key in _AGENT_KEYS and not value.startswith("zoo:"):
+    if key in _PATH_KEYS and not value.startswith("zoo:"):
         return str((base / Path(value).expanduser()).resolve())
     return value
 

@@ -1,7 +1,7 @@
 """A config as fully resolved TOML, with each key's help text above it."""
 
 import tomlkit
-from tomlkit.items import Table
+from tomlkit.items import InlineTable, Table
 
 from reverie.settings import Settings
 
@@ -10,6 +10,12 @@ def to_toml(config: Settings) -> str:
     document = tomlkit.document()
     _fill(document, config)
     return tomlkit.dumps(document)
+
+
+def _inline(values: dict[str, object]) -> InlineTable:
+    inline = tomlkit.inline_table()
+    inline.update(values)
+    return inline
 
 
 def _fill(table: tomlkit.TOMLDocument | Table, settings: Settings) -> None:
@@ -23,9 +29,12 @@ def _fill(table: tomlkit.TOMLDocument | Table, settings: Settings) -> None:
         if value is None:
             table.add(tomlkit.comment(f"{name} is unset"))
         elif isinstance(value, dict):
-            inline = tomlkit.inline_table()
-            inline.update(value)
-            table.add(name, inline)
+            table.add(name, _inline(value))
+        elif value and isinstance(value, list) and isinstance(value[0], dict):
+            rows = tomlkit.array().multiline(True)
+            for row in getattr(settings, name):
+                rows.append(_inline(row.model_dump(mode="json", exclude_defaults=True)))
+            table.add(name, rows)
         else:
             table.add(name, value)
     for name, section in sections.items():

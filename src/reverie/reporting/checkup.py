@@ -52,6 +52,7 @@ def check(env: str, settings: Mapping[str, Any]) -> str:
         "unrendered": not manners.renders,
     }
     found = [text for name, text in _FINDINGS.items() if applies[name]]
+    images = interface.observations.channels
     search = "suit" if speed >= _SLOW else "will be slow"
     return "\n".join(
         [
@@ -66,6 +67,10 @@ def check(env: str, settings: Mapping[str, Any]) -> str:
             f"  - es, dip, ga and world-model {search}: "
             f"a million steps take {1e6 / speed / 60:.1f} core-minutes.",
             "  - dream suits: it needs real steps only to learn the model and to check the agent.",
+            "  - mpc and famle "
+            + (
+                "do not suit: they need numbers." if images else "suit: they need the fewest steps."
+            ),
         ]
     )
 

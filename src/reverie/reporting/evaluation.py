@@ -4,21 +4,25 @@ import logging
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from reverie import seeds, stopping
-from reverie.agents import agent_file
-from reverie.engines import Terms
+from reverie.agents import rewards
+from reverie.agents.policy import Brain
+from reverie.arrays import Array
+from reverie.engines import Engine, Terms
 from reverie.engines.local import LocalEngine
-from reverie.envs.recipe import Factory
-from reverie.reporting import venue
+from reverie.envs.recipe import Factory, Recipe
+from reverie.errors import InputError
+from reverie.reporting import deployment, venue
 from reverie.reporting.meter import Meter
 from reverie.rollouts.arena import Arena
-from reverie.settings import Count, Seed, Settings, Workers, validate
+from reverie.rollouts.player import Played
+from reverie.settings import Count, Seed, Settings, Workers, flatten, nest, validate
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +43,8 @@ class Evaluation:
     lengths: list[int]
     metrics: dict[str, float]
     """Means of the numbers that the environment reported in the last `info` of each episode."""
+    beliefs: list[dict[str, float]] = field(default_factory=list)
+    """In a deployment: the agent's belief in each situation, at the end of each round."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -54,10 +60,22 @@ class Evaluation:
         )
 
 
+def in_full(result: Evaluation) -> str:
+    rounds = [
+        f"  round {number + 1}: {deployment.summary(result.returns[number], belief)}"
+        for number, belief in enumerate(result.beliefs)
+    ]
+    metrics = [
+        f"  {name}: {value:.4g}" for name, value in result.metrics.items() if "/" not in name
+    ]
+    return "\n".join([str(result), *rounds, *metrics])
+
+
 class _Request(Settings):
     episodes: Count
     seed: Seed
     workers: Workers | None
+    deploy: deployment.DeploySettings = deployment.DeploySettings()
 
 
 def evaluate(
@@ -69,14 +87,25 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     workers: int | None = None,
     progress: bool = True,
+    adapt: bool = False,
+    reward: rewards.Function | None = None,
 ) -> Evaluation:
     """Score an agent in its own, unmodified environment, or in `env`.
 
-    `agent` is anything that `load` takes. `settings` may hold `env.kwargs.NAME` and
-    `env.max_steps`.
+    `agent` is anything that `load` takes. `settings` may hold `env.kwargs.NAME`, `env.faults.*`
+    and `env.max_steps`, and whatever `load` accepts for this agent.
+
+    With `adapt` it is a deployment: one agent plays every episode in turn and keeps what it learns,
+    and `settings` may also hold `deploy.*`.
     """
-    request = validate(_Request, {"episodes": episodes, "seed": seed, "workers": workers})
-    saved = agent_file.read(agent_file.locate(agent))
+    changes = flatten(settings or {})
+    course_keys = {key: changes.pop(key) for key in list(changes) if key.startswith("deploy.")}
+    if course_keys and not adapt:
+        raise InputError(f"{next(iter(course_keys))} is for a deployment. Add --adapt.")
+    request = validate(
+        _Request, nest(course_keys) | {"episodes": episodes, "seed": seed, "workers": workers}
+    )
+    terms = Terms(1, timeout=0, retries=0) if adapt else Terms(request.workers)
     command = [
         "reverie",
         "eval",
@@ -85,8 +114,10 @@ def evaluate(
         str(episodes),
         "--seed",
         str(seed),
+        *["--adapt"] * adapt,
+        *venue.options(course_keys),
     ]
-    recipe = venue.recipe_for(saved.env, env, settings or {}, command)
+    saved, recipe = venue.prepare(agent, env, changes, command, reward)
     chosen = np.arange(request.seed, request.seed + request.episodes)
     if chosen[0] < seeds.FINAL and chosen[-1] >= seeds.SELECTION.start:
         log.warning(
@@ -95,20 +126,15 @@ def evaluate(
             seeds.FINAL - 1,
         )
 
-    returns: list[float] = []
-    with (
-        stopping.deferred(),
-        LocalEngine(Terms(request.workers)) as engine,
-        Meter(progress) as meter,
-    ):
-
-        def show(part: Any) -> None:
-            returns.extend(part.returns)
-            text = f"{len(returns)} of {len(chosen)} episodes, mean {np.mean(returns):.1f}"
-            meter.show(text, len(returns) / len(chosen))
-
-        # One episode a job, so that an episode's result cannot depend on its neighbours.
-        played = Arena(engine, recipe, job_size=1).play(saved.brain, chosen, on_job=show)
+    beliefs: list[dict[str, float]] = []
+    with stopping.deferred(), LocalEngine(terms) as engine:
+        if adapt:
+            course = deployment.Course(saved, recipe, request.deploy, chosen, progress)
+            [rounds] = engine.map(deployment.deploy, None, [course])
+            scores, steps, metrics, beliefs = map(list, zip(*rounds, strict=True))
+            played = Played(np.array(scores), np.array(steps), metrics, [], {})
+        else:
+            played = _play(engine, recipe, saved.brain, chosen, progress)
 
     count = len(chosen)
     std = float(played.returns.std(ddof=1)) if count > 1 else 0.0
@@ -124,7 +150,21 @@ def evaluate(
         returns=played.returns.tolist(),
         lengths=played.steps.tolist(),
         metrics=_averages(played.metrics),
+        beliefs=beliefs,
     )
+
+
+def _play(engine: Engine, recipe: Recipe, brain: Brain, chosen: Array, progress: bool) -> Played:
+    returns: list[float] = []
+    with Meter(progress) as meter:
+
+        def show(part: Played) -> None:
+            returns.extend(part.returns)
+            text = f"{len(returns)} of {len(chosen)} episodes, mean {np.mean(returns):.1f}"
+            meter.show(text, len(returns) / len(chosen))
+
+        # One episode a job, so that an episode's result cannot depend on its neighbours.
+        return Arena(engine, recipe, job_size=1).play(brain, chosen, on_job=show)
 
 
 def _averages(reports: list[dict[str, float]]) -> dict[str, float]:

@@ -1,25 +1,19 @@
 """A video of one episode."""
 
 import contextlib
-import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from reverie.agents import agent_file
-from reverie.agents.agent import Agent
-from reverie.agents.policy import Brain
 from reverie.arrays import Array
 from reverie.engines import Terms
 from reverie.engines.local import LocalEngine
-from reverie.envs.batch import GymnasiumBatch
-from reverie.envs.recipe import Recipe, picture_of
+from reverie.envs.recipe import Recipe
 from reverie.errors import InputError
-from reverie.reporting import minds_eye, pictures, screens, venue
+from reverie.reporting import minds_eye, screens, venue
+from reverie.reporting.outing import Outing
 from reverie.settings import Seed, Settings, validate
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
@@ -38,7 +32,7 @@ class _Request(Settings):
 
 class _Scene(NamedTuple):
     recipe: Recipe
-    brain: Brain
+    saved: agent_file.SavedAgent
     seed: int
     dream: bool
 
@@ -70,64 +64,35 @@ def watch(
     suffix = out.suffix.lower() if out else ""
     if out and (suffix not in screens.ENCODERS or out.is_dir()):
         raise InputError(f"--out must be a file that ends in .gif or .mp4, not {out}.")
-    saved = agent_file.read(source)
+    saved, recipe = venue.prepare(agent, env, settings, command)
     if dream:
         minds_eye.require_model(saved.brain)
-    scene = _Scene(venue.recipe_for(saved.env, env, settings, command), saved.brain, seed, dream)
+    scene = _Scene(recipe, saved, seed, dream)
     window = {**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"} if live else None
-    with _reserved(out) as file, LocalEngine(Terms(workers=1, timeout=0, retries=0)) as engine:
+    place = files.reserved(out) if out else contextlib.nullcontext()
+    with place as file, LocalEngine(Terms(workers=1, timeout=0, retries=0)) as engine:
         [(score, steps)] = engine.map(_film, scene, [screens.Screens(file, suffix, window)])
     return Film(out, scene.recipe.id, score, steps)
 
 
-@contextlib.contextmanager
-def _reserved(out: Path | None) -> Iterator[Path | None]:
-    if out is None:
-        yield None
-        return
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(out.absolute()) as partial:
-            partial.touch()
-            yield partial
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
-
-
 def _film(scene: _Scene, outlets: screens.Screens) -> tuple[float, int]:
-    with contextlib.closing(GymnasiumBatch(scene.recipe, drawn=not scene.dream)) as batch:
-        interface = scene.brain.interface.fitted_to(
-            scene.recipe.id, batch.observation_space, batch.action_space
-        )
-        brain = replace(scene.brain, interface=interface)
-        eye = minds_eye.MindsEye(brain, scene.seed) if scene.dream else None
-        fps = batch.envs[0].metadata.get("render_fps") or 30
-        stride = math.ceil(fps / screens.GIF_FPS) if outlets.suffix == ".gif" else 1
-        stride = interface.action_repeat if eye else stride
+    with contextlib.closing(Outing(scene.saved, scene.recipe, drawn=not scene.dream)) as outing:
+        eye = minds_eye.MindsEye(outing.brain, scene.seed) if scene.dream else None
+        stride = outing.interface.action_repeat if eye else outing.stride(outlets.suffix)
         rewards: list[float] = []
 
-        def picture(observation: Any) -> Array:
-            if (rendered := picture_of(batch.envs[0])) is not None:
-                return rendered
-            if not interface.observations.channels:
-                raise InputError(
-                    f'{scene.recipe.id} has no image to show. It needs render_mode="rgb_array".'
-                )
-            return pictures.of_image(interface.observations.encode([observation])["image"][0])
-
         def frames() -> Iterator[Array]:
-            agent, ended = Agent(brain), False
-            agent.reset(scene.seed)
-            observation = batch.reset([scene.seed])[0]
-            while not ended:
-                action = agent.act(observation)
-                if len(rewards) % stride == 0:
-                    yield eye.look(observation, action) if eye else picture(observation)
-                step = batch.step(np.array([0]), np.array([action]), 1)
-                observation, ended = step.observations[0], step.terminated[0] or step.truncated[0]
-                rewards.append(float(step.rewards[0]))
+            outing.begin(scene.seed)
+            while not outing.ended:
+                shown = len(rewards) % stride == 0
+                if shown and not eye:
+                    yield outing.picture()
+                moment = outing.step()
+                if shown and eye:
+                    yield eye.look(moment.observation, moment.action)
+                rewards.append(moment.reward)
             if not eye:
-                yield picture(observation)
+                yield outing.picture()
 
-        screens.show(frames(), fps / stride, outlets)
+        screens.show(frames(), outing.fps / stride, outlets)
     return sum(rewards), len(rewards)

@@ -39,6 +39,7 @@ class Arena:
         record: bool = False,
         teacher: Teacher | None = None,
         tally: bool = False,
+        group: int | None = None,
         on_job: Callable[[Played], None] | None = None,
     ) -> Played:
         """Play an episode on each seed.
@@ -46,9 +47,14 @@ class Arena:
         `members` holds the parameters that differ between episodes, one row for each, or is a list
         of functions that make them on the worker. With `patience`, an episode is given up after
         that many steps without a positive reward. `cap` cuts episodes short, a `teacher` acts in
-        the brain's place, and `tally` sums the observations.
+        the brain's place, and `tally` sums the observations. No job spans two `group`s of episodes.
         """
-        cuts = [slice(at, at + self._job_size) for at in range(0, len(seeds), self._job_size)]
+        group = group or len(seeds)
+        cuts = [
+            slice(first + at, first + min(at + self._job_size, group))
+            for first in range(0, len(seeds), group)
+            for at in range(0, group, self._job_size)
+        ]
         first_generation = members and not self._evolving
         self._evolving |= bool(members)
         if first_generation and len(cuts) < self._engine.workers:

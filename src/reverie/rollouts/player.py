@@ -79,7 +79,7 @@ class Player:
         if isinstance(members, list):
             members = jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
         self._members = jax.device_put(members)
-        self._memory = jax.device_put(rules.brain.policy.start(episodes.seeds))
+        self._memory = jax.device_put(rules.brain.start(episodes.seeds))
         self._rows = count  # of the policy's batch: the live lanes, then padding
         self._raw = self._batch.reset(episodes.seeds.tolist(), episodes.keywords)
         self._seen = self._encode(self._raw)

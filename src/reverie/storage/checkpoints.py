@@ -43,11 +43,13 @@ class Checkpoints:
         hashes = {name: _digest(content) for name, content in contents.items()}
         manifest = {**FORMAT.stamp(), **facts, "iteration": iteration, "files": hashes}
         manifest["checksum"] = _checksum(manifest)
+        self.place(iteration, {**contents, _MANIFEST: json.dumps(manifest, indent=1).encode()})
+
+    def place(self, iteration: int, contents: Mapping[str, bytes]) -> None:
         partial = self._clear_partial(iteration)
         partial.mkdir(parents=True)
         for name, content in contents.items():
             files.write_durably(partial / name, content)
-        files.write_durably(partial / _MANIFEST, json.dumps(manifest, indent=1).encode())
         partial.rename(self.path(iteration))
 
     def manifest(self, iteration: int) -> dict[str, Any] | None:

@@ -55,6 +55,18 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def reserved(path: Path) -> Iterator[Path]:
+    """`replacing`, for a path that the user chose. If it cannot be written, that shows at once."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path.absolute()) as partial:
+            partial.touch()
+            yield partial
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
         write_durably(partial, content)

@@ -37,12 +37,15 @@ def apply(folder: RunFolder, change: Changes) -> None:
     def in_checkpoint(path: Path) -> bool:
         return (folder.path / path).is_relative_to(store.folder)
 
-    # A checkpoint counts once it has its manifest, so that comes after all that it names.
-    for path in sorted(
-        change.written, key=lambda path: (in_checkpoint(path), path.suffix == ".json")
-    ):
-        (folder.path / path).parent.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(folder.path / path, change.written[path])
+    arriving: dict[int, dict[str, bytes]] = {}
+    for path, content in change.written.items():
+        if in_checkpoint(path) and not (folder.path / path).parent.exists():
+            arriving.setdefault(int(path.parent.name), {})[path.name] = content
+        else:
+            (folder.path / path).parent.mkdir(parents=True, exist_ok=True)
+            files.write_atomically(folder.path / path, content)
+    for iteration, contents in sorted(arriving.items()):  # after the logs and shards that they name
+        store.place(iteration, contents)
     gone = {int(path.parent.name) for path in change.removed if in_checkpoint(path)}
     store.keep_only([iteration for iteration in store.iterations() if iteration not in gone])
     for path in change.removed:

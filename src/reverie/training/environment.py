@@ -3,8 +3,11 @@
 import logging
 from typing import NamedTuple
 
+import numpy as np
+from gymnasium.spaces import Box
+
 from reverie.engines import Engine
-from reverie.envs import examination
+from reverie.envs import examination, robot_logs
 from reverie.envs.interface import Interface
 from reverie.envs.recipe import Factory, Recipe
 from reverie.methods.run_config import RunConfig
@@ -15,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Meeting(NamedTuple):
-    recipe: Recipe  # of the environment to train in
+    recipe: Recipe  # of the environment to train in. A run on logs alone never makes it.
     interface: Interface  # to the environment that scores
     step_limit: int
     job_size: int
@@ -23,6 +26,13 @@ class Meeting(NamedTuple):
 
 def meet(config: RunConfig, factory: Factory | None, engine: Engine) -> Meeting:
     """Make sure that the environments work, with the quick part of `reverie check`."""
+    if config.logs and not config.env.id:
+        first = next(iter(robot_logs.read_all(config.logs).values()))
+        observations = Box(-np.inf, np.inf, first.observations.shape[1:])
+        interface = Interface(
+            observations, first.action_space, config.observation, config.action_repeat
+        )
+        return Meeting(Recipe(""), interface, 0, config.job_size)
     recipe = config.env.training(factory)
     scored, trained = engine.map(examination.traits, None, [config.env.scoring(factory), recipe])
     interface = Interface(

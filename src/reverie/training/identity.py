@@ -7,11 +7,11 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from reverie.envs import user_code
+from reverie.envs import robot_logs, user_code
 from reverie.errors import InputError
 from reverie.methods import registry
 from reverie.methods.run_config import RunConfig
-from reverie.presets.reading import CODE_KEYS
+from reverie.presets.reading import code_in
 from reverie.settings import flatten
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 
 
 def describe(config: RunConfig, accelerator: str) -> dict[str, Any]:
-    values = flatten(config.model_dump())
-    code = {key: values.get(key) for key in CODE_KEYS}
+    code = {key: user_code.fingerprint(name) for key, name in code_in(config).items()}
+    code |= {"data": robot_logs.fingerprint(config.logs)} if config.logs else {}
     return {
         "config": config.model_dump(mode="json"),
-        "code": {key: user_code.fingerprint(name) for key, name in code.items() if name},
+        "code": code,
         "platform": {
             "Python": platform.python_version(),
             "CPU": _cpu(),

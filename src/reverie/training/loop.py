@@ -12,7 +12,6 @@ from reverie.errors import RunError, Stopped
 from reverie.methods.method import Method, Report
 from reverie.methods.run_config import RunConfig
 from reverie.reporting.meter import Meter
-from reverie.rollouts.arena import Arena
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
 from reverie.training.ledger import Ledger, Progress
@@ -29,12 +28,11 @@ class Loop:
         self,
         config: RunConfig,
         method: Method,
-        arena: Arena,
         folder: RunFolder,
         ledger: Ledger,
         meter: Meter,
     ) -> None:
-        self._config, self._method, self._arena = config, method, arena
+        self._config, self._method = config, method
         self._folder, self._ledger, self._meter = folder, ledger, meter
 
     def run(self, progress: Progress, began: float, pause_after: float) -> Ending:
@@ -69,6 +67,8 @@ class Loop:
         if config.target is not None and best is not None and best >= config.target:
             return f"Reached the target of {config.target:g}"
         if config.iterations is not None and progress.iteration >= config.iterations:
+            return "Finished"
+        if config.steps is not None and progress.env_steps >= config.steps:
             return "Finished"
         needed = progress.iteration_seconds + progress.check_seconds
         if config.minutes is not None and self._seconds() + needed >= 60 * config.minutes:
@@ -114,7 +114,7 @@ class Loop:
         digest = hashlib.sha256(files.pack(agent_file.FORMAT, brain.parameters)).hexdigest()
         if digest == progress.checked:
             return progress, Report({})
-        played = self._arena.play(brain, seeds.for_selection(self._config.eval.episodes))
+        played = self._method.trial(progress.state, seeds.for_selection(self._config.eval.episodes))
         score, spread, before = (
             float(played.returns.mean()),
             float(played.returns.std()),

@@ -52,9 +52,9 @@ def resolve(
         source, out = str(folder.config), out or folder.path
     values = reading.overlay(reading.read(source, Path.cwd()), flatten(changes), Path.cwd())
     config = registry.parse(nest(values))
-    env_id = config.env.required_id
+    subject = Path(config.logs).stem if config.logs else _short(config.env.required_id)
     if out is None:
-        out = Path("runs", f"{_slug(name)}-{_slug(_short(env_id))}-seed{config.seed}")
+        out = Path("runs", f"{_slug(name)}-{_slug(subject)}-seed{config.seed}")
     return config, RunFolder(Path(out).expanduser())
 
 

@@ -13,6 +13,7 @@ from reverie.errors import InputError, RunError, Stopped
 from reverie.methods import registry
 from reverie.methods.method import Workshop
 from reverie.methods.run_config import RunConfig
+from reverie.presets.reading import code_in
 from reverie.presets.writing import to_toml
 from reverie.reporting import pictures
 from reverie.reporting.meter import Meter, clock
@@ -69,7 +70,7 @@ def conduct(
                     )
                     files.write_atomically(folder.seen, picture)
                     meter.say(f"What the agent sees: {folder.seen}")
-                loop = Loop(config, method, arena, folder, ledger, meter)
+                loop = Loop(config, method, folder, ledger, meter)
                 ending = loop.run(progress, turn.began, turn.pause_after)
             except Stopped:
                 reached = max(folder.checkpoints.iterations(), default=0)
@@ -86,18 +87,27 @@ def conduct(
 
 
 def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -> str:
-    progress, env_id = ending.progress, config.env.required_id
+    progress, env_id = ending.progress, config.env.id
+    reached = (
+        f"{ending.reason} at iteration {progress.iteration} ({stage}), "
+        f"after {clock(progress.seconds)} and {progress.env_steps:,} steps.\n"
+    )
+    if not env_id:
+        return (
+            f"{reached}The best agent, from iteration {progress.best_iteration}, has a held-out "
+            f'prediction error of {-(progress.best_score or 0):.3g} times that of "nothing changes".'
+        )
+    reward = code_in(config).get("reward.function", "")
     command = [
         "reverie",
         "eval",
         str(folder.path),
         *(["--env", env_id] if is_user_code(env_id) else []),
+        *(["--set", f"reward.function={reward}"] if is_user_code(reward) else []),
     ]
     how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
     return (
-        f"{ending.reason} at iteration {progress.iteration} ({stage}), "
-        f"after {clock(progress.seconds)} and {progress.env_steps:,} steps.\n"
-        f"The best agent, from iteration {progress.best_iteration}, "
+        f"{reached}The best agent, from iteration {progress.best_iteration}, "
         f"scored {progress.best_score:.1f} "
         f"on the {config.eval.episodes} episodes of {config.env.stand_in or env_id} "
         "that chose it.\n"

@@ -44,4 +44,6 @@ class Status:
         if config.iterations:
             pace = sum(self._durations) / len(self._durations)
             limits.append((config.iterations - progress.iteration) * pace)
+        if config.steps and progress.env_steps:
+            limits.append(max(config.steps / progress.env_steps - 1, 0) * progress.seconds)
         return min(limits, default=None)

@@ -18,9 +18,8 @@ from reverie.engines.choice import open_engine
 from reverie.engines.inline import InlineEngine
 from reverie.envs import user_code
 from reverie.errors import InputError, RunError, Stopped
-from reverie.presets.reading import CODE_KEYS
+from reverie.presets.reading import code_in
 from reverie.reporting.meter import Meter
-from reverie.settings import flatten
 from reverie.storage import mirror
 from reverie.storage.run_folder import RunFolder
 from reverie.training import grid
@@ -105,8 +104,7 @@ def _in_legs(
 
     def legs() -> Iterator[_Leg]:
         for number, cell in list(waiting.items()):
-            values = flatten(cell.config.model_dump())
-            code = [user_code.bundle(values[key]) for key in CODE_KEYS if values.get(key)]
+            code = map(user_code.bundle, code_in(cell.config).values())
             yield _Leg(number, cell, list(filter(None, code)), mirror.read(cell.folder))
 
     def arrive(ending: Ending) -> None:

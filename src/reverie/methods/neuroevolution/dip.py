@@ -14,7 +14,7 @@ from reverie.arrays import Array, Tree
 from reverie.engines.parcels import Blob
 from reverie.errors import InputError
 from reverie.methods import evolving
-from reverie.methods.method import Report, Workshop
+from reverie.methods.method import Method, Report, Workshop
 from reverie.methods.neuroevolution.config import DIPConfig
 from reverie.methods.neuroevolution.genome import Layout
 from reverie.rollouts import tally
@@ -56,7 +56,7 @@ class Member(NamedTuple):
         return self.layout.weights(self.genome())
 
 
-class InnovationProtection:
+class InnovationProtection(Method):
     def __init__(self, config: DIPConfig, workshop: Workshop) -> None:
         self.config, self.settings, self.workshop = config, config.evolution, workshop
         self.layout = Layout.design(config.network, workshop.interface)
@@ -178,9 +178,3 @@ class InnovationProtection:
 
     def agent(self, state: State) -> Brain:
         return self.layout.brain(state["genomes"][0], state["sums"], self.workshop.interface)
-
-    def shards(self, state: State) -> list[str]:
-        return []
-
-    def review(self, state: State, real: Played) -> tuple[State, Report]:
-        return state, Report({})

@@ -9,7 +9,7 @@ from reverie import seeds
 from reverie.agents.policy import Brain
 from reverie.arrays import Tree
 from reverie.methods import evolving
-from reverie.methods.method import Report, Workshop
+from reverie.methods.method import Method, Report, Workshop
 from reverie.methods.neuroevolution.config import ESConfig
 from reverie.methods.neuroevolution.genome import Layout
 from reverie.rollouts import tally
@@ -24,7 +24,7 @@ class State(TypedDict):
     mean_steps: float | None
 
 
-class EvolutionStrategy:
+class EvolutionStrategy(Method):
     def __init__(self, config: ESConfig, workshop: Workshop) -> None:
         self.config, self.workshop = config, workshop
         self.layout = Layout.design(config.network, workshop.interface)
@@ -67,9 +67,6 @@ class EvolutionStrategy:
 
     def agent(self, state: State) -> Brain:
         return self.layout.brain(state["search"]["mean"], state["sums"], self.workshop.interface)
-
-    def shards(self, state: State) -> list[str]:
-        return []
 
     def review(self, state: State, real: Played) -> tuple[State, Report]:
         score = float(real.returns.mean())

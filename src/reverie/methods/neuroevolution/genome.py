@@ -14,6 +14,7 @@ from reverie.envs.interface import Interface
 from reverie.errors import InputError
 from reverie.methods import outputs
 from reverie.methods.neuroevolution.config import NetworkSettings
+from reverie.nets.scaling import scale_of
 from reverie.rollouts.tally import Sums
 
 
@@ -94,9 +95,7 @@ class Layout:
             mean, variance = _moments(sums, "image", np.full(self.policy.image, 128), 64**2)
             scales["image"] = {"mean": mean, "std": np.sqrt(variance.mean() + 1)}
         if self.policy.vector:
-            mean, variance = _moments(sums, "vector", np.zeros(self.policy.vector), 1)
-            varies = variance > 1e-12 * mean**2
-            scales["vector"] = {"mean": mean, "std": np.sqrt(np.where(varies, variance, 1))}
+            scales["vector"] = scale_of(*_moments(sums, "vector", np.zeros(self.policy.vector), 1))
         return {
             part: {name: np.asarray(values, np.float32) for name, values in scale.items()}
             for part, scale in scales.items()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from reverie import seeds
-from reverie.agents import agent_file
+from reverie.agents import agent_file, tuning
 from reverie.agents.policy import Brain
 from reverie.agents.world_model import WorldModelPolicy
 from reverie.arrays import Tree
@@ -17,6 +17,7 @@ from reverie.methods.world_models.config import WorldModelConfig
 from reverie.nets.conv_vae import ConvVAE
 from reverie.nets.mdn_rnn import MDNRNN
 from reverie.nets.patch_vae import PatchVAE
+from reverie.nets.scaling import unscaled
 from reverie.rollouts.teacher import Teacher
 
 
@@ -55,8 +56,7 @@ def first_model(config: WorldModelConfig, policy: WorldModelPolicy, interface: I
         "memory": policy.memory.new(random),
     }
     if not config.start.model:
-        unscaled = {"mean": np.zeros(size, np.float32), "std": np.ones(size, np.float32)}
-        return fresh | ({"vector": unscaled} if size else {})
+        return fresh | ({"vector": unscaled(size)} if size else {})
     donor = _donor("start.model", config.start.model, policy)
     if donor.model is None:
         raise InputError(f"start.model: {config.start.model} does not hold its V and M.")
@@ -112,4 +112,4 @@ def teacher(name: str | None) -> Teacher | None:
         return None
     if user_code.split(name):
         return user_code.bundle(name)
-    return replace(agent_file.read(agent_file.locate(name)).brain, model=None)
+    return replace(tuning.open_agent(name).brain, model=None)

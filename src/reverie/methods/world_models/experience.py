@@ -16,6 +16,7 @@ from reverie.methods.method import Report, Workshop
 from reverie.methods.world_models import learning
 from reverie.methods.world_models.config import WorldModelConfig
 from reverie.methods.world_models.schedule import Position
+from reverie.nets.scaling import scale_of
 from reverie.rollouts.teacher import Teacher
 from reverie.settings import at
 from reverie.storage.episodes import Shard
@@ -144,6 +145,4 @@ class Experience:
 
         count = sum(map(len, parts()))
         mean = sum(part.sum(axis=0) for part in parts()) / count
-        std = np.sqrt(sum(np.square(part - mean).sum(axis=0) for part in parts()) / count)
-        std = np.where(std > 1e-6 * np.abs(mean), std, 1)
-        return {"mean": np.asarray(mean, np.float32), "std": std.astype(np.float32)}
+        return scale_of(mean, sum(np.square(part - mean).sum(axis=0) for part in parts()) / count)

@@ -12,7 +12,7 @@ from reverie import seeds
 from reverie.agents.policy import Brain
 from reverie.arrays import Array, Tree
 from reverie.methods import evolving
-from reverie.methods.method import Report, Workshop
+from reverie.methods.method import Method, Report, Workshop
 from reverie.methods.world_models import blueprint, controller, curriculum, dream, learning, verdict
 from reverie.methods.world_models.config import DescentSettings, DreamConfig, WorldModelConfig
 from reverie.methods.world_models.experience import Experience, Shelf
@@ -40,7 +40,7 @@ class State(TypedDict):
     dream_steps: int
 
 
-class WorldModels:
+class WorldModels(Method):
     """C is evolved in the real environment."""
 
     def __init__(self, config: WorldModelConfig, workshop: Workshop) -> None:

@@ -1,0 +1,181 @@
+"""An agent with no policy network: at each decision it searches its model for the best actions."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from reverie.agents import rewards
+from reverie.agents.adaptation import Adaptation
+from reverie.agents.policy import choose, new_clock, tick
+from reverie.agents.settings import Conduct
+from reverie.arrays import Array, Tree
+from reverie.envs.actions import ActionLayout
+from reverie.nets import scaling
+from reverie.nets.dynamics import Dynamics, situated
+from reverie.search import planners
+
+Unstored = Annotated[Any, Field(exclude=True), BeforeValidator(lambda _: None)]
+
+
+@dataclass(frozen=True)
+class PlanningPolicy:
+    """Its parameters are the model's `weights` and `scales`, and the `situation` that it assumes
+    if it does not adapt. The part of its memory that outlasts an episode is `learned`."""
+
+    kind: ClassVar[str] = "planning"
+
+    model: Dynamics
+    actions: ActionLayout
+    bounds: tuple[tuple[float, ...], tuple[float, ...]]  # the actions that -1 and 1 stand for
+    situations: tuple[str, ...]
+    conduct: Conduct
+    knows_reward: bool = True  # false if it was trained on logs that have none
+    reward: Unstored = None  # a `rewards.Source`, in place of the learned reward
+
+    @property
+    def adaptation(self) -> Adaptation | None:
+        settings = self.conduct.adapt
+        return None if settings.mode == "off" else Adaptation(self.model, settings)
+
+    def with_determinism(self, deterministic: bool) -> Self:
+        return self
+
+    def start(self, seeds: Array) -> Tree:
+        lane = {
+            "warm": planners.cold_start(self.conduct.planner, self.actions.size),
+            "goal": np.array(self.conduct.reward.goal, np.float32),
+            "state": np.zeros(self.model.state, np.float32),
+            "action": np.clip(self._normalised((0,), 0), *self._limits()[:2]),
+            "acted": np.array(False),  # whether `state` and `action` await their outcome
+        }
+        if self.adaptation:
+            lane["learned"] = self.adaptation.blank()
+        lanes = jax.tree.map(lambda leaf: np.repeat(leaf[None], len(seeds), 0), lane)
+        return lanes | {"clock": new_clock(seeds)}
+
+    def step(
+        self, parameters: Tree, memory: Tree, observation: Tree
+    ) -> tuple[jax.Array, Tree, Tree]:
+        def decide(lane: Tree) -> Tree:
+            return self._decide(parameters, *lane)
+
+        states = observation["vector"]
+        assumed = jnp.broadcast_to(parameters["situation"], len(states))
+        memory = jax.lax.map(decide, (memory, states, assumed))
+        return memory["action"], memory, {}
+
+    def _decide(self, prior: Tree, memory: Tree, state: jax.Array, assumed: jax.Array) -> Tree:
+        key, clock = tick(memory["clock"])
+        for_fit, for_plans, for_particles = jax.random.split(key, 3)
+        if adaptation := self.adaptation:
+            transition = {"state": memory["state"], "action": memory["action"], "following": state}
+            transition |= {"reward": 0.0, "rewarded": 0.0}
+            learned = jax.lax.cond(
+                memory["acted"],
+                lambda: adaptation.record(prior, memory["learned"], transition),
+                lambda: memory["learned"],
+            )
+            memory = memory | {"learned": adaptation.online(prior, learned, for_fit)}
+        weights = self.weights(prior, memory, assumed)
+        problem = planners.Problem(
+            lambda plans: self._returns(
+                weights, prior["scales"], state, memory["goal"], plans, for_particles
+            ),
+            lambda plans: self._feasible(plans, memory["action"]),
+        )
+        first, warm = planners.plan(self.conduct.planner, problem, memory["warm"], for_plans)
+        action = self._vectors(first[None])[0]
+        now = {"state": state, "action": action, "acted": jnp.array(True)}
+        return memory | now | {"clock": clock, "warm": warm}
+
+    def weights(self, prior: Tree, memory: Tree, assumed: jax.Array) -> Tree:
+        if self.adaptation:
+            return self.adaptation.weights(prior, memory["learned"])
+        return situated(prior["weights"], assumed)
+
+    def _returns(
+        self,
+        weights: Tree,
+        scales: Tree,
+        state: jax.Array,
+        goal: jax.Array,
+        plans: jax.Array,
+        key: jax.Array,
+    ) -> jax.Array:
+        """Every plan meets every member and the same noise, so that luck favours none of them."""
+        model, settings, count = self.model, self.conduct.planner, len(plans)
+        particles = settings.particles * model.probabilistic
+        copies, horizon = max(particles, 1), settings.horizon
+        actions = self._vectors(plans.swapaxes(0, 1).reshape(horizon * count, -1))
+        actions = jnp.tile(actions.reshape(horizon, count, -1), (1, copies, 1))
+        noise = jax.random.normal(key, (model.members, horizon, particles, model.state))
+        discounts = np.float32(settings.discount) ** np.arange(horizon, dtype=np.float32)[:, None]
+
+        def imagine(member: Tree, noise: jax.Array) -> jax.Array:
+            def advance(states: jax.Array, now: Tree) -> tuple[jax.Array, Tree]:
+                action, luck = now
+                inputs = scaling.standardised(scales["inputs"], model.features(states, action))
+                change, log_variance = model.predict(member, weights["embedding"], inputs)
+                if particles:
+                    change += jnp.exp(log_variance / 2) * jnp.repeat(luck, count, axis=0)
+                change = jnp.clip(change, -scaling.MAX_DEVIATIONS, scaling.MAX_DEVIATIONS)
+                following = model.moved(states, scaling.restored(scales["change"], change))
+                step = {"inputs": inputs, "change": change, "state": states, "following": following}
+                return following, step
+
+            first = jnp.broadcast_to(state, (copies * count, model.state))
+            _, steps = jax.lax.scan(advance, first, (actions, noise))
+            steps = {
+                name: rows.reshape(-1, rows.shape[-1])
+                for name, rows in (steps | {"action": actions}).items()
+            }
+            reward, ending = model.judged(weights["judge"], steps)
+            reward = scaling.restored(scales["reward"], reward)
+            if self.reward is not None:
+                done = self._in_units(steps["action"])
+                reward = rewards.apply(self.reward, steps["state"], done, steps["following"], goal)
+            lasting = (1 - scales["ends"] * jax.nn.sigmoid(ending)).reshape(horizon, -1)
+            alive = jnp.cumprod(jnp.vstack([jnp.ones_like(lasting[:1]), lasting[:-1]]), axis=0)
+            return (alive * discounts * reward.reshape(horizon, -1)).sum(axis=0)
+
+        returns = jax.lax.map(lambda each: imagine(*each), (weights["members"], noise))
+        return returns.reshape(-1, count).mean(axis=0)
+
+    def _vectors(self, rows: jax.Array) -> jax.Array:
+        """A discrete action is planned as a score for each choice."""
+        return rows if self.actions.kind == "range" else choose(self.actions, rows)
+
+    def _in_units(self, vectors: jax.Array) -> jax.Array:
+        low, high = np.array(self.bounds, np.float32)
+        return low + (vectors + 1) * (high - low) / 2
+
+    def _normalised(self, values: tuple[float, ...], default: float) -> Array:
+        low, high = np.array(self.bounds)
+        if not values:
+            return np.full(len(low), default, np.float32)
+        return (2 * (values - low) / np.maximum(high - low, 1e-30) - 1).astype(np.float32)
+
+    def _limits(self) -> tuple[Array, Array, Array | None]:
+        limits, (low, high) = self.conduct.limits, np.array(self.bounds)
+        rate = 2 * np.array(limits.rate) / np.maximum(high - low, 1e-30) if limits.rate else None
+        return (
+            self._normalised(limits.low, -1).clip(-1, 1),
+            self._normalised(limits.high, 1).clip(-1, 1),
+            rate,
+        )
+
+    def _feasible(self, plans: jax.Array, previous: jax.Array) -> jax.Array:
+        low, high, rate = self._limits()
+        if rate is None:
+            return jnp.clip(plans, low, high)
+
+        def follow(before: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
+            action = jnp.clip(jnp.clip(wanted, before - rate, before + rate), low, high)
+            return action, action
+
+        first = jnp.broadcast_to(previous, plans[:, 0].shape)
+        return jax.lax.scan(follow, first, plans.swapaxes(0, 1))[1].swapaxes(0, 1)

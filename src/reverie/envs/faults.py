@@ -1,0 +1,125 @@
+"""Faults for any environment: weak motors, wrong sensors, and for MuJoCo mass and friction."""
+
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from pydantic import JsonValue
+
+from reverie import extras
+from reverie.envs.spaces import angles_in
+from reverie.errors import InputError
+from reverie.settings import Number, Positive, Series, Settings, Whole
+
+
+class Faults(Settings):
+    """What is wrong with the robot."""
+
+    gains: Series[Number] = ()
+    """Each action is multiplied by its own: 1 is healthy, 0 dead, -1 reversed. Empty: all 1."""
+    offsets: Series[Number] = ()
+    """Added to each number of the observation. Empty: all 0."""
+    yaw: Number = 0
+    """Degrees by which the observed orientation is turned about the vertical."""
+    quaternion: Whole = 1
+    """Where that orientation, as (w, x, y, z), starts in the observation."""
+    mass: Positive = 1
+    """MuJoCo: multiplies the mass of every body."""
+    friction: Positive = 1
+    """MuJoCo: multiplies the sliding friction of every surface."""
+
+
+class Situation(Faults):
+    """Faults, and keywords for the environment itself."""
+
+    name: str = ""
+    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As `Recipe.make` takes them."""
+        faults = self.model_dump(exclude={"name", "kwargs"}, exclude_defaults=True)
+        return self.kwargs | {KEYWORD: faults}
+
+
+KEYWORD = "$faults"
+
+
+class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Its faults can change at any step."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], faults: Faults) -> None:
+        super().__init__(env)
+        self._faults = Faults()
+        self._sound: tuple[Any, ...] | None = None
+        self.suffer(faults)
+
+    def suffer(self, faults: Faults) -> None:
+        check(faults, self.observation_space, self.action_space)
+        if (faults.mass, faults.friction) != (self._faults.mass, self._faults.friction):
+            self._alter_physics(faults)
+        self._faults = faults
+        self._angles = angles_in(self.observation_space)
+
+    def _alter_physics(self, faults: Faults) -> None:
+        model: Any = getattr(self.unwrapped, "model", None)
+        if not hasattr(model, "body_mass"):
+            raise InputError("The faults mass and friction need a MuJoCo environment.")
+        parts = model.body_mass, model.body_inertia, model.geom_friction[:, 0]
+        self._sound = self._sound or tuple(part.copy() for part in parts)
+        factors = faults.mass, faults.mass, faults.friction
+        for part, sound, factor in zip(parts, self._sound, factors, strict=True):
+            part[:] = sound * factor
+        mujoco = extras.require("mujoco", "mujoco")
+        mujoco.mj_setConst(model, mujoco.MjData(model))  # it overwrites the data that it is given
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._sensed(observation), info
+
+    def step(self, action: Any) -> Any:
+        if self._faults.gains and isinstance(space := self.action_space, Box):
+            action = np.reshape(self._faults.gains, space.shape) * action
+            action = np.clip(action, space.low, space.high).astype(space.dtype)
+        observation, *rest = self.env.step(action)
+        return self._sensed(observation), *rest
+
+    def _sensed(self, observation: Any) -> Any:
+        faults = self._faults
+        if not faults.offsets and not faults.yaw:
+            return observation
+        values = np.array(observation, float).ravel()
+        if faults.offsets:
+            values += faults.offsets
+            for at, (low, turn) in self._angles.items():
+                values[at] = (values[at] - low) % turn + low
+        if faults.yaw:
+            half, place = (
+                math.radians(faults.yaw) / 2,
+                slice(faults.quaternion, faults.quaternion + 4),
+            )
+            w, x, y, z = values[place]
+            values[place] = math.cos(half) * values[place] + math.sin(half) * np.array(
+                [-z, -y, x, w]
+            )
+        return values.reshape(np.shape(observation)).astype(self.observation_space.dtype)
+
+
+def check(
+    faults: Faults, observations: gymnasium.Space[Any], actions: gymnasium.Space[Any]
+) -> None:
+    def size(space: gymnasium.Space[Any]) -> int:
+        return space.low.size if isinstance(space, Box) else 0
+
+    for name, space in (("gains", actions), ("offsets", observations)):
+        if (count := len(getattr(faults, name))) not in (0, size(space)):
+            raise InputError(
+                f"A fault has {count} {name}, but needs one for each number of a Box, and the "
+                f"space is {space}."
+            )
+    if faults.yaw and faults.quaternion + 4 > size(observations):
+        raise InputError(
+            f"A yaw fault needs a quaternion at {faults.quaternion} in {observations}."
+        )

@@ -1,0 +1,1 @@
+"""Learning a model of the dynamics, and acting by planning through it."""

@@ -1,0 +1,31 @@
+"""Standardising numbers by a mean and a spread that were measured in training."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.arrays import Array, Tree
+
+MAX_DEVIATIONS = 10.0  # a feature that was constant in training may not stay so
+
+
+def scale_of(mean: Array, variance: Array) -> Tree:
+    """A feature that never changes gets a spread of 1."""
+    std = np.sqrt(np.where(variance > 1e-12 * np.square(mean) + 1e-30, variance, 1))
+    return {"mean": np.asarray(mean, np.float32), "std": np.asarray(std, np.float32)}
+
+
+def measured(rows: Array) -> Tree:
+    return scale_of(rows.mean(axis=0, dtype=float), rows.var(axis=0, dtype=float))
+
+
+def unscaled(size: int) -> Tree:
+    return scale_of(np.zeros(size), np.ones(size))
+
+
+def standardised(scale: Tree, values: jax.Array | Array) -> jax.Array:
+    return jnp.clip((values - scale["mean"]) / scale["std"], -MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+
+def restored(scale: Tree, values: jax.Array) -> jax.Array:
+    return scale["mean"] + scale["std"] * values
