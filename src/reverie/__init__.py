@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from reverie.agents.adapting import PlanningAgent
     from reverie.agents.agent import Agent
     from reverie.agents.loading import load
+    from reverie.envs.aquarium.env import aquarium
     from reverie.reporting.evaluation import Evaluation, evaluate
     from reverie.training.run import Run, train
 
@@ -23,6 +24,7 @@ __all__ = [
     "PlanningAgent",
     "Run",
     "RunError",
+    "aquarium",
     "evaluate",
     "load",
     "train",
@@ -33,6 +35,7 @@ _HOMES = {
     "Agent": "agents.agent",
     "PlanningAgent": "agents.adapting",
     "load": "agents.loading",
+    "aquarium": "envs.aquarium.env",
     "Evaluation": "reporting.evaluation",
     "evaluate": "reporting.evaluation",
     "Run": "training.run",

@@ -21,6 +21,11 @@ def for_training(random: np.random.Generator, count: int) -> Array:
     return random.integers(TRAINING.start, TRAINING.stop, count)
 
 
+def for_fitness(random: np.random.Generator, count: int) -> Array:
+    """Episodes that rank a population. Nothing learns from them, and checks start elsewhere."""
+    return random.integers((SELECTION.start + SELECTION.stop) // 2, SELECTION.stop, count)
+
+
 def for_selection(count: int) -> Array:
     """The held-out episodes that pick a run's best agent: the same at every evaluation."""
     return np.array(SELECTION[:count])

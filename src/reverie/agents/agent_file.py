@@ -9,9 +9,11 @@ import jax
 import numpy as np
 from pydantic import TypeAdapter
 
+from reverie.agents.actors import Actors
 from reverie.agents.network import NetworkPolicy
 from reverie.agents.planning import PlanningPolicy
 from reverie.agents.policy import Brain, Policy
+from reverie.agents.sharks import ScriptedShark
 from reverie.agents.world_model import WorldModelPolicy
 from reverie.arrays import Tree
 from reverie.envs.interface import Interface
@@ -24,9 +26,8 @@ FORMAT = files.Format("agent", 1)
 ZOO = Path(__file__).parent / "zoo"
 
 _POLICIES: dict[str, type[Policy]] = {
-    WorldModelPolicy.kind: WorldModelPolicy,
-    NetworkPolicy.kind: NetworkPolicy,
-    PlanningPolicy.kind: PlanningPolicy,
+    policy.kind: policy
+    for policy in (WorldModelPolicy, NetworkPolicy, PlanningPolicy, Actors, ScriptedShark)
 }
 
 

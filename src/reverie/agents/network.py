@@ -15,10 +15,8 @@ import numpy as np
 from reverie.agents.policy import choose
 from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
-from reverie.nets.layers import dense, lstm_cell, nested
+from reverie.nets.layers import LEAK, dense, lstm_cell, nested
 from reverie.nets.scaling import standardised
-
-_LEAK = 0.1  # so that no unit dies and leaves its weights without effect
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class NetworkPolicy:
             average = nested(scales["image"]["mean"][None], self.patches)
             values = (pixels - average) * (1 / scales["image"]["std"])
             for layer in layers[: len(self.patches)]:
-                values = jax.nn.leaky_relu(_affine(layer, values), _LEAK)
+                values = jax.nn.leaky_relu(_affine(layer, values), LEAK)
             parts.append(values)
         if self.vector:
             parts.append(standardised(scales["vector"], observation["vector"]))

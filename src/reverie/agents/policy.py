@@ -82,6 +82,11 @@ def new_clock(seeds: Array) -> Tree:
     return {"seed": seeds, "time": 0 * seeds}
 
 
+def seat_seeds(seeds: Array, seats: Array) -> Array:
+    """A seed for each agent, from its episode's."""
+    return (seeds + seats * 0x9E3779B1) % 2**32
+
+
 def tick(clock: Tree) -> tuple[jax.Array, Tree]:
     """A random key that depends on a lane's own clock alone, and the clock's next state."""
     words = jnp.stack([clock["seed"], clock["time"]], axis=-1)

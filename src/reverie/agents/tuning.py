@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from reverie.agents import agent_file, rewards
+from reverie.agents import agent_file, rewards, sharks
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.planning import PlanningPolicy
 from reverie.agents.settings import Conduct
 from reverie.envs import user_code
+from reverie.envs.aquarium.rules import Rules
 from reverie.errors import InputError
 from reverie.settings import flatten, nest, validate
 
 _LARGEST_PLANNING = 2e9  # bytes
+_SHARK_KEYS = {f"env.kwargs.{name}" for name in Rules.model_fields}
 
 
 def open_agent(
@@ -29,6 +31,9 @@ def open_agent(
     """`command` is the command line to offer if the agent's reward function has to be named."""
     saved, changes = agent_file.read(agent_file.locate(name)), flatten(settings or {})
     policy = saved.brain.policy
+    if isinstance(policy, sharks.ScriptedShark) and changes.keys() <= _SHARK_KEYS and not reward:
+        keywords = {key.removeprefix("env.kwargs."): value for key, value in changes.items()}
+        return replace(saved, brain=sharks.scripted(policy.waits, keywords))
     if not isinstance(policy, PlanningPolicy):
         if changes or reward:
             raise InputError(

@@ -31,11 +31,13 @@ class Engine(Protocol):
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
+        homes: bool = False,
     ) -> list[Result]:
         """Return `function(shared, job)` for each job, in order.
 
         Each large array in `shared`, and each `Blob` in a job, reaches a worker only once. Jobs
         are taken from the iterable one ahead of the workers. A job must be a pure function of its
         two arguments, since it may run anywhere and more than once, and it never calls `map`.
-        `on_result` sees results as they arrive, in any order.
+        `on_result` sees results as they arrive, in any order. With `homes`, job i waits for worker
+        i modulo their number, where it may find what it left behind last time.
         """

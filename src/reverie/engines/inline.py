@@ -15,6 +15,7 @@ class InlineEngine:
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
+        homes: bool = False,
     ) -> list[Result]:
         results = []
         for job in jobs:

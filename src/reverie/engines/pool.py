@@ -49,7 +49,7 @@ class Seat:
         self.jobs, self.holdings = 0, parcels.Holdings()
 
 
-@dataclass
+@dataclass(eq=False)
 class _Task:
     position: int
     parcel: parcels.Parcel
@@ -89,10 +89,11 @@ class Pool(ABC):
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
+        homes: bool = False,
     ) -> list[Result]:
         common = parcels.pack(shared, all_large_arrays=True)
         fresh = (_Task(at, parcels.pack((function, job))) for at, job in enumerate(jobs))
-        ready: deque[_Task] = deque()
+        ready: deque[_Task] = deque(fresh if homes else ())
         running: dict[Future[Any], tuple[Seat, _Task]] = {}
         results: dict[int, Result] = {}
 
@@ -104,10 +105,14 @@ class Pool(ABC):
         try:
             while any_ready() or running:
                 busy = {seat for seat, _ in running.values()}
-                for seat in self._seats():
+                for place, seat in enumerate(seats := self._seats()):
                     if seat not in busy and any_ready():
-                        task = ready.popleft()
-                        running[self._launch(seat, task, common)] = seat, task
+                        own = (
+                            one for one in ready if not homes or one.position % len(seats) == place
+                        )
+                        if chosen := next(own, None):
+                            ready.remove(chosen)
+                            running[self._launch(seat, chosen, common)] = seat, chosen
                 any_ready()  # the next job is packed while the workers are busy
                 done = self._wait(running)
                 stopping.check()

@@ -2,6 +2,7 @@
 
 import gymnasium
 
+AQUARIUM = "reverie/Aquarium-v0"
 ARM = "reverie/Arm-v0"
 CAR_RACING = "reverie/CarRacing-v0"
 DOOM = "reverie/DoomTakeCover-v0"
@@ -19,6 +20,7 @@ def register() -> None:
         gymnasium.register(
             ARM, entry_point="reverie.envs.arm:Arm", max_episode_steps=50, reward_threshold=30
         )
+        gymnasium.register(AQUARIUM, entry_point="reverie.envs.aquarium.env:Aquarium")
         gymnasium.register(
             DOOM,
             entry_point="reverie.envs.doom:TakeCover",

@@ -1,14 +1,15 @@
 """The one interface through which episodes are played, whatever the environment.
 
-A batch has lanes, and a lane is one acting agent in one episode. Calls name the lanes still
-alive, and answer with one row for each. A lane is never reset by itself, so the observation that
-comes with an ending is the episode's true final one.
+A batch has worlds, each with an episode, and a world has a seat for each possible agent. A lane is
+one seat: number `world * seats + seat`. Calls name the lanes still alive, in order, and answer with
+one row for each. A world is never reset by itself, so the observation that comes with an ending is
+the episode's true final one.
 """
 
 import copy
 import numbers
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,11 +18,18 @@ from gymnasium.spaces import Box
 
 from reverie import watchdog
 from reverie.arrays import Array
-from reverie.envs.recipe import Env, Recipe, picture_of
+from reverie.envs.interface import HasSpaces
+from reverie.envs.observations import Observations
+from reverie.envs.recipe import Recipe, picture_of
+from reverie.envs.team import Team
 from reverie.errors import InputError
 
-Observations = Sequence[Any] | Array
 Keywords = Mapping[str, Any]
+
+
+class Arrivals(NamedTuple):
+    lanes: Array
+    observations: Observations
 
 
 class Step(NamedTuple):
@@ -30,56 +38,82 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     steps: Array  # fewer than the action repeat where the episode ended
+    born: Arrivals | None = None
+
+    def survivors(self, lanes: Array) -> Array:
+        """The lanes for the next step, given those of this one."""
+        going = lanes[~(self.terminated | self.truncated)]
+        return np.union1d(going, self.born.lanes) if self.born else going
 
 
-class Batch(Protocol):
-    observation_space: Space[Any]
-    action_space: Space[Any]
+class Batch(HasSpaces, Protocol):
     step_limit: int
 
-    def reset(self, seeds: Sequence[int], keywords: Sequence[Keywords] = ()) -> Observations:
-        """Start one lane for each seed, optionally each with environment keywords of its own."""
+    def start(
+        self, worlds: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
+    ) -> Arrivals:
+        """Begin an episode in each world, optionally with environment keywords of its own."""
 
     def step(self, lanes: Array, actions: Array, repeat: int) -> Step:
         """Hold each lane's action for `repeat` steps, or until its episode ends."""
 
-    def metrics(self, lane: int) -> dict[str, float]:
+    def metrics(self, world: int) -> dict[str, float]:
         """What the environment itself reported about a finished episode."""
+
+
+def seats_of(env: HasSpaces) -> int:
+    return len(env.team.names) if env.team else 1
+
+
+def step_of(rows: Sequence[tuple[Any, float, bool, bool, int]]) -> Step:
+    observations, *columns = zip(*rows, strict=True)
+    rewards, terminated, truncated, steps = map(np.array, columns)
+    return Step(observations, rewards, terminated, truncated, steps)
+
+
+def opened(maker: Callable[..., Any], **keywords: Any) -> Any:
+    watchdog.rest()
+    watchdog.beat(watchdog.OPENING)
+    env = maker(**keywords)
+    watchdog.rest()
+    return env
 
 
 class GymnasiumBatch:
     """Copies of any Gymnasium environment, stepped in turn."""
 
-    def __init__(self, recipe: Recipe, drawn: bool = False) -> None:
-        self._recipe = recipe
-        self._maker = recipe.make_renderable if drawn or recipe.rendered else recipe.make
-        self.envs: dict[int, Env] = {0: self._make()}
+    def __init__(self, recipe: Recipe, drawn: bool = False, first: Any = None) -> None:
+        """`first` is a copy that has been made already."""
+        self._recipe, self._maker = recipe, recipe.maker(drawn)
+        self.envs: dict[int, Any] = {0: opened(self._maker) if first is None else first}
         self._keywords: dict[int, Keywords] = {0: {}}
-        self._steps: list[int] = []
-        self._infos: list[Mapping[str, Any]] = []
-        self.observation_space = self.envs[0].observation_space
-        self.action_space = self.envs[0].action_space
+        self._steps: dict[int, int] = {}
+        self._infos: dict[int, Mapping[str, Any]] = {}
         self.step_limit = recipe.step_limit(self.envs[0])
-        if recipe.rendered:
-            self.observation_space = Box(0, 255, self.reset([0])[0].shape, np.uint8)
+        self.team: Team | None = None
+        self.observation_space, self.action_space = self._spaces()
 
-    def _make(self, **keywords: Any) -> Env:
-        watchdog.rest()
-        watchdog.beat(watchdog.OPENING)
-        env = self._maker(**keywords)
-        watchdog.rest()
-        return env
+    def _spaces(self) -> tuple[Space[Any], Space[Any]]:
+        env = self.envs[0]
+        if self._recipe.rendered:
+            return Box(0, 255, self.reset([0])[0].shape, np.uint8), env.action_space
+        return env.observation_space, env.action_space
 
     def reset(self, seeds: Sequence[int], keywords: Sequence[Keywords] = ()) -> Observations:
-        for lane, wanted in enumerate(keywords or [{}] * len(seeds)):
-            if self._keywords.get(lane) != wanted:
-                if lane in self.envs:
-                    self.envs[lane].close()
-                self.envs[lane], self._keywords[lane] = self._make(**wanted), wanted
-        self._steps, self._infos = [0] * len(seeds), [{}] * len(seeds)
-        observations = [self._start(lane, seed) for lane, seed in enumerate(seeds)]
+        return self.start(range(len(seeds)), seeds, keywords).observations
+
+    def start(
+        self, worlds: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
+    ) -> Arrivals:
+        for world, wanted in zip(worlds, keywords or [{}] * len(seeds), strict=True):
+            if self._keywords.get(world) != wanted:
+                if world in self.envs:
+                    self.envs[world].close()
+                self.envs[world], self._keywords[world] = opened(self._maker, **wanted), wanted
+            self._steps[world], self._infos[world] = 0, {}
+        observations = [self._start(*episode) for episode in zip(worlds, seeds, strict=True)]
         watchdog.rest()  # the policy may be compiled next
-        return observations
+        return Arrivals(np.array(worlds), observations)
 
     def _start(self, lane: int, seed: int) -> Any:
         watchdog.beat()
@@ -100,8 +134,7 @@ class GymnasiumBatch:
             rows.append(
                 (self._kept(lane, seen), reward, terminated, truncated or steps == left, steps)
             )
-        observations, *columns = zip(*rows, strict=True)
-        return Step(observations, *map(np.array, columns))
+        return step_of(rows)
 
     def _repeat(self, lane: int, action: Any, times: int) -> tuple[Any, float, bool, bool, int]:
         total, steps, terminated, truncated = 0.0, 0, False, False
@@ -132,10 +165,10 @@ class GymnasiumBatch:
             )
         return outcome
 
-    def metrics(self, lane: int) -> dict[str, float]:
+    def metrics(self, world: int) -> dict[str, float]:
         return {
             str(name): bool(value) if isinstance(value, bool | np.bool_) else float(value)
-            for name, value in (self._infos[lane] or {}).items()
+            for name, value in (self._infos[world] or {}).items()
             if isinstance(value, numbers.Real | np.bool_) and np.isfinite(float(value))
         }
 

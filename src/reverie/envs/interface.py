@@ -1,6 +1,6 @@
 """Everything that stands between an environment and a policy."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from gymnasium import Space
 
@@ -8,7 +8,19 @@ from reverie.arrays import Tree
 from reverie.envs import spaces
 from reverie.envs.actions import ActionCodec
 from reverie.envs.observations import ObservationCodec, ObservationSettings
+from reverie.envs.team import Team
 from reverie.errors import InputError
+
+
+class HasSpaces(Protocol):
+    @property
+    def observation_space(self) -> Space[Any]: ...
+
+    @property
+    def action_space(self) -> Space[Any]: ...
+
+    @property
+    def team(self) -> Team | None: ...
 
 
 class Interface:
@@ -18,25 +30,36 @@ class Interface:
         action_space: Space[Any],
         settings: ObservationSettings,
         action_repeat: int,
+        team: Team | None = None,
     ) -> None:
         self.observations = ObservationCodec(observation_space, settings)
         self.actions = ActionCodec(action_space)
-        self.action_repeat = action_repeat
+        self.action_repeat, self.team = action_repeat, team
 
-    def fitted_to(
-        self, name: str, observation_space: Space[Any], action_space: Space[Any]
-    ) -> "Interface":
-        """The same interface for another environment, whose images may differ in size."""
+    def fitted_to(self, name: str, env: HasSpaces) -> "Interface":
+        """The same interface for another environment, whose images and team may differ in size."""
         ours = self.observations
-        other = Interface(observation_space, action_space, ours.settings, self.action_repeat)
+        other = Interface(
+            env.observation_space, env.action_space, ours.settings, self.action_repeat, env.team
+        )
         theirs = other.observations
         if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
             raise InputError(f"The agent observes {ours}, but {name} gives {theirs}.")
-        if other.actions.layout != self.actions.layout:
-            raise InputError(
-                f"The agent acts in {self.actions.space}, but {name} expects {action_space}."
+        if other._layouts != self._layouts:
+            mine, wanted = (
+                side.team.action_spaces if side.team and not side.team.alike else side.actions.space
+                for side in (self, other)
             )
+            raise InputError(f"The agent acts in {mine}, but {name} expects {wanted}.")
         return other
+
+    @property
+    def seats(self) -> int:
+        return len(self.team.names) if self.team else 1
+
+    @property
+    def _layouts(self) -> object:
+        return self.team.layouts if self.team and not self.team.alike else self.actions.layout
 
     def describe(self) -> Tree:
         return {
@@ -44,6 +67,7 @@ class Interface:
             "action_space": spaces.describe(self.actions.space),
             "observation": self.observations.settings.model_dump(mode="json"),
             "action_repeat": self.action_repeat,
+            "team": self.team and self.team.describe(),
         }
 
     @classmethod
@@ -53,4 +77,5 @@ class Interface:
             spaces.rebuild(tree["action_space"]),
             ObservationSettings.model_validate(tree["observation"]),
             int(tree["action_repeat"]),
+            Team.rebuild(tree["team"]) if tree.get("team") else None,
         )

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -11,10 +11,10 @@ from gymnasium import Space, spaces
 from pydantic import BeforeValidator, model_validator
 
 from reverie.arrays import Array
-from reverie.envs.batch import Observations
 from reverie.errors import InputError
 from reverie.settings import Count, Settings, Share
 
+Observations = Sequence[Any] | Array
 Path = tuple[str | int, ...]  # where a part lies inside Dict and Tuple spaces
 Region = tuple[Share, Share, Share, Share]
 

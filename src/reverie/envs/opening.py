@@ -4,26 +4,47 @@ import atexit
 import copy
 from typing import Any, cast
 
-from reverie.envs import CAR_RACING, DOOM, doom, faults
+from reverie.envs import AQUARIUM, CAR_RACING, DOOM, doom, faults
 from reverie.envs.batch import Batch, GymnasiumBatch
+from reverie.envs.journal import Journal, Restorable
 from reverie.envs.recipe import Recipe
+from reverie.envs.team_batch import foreign_batch
 
 _open: dict[str, Batch] = {}
+_leased: dict[tuple[str, int], Restorable] = {}
 
 
 def batch_for(recipe: Recipe) -> Batch:
     """This process's batch for the recipe. It stays open, as some environments start slowly."""
     if recipe.key not in _open:
-        plain = not recipe.rendered and faults.KEYWORD not in recipe.kwargs
-        if recipe.id == CAR_RACING and plain:
-            from reverie.envs.car_racing.env import CarRacingBatch
-
-            _open[recipe.key] = CarRacingBatch(recipe)
-        else:
-            kind = _AtariBatch if recipe.id.startswith("ALE/") else GymnasiumBatch
-            _open[recipe.key] = batch = (_DoomBatch if recipe.id == DOOM else kind)(recipe)
-            atexit.register(batch.close)
+        _open[recipe.key] = _new(recipe)
     return _open[recipe.key]
+
+
+def leased(recipe: Recipe, number: int) -> Restorable:
+    """A batch that only jobs with this number use, so that their episodes can wait in it."""
+    if (recipe.key, number) not in _leased:
+        batch = _new(recipe)
+        _leased[recipe.key, number] = batch if isinstance(batch, Restorable) else Journal(batch)
+    return _leased[recipe.key, number]
+
+
+def _new(recipe: Recipe) -> Batch:
+    plain = not recipe.rendered and faults.KEYWORD not in recipe.kwargs
+    if recipe.id == CAR_RACING and plain:
+        from reverie.envs.car_racing.env import CarRacingBatch
+
+        return CarRacingBatch(recipe)
+    if recipe.id == AQUARIUM and plain:
+        from reverie.envs.aquarium.tank import Tank
+
+        return Tank(recipe.kwargs, recipe.max_steps)
+    kind = (
+        _AtariBatch if recipe.id.startswith("ALE/") else _DoomBatch if recipe.id == DOOM else None
+    )
+    batch = kind(recipe) if kind else foreign_batch(recipe)
+    atexit.register(batch.close)
+    return batch
 
 
 class _DoomBatch(GymnasiumBatch):

@@ -14,7 +14,7 @@ from pydantic import JsonValue, field_validator
 
 from reverie import extras
 from reverie.arrays import Array
-from reverie.envs import doom, user_code
+from reverie.envs import AQUARIUM, doom, user_code
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.errors import InputError
 from reverie.settings import Count, Settings
@@ -137,9 +137,26 @@ class Recipe:
                 + (self.code.advice() if self.code else "")
             ) from None
         if not isinstance(env, gymnasium.Env):
-            raise InputError(f"{self.id} must return a gymnasium.Env, not {type(env).__name__}.")
+            return self._parallel(env, faulty)
         env = doom.Tidy(env) if type(env.unwrapped).__module__.startswith("vizdoom.") else env
         return Faulty(env, self.faults(more)) if faulty else env
+
+    def _parallel(self, env: Any, faulty: bool) -> Any:
+        import pettingzoo
+
+        if not isinstance(env, pettingzoo.ParallelEnv):
+            raise InputError(
+                f"{self.id} must return a gymnasium.Env or a pettingzoo.ParallelEnv, not "
+                f"{type(env).__name__}."
+                + " Use its parallel_env."
+                * isinstance(env, pettingzoo.AECEnv)
+            )
+        if faulty:
+            raise InputError(f"Faults need a Gymnasium environment, and {self.id} is PettingZoo's.")
+        return env
+
+    def maker(self, drawn: bool) -> Factory:
+        return self.make_renderable if drawn or self.rendered else self.make
 
     def faults(self, more: Mapping[str, Any]) -> Faults:
         """Its own, under those that these keywords carry."""
@@ -164,6 +181,10 @@ class Recipe:
             return self.code.load()
         if self.code:
             self.code.install()
+        if self.id == AQUARIUM:
+            from reverie.envs.aquarium.env import for_its_sharks
+
+            return for_its_sharks
         for prefix, module, extra in _FAMILIES:
             if self.id.startswith(prefix):
                 extras.require(module, extra)
@@ -185,7 +206,8 @@ def own_step_limit(env: Env) -> int | None:
     for wrapper in wrappers_of(env):
         if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
             return wrapper._max_episode_steps
-    return None
+    cycles = getattr(env.unwrapped, "max_cycles", None)  # as PettingZoo's environments call it
+    return cycles if isinstance(cycles, int) else None
 
 
 def picture_of(env: Env) -> Array | None:

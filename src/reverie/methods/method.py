@@ -13,6 +13,7 @@ from reverie.envs.interface import Interface
 from reverie.rollouts.arena import Arena
 from reverie.rollouts.player import Played
 from reverie.storage.episodes import EpisodeStore
+from reverie.storage.events import Histogram
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,18 @@ class Report(NamedTuple):
     env_steps: int = 0
     notes: tuple[str, ...] = ()  # shown to the user
     tables: Mapping[str, Sequence[Mapping[str, Any]]] = MappingProxyType({})  # rows for the CSVs
+    histograms: Mapping[str, Histogram] = MappingProxyType({})  # for TensorBoard
 
     def joined(self, other: "Report") -> "Report":
         return Report(
             self.metrics | other.metrics,
             self.env_steps + other.env_steps,
             self.notes + other.notes,
-            {**self.tables, **other.tables},
+            {
+                name: [*self.tables.get(name, ()), *other.tables.get(name, ())]
+                for name in (*self.tables, *other.tables)
+            },
+            {**self.histograms, **other.histograms},
         )
 
 

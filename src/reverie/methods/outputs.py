@@ -1,5 +1,6 @@
-"""Checking the settings of a network's outputs against the action space."""
+"""Checking the settings of a network against the spaces."""
 
+import math
 from typing import Any
 
 from gymnasium import Space, spaces
@@ -14,6 +15,18 @@ def bins(table: str, actions: tuple[int, ...], space: Space[Any]) -> tuple[int, 
     if not isinstance(space, spaces.Discrete) or not all(map(space.contains, actions)):
         raise InputError(f"{table}.bins must list Discrete actions, and the space is {space}.")
     return tuple(action - int(space.start) for action in actions)
+
+
+def check_patches(
+    table: str, patches: tuple[int, ...], channels: tuple[int, ...], size: tuple[int, int]
+) -> None:
+    if len(patches) != len(channels):
+        raise InputError(f"{table}.patches and {table}.channels must be lists of the same length.")
+    if any(side % math.prod(patches) for side in size):
+        raise InputError(
+            f"observation.size is {list(size)}, but must be a multiple of "
+            f"{math.prod(patches)}, the product of {table}.patches."
+        )
 
 
 def check_bias(table: str, bias: tuple[float, ...], outputs: int) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from reverie.errors import InputError, suggestion
 from reverie.methods.neuroevolution.config import DIPConfig, ESConfig
 from reverie.methods.planning.config import FAMLEConfig, MPCConfig
+from reverie.methods.ppo.config import PBTConfig, PPOConfig
 from reverie.methods.run_config import RunConfig
 from reverie.methods.world_models.config import DreamConfig, WorldModelConfig
 from reverie.settings import validate
@@ -22,6 +23,8 @@ _METHODS: dict[str, tuple[type[RunConfig], str]] = {
     "dip": (DIPConfig, "reverie.methods.neuroevolution.dip:InnovationProtection"),
     "mpc": (MPCConfig, "reverie.methods.planning.mpc:MPC"),
     "famle": (FAMLEConfig, "reverie.methods.planning.famle:FAMLE"),
+    "ppo": (PPOConfig, "reverie.methods.ppo.methods:PPO"),
+    "pbt": (PBTConfig, "reverie.methods.ppo.methods:PBT"),
 }
 
 

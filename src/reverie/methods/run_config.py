@@ -34,6 +34,7 @@ class CheckpointSettings(Settings):
 
 
 class RunConfig(Settings):
+    TRAINS_TEAMS: ClassVar[bool] = False
     FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
         {
             "notes",

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from reverie.arrays import Array, Tree
+from reverie.arrays import Tree
 from reverie.nets import scaling
 from reverie.nets.layers import new_layers, through
 
@@ -136,11 +136,11 @@ class Dynamics:
         """Weights that predict under the new scales what these did under the old."""
         weights = jax.tree.map(np.array, weights)
         layers, judge = weights["members"]["layers"], weights["judge"]
-        _rescale_inputs(layers[0], 0, old["inputs"], new["inputs"])
-        _rescale_outputs(layers[-1], old["change"], new["change"])
-        _rescale_inputs(judge[0], 0, old["inputs"], new["inputs"])
-        _rescale_inputs(judge[0], self.inputs, old["change"], new["change"])
-        _rescale_outputs(judge[-1], old["reward"], new["reward"])
+        scaling.rescale_inputs(layers[0], 0, old["inputs"], new["inputs"])
+        scaling.rescale_outputs(layers[-1], old["change"], new["change"])
+        scaling.rescale_inputs(judge[0], 0, old["inputs"], new["inputs"])
+        scaling.rescale_inputs(judge[0], self.inputs, old["change"], new["change"])
+        scaling.rescale_outputs(judge[-1], old["reward"], new["reward"])
         if self.probabilistic:
             shift = 2 * np.log(old["change"]["std"] / new["change"]["std"])
             layers[-1]["bias"][:, self.state :] += shift
@@ -150,16 +150,3 @@ class Dynamics:
 def situated(weights: Tree, situation: jax.Array | int) -> Tree:
     embedding = jnp.asarray(weights["embeddings"])[situation]
     return {"members": weights["members"], "embedding": embedding, "judge": weights["judge"]}
-
-
-def _rescale_inputs(layer: dict[str, Array], start: int, old: Tree, new: Tree) -> None:
-    rows = layer["weights"][..., start : start + len(old["std"]), :]
-    layer["bias"] += ((new["mean"] - old["mean"]) / old["std"]) @ rows
-    rows *= (new["std"] / old["std"])[:, None]
-
-
-def _rescale_outputs(layer: dict[str, Array], old: Tree, new: Tree) -> None:
-    ratio, size = old["std"] / new["std"], len(old["std"])
-    layer["weights"][..., :size] *= ratio
-    layer["bias"][..., :size] *= ratio
-    layer["bias"][..., :size] += (old["mean"] - new["mean"]) / new["std"]

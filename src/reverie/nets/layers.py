@@ -11,6 +11,7 @@ import numpy as np
 from reverie.arrays import Array, Tree
 
 RELU_GAIN = 2**0.5
+LEAK = 0.1  # so that no unit dies and leaves its weights without effect
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,

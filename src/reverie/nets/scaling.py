@@ -29,3 +29,18 @@ def standardised(scale: Tree, values: jax.Array | Array) -> jax.Array:
 
 def restored(scale: Tree, values: jax.Array) -> jax.Array:
     return scale["mean"] + scale["std"] * values
+
+
+def rescale_inputs(layer: dict[str, Array], start: int, old: Tree, new: Tree) -> None:
+    """Change a layer in place, so that it computes the same from inputs on the new scale."""
+    rows = layer["weights"][..., start : start + len(old["std"]), :]
+    layer["bias"] += ((new["mean"] - old["mean"]) / old["std"]) @ rows
+    rows *= (new["std"] / old["std"])[:, None]
+
+
+def rescale_outputs(layer: dict[str, Array], old: Tree, new: Tree) -> None:
+    """Change a layer in place, so that its first outputs mean the same on the new scale."""
+    ratio, size = old["std"] / new["std"], len(old["std"])
+    layer["weights"][..., :size] *= ratio
+    layer["bias"][..., :size] *= ratio
+    layer["bias"][..., :size] += (old["mean"] - new["mean"]) / new["std"]

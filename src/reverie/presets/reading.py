@@ -10,7 +10,7 @@ from reverie.settings import Settings, flatten
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 CODE_KEYS = ("env.id", "env.stand_in", "collect.policy", "reward.function")
-_PATH_KEYS = ("data", "collect.policy", "start.model", "start.controller")
+_PATH_KEYS = ("data", "collect.policy", "start.agent", "start.model", "start.controller")
 _BUDGET = ("iterations", "minutes", "steps")
 
 

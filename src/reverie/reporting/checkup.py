@@ -1,20 +1,14 @@
 """`reverie check`: what an environment is like, what is wrong with it, and what suits it."""
 
-import contextlib
-import time
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from reverie import seeds
 from reverie.engines import Terms
 from reverie.engines.local import LocalEngine
 from reverie.envs import examination
-from reverie.envs.batch import GymnasiumBatch
 from reverie.envs.interface import Interface
 from reverie.envs.observations import ObservationSettings
-from reverie.envs.recipe import EnvSettings, Recipe
+from reverie.envs.recipe import EnvSettings
 from reverie.reporting import venue
 
 _STEPS = 60
@@ -40,7 +34,7 @@ def check(env: str, settings: Mapping[str, Any]) -> str:
         )
         [habits] = engine.map(examination.habits, _STEPS, [recipe])
         [manners] = engine.map(examination.manners, _STEPS, [recipe])
-        [speed] = engine.map(_speed, None, [recipe])
+        [speed] = engine.map(examination.speed, None, [recipe])
 
     applies = {
         "unlimited": not traits.has_step_limit,
@@ -54,9 +48,17 @@ def check(env: str, settings: Mapping[str, Any]) -> str:
     found = [text for name, text in _FINDINGS.items() if applies[name]]
     images = interface.observations.channels
     search = "suit" if speed >= _SLOW else "will be slow"
+    single = [
+        f"  - es, dip, ga and world-model {search}: "
+        f"a million steps take {1e6 / speed / 60:.1f} core-minutes.",
+        "  - dream suits: it needs real steps only to learn the model and to check the agent.",
+        "  - mpc and famle "
+        + ("do not suit: they need numbers." if images else "suit: they need the fewest steps."),
+    ]
     return "\n".join(
         [
             recipe.id,
+            *([f"Agents: {', '.join(traits.team.names)}"] if traits.team else []),
             f"Observations: {traits.observation_space}, seen as {interface.observations}",
             f"Actions: {traits.action_space}",
             f"Episodes: at most {traits.step_limit:,} steps",
@@ -64,26 +66,7 @@ def check(env: str, settings: Mapping[str, Any]) -> str:
             "Findings:" if found else "Findings: none",
             *(f"  - {text}" for text in found),
             "Methods:",
-            f"  - es, dip, ga and world-model {search}: "
-            f"a million steps take {1e6 / speed / 60:.1f} core-minutes.",
-            "  - dream suits: it needs real steps only to learn the model and to check the agent.",
-            "  - mpc and famle "
-            + (
-                "do not suit: they need numbers." if images else "suit: they need the fewest steps."
-            ),
+            "  - ppo and pbt suit" + (", and alone train several agents." if traits.team else "."),
+            *([] if traits.team else single),
         ]
     )
-
-
-def _speed(_: None, recipe: Recipe) -> float:
-    """Steps a second of random play, resets included."""
-    with contextlib.closing(GymnasiumBatch(recipe)) as batch:
-        batch.reset([seeds.TRAINING.start])
-        actions = np.array([batch.action_space.sample() for _ in range(100)])
-        steps, lane, began = 0, np.array([0]), time.perf_counter()
-        while (seconds := time.perf_counter() - began) < 1:
-            step = batch.step(lane, actions[[steps % len(actions)]], 1)
-            steps += 1
-            if step.terminated[0] or step.truncated[0]:
-                batch.reset([seeds.TRAINING.start + steps])
-    return steps / seconds

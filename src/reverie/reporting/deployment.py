@@ -88,6 +88,8 @@ class _Deployment:
         self._finals: list[Array] = []
         if len(self._schedule) < len(course.settings.schedule):
             raise InputError("Two entries of deploy.schedule have the same step.")
+        if outing.batch.team:
+            raise InputError("--adapt deploys one agent, and this environment has several.")
         if self._settings.transitions and outing.interface.observations.channels:
             raise InputError("deploy.transitions needs observations that are numbers.")
         for change in self._schedule.values():

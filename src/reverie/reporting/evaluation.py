@@ -11,18 +11,21 @@ import numpy as np
 from scipy import special
 
 from reverie import seeds, stopping
-from reverie.agents import rewards
+from reverie.agents import rewards, sharks
 from reverie.agents.policy import Brain
 from reverie.arrays import Array
 from reverie.engines import Engine, Terms
 from reverie.engines.local import LocalEngine
+from reverie.envs import AQUARIUM
 from reverie.envs.recipe import Factory, Recipe
 from reverie.errors import InputError
 from reverie.reporting import deployment, venue
 from reverie.reporting.meter import Meter
 from reverie.rollouts.arena import Arena
-from reverie.rollouts.player import Played
+from reverie.rollouts.player import Played, averaged
 from reverie.settings import Count, Seed, Settings, Workers, flatten, nest, validate
+
+_BASELINES = "cooperation_rate", "fish_eaten"  # what greedy sharks are scored on beside the agent
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +138,11 @@ def evaluate(
             played = Played(np.array(scores), np.array(steps), metrics, [], {})
         else:
             played = _play(engine, recipe, saved.brain, chosen, progress)
+        averages = averaged(played.metrics)
+        if recipe.id == AQUARIUM and "chance_cooperation_rate" in averages:
+            greedy = Arena(engine, recipe, 16).play(sharks.scripted(False, recipe.kwargs), chosen)
+            theirs = averaged(greedy.metrics)
+            averages |= {f"greedy_{key}": theirs[key] for key in _BASELINES if key in theirs}
 
     count = len(chosen)
     std = float(played.returns.std(ddof=1)) if count > 1 else 0.0
@@ -149,7 +157,7 @@ def evaluate(
         else None,
         returns=played.returns.tolist(),
         lengths=played.steps.tolist(),
-        metrics=_averages(played.metrics),
+        metrics=averages,
         beliefs=beliefs,
     )
 
@@ -165,13 +173,3 @@ def _play(engine: Engine, recipe: Recipe, brain: Brain, chosen: Array, progress:
 
         # One episode a job, so that an episode's result cannot depend on its neighbours.
         return Arena(engine, recipe, job_size=1).play(brain, chosen, on_job=show)
-
-
-def _averages(reports: list[dict[str, float]]) -> dict[str, float]:
-    """A flag that an episode did not raise counts as false. A missing number is left out."""
-    averages = {}
-    for name in sorted({name for report in reports for name in report}):
-        values = [report[name] for report in reports if name in report]
-        is_flag = all(isinstance(value, bool) for value in values)
-        averages[name] = sum(values) / len(reports if is_flag else values)
-    return averages

@@ -9,8 +9,9 @@ import numpy as np
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.loading import embodied
 from reverie.arrays import Array
-from reverie.envs.batch import GymnasiumBatch, Keywords
+from reverie.envs.batch import Keywords
 from reverie.envs.recipe import Recipe, picture_of
+from reverie.envs.team_batch import TeamBatch, foreign_batch
 from reverie.errors import InputError, RunError
 from reverie.reporting import pictures, screens
 
@@ -24,10 +25,8 @@ class Moment(NamedTuple):
 
 class Outing:
     def __init__(self, saved: SavedAgent, recipe: Recipe, drawn: bool) -> None:
-        self.batch, self._name = GymnasiumBatch(recipe, drawn), recipe.id
-        self.interface = saved.brain.interface.fitted_to(
-            recipe.id, self.batch.observation_space, self.batch.action_space
-        )
+        self.batch, self._name = foreign_batch(recipe, drawn), recipe.id
+        self.interface = saved.brain.interface.fitted_to(recipe.id, self.batch)
         self.brain = replace(saved.brain, interface=self.interface)
         self.agent = embodied(replace(saved, brain=self.brain))
         self.fps = self.batch.envs[0].metadata.get("render_fps") or 30
@@ -38,15 +37,33 @@ class Outing:
 
     def begin(self, seed: int, keywords: Keywords | None = None) -> None:
         self.agent.reset(seed)
-        self.observation, self.ended = self.batch.reset([seed], [keywords or {}])[0], False
+        self.ended = False
+        if isinstance(self.batch, TeamBatch):
+            seen = self.batch.first_sight(seed, keywords or {})
+            self.observation = {agent: seen[agent] for agent in self.batch.envs[0].agents}
+        else:
+            self.observation = self.batch.reset([seed], [keywords or {}])[0]
 
     def step(self) -> Moment:
         seen, action = self.observation, self.agent.act(self.observation)
-        step = self.batch.step(np.array([0]), np.array([action]), 1)
-        if not np.isfinite(step.rewards[0]):
-            raise RunError(f"The reward of {self._name} is {step.rewards[0]}.")
-        self.observation, self.ended = step.observations[0], step.terminated[0] or step.truncated[0]
-        return Moment(seen, action, float(step.rewards[0]), bool(step.terminated[0]))
+        if isinstance(self.batch, TeamBatch):
+            following, rewards, dead, cut = self.batch.play(0, action)
+            self.observation = {
+                name: following[name] for name in dead if not (dead[name] or cut[name])
+            }
+            reward, terminated = sum(rewards.values()), all(dead.values())
+            self.ended = not self.observation
+        else:
+            step = self.batch.step(np.array([0]), np.array([action]), 1)
+            self.observation, reward, terminated = (
+                step.observations[0],
+                step.rewards[0],
+                step.terminated[0],
+            )
+            self.ended = terminated or step.truncated[0]
+        if not np.isfinite(reward):
+            raise RunError(f"The reward of {self._name} is {reward}.")
+        return Moment(seen, action, float(reward), bool(terminated))
 
     def stride(self, suffix: str) -> int:
         """Steps from one frame of a video to the next."""
@@ -55,7 +72,7 @@ class Outing:
     def picture(self) -> Array:
         if (rendered := picture_of(self.batch.envs[0])) is not None:
             return rendered
-        if not self.interface.observations.channels:
+        if self.batch.team or not self.interface.observations.channels:
             raise InputError(
                 f'{self._name} has no image to show. It needs render_mode="rgb_array".'
             )

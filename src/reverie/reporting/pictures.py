@@ -47,16 +47,17 @@ def side_by_side(panels: Mapping[str, Array]) -> Array:
 def first_sight(interface: Interface, recipe: Recipe) -> bytes:
     """A job: a PNG of a few moments of random play, as the agent sees them."""
     batch, panels = batch_for(recipe), {}
-    codec = interface.fitted_to(recipe.id, batch.observation_space, batch.action_space).observations
+    codec = interface.fitted_to(recipe.id, batch).observations
     batch.action_space.seed(0)
-    observations, ended = batch.reset([seeds.TRAINING.start]), False
+    (lanes, observations), ended = batch.start([0], [seeds.TRAINING.start]), False
     for time in range(_GLANCES[-1] + 1):
         if time in _GLANCES or ended:
             panels[f"step {time}"] = of_image(codec.encode(observations)["image"][0])
         if ended:
             break
-        step = batch.step(np.array([0]), np.array([batch.action_space.sample()]), 1)
-        observations, ended = step.observations, step.terminated[0] or step.truncated[0]
+        step = batch.step(lanes, np.array([batch.action_space.sample()] * len(lanes)), 1)
+        observations, lanes = step.observations, step.survivors(lanes)
+        ended = not len(lanes)
     file = io.BytesIO()
     Image.fromarray(side_by_side(panels)).save(file, "PNG")
     return file.getvalue()

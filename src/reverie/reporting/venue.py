@@ -3,12 +3,14 @@
 import os
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import tomlkit
 
-from reverie.agents import rewards, tuning
+from reverie.agents import rewards, sharks, tuning
 from reverie.agents.agent_file import SavedAgent
+from reverie.envs import AQUARIUM
 from reverie.envs.recipe import CALLABLE, EnvSettings, Factory, Recipe, is_user_code, name_of
 from reverie.errors import InputError
 from reverie.settings import Settings, flatten, nest, validate
@@ -31,7 +33,10 @@ def prepare(
     own = {key: value for key, value in changes.items() if key not in about_env}
     command, named = [*command, *options(changes)], ["--env", env] if isinstance(env, str) else []
     saved = tuning.open_agent(agent, own, reward, [*command, *named])
-    return saved, recipe_for(saved.env, env, about_env, command)
+    recipe = recipe_for(saved.env, env, about_env, command)
+    if isinstance(policy := saved.brain.policy, sharks.ScriptedShark) and recipe.id == AQUARIUM:
+        saved = replace(saved, brain=sharks.scripted(policy.waits, recipe.kwargs))
+    return saved, recipe
 
 
 def options(settings: Mapping[str, Any]) -> list[str]:
@@ -61,7 +66,8 @@ def recipe_for(
     for key in changes:
         if not key.startswith("env.") or key.startswith("env.stand_in"):
             raise InputError(
-                f"{key} cannot be set here. Only env.kwargs.NAME, env.faults.* and env.max_steps can."
+                f"{key} cannot be set here. Only env.kwargs.NAME, env.faults.* and "
+                "env.max_steps can."
             )
     env = changes.pop("env.id", None) if env is None else env
     saved_id = saved.id or ""

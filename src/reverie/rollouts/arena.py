@@ -14,6 +14,7 @@ from reverie.engines import Engine
 from reverie.envs.batch import Keywords
 from reverie.envs.recipe import Recipe
 from reverie.rollouts.player import Episodes, Played, Rules, play_job
+from reverie.rollouts.relay import Leg, Segment, play_leg
 from reverie.rollouts.tally import combine
 from reverie.rollouts.teacher import Teacher
 
@@ -24,7 +25,7 @@ class Arena:
     """Plays episodes of one environment on an engine, `job_size` of them to a job."""
 
     def __init__(self, engine: Engine, recipe: Recipe, job_size: int) -> None:
-        self._engine, self._recipe, self._job_size = engine, recipe, job_size
+        self._engine, self.recipe, self.job_size = engine, recipe, job_size
         self._evolving = False
 
     def play(
@@ -51,9 +52,9 @@ class Arena:
         """
         group = group or len(seeds)
         cuts = [
-            slice(first + at, first + min(at + self._job_size, group))
+            slice(first + at, first + min(at + self.job_size, group))
             for first in range(0, len(seeds), group)
-            for at in range(0, group, self._job_size)
+            for at in range(0, group, self.job_size)
         ]
         first_generation = members and not self._evolving
         self._evolving |= bool(members)
@@ -61,20 +62,41 @@ class Arena:
             log.warning(
                 "%d episodes in jobs of %d keep only %d of the %d workers busy. A smaller job_size "
                 "would use more.",
-                *(len(seeds), self._job_size, len(cuts), self._engine.workers),
+                *(len(seeds), self.job_size, len(cuts), self._engine.workers),
             )
         jobs = (Episodes(seeds[cut], _rows(members or {}, cut), keywords[cut]) for cut in cuts)
         rules = Rules(
-            self._recipe, replace(brain, model=None), patience, cap, record, teacher, tally
+            self.recipe, replace(brain, model=None), patience, cap, record, teacher, tally
         )
         parts = self._engine.map(play_job, rules, jobs, on_job)
-        return Played(
-            np.concatenate([part.returns for part in parts]),
-            np.concatenate([part.steps for part in parts]),
-            [metrics for part in parts for metrics in part.metrics],
-            [shard for part in parts for shard in part.shards],
-            functools.reduce(combine, (part.sums for part in parts)),
-        )
+        return joined(parts)
+
+    def relay(
+        self,
+        brain: Brain,
+        worlds: int,
+        decisions: int,
+        batons: list[Tree] | None,
+        random: np.random.Generator,
+        choices: Sequence[Keywords],
+    ) -> list[Segment]:
+        """Record that many decisions in each world, from where the `batons` left off."""
+        sizes = [min(self.job_size, worlds - at) for at in range(0, worlds, self.job_size)]
+        legs = [
+            Leg(number, size, decisions, batons and batons[number], own, choices)
+            for number, (size, own) in enumerate(zip(sizes, random.spawn(len(sizes)), strict=True))
+        ]
+        return self._engine.map(play_leg, Rules(self.recipe, brain, record=True), legs, homes=True)
+
+
+def joined(parts: Sequence[Played]) -> Played:
+    return Played(
+        np.concatenate([part.returns for part in parts]),
+        np.concatenate([part.steps for part in parts]),
+        [metrics for part in parts for metrics in part.metrics],
+        [shard for part in parts for shard in part.shards],
+        functools.reduce(combine, (part.sums for part in parts)),
+    )
 
 
 def _rows(tree: Tree, cut: slice) -> Tree:

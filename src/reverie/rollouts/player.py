@@ -1,17 +1,17 @@
 """The one player: a batch of episodes, one compiled policy step for all of them at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from reverie import stopping
-from reverie.agents.policy import Brain, compiled_step
+from reverie.agents.policy import Brain, compiled_step, seat_seeds
 from reverie.arrays import Array, Tree
-from reverie.envs.batch import Keywords, Observations, Step
-from reverie.envs.observations import BadObservation
+from reverie.envs.batch import Arrivals, Batch, Keywords, Step, seats_of
+from reverie.envs.observations import BadObservation, Observations
 from reverie.envs.opening import batch_for
 from reverie.envs.recipe import Recipe
 from reverie.errors import RunError
@@ -50,6 +50,19 @@ class Played(NamedTuple):
     sums: Sums
 
 
+Outcome = tuple[Any, ...]  # an episode's return, steps and metrics
+
+
+def averaged(reports: list[dict[str, float]]) -> dict[str, float]:
+    """A flag that an episode did not raise counts as false. A missing number is left out."""
+    averages = {}
+    for name in sorted({name for report in reports for name in report}):
+        values = [report[name] for report in reports if name in report]
+        is_flag = all(isinstance(value, bool) for value in values)
+        averages[name] = sum(values) / len(reports if is_flag else values)
+    return averages
+
+
 def play_job(rules: Rules, episodes: Episodes) -> Played:
     player = Player(rules, episodes)
     while len(player.alive):
@@ -61,34 +74,39 @@ class Player:
     """Episodes in progress. Memory carries from one `advance` to the next, for any number."""
 
     def __init__(self, rules: Rules, episodes: Episodes) -> None:
-        self._rules, self._seeds = rules, episodes.seeds
-        self._batch = batch_for(rules.recipe)
-        self._interface = rules.brain.interface.fitted_to(
-            rules.recipe.id, self._batch.observation_space, self._batch.action_space
-        )
-        self._recorder = Recorder() if rules.record else None
-        self._tally = Tally()
-        count = len(episodes.seeds)
-        self.alive = np.arange(count)
-        self._returns, self._steps = np.zeros(count), np.zeros(count, int)
-        self._rewarded_at = np.zeros(count, int)  # the step of the last positive reward
-        self._return_then = np.zeros(count)
-
-        self._shared = jax.device_put(rules.brain.parameters)
+        self._prepare(rules, batch_for(rules.recipe), len(episodes.seeds))
         members = episodes.members
         if isinstance(members, list):
             members = jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
-        self._members = jax.device_put(members)
-        self._memory = jax.device_put(rules.brain.start(episodes.seeds))
-        self._rows = count  # of the policy's batch: the live lanes, then padding
-        self._raw = self._batch.reset(episodes.seeds.tolist(), episodes.keywords)
-        self._seen = self._encode(self._raw)
-        self._actors = (
-            actors(rules.teacher, self._batch, rules.recipe.id, episodes.seeds)
-            if rules.teacher
-            else []
-        )
-        self._cap = min(self._batch.step_limit, rules.cap or self._batch.step_limit)
+        self._by_world = members
+        worlds = list(range(len(episodes.seeds)))
+        self._reseat(self.alive, [self._open(worlds, episodes.seeds, episodes.keywords)])
+        if rules.teacher:
+            self._actors = actors(rules.teacher, self._batch, rules.recipe.id, episodes.seeds)
+
+    def _prepare(self, rules: Rules, batch: Batch, worlds: int) -> None:
+        self._rules, self._batch, self._seats = rules, batch, seats_of(batch)
+        self._interface = rules.brain.interface.fitted_to(rules.recipe.id, batch)
+        self._recorder, self._tally = Recorder() if rules.record else None, Tally()
+        self._cap = min(batch.step_limit, rules.cap or batch.step_limit)
+        self._shared = jax.device_put(rules.brain.parameters)
+        self._by_world: Tree = {}
+        self._actors: list[Callable[[Any], Any]] = []
+        lanes = worlds * self._seats
+        self.alive, self._seeds = np.arange(0), np.zeros(worlds, int)
+        self._returns, self._steps = np.zeros(lanes), np.zeros(lanes, int)  # steps are its world's
+        self._rewarded_at = np.zeros(lanes, int)  # the step of the last positive reward
+        self._return_then = np.zeros(lanes)
+        self._traces, self._traced = np.zeros(lanes, int), 0  # each life's number in the recording
+        self._memory: Tree = None
+        self._seen: dict[str, Array] = {}
+        self._raw: Observations = []
+
+    def _open(self, worlds: list[int], seeds: Array, keywords: Sequence[Keywords]) -> Arrivals:
+        self._seeds[worlds] = seeds
+        for column in self._returns, self._steps:
+            column.reshape(-1, self._seats)[worlds] = 0
+        return self._batch.start(worlds, seeds.tolist(), keywords)
 
     def advance(self) -> None:
         """Make one decision in every live lane."""
@@ -105,12 +123,9 @@ class Player:
         self._require_finite(step.rewards, "The environment's reward")
         if self._recorder:
             outcome = {"reward": step.rewards.astype(np.float32), "terminated": step.terminated}
-            self._recorder.add(self.alive, {**self._seen, "action": actions, **outcome, **extras})
-        before, self._raw, self._seen = (
-            self._seen,
-            step.observations,
-            self._encode(step.observations),
-        )
+            self._record(slice(None), {"action": actions, **outcome, **extras})
+        before, self._raw = self._seen, step.observations
+        self._seen = self._encode(self.alive, step.observations)
         ended = step.terminated | step.truncated | (self._steps[self.alive] >= self._cap)
         if self._recorder and "image" in before:
             # Some games, such as ViZDoom's, end on a blank frame that is no part of their world.
@@ -120,8 +135,8 @@ class Player:
                         seen[row] = before[key][row]
         if self._rules.patience:
             ended = ended | self._give_up(step, ended)
-        if ended.any():
-            self._retire(ended)
+        if step.born or ended.any():
+            self._turn_over(ended, step.born)
 
     def _decide(self) -> tuple[Array, dict[str, Array]]:
         if self._actors:
@@ -140,9 +155,23 @@ class Player:
         }
 
     def result(self) -> Played:
-        metrics = [self._batch.metrics(lane) for lane in range(len(self._seeds))]
+        return self._played([self._outcome(world) for world in range(len(self._seeds))])
+
+    def _outcome(self, world: int) -> Outcome:
+        """An episode's return is the sum of its agents' returns."""
+        lanes, metrics = (
+            slice(world * self._seats, (world + 1) * self._seats),
+            self._batch.metrics(world),
+        )
+        if team := self._batch.team:
+            each = zip(team.names, self._returns[lanes].tolist(), strict=True)
+            metrics |= {f"return of {name}": own for name, own in each}
+        return float(self._returns[lanes].sum()), int(self._steps[lanes].max()), metrics
+
+    def _played(self, outcomes: list[Outcome]) -> Played:
+        returns, steps, metrics = ([outcome[part] for outcome in outcomes] for part in range(3))
         shards = [self._recorder.shard()] if self._recorder else []
-        return Played(self._returns, self._steps, metrics, shards, self._tally.sums())
+        return Played(np.array(returns), np.array(steps, int), metrics, shards, self._tally.sums())
 
     def _give_up(self, step: Step, ended: Array) -> Array:
         """Find the hopeless episodes, and charge each what idling to the limit would cost it."""
@@ -156,37 +185,73 @@ class Player:
             self._returns[lane] += rate * max(self._cap - self._steps[lane], 0)
         return hopeless
 
-    def _retire(self, ended: Array) -> None:
+    def _record(self, rows: Array | slice, more: dict[str, Array]) -> None:
         if self._recorder:
-            self._recorder.add(
-                self.alive[ended], {key: seen[ended] for key, seen in self._seen.items()}
-            )
-        going = np.flatnonzero(~ended)
-        self.alive = self.alive[going]
-        if self._actors:
-            self._raw = [self._raw[row] for row in going.tolist()]
+            seen = {key: part[rows] for key, part in self._seen.items()}
+            self._recorder.add(self._traces[self.alive[rows]], seen | more)
+
+    def _turn_over(self, ended: Array, born: Arrivals | None) -> None:
+        self._record(ended, {})
+        going, arrivals = np.flatnonzero(~ended), [born] if born and len(born.lanes) else []
+        for lanes, _ in arrivals:
+            self._steps[lanes] = self._steps.reshape(-1, self._seats).max(axis=1)[
+                lanes // self._seats
+            ]
+        staying = np.concatenate([self.alive[going], *(lanes for lanes, _ in arrivals)])
+        self._reseat(going, arrivals + self._successors(staying))
+
+    def _successors(self, staying: Array) -> list[Arrivals]:
+        """Those who take the places of finished episodes."""
+        return []
+
+    def _reseat(self, going: Array, arrivals: list[Arrivals]) -> None:
+        """Keep these rows and add the arrivals, in the order of their lanes."""
+        lanes = [self.alive[going]] + [lanes for lanes, _ in arrivals]
+        order = np.argsort(np.concatenate(lanes))
+        self.alive = np.concatenate(lanes)[order]
+        if not len(order):
+            return
+        self._raw = [self._raw[row] for row in going.tolist()] if self._actors else self._raw
+        parts = []
         if len(going):
-            self._rows = min(self._rows, -(-len(going) // _ROWS_STEP) * _ROWS_STEP)
-            self._seen = {key: seen[going] for key, seen in self._seen.items()}
-            self._members, self._memory = jax.device_put(
-                self._padded((self._members, self._memory), going)
+            parts.append(
+                jax.tree.map(lambda leaf: np.asarray(leaf)[going], (self._seen, self._memory))
             )
+        for new, observations in arrivals:
+            self._raw = observations  # for a teacher, whose lanes all arrive together
+            self._number(new)
+            seeds = seat_seeds(self._seeds[new // self._seats], new % self._seats)
+            parts.append((self._encode(new, self._raw), self._rules.brain.start(seeds)))
+        self._seat(*jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts))
+
+    def _number(self, lanes: Array) -> None:
+        self._traces[lanes] = self._traced + np.arange(len(lanes))
+        self._traced += len(lanes)
+
+    def _seat(self, seen: dict[str, Array], memory: Tree) -> None:
+        """The policy's batch has the live lanes, then padding."""
+        live = len(self.alive)
+        self._seen, self._rows = seen, min(len(self._steps), -(-live // _ROWS_STEP) * _ROWS_STEP)
+        members = self._padded(self._by_world, self.alive // self._seats)
+        self._members = jax.device_put(members) if members else {}
+        self._memory = self._padded(memory, np.arange(live))
 
     def _padded(self, tree: Tree, rows: Array) -> Tree:
         filled = np.resize(rows, self._rows)
         return jax.tree.map(lambda leaf: np.asarray(leaf)[filled], tree)
 
-    def _encode(self, observations: Observations) -> dict[str, Array]:
+    def _encode(self, lanes: Array, observations: Observations) -> dict[str, Array]:
         codec = self._interface.observations
         try:
-            return codec.encode(observations)
+            seen = codec.encode(observations)
         except BadObservation:
-            for lane, observation in zip(self.alive, observations, strict=True):
+            for lane, observation in zip(lanes, observations, strict=True):
                 try:
                     codec.encode([observation])
                 except BadObservation as error:
                     raise RunError(f"{error} {self._where(int(lane))}") from None
             raise
+        return seen | {"seat": (lanes % self._seats).astype(np.int32)} if self._batch.team else seen
 
     def _require_finite(self, values: Array, quantity: str) -> None:
         if not np.isfinite(values).all():
@@ -196,5 +261,5 @@ class Player:
     def _where(self, lane: int) -> str:
         return (
             f"This was at step {self._steps[lane]} of {self._rules.recipe.id}, "
-            f"in the episode with seed {self._seeds[lane]}."
+            f"in the episode with seed {self._seeds[lane // self._seats]}."
         )

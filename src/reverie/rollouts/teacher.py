@@ -18,7 +18,7 @@ def actors(teacher: Teacher, batch: Batch, name: str, seeds: Array) -> list[Call
     """One for each lane. It is asked once a decision, whatever its own action repeat."""
     if isinstance(teacher, user_code.Bundle):
         return [teacher.load()] * len(seeds)
-    interface = teacher.interface.fitted_to(name, batch.observation_space, batch.action_space)
+    interface = teacher.interface.fitted_to(name, batch)
     interface.action_repeat = 1
     agents = [Agent(replace(teacher, interface=interface)) for _ in seeds]
     for agent, seed in zip(agents, seeds.tolist(), strict=True):

@@ -58,6 +58,28 @@ def _joined(images: Sequence[bytes]) -> Shard:
     }
 
 
+def concatenated(shards: Sequence[Shard]) -> Shard:
+    whole = {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
+    if "image" in whole:
+        sizes = [np.diff(shard["image_ends"], prepend=0) for shard in shards]
+        whole["image_ends"] = np.cumsum(np.concatenate(sizes))
+    return whole
+
+
+def only(shard: Shard, chosen: Array) -> Shard:
+    """The episodes for which `chosen` is true."""
+    rows = np.repeat(chosen, shard["lengths"])
+    apart = "lengths", "image", "image_ends"
+    part = {name: column[rows] for name, column in shard.items() if name not in apart}
+    if "image" in shard:
+        sizes = np.diff(shard["image_ends"], prepend=0)
+        part |= {
+            "image": shard["image"][np.repeat(rows, sizes)],
+            "image_ends": np.cumsum(sizes[rows]),
+        }
+    return part | {"lengths": shard["lengths"][chosen]}
+
+
 def images(shard: Shard, rows: Sequence[int] | Array, shape: tuple[int, ...]) -> Array:
     """Decompress some of a shard's images."""
     decompressor, ends = zstandard.ZstdDecompressor(), shard["image_ends"]

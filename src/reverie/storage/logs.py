@@ -9,31 +9,47 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import InputError
+from reverie.storage import events
 
 Row = Mapping[str, Any]
 Lengths = dict[str, int]  # in bytes, by the file's name
 
 _METRICS = "metrics.jsonl"
-_TABLES = ("candidates", "generations", "lineage", "tests")
+_EVENTS = "events.out.tfevents.reverie"
+_TABLES = {name: f"{name}.csv" for name in ("candidates", "generations", "lineage", "tests")}
+_TABLES["episodes"] = "episodes.jsonl"  # its rows differ in their keys
 
 
 class Logs:
     def __init__(self, folder: Path) -> None:
         self._folder, self.metrics = folder, folder / _METRICS
 
-    def append(self, metrics: Row, tables: Mapping[str, Sequence[Row]]) -> Lengths:
+    def append(
+        self,
+        metrics: Row,
+        tables: Mapping[str, Sequence[Row]],
+        histograms: Mapping[str, events.Histogram],
+    ) -> Lengths:
         """Add an iteration's rows. Returns the new lengths of the files that grew."""
         with self.metrics.open("ab") as file:
             file.write(json.dumps(metrics, allow_nan=False).encode() + b"\n")
             lengths = {_METRICS: file.tell()}
-        for name in filter(tables.get, _TABLES):
-            with (self._folder / f"{name}.csv").open("ab") as file:
-                writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-                if not file.tell():
-                    writer.writerow(["iteration", *tables[name][0]])
-                writer.writerows([metrics["iteration"], *row.values()] for row in tables[name])
+        with (self._folder / _EVENTS).open("ab") as file:
+            file.write(events.record(metrics, histograms, first=not file.tell()))
+            lengths[_EVENTS] = file.tell()
+        for table in filter(tables.get, _TABLES):
+            rows = [{"iteration": metrics["iteration"], **row} for row in tables[table]]
+            with (self._folder / (name := _TABLES[table])).open("ab") as file:
+                text = io.StringIO()
+                if name.endswith(".csv"):
+                    writer = csv.DictWriter(text, rows[0], lineterminator="\n")
+                    if not file.tell():
+                        writer.writeheader()
+                    writer.writerows(rows)
+                else:
+                    text.writelines(json.dumps(row) + "\n" for row in rows)
                 file.write(text.getvalue().encode())
-                lengths[f"{name}.csv"] = file.tell()
+                lengths[name] = file.tell()
         return lengths
 
     def read_metrics(self) -> list[dict[str, Any]]:
@@ -42,14 +58,18 @@ class Logs:
 
     def cut(self, lengths: Lengths) -> None:
         """Drop whatever follows these lengths, and make the rest durable."""
-        for name, length in lengths.items():
-            path = self._folder / name
-            if not path.is_file() or path.stat().st_size < length:
-                raise InputError(
-                    f"{path} is shorter than the checkpoint says. Restore it, or add --fresh to "
-                    "move this run aside and start again."
-                )
-        for name in {f"{table}.csv" for table in _TABLES} - lengths.keys():
+        short = {
+            name
+            for name, length in lengths.items()
+            if not (self._folder / name).is_file() or (self._folder / name).stat().st_size < length
+        }
+        if lost := short - {_EVENTS}:  # that one only repeats the others
+            raise InputError(
+                f"{self._folder / min(lost)} is shorter than the checkpoint says. Restore it, or "
+                "add --fresh to move this run aside and start again."
+            )
+        lengths = {name: length for name, length in lengths.items() if name not in short}
+        for name in {*_TABLES.values(), _EVENTS} - lengths.keys():
             (self._folder / name).unlink(missing_ok=True)
         for name, length in ({_METRICS: 0} | lengths).items():
             with (self._folder / name).open("ab") as file:

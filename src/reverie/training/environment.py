@@ -10,6 +10,7 @@ from reverie.engines import Engine
 from reverie.envs import examination, robot_logs
 from reverie.envs.interface import Interface
 from reverie.envs.recipe import Factory, Recipe
+from reverie.errors import InputError
 from reverie.methods.run_config import RunConfig
 
 _STEPS = 20
@@ -36,9 +37,17 @@ def meet(config: RunConfig, factory: Factory | None, engine: Engine) -> Meeting:
     recipe = config.env.training(factory)
     scored, trained = engine.map(examination.traits, None, [config.env.scoring(factory), recipe])
     interface = Interface(
-        scored.observation_space, scored.action_space, config.observation, config.action_repeat
+        scored.observation_space,
+        scored.action_space,
+        config.observation,
+        config.action_repeat,
+        scored.team,
     )
-    interface.fitted_to(recipe.id, trained.observation_space, trained.action_space)
+    if scored.team and not config.TRAINS_TEAMS:
+        raise InputError(
+            f"{config.env.id} has several agents, and {config.method} trains one. Use ppo or pbt."
+        )
+    interface.fitted_to(recipe.id, trained)
     [habits] = engine.map(examination.habits, _STEPS, [recipe])
     warnings = {
         f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": (

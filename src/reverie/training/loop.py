@@ -105,7 +105,9 @@ class Loop:
             "stage": stage,
             **report.metrics,
         }
-        log_bytes = progress.log_bytes | self._folder.logs.append(row, report.tables)
+        log_bytes = progress.log_bytes | self._folder.logs.append(
+            row, report.tables, report.histograms
+        )
         return replace(progress, seconds=seconds, log_bytes=log_bytes), row
 
     def _check(self, progress: Progress) -> tuple[Progress, Report]:

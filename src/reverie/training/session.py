@@ -95,7 +95,8 @@ def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -
     if not env_id:
         return (
             f"{reached}The best agent, from iteration {progress.best_iteration}, has a held-out "
-            f'prediction error of {-(progress.best_score or 0):.3g} times that of "nothing changes".'
+            f"prediction error of {-(progress.best_score or 0):.3g} times that of guessing that "
+            "nothing changes."
         )
     reward = code_in(config).get("reward.function", "")
     command = [

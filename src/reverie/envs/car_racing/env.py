@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from reverie.arrays import Array
-from reverie.envs.batch import Keywords, Step
+from reverie.envs.batch import Arrivals, Keywords, Step
 from reverie.envs.car_racing.race import Race
 from reverie.envs.recipe import Recipe
 from reverie.errors import InputError
@@ -118,29 +118,32 @@ class CarRacingVector(VectorEnv[Array, Array, Array]):
 class CarRacingBatch:
     """Draws only the last of the steps for which an action is held."""
 
+    team = None
+
     def __init__(self, recipe: Recipe) -> None:
         env = recipe.make()
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.step_limit = recipe.step_limit(env)
-        self._rules: Info = {**recipe.kwargs, "max_episode_steps": self.step_limit}
-        self._rules.pop("render_mode", None)
-        self._race = Race(1, **self._rules)
+        rules: Info = {**recipe.kwargs, "max_episode_steps": self.step_limit}
+        rules.pop("render_mode", None)
+        self._race = Race(1, **rules)
 
-    def reset(self, seeds: Sequence[int], keywords: Sequence[Keywords] = ()) -> Array:
+    def start(
+        self, worlds: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
+    ) -> Arrivals:
         if any(keywords):
             raise InputError("The fast CarRacing cannot change its keywords between episodes.")
-        if len(seeds) > len(self._race.cars):
-            self._race = Race(len(seeds), **self._rules)
-        for lane, seed in enumerate(seeds):
-            if lane and seed == seeds[lane - 1]:
-                self._race.copy(lane - 1, lane)
+        self._race.make_room(max(worlds) + 1)
+        for at, (lane, seed) in enumerate(zip(worlds, seeds, strict=True)):
+            if at and seed == seeds[at - 1]:
+                self._race.copy(worlds[at - 1], lane)
             else:
                 self._race.start(lane, np.random.default_rng(seed))
-        return self._race.frames(np.arange(len(seeds)))
+        return Arrivals(np.array(worlds), self._race.frames(np.array(worlds)))
 
     def step(self, lanes: Array, actions: Array, repeat: int) -> Step:
         outcome = self._race.advance(lanes, actions, repeat)
         return Step(self._race.frames(lanes), *outcome)
 
-    def metrics(self, lane: int) -> dict[str, float]:
-        return {"lap_finished": bool(self._race.lap_finished(np.array([lane]))[0])}
+    def metrics(self, world: int) -> dict[str, float]:
+        return {"lap_finished": bool(self._race.lap_finished(np.array([world]))[0])}

@@ -47,6 +47,13 @@ class Race:
         self._lap_share = float(lap_complete_percent)
         self._verbose = verbose
 
+    def make_room(self, lanes: int) -> None:
+        """The new lanes repeat the old ones until they are started."""
+        if lanes > len(self.cars):
+            rows = np.arange(lanes) % len(self.cars)
+            self.cars, self.tracks = self.cars[rows], self.tracks[rows]
+            self._palettes = self._palettes[rows]
+
     def start(self, lane: int, random: np.random.Generator, recolour: bool = True) -> None:
         """Begin an episode on a new track."""
         if self._random_colours and recolour:

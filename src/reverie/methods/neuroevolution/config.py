@@ -1,8 +1,8 @@
 """The settings of `es`, `dip` and `ga`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from reverie.methods.run_config import RunConfig
 from reverie.search.settings import Decay, StrategySettings
@@ -30,12 +30,6 @@ class NetworkSettings(Settings):
     """Added to the outputs of the untrained network. Empty: zeros."""
     normalise: Whole = 100
     """Generations over which observations are measured, to standardise them. 0: use them raw."""
-
-    @model_validator(mode="after")
-    def _layers_match(self) -> Self:
-        if len(self.patches) != len(self.channels):
-            raise ValueError("network.patches and network.channels must be of the same length.")
-        return self
 
 
 class SearchSettings(StrategySettings):

@@ -1,7 +1,6 @@
 """A network's weights as one vector, and the scales that standardise its inputs."""
 
 import itertools
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +10,6 @@ from reverie.agents.network import NetworkPolicy
 from reverie.agents.policy import Brain
 from reverie.arrays import Array, Tree
 from reverie.envs.interface import Interface
-from reverie.errors import InputError
 from reverie.methods import outputs
 from reverie.methods.neuroevolution.config import NetworkSettings
 from reverie.nets.scaling import scale_of
@@ -27,11 +25,8 @@ class Layout:
     @classmethod
     def design(cls, settings: NetworkSettings, interface: Interface) -> Self:
         seen, size = interface.observations, interface.observations.settings.size
-        if seen.channels and any(side % math.prod(settings.patches) for side in size):
-            raise InputError(
-                f"observation.size is {list(size)}, but must be a multiple of "
-                f"{math.prod(settings.patches)}, the product of network.patches."
-            )
+        if seen.channels:
+            outputs.check_patches("network", settings.patches, settings.channels, size)
         policy = NetworkPolicy(
             (*size, seen.channels) if seen.channels else None,
             seen.vector_size,

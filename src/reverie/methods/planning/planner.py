@@ -94,7 +94,7 @@ class Planner(Method):
         return [name for names in state["shards"] for name in names]
 
     def trial(self, state: State, seeds: Array) -> Played:
-        """With no environment, the score is minus the held-out error, as a share of the baseline."""
+        """With no environment, the score is minus the held-out error over its baseline."""
         if self._config.env.id:
             return super().trial(state, seeds)
         share = 1.0
@@ -134,7 +134,7 @@ class Planner(Method):
         )
 
     def table(self, shards: list[Shard], situation: int = 0) -> Table:
-        table = transitions.joined([transitions.of_shard(shard) for shard in shards])
+        table = transitions.joined([transitions.of_shard(shard, self._config.model) for shard in shards])
         return table | {"situation": np.full(len(table["state"]), situation, np.int32)}
 
     def measured(self, state: State, table: Table, first: bool) -> tuple[State, Report]:

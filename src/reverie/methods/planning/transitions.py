@@ -9,6 +9,7 @@ from reverie.arrays import Array, Tree
 from reverie.envs.interface import Interface
 from reverie.envs.robot_logs import Log
 from reverie.errors import InputError
+from reverie.methods.planning.config import ModelSettings
 from reverie.nets import scaling
 from reverie.nets.dynamics import Dynamics
 from reverie.storage.episodes import Shard
@@ -18,15 +19,20 @@ Table = dict[str, Array]
 _BLOCK = 25  # transitions that are held out together, as neighbours give each other away
 
 
-def of_shard(shard: Shard) -> Table:
-    rows = np.delete(np.arange(len(shard["action"])), np.cumsum(shard["lengths"]) - 1)
+def of_shard(shard: Shard, settings: ModelSettings) -> Table:
+    """`terminated` is also a little true on the way to an ending, so that the planner shuns
+    states from which a fall comes later than its horizon."""
+    everything, finals = np.arange(len(shard["action"])), np.cumsum(shard["lengths"]) - 1
+    rows, last_acted = np.delete(everything, finals), np.repeat(finals - 1, shard["lengths"])
+    nearness = np.exp(np.minimum(everything - last_acted, 0) / settings.caution_steps)
+    danger = settings.caution * nearness * shard["terminated"][last_acted]
     known = np.ones(len(shard["action"])) * ("reward" in shard)
     columns = {
         "state": shard["vector"],
         "action": shard["action"],
         "reward": shard.get("reward", known),
         "rewarded": known,
-        "terminated": shard["terminated"],
+        "terminated": np.maximum(shard["terminated"], danger),
     }
     table = {name: column[rows].astype(np.float32) for name, column in columns.items()}
     return table | {"following": shard["vector"][rows + 1]}

@@ -1,10 +1,10 @@
 """The settings of World Models. A key typed as a schedule takes one value for each round."""
 
-import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from reverie.methods import outputs
 from reverie.methods.run_config import RunConfig
 from reverie.search.settings import StrategySettings
 from reverie.settings import (
@@ -188,13 +188,8 @@ class WorldModelConfig(RunConfig):
                 raise ValueError(
                     "Convolutions need observation.size = 64 and four vision.channels."
                 )
-        elif len(patches) != len(self.vision.channels):
-            raise ValueError("vision.patches and vision.channels must be lists of the same length.")
-        elif any(side % math.prod(patches) for side in size):
-            raise ValueError(
-                f"observation.size is {list(size)}, but must be a multiple of "
-                f"{math.prod(patches)}, the product of vision.patches."
-            )
+        else:
+            outputs.check_patches("vision", patches, self.vision.channels, size)
         stages = self.collect, self.vision, self.memory
         for turn in range(min(self.rounds, max(len(stage.iterations) for stage in stages))):
             collects, *trains = (at(stage.iterations, turn) for stage in stages)

@@ -1,0 +1,136 @@
+"""The settings of `ppo` and `pbt`. A key typed as a schedule takes one value for each phase."""
+
+import math
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, JsonValue
+
+from reverie.methods.run_config import RunConfig
+from reverie.settings import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Schedule,
+    Series,
+    Settings,
+    Share,
+    Whole,
+)
+
+Tunable = Literal["learning_rate", "clip", "entropy_weight"]
+
+
+class PolicySettings(Settings):
+    """The networks."""
+
+    networks: Literal["shared", "separate"] | None = None
+    """One network for all agents, or one each. Unset: shared, unless their spaces differ."""
+    hidden: Annotated[Schedule[Annotated[Count, Field(le=4096)]], Field(max_length=16)] = (64, 64)
+    """Units in each tanh layer."""
+    shared_trunk: bool = False
+    """The action and the value come from the same layers."""
+    layer_norm: bool = False
+    """Normalise each layer's outputs."""
+    normalise: bool = True
+    """Standardise observed numbers by all that training has seen."""
+    log_std: Annotated[Number, Field(ge=-10, le=10)] = 0
+    """The logarithm of the first spread of continuous actions, whose range is -1 to 1."""
+    deterministic: bool = True
+    """The trained agent takes its likeliest action. Training always samples."""
+    patches: Series[Count] = (4, 2, 2)
+    """For images: the side of the square of cells that each first layer merges."""
+    channels: Series[Count] = (16, 32, 32)
+    """Channels after each of those layers."""
+    angles: Series[Whole] = ()
+    """Places of angles in the observation. The network is also given their sines and cosines."""
+    heading: Whole | None = None
+    """The place of the agent's own heading, from which those are then measured."""
+    half_turn: Positive = math.pi
+    """What half a turn is in their units."""
+
+
+class UpdateSettings(Settings):
+    """An update: a segment of play in every copy of the environment, then gradient steps on it."""
+
+    envs: Annotated[Count, Field(le=100_000)] = 16
+    """Copies of the environment."""
+    decisions: Count = 128
+    """Decisions in a segment, in each copy."""
+    epochs: Annotated[Count, Field(le=1000)] = 10
+    """Passes over the segment."""
+    batch_size: Annotated[Count, Field(ge=2)] = 64
+    """Decisions in a gradient step."""
+    phase: Count = 100
+    """Updates in a phase."""
+    learning_rate: Schedule[Positive] = (3e-4,)
+    """Adam's learning rate, by phase."""
+    discount: Schedule[Share] = (0.99,)
+    """The discount for each decision, by phase."""
+    entropy_weight: Schedule[NonNegative] = (0,)
+    """Weight of the entropy bonus, by phase."""
+    gae_lambda: Share = 0.95
+    """Lambda of generalised advantage estimation."""
+    clip: Positive = 0.2
+    """How far an action's probability ratio may move from 1 and still gain."""
+    clip_values: bool = False
+    """Clip the change of the value by the same amount."""
+    value_weight: NonNegative = 0.5
+    """Weight of half the value's squared error."""
+    normalise_values: bool = True
+    """Learn the value in standard units, so that the size of the rewards does not matter."""
+    gradient_norm: Positive = 0.5
+    """The gradient is shortened to this length."""
+
+
+class Stage(Settings):
+    update: Whole = 0
+    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class CurriculumSettings(Settings):
+    """Keywords for the environment, which change in training. Checks use env.kwargs alone."""
+
+    stages: Series[Stage] = ()
+    """Tables of `kwargs`, each for the episodes that begin after its `update`."""
+    random: bool = False
+    """Each episode draws one of the stages reached so far. If false, it takes the latest."""
+
+
+class StartSettings(Settings):
+    """Starting from an earlier agent."""
+
+    agent: str | None = None
+    """Take the weights of this PPO agent, whose networks must have this run's sizes."""
+
+
+class PopulationSettings(Settings):
+    """The population of learners."""
+
+    size: Annotated[Count, Field(ge=2, le=10_000)] = 10
+    """Learners."""
+    parent_share: Annotated[Positive, Field(le=1)] = 0.5
+    """The share that goes on unchanged. Perturbed copies of those take the other places."""
+    updates: Count = 10
+    """PPO updates for each learner in a generation."""
+    episodes: Annotated[Count, Field(le=10_000)] = 16
+    """Held-out episodes that give a learner's fitness. They are new in every generation."""
+    noise: NonNegative = 0.001
+    """The spread of the noise on each weight of a copy."""
+    tuned: Series[Tunable] = ()
+    """Settings that a copy also changes: learning_rate, clip or entropy_weight."""
+    factor: Annotated[Positive, Field(ge=1, le=10)] = 1.25
+    """Each of those is multiplied or divided by this."""
+
+
+class PPOConfig(RunConfig):
+    TRAINS_TEAMS: ClassVar[bool] = True
+
+    policy: PolicySettings = PolicySettings()
+    ppo: UpdateSettings = UpdateSettings()
+    curriculum: CurriculumSettings = CurriculumSettings()
+    start: StartSettings = StartSettings()
+
+
+class PBTConfig(PPOConfig):
+    population: PopulationSettings = PopulationSettings()
