@@ -208,3 +208,42 @@ class Mixed(gym.Env):
         assert self.action_space.contains(action)
         reward = (action == self.bits).sum()
         return self.reset()[0], reward, False, False, {}
+
+
+class Cliff(Slider):
+    """Steps left, not at all, or right, earning more to the right. Past 1.5 it falls."""
+
+    action_space = spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-0.5, 1, 1)
+        return np.float32(self.place), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.place = self.place + 0.25 * action
+        return np.float32(self.place), 1 + 0.2 * self.place[0], self.place[0] > 1.5, False, {}
+
+
+def near_goal(observation, action, following, goal):
+    return -np.abs(np.asarray(following)[:, 0] - goal[0])
+
+
+class Treadmill(gym.Env):
+    """Earns `pay` a step, and shows nothing. It lasts `length` steps, if that is given."""
+
+    observation_space = spaces.Box(-1, 1, (1,), np.float32)
+    action_space = spaces.MultiDiscrete([2, 3], start=[4, -1])
+
+    def __init__(self, pay=1, length=None):
+        self.pay, self.length = pay, length
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.time += 1
+        return np.zeros(1, np.float32), self.pay, self.time == self.length, False, {}

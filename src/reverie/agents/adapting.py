@@ -71,7 +71,7 @@ class PlanningAgent(Agent):
         """
         row = self._transition(observation, executed_action, next_observation)
         if reward is not None:
-            if not np.isscalar(reward) or not np.isfinite(reward):
+            if not isinstance(reward, float | int | np.number) or not np.isfinite(reward):
                 raise InputError(f"The reward must be a finite number, not {reward!r}.")
             row |= {"reward": np.float32(reward), "rewarded": np.float32(1)}
         self._memory = _observed(self._policy, self._brain.parameters, self._memory, row)

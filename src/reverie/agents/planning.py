@@ -138,7 +138,9 @@ class PlanningPolicy:
             if self.reward is not None:
                 done = self._in_units(steps["action"])
                 reward = rewards.apply(self.reward, steps["state"], done, steps["following"], goal)
-            lasting = (1 - scales["ends"] * jax.nn.sigmoid(ending)).reshape(horizon, -1)
+            strangeness = jnp.square(steps["inputs"][:, : -model.actions]).mean(axis=1)
+            safe = jax.nn.sigmoid(-ending) * jnp.exp(-settings.wariness * strangeness)
+            lasting = (1 - scales["ends"] * (1 - safe)).reshape(horizon, -1)
             alive = jnp.cumprod(jnp.vstack([jnp.ones_like(lasting[:1]), lasting[:-1]]), axis=0)
             return (alive * discounts * reward.reshape(horizon, -1)).sum(axis=0)
 

@@ -34,7 +34,7 @@ class Journal:
         self._codec = ObservationCodec(batch.observation_space, ObservationSettings())
         self._openings: dict[int, list[Any]] = {}  # each world's seed, keywords and first time
         self._rows: list[dict[str, Array]] = []
-        self._latest: list[tuple[Array, Any]] = []  # observations since the last step began
+        self._latest: list[tuple[Array, Any]] = []  # the newest observations. Lane -1 is no more.
         self._time, self._repeat, self._stamp = 0, 1, ""
 
     def start(
@@ -43,7 +43,11 @@ class Journal:
         self._stamp = ""
         for world, seed, own in zip(worlds, seeds, keywords or [{}] * len(seeds), strict=True):
             self._openings[world] = [seed, dict(own), self._time]
-        self._latest.append(arrivals := self._batch.start(worlds, seeds, keywords))
+        arrivals = self._batch.start(worlds, seeds, keywords)
+        self._latest = [
+            (np.where((lanes[:, None] // self._seats == worlds).any(axis=1), -1, lanes), seen)
+            for lanes, seen in self._latest
+        ] + [arrivals]
         return arrivals
 
     def step(self, lanes: Array, actions: Array, repeat: int) -> Step:

@@ -41,7 +41,9 @@ class Team:
             return observation
         space, common = self.observation_spaces[seat], np.zeros(flatdim(self.observation_space))
         try:
-            common[: flatdim(space)] = np.reshape(flatten(space, observation), flatdim(space))
+            common[: flatdim(space)] = np.asarray(flatten(space, observation)).reshape(
+                flatdim(space)
+            )
         except (LookupError, TypeError, ValueError):
             raise InputError(f"The observation of {self.names[seat]} is not in {space}.") from None
         return common

@@ -9,7 +9,7 @@ from reverie.arrays import Array, Tree
 MAX_DEVIATIONS = 10.0  # a feature that was constant in training may not stay so
 
 
-def scale_of(mean: Array, variance: Array) -> Tree:
+def scale_of(mean: Array | float, variance: Array | float) -> Tree:
     """A feature that never changes gets a spread of 1."""
     std = np.sqrt(np.where(variance > 1e-12 * np.square(mean) + 1e-30, variance, 1))
     return {"mean": np.asarray(mean, np.float32), "std": np.asarray(std, np.float32)}

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -61,6 +61,13 @@ class Evaluation:
             f"(seeds {self.seed} to {last}); 95% interval of the mean "
             f"{self.mean - self.ci95:.1f} to {self.mean + self.ci95:.1f}"
         )
+
+
+def half_width(values: Sequence[float]) -> float | None:
+    """Of the 95% confidence interval of their mean, by Student's t."""
+    if (count := len(values)) < 2:
+        return None
+    return float(special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(count)
 
 
 def in_full(result: Evaluation) -> str:
@@ -152,9 +159,7 @@ def evaluate(
         seed=request.seed,
         mean=float(played.returns.mean()),
         std=std,
-        ci95=float(special.stdtrit(count - 1, 0.975)) * std / math.sqrt(count)
-        if count > 1
-        else None,
+        ci95=half_width(played.returns.tolist()),
         returns=played.returns.tolist(),
         lengths=played.steps.tolist(),
         metrics=averages,

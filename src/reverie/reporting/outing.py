@@ -30,6 +30,7 @@ class Outing:
         self.brain = replace(saved.brain, interface=self.interface)
         self.agent = embodied(replace(saved, brain=self.brain))
         self.fps = self.batch.envs[0].metadata.get("render_fps") or 30
+        self.observation: Any = None
         self.ended = True
 
     def close(self) -> None:

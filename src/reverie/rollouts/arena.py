@@ -80,11 +80,17 @@ class Arena:
         random: np.random.Generator,
         choices: Sequence[Keywords],
     ) -> list[Segment]:
-        """Record that many decisions in each world, from where the `batons` left off."""
-        sizes = [min(self.job_size, worlds - at) for at in range(0, worlds, self.job_size)]
+        """Record that many decisions in each world, from where the `batons` left off.
+
+        The first episodes are cut short by different amounts. Otherwise, where episodes have one
+        length, each segment would show only one phase of them.
+        """
+        shares = np.split(
+            1 - np.arange(worlds) / worlds, range(self.job_size, worlds, self.job_size)
+        )
         legs = [
-            Leg(number, size, decisions, batons and batons[number], own, choices)
-            for number, (size, own) in enumerate(zip(sizes, random.spawn(len(sizes)), strict=True))
+            Leg(number, shares[number], decisions, batons and batons[number], own, choices)
+            for number, own in enumerate(random.spawn(len(shares)))
         ]
         return self._engine.map(play_leg, Rules(self.recipe, brain, record=True), legs, homes=True)
 

@@ -73,6 +73,10 @@ def play_job(rules: Rules, episodes: Episodes) -> Played:
 class Player:
     """Episodes in progress. Memory carries from one `advance` to the next, for any number."""
 
+    alive: Array
+    _by_world: Tree  # the parameters that differ between worlds
+    _actors: list[Callable[[Any], Any]]
+
     def __init__(self, rules: Rules, episodes: Episodes) -> None:
         self._prepare(rules, batch_for(rules.recipe), len(episodes.seeds))
         members = episodes.members
@@ -88,13 +92,12 @@ class Player:
         self._rules, self._batch, self._seats = rules, batch, seats_of(batch)
         self._interface = rules.brain.interface.fitted_to(rules.recipe.id, batch)
         self._recorder, self._tally = Recorder() if rules.record else None, Tally()
-        self._cap = min(batch.step_limit, rules.cap or batch.step_limit)
         self._shared = jax.device_put(rules.brain.parameters)
-        self._by_world: Tree = {}
-        self._actors: list[Callable[[Any], Any]] = []
+        self._by_world, self._actors = {}, []
         lanes = worlds * self._seats
         self.alive, self._seeds = np.arange(0), np.zeros(worlds, int)
         self._returns, self._steps = np.zeros(lanes), np.zeros(lanes, int)  # steps are its world's
+        self._caps = np.full(lanes, min(batch.step_limit, rules.cap or batch.step_limit))
         self._rewarded_at = np.zeros(lanes, int)  # the step of the last positive reward
         self._return_then = np.zeros(lanes)
         self._traces, self._traced = np.zeros(lanes, int), 0  # each life's number in the recording
@@ -126,7 +129,7 @@ class Player:
             self._record(slice(None), {"action": actions, **outcome, **extras})
         before, self._raw = self._seen, step.observations
         self._seen = self._encode(self.alive, step.observations)
-        ended = step.terminated | step.truncated | (self._steps[self.alive] >= self._cap)
+        ended = step.terminated | step.truncated | (self._steps >= self._caps)[self.alive]
         if self._recorder and "image" in before:
             # Some games, such as ViZDoom's, end on a blank frame that is no part of their world.
             for row in np.flatnonzero(step.terminated | step.truncated):
@@ -182,7 +185,7 @@ class Player:
         hopeless = (idle[self.alive] >= self._rules.patience) & ~ended
         for lane in self.alive[hopeless]:
             rate = (self._returns[lane] - self._return_then[lane]) / idle[lane]
-            self._returns[lane] += rate * max(self._cap - self._steps[lane], 0)
+            self._returns[lane] += rate * max(self._caps[lane] - self._steps[lane], 0)
         return hopeless
 
     def _record(self, rows: Array | slice, more: dict[str, Array]) -> None:

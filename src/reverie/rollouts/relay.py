@@ -15,7 +15,7 @@ from reverie.rollouts.player import Outcome, Played, Player, Rules
 
 class Leg(NamedTuple):
     number: int
-    worlds: int
+    first_shares: Array  # of the time limit, at which each world's first episode is cut off
     decisions: int
     baton: Tree  # where the last segment stopped, or None
     random: np.random.Generator
@@ -39,7 +39,7 @@ def play_leg(rules: Rules, leg: Leg) -> Segment:
 class _Relay(Player):
     def __init__(self, rules: Rules, leg: Leg) -> None:
         self._leg, self._lease = leg, leased(rules.recipe, leg.number)
-        self._prepare(rules, self._lease, leg.worlds)
+        self._prepare(rules, self._lease, len(leg.first_shares))
         self._finished: list[Outcome] = []
         baton = leg.baton
         restored = baton is not None and self._lease.restore(baton["worlds"])
@@ -47,12 +47,14 @@ class _Relay(Player):
         if restored:
             self.alive, self._seeds = baton["alive"], baton["seeds"].copy()
             self._returns, self._steps = baton["returns"].copy(), baton["steps"].copy()
+            self._caps = baton["caps"].copy()
             self._number(self.alive)
             self._seat(baton["seen"], baton["memory"])
         else:
             self._lease.clear()
-            self._reseat(self.alive, [self._begin(list(range(leg.worlds)))])
-        self._steps_before = self._steps_in_progress()
+            self._caps = np.ceil(self._caps * np.repeat(leg.first_shares, self._seats)).astype(int)
+            self._reseat(self.alive, [self._begin(list(range(len(self._seeds))))])
+        self._steps_ended = -self._steps_in_progress()  # which the last segment has counted
 
     def _begin(self, worlds: list[int]) -> Arrivals:
         random, choices = self._leg.random, self._leg.choices
@@ -63,7 +65,13 @@ class _Relay(Player):
         worlds = np.flatnonzero(
             np.bincount(staying // self._seats, minlength=len(self._seeds)) == 0
         )
-        self._finished += map(self._outcome, worlds.tolist())
+        caps, limit = self._caps.reshape(-1, self._seats), self._lease.step_limit
+        for world in worlds.tolist():
+            _, steps, _ = outcome = self._outcome(world)
+            self._steps_ended += steps
+            if steps < caps[world, 0] or caps[world, 0] == limit:  # else it has no fair score
+                self._finished.append(outcome)
+        caps[worlds] = limit
         return [self._begin(worlds.tolist())] if len(worlds) else []
 
     def _steps_in_progress(self) -> int:
@@ -78,8 +86,9 @@ class _Relay(Player):
             "seeds": self._seeds,
             "returns": self._returns,
             "steps": self._steps,
+            "caps": self._caps,
             "seen": self._seen,
             "memory": jax.tree.map(lambda leaf: np.asarray(leaf)[: len(self.alive)], self._memory),
         }
-        steps = int(played.steps.sum()) + self._steps_in_progress() - self._steps_before
+        steps = self._steps_ended + self._steps_in_progress()
         return Segment(played, steps, baton, self._exact)

@@ -75,6 +75,8 @@ class PlannerSettings(Settings):
     """mppi: a plan's weight is exp(return / temperature)."""
     particles: Annotated[Whole, Field(le=1000)] = 0
     """Noisy rollouts of a plan through each member of an ensemble. 0: one, along the mean."""
+    wariness: Share = 0
+    """Added to the chance of ending for each squared deviation of a state from the usual ones."""
     discount: Share = 1
     """The weight of each reward in a plan, beside the one before."""
 

@@ -124,7 +124,7 @@ def _meta_updates(
     model: Dynamics, rate: float, weights: Tree, examples: Table, updates: Tree
 ) -> tuple[Tree, jax.Array]:
     def loss(own: Tree, batch: Table) -> jax.Array:
-        guess, _ = model.predict(*own, batch["inputs"])
+        guess, _ = model.predict(own[0], own[1], batch["inputs"])
         return jnp.square(guess - batch["change"]).sum()
 
     def inner(own: Tree, batch: Table) -> tuple[Tree, jax.Array]:

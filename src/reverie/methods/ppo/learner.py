@@ -112,7 +112,8 @@ class Learner:
     def rates(self, done: int, factors: Mapping[str, float]) -> update.Rates:
         settings = self.config.ppo
         schedules = settings.learning_rate, settings.discount, settings.entropy_weight
-        rates = update.Rates(*(at(one, done // settings.phase) for one in schedules), settings.clip)
+        rate, discount, entropy = (at(one, done // settings.phase) for one in schedules)
+        rates = update.Rates(rate, discount, entropy, settings.clip)
         return rates._replace(**{name: getattr(rates, name) * by for name, by in factors.items()})
 
     def choices(self, done: int) -> list[Keywords]:

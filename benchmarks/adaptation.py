@@ -1,0 +1,170 @@
+"""FAMLE beside no adaptation, Reptile without embeddings, and learning from scratch.
+
+All four get the same prior data, planner, faults and seeds. Runs that are already in --out are
+continued, not repeated.
+"""
+
+import argparse
+import multiprocessing
+import os
+from pathlib import Path
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import reverie
+from reverie import seeds
+from reverie.agents import tuning
+from reverie.envs import arm, robot_logs
+from reverie.reporting import deployment, venue
+from reverie.reporting.evaluation import half_width
+from reverie.search import planners
+from reverie.storage import episodes
+from reverie.storage.run_folder import RunFolder
+
+TEST_GAINS = [-1, 1, 1, 0, 1]
+SEEDS, STEPS = 5, 3000
+SCRATCH = {"adapt.from_prior": False, "adapt.window": STEPS, "adapt.learning_rate": 1e-3}
+
+
+def deploy(agent: Path, settings: dict, fault: dict, length: int, rounds: int, seed: int) -> list:
+    saved, recipe = venue.prepare(agent, None, settings, [])
+    endless = None if recipe.id == "reverie/Arm-v0" else length
+    plan = deployment.DeploySettings(schedule=[fault], round_steps=endless)
+    first = seeds.FINAL + 1000 * seed
+    course = deployment.Course(saved, recipe, plan, np.arange(first, first + rounds), False)
+    return [one.score for one in deployment.deploy(None, course)]
+
+
+def rivals(task: str, home: Path) -> dict[str, tuple[Path, dict]]:
+    preset = f"{task}-famle"
+    famle = reverie.train(preset, out=home / "famle")
+    export(famle.path, home / "logs")
+    rounds = sum("meta" in row["stage"] for row in famle.metrics)
+    plain = {"data": str(home / "logs"), "model.embedding": 0, "meta.iterations": rounds}
+    reptile, scratch = (
+        reverie.train(preset, out=home / name, iterations=rounds + 1, settings=plain | more).path
+        for name, more in (("reptile", {}), ("scratch", {"meta.updates": 0}))
+    )
+    return {
+        "FAMLE": (famle.path, {}),
+        "No adaptation": (famle.path, {"adapt.mode": "off"}),
+        "Reptile": (reptile, {}),
+        "From scratch": (scratch, SCRATCH),
+    }
+
+
+def export(run: Path, logs: Path) -> None:
+    """The run's episodes, as a log for each situation."""
+    store, codec = RunFolder(run).episodes, tuning.open_agent(run).brain.interface.actions
+    names = sorted(path.stem for path in store.folder.iterdir())
+    logs.mkdir(exist_ok=True)
+    for situation in {name.split("-")[2] for name in names}:
+        if not (path := logs / f"{situation}.npz").exists():
+            own = [store.read(name) for name in names if name.split("-")[2] == situation]
+            shard = episodes.concatenated(own)
+            starts = np.concatenate([np.arange(length) == 0 for length in shard["lengths"]])
+            rest = codec.space, shard["reward"], shard["terminated"]
+            log = robot_logs.Log(shard["vector"], codec.decode(shard["action"]), starts, *rest)
+            path.write_bytes(robot_logs.pack(log))
+
+
+def fault_for(task: str, seed: int) -> dict:
+    if task == "arm":
+        return {"gains": TEST_GAINS}
+    dead = (1, 2, 4, 5, 7)[seed]
+    return {"gains": [float(motor != dead) for motor in range(8)], "yaw": 45 + 70 * seed}
+
+
+def compare(pool, task: str, agents: dict[str, tuple[Path, dict]]) -> None:
+    length, spans = (50, (1, 5, 60)) if task == "arm" else (500, (1, 6))
+    print(f"Return a round of {length} steps, and its 95% interval over {SEEDS} seeds")
+    for name, agent in agents.items():
+        jobs = [(*agent, fault_for(task, at), length, STEPS // length, at) for at in range(SEEDS)]
+        returns = np.array(pool.starmap(deploy, jobs, 1))
+        means = {span * length: returns[:, :span].mean(axis=1) for span in spans}
+        cells = [f"{n} steps {own.mean():.1f} ± {half_width(own):.1f}" for n, own in means.items()]
+        print(
+            f"{name:14}", *cells, f"last round {returns[:, -1].mean():.1f}", sep=" | ", flush=True
+        )
+
+
+def with_true_dynamics(agent: Path, gains: list[float]) -> float:
+    """What the agent's planner gets, on average, when it is given the arm's own equations."""
+    settings = tuning.open_agent(agent).brain.policy.conduct.planner
+
+    @jax.jit
+    def decide(angles: jax.Array, warm: jax.Array, key: jax.Array):
+        def move(now: jax.Array, action: jax.Array):
+            now = now + arm.SECONDS * arm.TOP_SPEED * jnp.array(gains) * action
+            now = jnp.clip(now, -arm.STOPS, arm.STOPS)
+            tip = arm.LINK * jnp.exp(1j * now.cumsum(axis=1)).sum(axis=1)
+            return now, jnp.exp(-jnp.abs(tip - (-1 + 1j)))
+
+        def returns(plans: jax.Array) -> jax.Array:
+            first = jnp.broadcast_to(angles, plans[:, 0].shape)
+            return jax.lax.scan(move, first, plans.swapaxes(0, 1))[1].sum(axis=0)
+
+        problem = planners.Problem(returns, lambda plans: plans.clip(-1, 1))
+        return planners.plan(settings, problem, warm, key)
+
+    env, total = gym.make("reverie/Arm-v0", gains=gains), 0.0
+    for episode in range(5):
+        (observation, _), warm = env.reset(), planners.cold_start(settings, arm.JOINTS)
+        for key in jax.random.split(jax.random.key(episode), 50):
+            action, warm = decide(np.radians(observation[: arm.JOINTS]), warm, key)
+            observation, reward, *_ = env.step(np.asarray(action))
+            total += reward
+    return total / 5
+
+
+def pairs(pool, agent: Path) -> None:
+    jobs = [(agent, {}, {"gains": TEST_GAINS}, 50, 5, seed) for seed in range(10)]
+    returns = np.array(pool.starmap(deploy, jobs, 1))
+    print(f"Gains {TEST_GAINS}, median of 10 deployments by round:", np.median(returns, 0).round(1))
+    print(
+        "Steps until above 30:",
+        [50 * (1 + int(np.argmax([*row, 99] > np.array(30)))) for row in returns],
+    )
+    joints = [(first, second) for first in range(5) for second in range(first + 1, 5)]
+    kinds = [
+        (-1, -1),
+        (0, -1),
+        (-1, -1),
+        (-1, 0),
+        (0, -1),
+        (-1, 0),
+        (0, 0),
+        (-1, -1),
+        (0, -1),
+        (0, 0),
+    ]
+    others = [
+        [dict(zip(pair, kind, strict=True)).get(joint, 1) for joint in range(5)]
+        for pair, kind in zip(joints, kinds, strict=True)
+    ]
+    ideal = pool.starmap(with_true_dynamics, [(agent, gains) for gains in others], 1)
+    jobs = [(agent, {}, {"gains": gains}, 50, 5, seed) for gains in others for seed in range(3)]
+    returns = np.array(pool.starmap(deploy, jobs, 1)).reshape(len(others), 3, 5).mean(axis=1)
+    print("Gains | true dynamics | share in round 1 | in round 5 (means of 3 deployments)")
+    for gains, best, own in zip(others, ideal, returns, strict=True):
+        print(f"{gains} | {best:.1f} | {own[0] / best:.0%} | {own[-1] / best:.0%}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=["arm", "ant"])
+    parser.add_argument("--out", type=Path, default=Path("runs/adaptation"))
+    options = parser.parse_args()
+    agents = rivals(options.task, options.out.absolute() / options.task)
+    os.environ["PJRT_NPROC"] = "1"
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
+        if options.task == "arm":
+            pairs(pool, agents["FAMLE"][0])
+        compare(pool, options.task, agents)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Timing rivals in turns, so that a change in the machine's load touches them all."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable
+
+Work = Callable[[], int]  # does some, and returns how many steps that was
+
+
+def use_one_core() -> None:
+    """Call this before JAX or PyTorch first computes."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.environ |= {"PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
+
+
+def _rate(work: Work) -> float:
+    began = time.perf_counter()
+    return work() / (time.perf_counter() - began)
+
+
+def race(rivals: dict[str, Work], pairs: list[tuple[str, str]], turns: int = 5) -> None:
+    """Print each one's rate and each pair's ratio. A first turn, which compiles, is left out."""
+    rates = [{name: _rate(work) for name, work in rivals.items()} for _ in range(turns + 1)][1:]
+    print(f"Medians of {turns} turns:")
+    for name in rivals:
+        print(f"{name:32}{statistics.median(turn[name] for turn in rates):10,.1f} a second")
+    for name, peer in pairs:
+        ratios = sorted(turn[name] / turn[peer] for turn in rates)
+        print(f"{name} / {peer}: {ratios[turns // 2]:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")

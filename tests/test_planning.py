@@ -1,0 +1,142 @@
+"""The planners, the model of the dynamics, and `mpc`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import TOYS, outcome
+
+import reverie
+from reverie.methods.planning import transitions
+from reverie.nets import scaling
+from reverie.nets.dynamics import Dynamics
+from reverie.search import planners
+from reverie.search.settings import PlannerSettings
+
+SMALL = {
+    "env.max_steps": 20,
+    "model": {"hidden": 32, "members": 2},
+    "fit": {"steps": 300, "learning_rate": 0.01},
+    "planner": {"horizon": 6, "passes": 2},
+}
+
+
+@pytest.mark.parametrize("kind", ["shooting", "cem", "icem", "mppi"])
+def test_each_planner_steers_to_a_target_past_a_region_of_nan(kind):
+    settings = PlannerSettings(kind=kind, horizon=5, samples=100, temperature=0.05)
+
+    @jax.jit
+    def decide(place, warm, key):
+        def returns(plans):
+            path = place + 0.3 * plans.cumsum(axis=1)
+            values = -jnp.abs(path - jnp.array([1, -2])).sum(axis=(1, 2))
+            return jnp.where(path[:, 0, 1] > 0.1, jnp.nan, values)
+
+        problem = planners.Problem(returns, lambda plans: plans.clip(-1, 1))
+        return planners.plan(settings, problem, warm, key)
+
+    place, warm = jnp.zeros(2), planners.cold_start(settings, 2)
+    for key in jax.random.split(jax.random.key(0), 15):
+        action, warm = decide(place, warm, key)
+        place += 0.3 * action
+    assert place.tolist() == pytest.approx([1, -2], abs=0.2)
+
+
+def test_icems_noise_has_unit_variance_and_the_spectrum_asked_for():
+    matrix = planners._colouring(16, 2)
+    assert np.square(matrix).sum(axis=0) == pytest.approx(1)
+    power = np.abs(np.fft.rfft(matrix[0])) ** 2
+    assert power[2] / power[6] == pytest.approx(9, rel=1e-4)
+
+
+def test_angles_go_the_short_way_round_and_undeclared_ones_are_noticed():
+    plain = Dynamics(2, 1, (4,), (4,), "relu")
+    model = Dynamics(2, 1, (4,), (4,), "relu", angles=(1,), turns=(360,), lowest=(0,))
+    state, following = np.float32([[358, 358]]), np.float32([[3, 3]])
+    assert model.change(state, following).tolist() == [[-355, 5]]
+    assert model.moved(jnp.array(state), jnp.full((1, 2), 5)).tolist() == [[363, 3]]
+    turning = np.arange(0, 2000, 7.0)[:, None] % [1e9, 360]
+    table = {"state": turning[:-1], "following": turning[1:]}
+    assert [transitions.undeclared_angles(one, table) for one in (plain, model)] == [[1], []]
+
+
+def test_new_scales_leave_every_prediction_as_it_was():
+    model, random = Dynamics(3, 2, (8,), (8,), "swish", 2, True), np.random.default_rng(0)
+    weights = jax.tree.map(
+        lambda leaf: leaf + np.float32(random.normal(0, 0.3, leaf.shape)), model.new(random)
+    )
+    old, new = (
+        {
+            name: scaling.scale_of(random.normal(size=size), random.uniform(1, 3, size))
+            for name, size in (("inputs", 5), ("change", 3), ("reward", 1))
+        }
+        for _ in range(2)
+    )
+    rows = [np.float32(random.normal(size=(9, size))) for size in (3, 2, 3)]
+
+    def predictions(weights, scales):
+        examples = model.examples(scales, *rows)
+        change = model.expected(weights["members"], jnp.zeros(0), examples["inputs"])
+        reward, ending = model.judged(weights["judge"], examples)
+        change, reward = (
+            scaling.restored(scales["change"], change),
+            scaling.restored(scales["reward"], reward),
+        )
+        return np.column_stack([change, reward, ending])
+
+    carried = predictions(model.rescaled(weights, old, new), new)
+    assert carried == pytest.approx(predictions(weights, old), abs=1e-4)
+
+
+def test_it_learns_reward_and_danger_with_discrete_actions_and_resumes_exactly(tmp_path, inline):
+    arguments = {"env": f"{TOYS}:Cliff", "settings": SMALL | {"planner.particles": 2}}
+    run = reverie.train("mpc", out=tmp_path / "whole", iterations=3, **arguments)
+    result = reverie.evaluate(run, env=arguments["env"], episodes=5)
+    assert result.lengths == [20] * 5
+    assert result.mean > 21  # it stays to the right, and away from the edge
+    assert run.metrics[-1]["model_error"] < 0.1 * run.metrics[-1]["model_baseline"]
+    for iterations in (1, 3):
+        parts = reverie.train("mpc", out=tmp_path / "parts", iterations=iterations, **arguments)
+    assert outcome(parts.path) == outcome(run.path)
+
+
+def test_a_users_reward_follows_its_goal_and_is_never_run_unasked(tmp_path, inline):
+    reward = {"function": f"{TOYS}:near_goal", "goal": 0}
+    run = reverie.train(
+        "mpc", env=f"{TOYS}:Slider", out=tmp_path, iterations=1, settings=SMALL | {"reward": reward}
+    )
+    with pytest.raises(reverie.InputError, match=r"--env \S+ --set reward.function=\S+near_goal"):
+        reverie.evaluate(run, env=f"{TOYS}:Slider")
+    with pytest.raises(reverie.InputError, match="one number for each"):
+        reverie.load(run, reward=lambda *_: 0.0)
+    with pytest.raises(reverie.InputError, match="must take"):
+        reverie.load(run, reward=lambda observation: observation)
+    changes = {"reward.function": reward["function"], "limits": {"high": 0.6, "rate": 0.4}}
+    agent, place, actions = reverie.load(run, settings=changes), np.zeros(1), [0]
+    for goal in (1.5, -1):
+        agent.goal = [goal]
+        for _ in range(15):
+            actions += agent.act(place).tolist()
+            place += 0.5 * actions[-1]
+        assert place[0] == pytest.approx(goal, abs=0.2)
+    assert max(actions) == pytest.approx(0.6, abs=1e-6)
+    assert np.abs(np.diff(actions)).max() == pytest.approx(0.4, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("env", "changes", "message"),
+    [
+        ("beacon", {}, "For images, use dream"),
+        ("Cliff", {"limits.rate": 1}, "needs a Box"),
+        ("Slider", {"limits.low": 2}, "leave no action"),
+        ("Slider", {"model.angles": 1}, "from 0 to 0"),
+        ("Slider", {"planner.samples": 1e6, "planner.horizon": 1000}, "GB"),
+        ("Slider", {"reward.function": "reach"}, "needs a reward.goal"),
+        ("Slider", {"env.faults.gains": [1, 1]}, "has 2 gains"),
+        ("Slider", {"env.faults.mass": 2}, "MuJoCo"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_writing(tmp_path, inline, env, changes, message):
+    with pytest.raises(reverie.InputError, match=message):
+        reverie.train("mpc", env=f"{TOYS}:{env}", out=tmp_path / "run", settings=changes)
+    assert not list(tmp_path.iterdir())
