@@ -25,6 +25,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/strategies.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/engines.py local
+	$(BIN)/python benchmarks/aquarium.py
 
 pins: .venv/installed-dev
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --upgrade \

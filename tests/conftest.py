@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import shutil
+import tempfile
 from types import SimpleNamespace
 from unittest import mock
 
@@ -12,6 +13,16 @@ from helpers import BEACON, HOMING, TOYS, cli, outcome
 
 import reverie
 from reverie.engines.inline import InlineEngine
+
+
+def pytest_configure(config):
+    """Let all the processes of one test run share what they compile."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="reverie-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
 
 # One thread, as on a worker, so that `inline` runs give the same bits. Workers must not inherit it.
 with mock.patch.dict(os.environ, PJRT_NPROC="1"):

@@ -43,9 +43,3 @@ class Crew(ParallelEnv):
         }
         self.agents = [agent for agent in present if not gone[agent]]
         return self._shown(present), rewards, gone, dict.fromkeys(present, False), {}
-
-
-def spread():
-    from mpe2 import simple_spread_v3
-
-    return simple_spread_v3.parallel_env()

@@ -140,6 +140,7 @@ def test_ramming_stuns_across_the_seam_and_can_be_seen():
     env = staged([(0.5, 5, 3.1), (29, 4.99, math.pi / 2)], **rules)
     seen = run(env)[0]
     assert (seen["shark_0"][2], seen["shark_1"][2], seen["shark_0"][10]) == (0, 1, 1)
+    env.tank.sharks["y"][0, 0] = 20
     assert run(env, 3, (1, 1))[0]["shark_1"][[0, 2]] == pytest.approx([0.5, 0])
     assert run(env, 1, (1, 1))[0]["shark_1"][0] > 0.55
     assert env.tank.metrics(0)["stuns"] == 1

@@ -76,7 +76,7 @@ def test_new_scales_leave_every_prediction_as_it_was():
 
     def predictions(weights, scales):
         examples = model.examples(scales, *rows)
-        change = model.expected(weights["members"], jnp.zeros(0), examples["inputs"])
+        change = model.expected(model.each(weights["members"]), jnp.zeros(0), examples["inputs"])
         reward, ending = model.judged(weights["judge"], examples)
         change, reward = (
             scaling.restored(scales["change"], change),

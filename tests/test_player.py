@@ -101,7 +101,7 @@ def test_the_users_policy_collects_from_raw_observations():
     teacher = user_code.bundle(f"{TOYS}:count_up")
     played = play_job(rules(record=True, teacher=teacher), Episodes(np.array([1, 3]), {}))
     np.testing.assert_allclose(played.shards[0]["action"][:, 0], [0, 0, 0, 0.1, 0.2, 0], atol=1e-6)
-    with pytest.raises(InputError, match=r"collect\.policy must return actions in Box"):
+    with pytest.raises(InputError, match=r"collect\.policy's action must lie in Box"):
         play_job(rules(teacher=teacher), Episodes(np.array([10]), {}))
 
 

@@ -108,7 +108,7 @@ def test_teams_are_refused_where_they_do_not_fit(tmp_path):
 @pytest.mark.parametrize(
     ("env", "changes"),
     [
-        (f"{HERE}/team_toys.py:spread", {"action_repeat": 2}),
+        ("mpe/simple_spread-v4", {"action_repeat": 2}),
         (
             "reverie/Aquarium-v0",
             {

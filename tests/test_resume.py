@@ -22,7 +22,10 @@ from helpers import (
 )
 
 import reverie
+from reverie.envs import user_code
+from reverie.storage import files, mirror
 from reverie.storage.checkpoints import Checkpoints
+from reverie.storage.run_folder import RunFolder
 
 EVERY_ITERATION = {"checkpoint.seconds": 0, "checkpoint.overhead": 1}
 
@@ -125,6 +128,33 @@ def test_a_moved_environment_file_continues_and_an_edited_one_is_refused(finishe
 
 
 @pytest.mark.usefixtures("inline")
+def test_an_edited_neighbour_of_the_environment_file_changes_its_fingerprint(tmp_path):
+    (tmp_path / "game.py").write_text("import rules")
+    seen = set()
+    for gravity in (9.8, 1.6):
+        (tmp_path / "rules.py").write_text(f"GRAVITY = {gravity}")
+        seen.add(user_code.fingerprint(f"{tmp_path}/game.py:make"))
+    assert len(seen) == 2
+
+
+def test_a_run_that_is_cut_off_while_it_arrives_has_no_half_checkpoint(
+    unbroken, tmp_path, monkeypatch
+):
+    def write(path, content):
+        if path.name == "manifest.json":
+            raise OSError
+        path.write_bytes(content)
+
+    folder, whole = RunFolder(tmp_path), mirror.Changes(mirror.read(RunFolder(unbroken.path)), [])
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "write_durably", write)
+        with pytest.raises(OSError, match=r"^$"):
+            mirror.apply(folder, whole)
+    assert folder.checkpoints.newest_intact() is None
+    mirror.apply(folder, whole)
+    assert outcome(tmp_path) == outcome(unbroken.path)
+
+
 def test_fresh_moves_the_old_run_aside(finished, unbroken):
     run = reverie.train(BEACON, out=finished, seed=1, iterations=1, fresh=True)
     assert run.metrics[0]["score"] != unbroken.metrics[0]["score"]

@@ -182,5 +182,5 @@ def _predicted(policy: PlanningPolicy, prior: Tree, memory: Tree, row: Tree) -> 
     model, scales = policy.model, prior["scales"]
     weights = policy.weights(prior, _lane(memory), prior["situation"])
     inputs = model.examples(scales, row["state"], row["action"], row["state"])["inputs"]
-    change = model.expected(weights["members"], weights["embedding"], inputs[None])[0]
+    change = model.expected(model.each(weights["members"]), weights["embedding"], inputs[None])[0]
     return model.moved(row["state"], scaling.restored(scales["change"], change))

@@ -86,6 +86,7 @@ class PlanningPolicy:
                 weights, prior["scales"], state, memory["goal"], plans, for_particles
             ),
             lambda plans: self._feasible(plans, memory["action"]),
+            self._regulated(weights, prior["scales"], state),
         )
         first, warm = planners.plan(self.conduct.planner, problem, memory["warm"], for_plans)
         action = self._vectors(first[None])[0]
@@ -97,6 +98,21 @@ class PlanningPolicy:
             return self.adaptation.weights(prior, memory["learned"])
         return situated(prior["weights"], assumed)
 
+    def _regulated(self, weights: Tree, scales: Tree, state: jax.Array) -> jax.Array | None:
+        model, usual, settings = self.model, scales["usual"], self.conduct.planner
+        if not settings.regulator or self.actions.kind != "range":
+            return None
+        members, (low, high, _) = model.each(weights["members"]), self._limits()
+
+        def advance(now: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+            action = usual["action"] + model.change(usual["state"], now) @ usual["gain"]
+            action = jnp.clip(action, low, high)
+            inputs = scaling.standardised(scales["inputs"], model.features(now, action))
+            change = model.expected(members, weights["embedding"], inputs)
+            return model.moved(now, scaling.restored(scales["change"], change)), action[0]
+
+        return jax.lax.scan(advance, state[None], length=settings.horizon)[1]
+
     def _returns(
         self,
         weights: Tree,
@@ -106,46 +122,52 @@ class PlanningPolicy:
         plans: jax.Array,
         key: jax.Array,
     ) -> jax.Array:
-        """Every plan meets every member and the same noise, so that luck favours none of them."""
+        """With particles, every plan meets every member and the same noise: luck favours none."""
         model, settings, count = self.model, self.conduct.planner, len(plans)
-        particles = settings.particles * model.probabilistic
-        copies, horizon = max(particles, 1), settings.horizon
+        horizon, particles = settings.horizon, settings.particles * model.probabilistic
+        copies = max(particles * model.members, 1)
         actions = self._vectors(plans.swapaxes(0, 1).reshape(horizon * count, -1))
         actions = jnp.tile(actions.reshape(horizon, count, -1), (1, copies, 1))
-        noise = jax.random.normal(key, (model.members, horizon, particles, model.state))
-        discounts = np.float32(settings.discount) ** np.arange(horizon, dtype=np.float32)[:, None]
+        noise = jax.random.normal(key, (horizon, particles * model.members, model.state))
+        members = model.each(weights["members"])
 
-        def imagine(member: Tree, noise: jax.Array) -> jax.Array:
-            def advance(states: jax.Array, now: Tree) -> tuple[jax.Array, Tree]:
-                action, luck = now
-                inputs = scaling.standardised(scales["inputs"], model.features(states, action))
-                change, log_variance = model.predict(member, weights["embedding"], inputs)
-                if particles:
-                    change += jnp.exp(log_variance / 2) * jnp.repeat(luck, count, axis=0)
-                change = jnp.clip(change, -scaling.MAX_DEVIATIONS, scaling.MAX_DEVIATIONS)
-                following = model.moved(states, scaling.restored(scales["change"], change))
-                step = {"inputs": inputs, "change": change, "state": states, "following": following}
-                return following, step
+        def advance(states: jax.Array, now: Tree) -> tuple[jax.Array, Tree]:
+            action, luck = now
+            inputs = scaling.standardised(scales["inputs"], model.features(states, action))
+            if particles:
+                shares = zip(members, jnp.split(inputs, len(members)), strict=True)
+                guesses = [model.predict(one, weights["embedding"], own) for one, own in shares]
+                change, log_variance = map(jnp.concatenate, zip(*guesses, strict=True))
+                change += jnp.exp(log_variance / 2) * jnp.repeat(luck, count, axis=0)
+            else:
+                change = model.expected(members, weights["embedding"], inputs)
+            change = jnp.clip(change, -scaling.MAX_DEVIATIONS, scaling.MAX_DEVIATIONS)
+            following = model.moved(states, scaling.restored(scales["change"], change))
+            step = {"inputs": inputs, "change": change, "state": states, "following": following}
+            return following, step
 
-            first = jnp.broadcast_to(state, (copies * count, model.state))
-            _, steps = jax.lax.scan(advance, first, (actions, noise))
-            steps = {
-                name: rows.reshape(-1, rows.shape[-1])
-                for name, rows in (steps | {"action": actions}).items()
-            }
-            reward, ending = model.judged(weights["judge"], steps)
-            reward = scaling.restored(scales["reward"], reward)
-            if self.reward is not None:
-                done = self._in_units(steps["action"])
-                reward = rewards.apply(self.reward, steps["state"], done, steps["following"], goal)
-            strangeness = jnp.square(steps["inputs"][:, : -model.actions]).mean(axis=1)
-            safe = jax.nn.sigmoid(-ending) * jnp.exp(-settings.wariness * strangeness)
-            lasting = (1 - scales["ends"] * (1 - safe)).reshape(horizon, -1)
-            alive = jnp.cumprod(jnp.vstack([jnp.ones_like(lasting[:1]), lasting[:-1]]), axis=0)
-            return (alive * discounts * reward.reshape(horizon, -1)).sum(axis=0)
+        first = jnp.broadcast_to(state, (copies * count, model.state))
+        steps = jax.lax.scan(advance, first, (actions, noise))[1] | {"action": actions}
+        steps = {name: rows.reshape(-1, rows.shape[-1]) for name, rows in steps.items()}
+        earned, lasting = (
+            part.reshape(horizon, -1) for part in self._worth(weights["judge"], scales, steps, goal)
+        )
+        onward = jnp.vstack([jnp.ones_like(lasting[:1]), settings.discount * lasting[:-1]])
+        returns = (jnp.cumprod(onward, axis=0) * earned).sum(axis=0)
+        return returns.reshape(copies, count).mean(axis=0)
 
-        returns = jax.lax.map(lambda each: imagine(*each), (weights["members"], noise))
-        return returns.reshape(-1, count).mean(axis=0)
+    def _worth(
+        self, judge: Tree, scales: Tree, steps: Tree, goal: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Each imagined step's reward, and the chance that the episode outlasts it."""
+        reward, ending = self.model.judged(judge, steps)
+        reward = scaling.restored(scales["reward"], reward)
+        if self.reward is not None:
+            done = self._in_units(steps["action"])
+            reward = rewards.apply(self.reward, steps["state"], done, steps["following"], goal)
+        strangeness = jnp.square(steps["inputs"][:, : -self.model.actions]).mean(axis=1)
+        safe = jax.nn.sigmoid(-ending) * jnp.exp(-self.conduct.planner.wariness * strangeness)
+        return reward, 1 - scales["ends"] * (1 - safe)
 
     def _vectors(self, rows: jax.Array) -> jax.Array:
         """A discrete action is planned as a score for each choice."""

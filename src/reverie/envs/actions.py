@@ -62,6 +62,13 @@ class ActionCodec:
                 vectors = np.rint(vectors)
         return vectors.astype(self.space.dtype).reshape(len(vectors), *(self.space.shape or ()))
 
+    def nearest(self, vector: Array) -> Array:
+        """The valid vector that is most like this one."""
+        if self.layout.kind != "choice":
+            return vector if self.layout.kind == "range" else vector > 0.5
+        groups = np.split(vector, np.cumsum(self.layout.groups)[:-1])
+        return np.concatenate([np.arange(len(group)) == group.argmax() for group in groups])
+
     @property
     def bounds(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The values that -1 and 1 in the vector stand for. Other kinds stand for themselves."""

@@ -77,22 +77,16 @@ def _opening(batch: GymnasiumBatch, steps: int, copies: int) -> tuple[list[Any],
     seen: list[Any] = [observations[0]]
     began, busy = time.perf_counter(), time.process_time()
     while len(seen) <= steps and (lanes < seats_of(batch)).any():
-        step = batch.step(lanes, np.array([_random_action(batch)] * len(lanes)), 1)
+        step = batch.step(lanes, np.array([batch.action_space.sample()] * len(lanes)), 1)
         seen.append((step.observations[0], step.rewards[0]))
         lanes = step.survivors(lanes)
     return seen, len(seen) - 1, time.perf_counter() - began, time.process_time() - busy
 
 
-def _random_action(batch: GymnasiumBatch) -> Any:
-    """Where agents' actions differ in kind, only zeros are valid for them all."""
-    action = batch.action_space.sample()
-    return 0 * action if batch.team and not batch.team.alike else action
-
-
 def speed(_: None, recipe: Recipe) -> float:
     """Steps a second of random play, resets included."""
     with contextlib.closing(foreign_batch(recipe)) as batch:
-        actions = np.array([_random_action(batch) for _ in range(100)])
+        actions = np.array([batch.action_space.sample() for _ in range(100)])
         lanes = batch.start([0], [_SEED]).lanes
         batch.step(lanes, actions[[0] * len(lanes)], 1)  # which may compile something
         steps, lanes, began = 0, lanes[:0], time.perf_counter()

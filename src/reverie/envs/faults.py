@@ -40,7 +40,7 @@ class Situation(Faults):
     @property
     def keywords(self) -> dict[str, Any]:
         """As `Recipe.make` takes them."""
-        faults = self.model_dump(exclude={"name", "kwargs"}, exclude_defaults=True)
+        faults = self.model_dump(include=set(Faults.model_fields), exclude_defaults=True)
         return self.kwargs | {KEYWORD: faults}
 
 

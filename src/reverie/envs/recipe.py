@@ -26,7 +26,11 @@ CALLABLE = "<callable>:"  # starts the id of an environment that was passed as a
 DEFAULT_STEP_LIMIT = 2000
 
 # The start of an id, the module that registers such ids, and the extra that installs it.
-_FAMILIES = (("ALE/", "ale_py", "atari"), ("Vizdoom", "vizdoom.gymnasium_wrapper", "doom"))
+_FAMILIES = (
+    ("ALE/", "ale_py", "atari"),
+    ("Vizdoom", "vizdoom.gymnasium_wrapper", "doom"),
+    ("mpe/", "mpe2", "mpe"),
+)
 
 
 def _has_null(value: JsonValue) -> bool:
@@ -192,7 +196,18 @@ class Recipe:
             gymnasium.registry[self.id] = self.spec
             if ".mujoco." in str(self.spec.entry_point):
                 extras.require("mujoco", "mujoco")
-        return lambda **kwargs: gymnasium.make(self.id, disable_env_checker=True, **kwargs)
+        return self._registered
+
+    def _registered(self, **kwargs: Any) -> Any:
+        """From Gymnasium's registry, or else PettingZoo's."""
+        try:
+            return gymnasium.make(self.id, disable_env_checker=True, **kwargs)
+        except gymnasium.error.UnregisteredEnv:
+            import pettingzoo
+
+            if (name := self.id.rpartition(":")[2]) not in pettingzoo.parallel_registry:
+                raise
+        return pettingzoo.make("parallel", name, **kwargs)
 
 
 def wrappers_of(env: Env) -> Iterator[Env]:

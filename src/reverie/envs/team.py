@@ -52,7 +52,8 @@ class Team:
         """An action of the common space, as that agent takes it."""
         if self._act_alike:
             return action.copy()
-        return self._codecs[seat].decode(action[None, : self.layouts[seat].size])[0]
+        codec = self._codecs[seat]
+        return codec.decode(codec.nearest(action[: codec.layout.size])[None])[0]
 
     def describe(self) -> Tree:
         both = zip(self.names, self.observation_spaces, self.action_spaces, strict=True)

@@ -6,6 +6,7 @@ whole transition. It needs no embedding, so what it has learned holds under any 
 """
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -79,7 +80,7 @@ class Dynamics:
             return values
         turn, inverse, low = np.zeros((3, self.state), np.float32)
         at = list(self.angles)
-        turn[at], inverse[at], low[at] = self.turns, np.reciprocal(self.turns), lowest
+        turn[at], inverse[at], low[at] = self.turns, 1 / np.array(self.turns), lowest
         xp = np if isinstance(values, np.ndarray) else jnp
         return values - turn * xp.floor((values - low) * inverse)
 
@@ -100,16 +101,16 @@ class Dynamics:
         (mean, spread), (low, high) = jnp.split(outputs, 2, axis=-1), member["bounds"]
         return mean, low + jax.nn.softplus(high - jax.nn.softplus(high - spread) - low)
 
-    def expected(self, members: Tree, embedding: jax.Array, inputs: jax.Array) -> jax.Array:
-        means = [self.predict(one, embedding, inputs)[0] for one in self.each(members)]
+    def expected(self, members: list[Tree], embedding: jax.Array, inputs: jax.Array) -> jax.Array:
+        means = [self.predict(one, embedding, inputs)[0] for one in members]
         return sum(means[1:], means[0]) / self.members
 
     def each(self, members: Tree) -> list[Tree]:
-        return [jax.tree.map(lambda leaf: leaf[at], members) for at in range(self.members)]  # noqa: B023
+        return [jax.tree.map(operator.itemgetter(at), members) for at in range(self.members)]
 
     def errors(self, members: Tree, embedding: jax.Array, examples: Tree) -> jax.Array:
         """For each example, the squared error in standard units, summed over the features."""
-        guess = self.expected(members, embedding, examples["inputs"])
+        guess = self.expected(self.each(members), embedding, examples["inputs"])
         return jnp.square(guess - examples["change"]).sum(axis=-1)
 
     def likelihood_loss(self, member: Tree, examples: Tree) -> tuple[jax.Array, jax.Array]:

@@ -21,6 +21,7 @@ _WORST = -1e30
 class Problem(NamedTuple):
     returns: Callable[[jax.Array], jax.Array]  # of several plans
     feasible: Callable[[jax.Array], jax.Array]  # the nearest plans that keep to the limits
+    hint: jax.Array | None = None  # a plan to follow if the search finds no better
 
 
 def cold_start(settings: PlannerSettings, actions: int) -> Array:
@@ -39,6 +40,10 @@ def plan(
 
     search = {"shooting": _shooting, "cem": _cem, "icem": _icem, "mppi": _mppi}[settings.kind]
     chosen, kept = search(settings, Problem(returns, problem.feasible), warm, key)
+    if problem.hint is not None:
+        found, hinted = returns(problem.feasible(jnp.stack([chosen, problem.hint])))
+        chosen = jnp.where(hinted > found, problem.hint, chosen)
+        kept = jnp.where(hinted > found, kept.at[0].set(problem.hint), kept)
     shifted = jnp.concatenate([kept[:, 1:], kept[:, -1:]], axis=1)
     return problem.feasible(chosen[None])[0, 0], shifted
 

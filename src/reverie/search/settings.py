@@ -74,7 +74,9 @@ class PlannerSettings(Settings):
     temperature: Positive = 1
     """mppi: a plan's weight is exp(return / temperature)."""
     particles: Annotated[Whole, Field(le=1000)] = 0
-    """Noisy rollouts of a plan through each member of an ensemble. 0: one, along the mean."""
+    """Noisy rollouts of a plan through each member of an ensemble. 0: one, along their mean."""
+    regulator: bool = False
+    """Also try the plan of a linear regulator that steers back to the usual states."""
     wariness: Share = 0
     """Added to the chance of ending for each squared deviation of a state from the usual ones."""
     discount: Share = 1

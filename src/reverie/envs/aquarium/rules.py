@@ -50,7 +50,7 @@ class Rules(Settings):
     shark_friction: Friction = 0.1
     """The share of its speed that it loses in a step."""
     shark_turn: Degrees = 10
-    """The most that it turns in a step."""
+    """The most that it turns in a step, in degrees."""
     shark_view: Sight = 100
     """How far it sees."""
 
@@ -69,7 +69,7 @@ class Rules(Settings):
     fish_friction: Friction = 0.08
     """The share of its speed that it loses in a step."""
     fish_turn: Degrees = 180
-    """The most that it turns in a step."""
+    """The most that it turns in a step, in degrees."""
     fish_view: Sight = 10
     """How far it sees."""
     fish_flee: Annotated[Count, Field(le=3)] = 1

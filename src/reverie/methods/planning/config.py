@@ -25,10 +25,6 @@ class ModelSettings(Settings):
     """Places in the observation of angles that wrap. Unset: those whose bounds are one turn."""
     degrees: bool = False
     """Those places hold degrees, not radians."""
-    caution: Share = 0.2
-    """The step before an ending is learned as having this chance of ending. 0: only endings."""
-    caution_steps: Positive = 20
-    """Over this many earlier steps, that chance falls by a factor of e."""
 
 
 class EnsembleSettings(ModelSettings):

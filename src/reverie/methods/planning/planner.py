@@ -134,9 +134,7 @@ class Planner(Method):
         )
 
     def table(self, shards: list[Shard], situation: int = 0) -> Table:
-        table = transitions.joined(
-            [transitions.of_shard(shard, self._config.model) for shard in shards]
-        )
+        table = transitions.joined([transitions.of_shard(shard) for shard in shards])
         return table | {"situation": np.full(len(table["state"]), situation, np.int32)}
 
     def measured(self, state: State, table: Table, first: bool) -> tuple[State, Report]:

@@ -9,9 +9,9 @@ from reverie.arrays import Array, Tree
 from reverie.envs.interface import Interface
 from reverie.envs.robot_logs import Log
 from reverie.errors import InputError
-from reverie.methods.planning.config import ModelSettings
 from reverie.nets import scaling
 from reverie.nets.dynamics import Dynamics
+from reverie.search import regulator
 from reverie.storage.episodes import Shard
 
 Table = dict[str, Array]
@@ -19,20 +19,15 @@ Table = dict[str, Array]
 _BLOCK = 25  # transitions that are held out together, as neighbours give each other away
 
 
-def of_shard(shard: Shard, settings: ModelSettings) -> Table:
-    """`terminated` is also a little true on the way to an ending, so that the planner shuns
-    states from which a fall comes later than its horizon."""
-    everything, finals = np.arange(len(shard["action"])), np.cumsum(shard["lengths"]) - 1
-    rows, last_acted = np.delete(everything, finals), np.repeat(finals - 1, shard["lengths"])
-    nearness = np.exp(np.minimum(everything - last_acted, 0) / settings.caution_steps)
-    danger = settings.caution * nearness * shard["terminated"][last_acted]
+def of_shard(shard: Shard) -> Table:
+    rows = np.delete(np.arange(len(shard["action"])), np.cumsum(shard["lengths"]) - 1)
     known = np.ones(len(shard["action"])) * ("reward" in shard)
     columns = {
         "state": shard["vector"],
         "action": shard["action"],
         "reward": shard.get("reward", known),
         "rewarded": known,
-        "terminated": np.maximum(shard["terminated"], danger),
+        "terminated": shard["terminated"],
     }
     table = {name: column[rows].astype(np.float32) for name, column in columns.items()}
     return table | {"following": shard["vector"][rows + 1]}
@@ -71,15 +66,22 @@ def split(table: Table, share: float) -> tuple[Table, Table]:
 def first_scales(model: Dynamics) -> Tree:
     sizes = {"inputs": model.inputs, "change": model.state, "reward": 1}
     scales = {name: scaling.unscaled(size) for name, size in sizes.items()}
-    return scales | {"ends": np.array(0, np.float32)}
+    shapes = {"state": model.state, "action": model.actions, "gain": (model.state, model.actions)}
+    usual = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    return scales | {"ends": np.array(0, np.float32), "usual": usual}
 
 
 def scales_of(model: Dynamics, table: Table) -> Tree:
     """`ends` says whether any episode has terminated. The judge never quite rules an ending out."""
     rewards = table["reward"][table["rewarded"] > 0, None]
+    changes = model.change(table["state"], table["following"])
+    usual = {name: table[name].mean(axis=0) for name in ("state", "action")}
+    offsets = model.change(usual["state"], table["state"])
     return {
+        "usual": usual
+        | {"gain": regulator.gain(offsets, table["action"] - usual["action"], changes)},
         "inputs": scaling.measured(model.features(table["state"], table["action"])),
-        "change": scaling.measured(model.change(table["state"], table["following"])),
+        "change": scaling.measured(changes),
         "reward": scaling.measured(rewards) if len(rewards) else scaling.unscaled(1),
         "ends": np.array(table["terminated"].any(), np.float32),
     }
