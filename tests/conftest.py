@@ -30,7 +30,13 @@ with mock.patch.dict(os.environ, PJRT_NPROC="1"):
 
 
 @pytest.fixture
-def inline(monkeypatch):
+def inline(here, monkeypatch):
+    """That, and no report."""
+    monkeypatch.setattr("reverie.training.session._report", lambda *_: None)
+
+
+@pytest.fixture
+def here(monkeypatch):
     """Train and score in this process. Starting workers is most of the time of a small run."""
 
     def engine(*_):

@@ -19,7 +19,7 @@ from reverie.envs.aquarium.tank import Tank
 from reverie.envs.recipe import Recipe
 from reverie.reporting import video
 from reverie.rollouts.arena import Arena
-from reverie.rollouts.player import averaged
+from reverie.rollouts.figures import averaged
 
 pytestmark = pytest.mark.xdist_group("aquarium")  # so that it is compiled once
 

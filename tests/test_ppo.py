@@ -199,5 +199,7 @@ def test_workers_give_the_same_run(tmp_path, monkeypatch):
     changes = {"env.max_steps": 10, "job_size": 3, "ppo.decisions": 7}
     here = train(tmp_path / "here", f"{TOYS}:Slider", 4, **changes)
     monkeypatch.undo()
-    there = train(tmp_path / "there", f"{TOYS}:Slider", 4, workers=2, **changes)
+    there = train(
+        tmp_path / "there", f"{TOYS}:Slider", 4, workers=2, **changes, report={"page": False}
+    )
     assert outcome(there.path) == outcome(here.path)

@@ -207,6 +207,24 @@ def watch(
 
 
 @app.command()
+def report(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders of runs.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .html file. Default: in the folder.")
+    ] = None,
+    table: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write the table there too.")
+    ] = None,
+) -> None:
+    """Rebuild a run's report, or compare several runs, and print the page's path."""
+    from reverie.reporting.report import report
+
+    print(report(folders, out, table))
+
+
+@app.command()
 def check(
     env: Annotated[
         str, typer.Option(metavar="ID", help="A Gymnasium id, module:Id or file.py:factory.")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from reverie.agents.policy import Brain
 from reverie.arrays import Array, Tree
 from reverie.engines import Engine
+from reverie.envs.faults import Situation
 from reverie.envs.interface import Interface
 from reverie.rollouts.arena import Arena
 from reverie.rollouts.player import Played
@@ -50,6 +51,7 @@ class Method(ABC):
     """A method keeps nothing between calls: all that changes is in the state, a tree."""
 
     workshop: Workshop
+    situations: Sequence[Situation] = ()  # those that its agent tells apart
 
     @abstractmethod
     def start(self) -> Tree: ...

@@ -33,15 +33,25 @@ class CheckpointSettings(Settings):
     """How many of the newest checkpoints are kept."""
 
 
+class ReportSettings(Settings):
+    """The page that a run ends with, report.html. Its time is on top of the budget."""
+
+    page: bool = True
+    """Write it. If false, nothing is played after training either."""
+    episodes: Annotated[Whole, Field(le=100_000)] = 100
+    """The most unseen episodes for its verdict, and for random play beside that. 0: none."""
+    seconds: NonNegative = 5
+    """Stop adding episodes when they would take longer than this. There are at least two."""
+    video: bool = True
+    """Show the agent playing."""
+
+
 class RunConfig(Settings):
     TRAINS_TEAMS: ClassVar[bool] = False
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
+    BUDGET: ClassVar[frozenset[str]] = frozenset({"iterations", "minutes", "steps", "target"})
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = BUDGET | frozenset(
         {
             "notes",
-            "iterations",
-            "minutes",
-            "steps",
-            "target",
             "engine",
             "workers",
             "worker_jobs",
@@ -50,6 +60,7 @@ class RunConfig(Settings):
             "devices",
             "progress",
             "checkpoint",
+            "report",
         }
     )
 
@@ -89,6 +100,7 @@ class RunConfig(Settings):
     observation: ObservationSettings = ObservationSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+    report: ReportSettings = ReportSettings()
 
     @property
     def logs(self) -> str | None:

@@ -101,7 +101,7 @@ class _Deployment:
         rewards: list[float] = []
         steps = self._steps(rewards)
         if self._settings.videos:
-            stride = self._outing.stride(".gif")
+            stride = self._outing.stride(light=True)
             frames = (self._outing.picture() for _ in steps if (len(rewards) - 1) % stride == 0)
             with files.reserved(Path(self._settings.videos, f"round-{number + 1:03d}.gif")) as file:
                 screens.show(frames, self._outing.fps / stride, screens.Screens(file, ".gif", None))

@@ -22,7 +22,8 @@ from reverie.errors import InputError
 from reverie.reporting import deployment, venue
 from reverie.reporting.meter import Meter
 from reverie.rollouts.arena import Arena
-from reverie.rollouts.player import Played, averaged
+from reverie.rollouts.figures import averaged, with_bars
+from reverie.rollouts.player import Played
 from reverie.settings import Count, Seed, Settings, Workers, flatten, nest, validate
 
 _BASELINES = "cooperation_rate", "fish_eaten"  # what greedy sharks are scored on beside the agent
@@ -75,9 +76,7 @@ def in_full(result: Evaluation) -> str:
         f"  round {number + 1}: {deployment.summary(result.returns[number], belief)}"
         for number, belief in enumerate(result.beliefs)
     ]
-    metrics = [
-        f"  {name}: {value:.4g}" for name, value in result.metrics.items() if "/" not in name
-    ]
+    metrics = [f"  {name}: {value:.4g}" for name, value in with_bars(result.metrics)[0].items()]
     return "\n".join([str(result), *rounds, *metrics])
 
 
@@ -145,25 +144,32 @@ def evaluate(
             played = Played(np.array(scores), np.array(steps), metrics, [], {})
         else:
             played = _play(engine, recipe, saved.brain, chosen, progress)
-        averages = averaged(played.metrics)
-        if recipe.id == AQUARIUM and "chance_cooperation_rate" in averages:
-            greedy = Arena(engine, recipe, 16).play(sharks.scripted(False, recipe.kwargs), chosen)
-            theirs = averaged(greedy.metrics)
-            averages |= {f"greedy_{key}": theirs[key] for key in _BASELINES if key in theirs}
+        return summarised(engine, recipe, request.seed, played, beliefs)
 
-    count = len(chosen)
-    std = float(played.returns.std(ddof=1)) if count > 1 else 0.0
+
+def summarised(
+    engine: Engine,
+    recipe: Recipe,
+    seed: int,
+    played: Played,
+    beliefs: Sequence[dict[str, float]] = (),
+) -> Evaluation:
+    count, averages = len(played.returns), averaged(played.metrics)
+    if recipe.id == AQUARIUM and "chance_cooperation_rate" in averages:
+        greedy = sharks.scripted(False, recipe.kwargs)
+        theirs = averaged(Arena(engine, recipe, 50).play(greedy, seed + np.arange(count)).metrics)
+        averages |= {f"greedy_{key}": theirs[key] for key in _BASELINES if key in theirs}
     return Evaluation(
         env=recipe.id,
         episodes=count,
-        seed=request.seed,
+        seed=seed,
         mean=float(played.returns.mean()),
-        std=std,
+        std=float(played.returns.std(ddof=1)) if count > 1 else 0.0,
         ci95=half_width(played.returns.tolist()),
         returns=played.returns.tolist(),
         lengths=played.steps.tolist(),
         metrics=averages,
-        beliefs=beliefs,
+        beliefs=list(beliefs),
     )
 
 

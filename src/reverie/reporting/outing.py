@@ -16,6 +16,10 @@ from reverie.errors import InputError, RunError
 from reverie.reporting import pictures, screens
 
 
+class NoPicture(InputError):
+    """The environment neither renders nor observes an image."""
+
+
 class Moment(NamedTuple):
     observation: Any
     action: Any
@@ -66,15 +70,13 @@ class Outing:
             raise RunError(f"The reward of {self._name} is {reward}.")
         return Moment(seen, action, float(reward), bool(terminated))
 
-    def stride(self, suffix: str) -> int:
+    def stride(self, light: bool) -> int:
         """Steps from one frame of a video to the next."""
-        return math.ceil(self.fps / screens.GIF_FPS) if suffix == ".gif" else 1
+        return math.ceil(self.fps / screens.GIF_FPS) if light else 1
 
     def picture(self) -> Array:
         if (rendered := picture_of(self.batch.envs[0])) is not None:
             return rendered
         if self.batch.team or not self.interface.observations.channels:
-            raise InputError(
-                f'{self._name} has no image to show. It needs render_mode="rgb_array".'
-            )
+            raise NoPicture(f'{self._name} has no image to show. It needs render_mode="rgb_array".')
         return pictures.of_image(self.interface.observations.encode([self.observation])["image"][0])

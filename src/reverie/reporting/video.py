@@ -1,7 +1,9 @@
 """A video of one episode."""
 
 import contextlib
+import itertools
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ from reverie.engines.local import LocalEngine
 from reverie.envs.recipe import Recipe
 from reverie.errors import InputError
 from reverie.reporting import minds_eye, screens, venue
-from reverie.reporting.outing import Outing
+from reverie.reporting.outing import NoPicture, Outing
 from reverie.settings import Seed, Settings, validate
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
@@ -30,11 +32,12 @@ class _Request(Settings):
     seed: Seed
 
 
-class _Scene(NamedTuple):
+class Scene(NamedTuple):
     recipe: Recipe
     saved: agent_file.SavedAgent
     seed: int
     dream: bool
+    most_frames: int | None = None
 
 
 def watch(
@@ -67,7 +70,7 @@ def watch(
     saved, recipe = venue.prepare(agent, env, settings, command)
     if dream:
         minds_eye.require_model(saved.brain)
-    scene = _Scene(recipe, saved, seed, dream)
+    scene = Scene(recipe, saved, seed, dream)
     window = {**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"} if live else None
     place = files.reserved(out) if out else contextlib.nullcontext()
     with place as file, LocalEngine(Terms(workers=1, timeout=0, retries=0)) as engine:
@@ -75,10 +78,25 @@ def watch(
     return Film(out, scene.recipe.id, score, steps)
 
 
-def _film(scene: _Scene, outlets: screens.Screens) -> tuple[float, int]:
+def clip(_: None, scene: Scene) -> bytes:
+    """A job: the scene as an MP4, or nothing if the environment has no picture."""
+    with tempfile.TemporaryDirectory(prefix="reverie-clip-") as folder:
+        path = Path(folder, "clip.mp4")
+        try:
+            _film(scene, screens.Screens(path, ".mp4", None))
+        except NoPicture:
+            return b""
+        return path.read_bytes()
+
+
+def _film(scene: Scene, outlets: screens.Screens) -> tuple[float, int]:
     with contextlib.closing(Outing(scene.saved, scene.recipe, drawn=not scene.dream)) as outing:
         eye = minds_eye.MindsEye(outing.brain, scene.seed) if scene.dream else None
-        stride = outing.interface.action_repeat if eye else outing.stride(outlets.suffix)
+        stride = (
+            outing.interface.action_repeat
+            if eye
+            else outing.stride(outlets.suffix == ".gif" or bool(scene.most_frames))
+        )
         rewards: list[float] = []
 
         def frames() -> Iterator[Array]:
@@ -94,5 +112,5 @@ def _film(scene: _Scene, outlets: screens.Screens) -> tuple[float, int]:
             if not eye:
                 yield outing.picture()
 
-        screens.show(frames(), outing.fps / stride, outlets)
+        screens.show(itertools.islice(frames(), scene.most_frames), outing.fps / stride, outlets)
     return sum(rewards), len(rewards)

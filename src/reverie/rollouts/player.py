@@ -53,16 +53,6 @@ class Played(NamedTuple):
 Outcome = tuple[Any, ...]  # an episode's return, steps and metrics
 
 
-def averaged(reports: list[dict[str, float]]) -> dict[str, float]:
-    """A flag that an episode did not raise counts as false. A missing number is left out."""
-    averages = {}
-    for name in sorted({name for report in reports for name in report}):
-        values = [report[name] for report in reports if name in report]
-        is_flag = all(isinstance(value, bool) for value in values)
-        averages[name] = sum(values) / len(reports if is_flag else values)
-    return averages
-
-
 def play_job(rules: Rules, episodes: Episodes) -> Played:
     player = Player(rules, episodes)
     while len(player.alive):

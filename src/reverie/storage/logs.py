@@ -16,8 +16,8 @@ Lengths = dict[str, int]  # in bytes, by the file's name
 
 _METRICS = "metrics.jsonl"
 _EVENTS = "events.out.tfevents.reverie"
-_TABLES = {name: f"{name}.csv" for name in ("candidates", "generations", "lineage", "tests")}
-_TABLES["episodes"] = "episodes.jsonl"  # its rows differ in their keys
+TABLES = {name: f"{name}.csv" for name in ("candidates", "generations", "lineage", "tests")}
+TABLES["episodes"] = "episodes.jsonl"  # its rows differ in their keys
 
 
 class Logs:
@@ -37,9 +37,9 @@ class Logs:
         with (self._folder / _EVENTS).open("ab") as file:
             file.write(events.record(metrics, histograms, first=not file.tell()))
             lengths[_EVENTS] = file.tell()
-        for table in filter(tables.get, _TABLES):
+        for table in filter(tables.get, TABLES):
             rows = [{"iteration": metrics["iteration"], **row} for row in tables[table]]
-            with (self._folder / (name := _TABLES[table])).open("ab") as file:
+            with (self._folder / (name := TABLES[table])).open("ab") as file:
                 text = io.StringIO()
                 if name.endswith(".csv"):
                     writer = csv.DictWriter(text, rows[0], lineterminator="\n")
@@ -69,7 +69,7 @@ class Logs:
                 "add --fresh to move this run aside and start again."
             )
         lengths = {name: length for name, length in lengths.items() if name not in short}
-        for name in {*_TABLES.values(), _EVENTS} - lengths.keys():
+        for name in {*TABLES.values(), _EVENTS} - lengths.keys():
             (self._folder / name).unlink(missing_ok=True)
         for name, length in ({_METRICS: 0} | lengths).items():
             with (self._folder / name).open("ab") as file:

@@ -27,6 +27,8 @@ class RunFolder:
         self.config = path / "config.toml"
         self.agent = path / "agent.safetensors"
         self.seen = path / "seen.png"
+        self.report = path / "report.html"
+        self.exhibits = path / "report"  # what that page is built from, besides the logs
         self.logs = Logs(path)
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.episodes = EpisodeStore(path / "episodes")

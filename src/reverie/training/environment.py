@@ -23,6 +23,7 @@ class Meeting(NamedTuple):
     interface: Interface  # to the environment that scores
     step_limit: int
     job_size: int
+    scoring: Recipe | None
 
 
 def meet(config: RunConfig, factory: Factory | None, engine: Engine) -> Meeting:
@@ -33,9 +34,9 @@ def meet(config: RunConfig, factory: Factory | None, engine: Engine) -> Meeting:
         interface = Interface(
             observations, first.action_space, config.observation, config.action_repeat
         )
-        return Meeting(Recipe(""), interface, 0, config.job_size)
-    recipe = config.env.training(factory)
-    scored, trained = engine.map(examination.traits, None, [config.env.scoring(factory), recipe])
+        return Meeting(Recipe(""), interface, 0, config.job_size, None)
+    recipe, scoring = config.env.training(factory), config.env.scoring(factory)
+    scored, trained = engine.map(examination.traits, None, [scoring, recipe])
     interface = Interface(
         scored.observation_space,
         scored.action_space,
@@ -61,5 +62,9 @@ def meet(config: RunConfig, factory: Factory | None, engine: Engine) -> Meeting:
         if applies:
             log.warning("%s %s.", recipe.id, text)
     return Meeting(
-        recipe, interface, trained.step_limit, 1 if habits.copies_interfere else config.job_size
+        recipe,
+        interface,
+        trained.step_limit,
+        1 if habits.copies_interfere else config.job_size,
+        scoring,
     )

@@ -30,9 +30,7 @@ def cells(
     axes = dict(map(_axis, vary))
     if len(axes) < len(vary) or "seed" in axes or "seed" in changes:
         raise InputError("--vary takes each key once, and seeds belong in --seeds.")
-    for key in axes.keys() & (
-        RunConfig.FREE_ON_RESUME - {"iterations", "minutes", "steps", "target"}
-    ):
+    for key in axes.keys() & (RunConfig.FREE_ON_RESUME - RunConfig.BUDGET):
         raise InputError(f"{key} does not change a run's result, so it cannot be varied.")
     axes["seed"] = _seeds(seeds)
     combinations = list(itertools.islice(itertools.product(*axes.values()), MOST_CELLS + 1))

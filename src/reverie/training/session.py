@@ -11,11 +11,11 @@ from reverie.engines.inline import InlineEngine
 from reverie.envs.recipe import CALLABLE, is_user_code
 from reverie.errors import InputError, RunError, Stopped
 from reverie.methods import registry
-from reverie.methods.method import Workshop
+from reverie.methods.method import Method, Workshop
 from reverie.methods.run_config import RunConfig
 from reverie.presets.reading import code_in
 from reverie.presets.writing import to_toml
-from reverie.reporting import pictures
+from reverie.reporting import pictures, verdict
 from reverie.reporting.meter import Meter, clock
 from reverie.rollouts.arena import Arena
 from reverie.storage import files
@@ -72,6 +72,9 @@ def conduct(
                     meter.say(f"What the agent sees: {folder.seen}")
                 loop = Loop(config, method, folder, ledger, meter)
                 ending = loop.run(progress, turn.began, turn.pause_after)
+                stage = method.stage(max(ending.progress.iteration, 1))
+                meter.say(_summary(config, folder, ending, stage))
+                _report(config, folder, engine, meeting, method, ending.progress, meter)
             except Stopped:
                 reached = max(folder.checkpoints.iterations(), default=0)
                 meter.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
@@ -80,10 +83,27 @@ def conduct(
                 raise RunError(
                     f"Cannot save to {folder.path}: {error}. Its checkpoints are unharmed."
                 ) from None
-        stage = method.stage(max(ending.progress.iteration, 1))
-        meter.say(_summary(config, folder, ending, stage))
     assert ending.progress.best_score is not None
     return ending.progress.iteration, stage, ending.progress.best_score
+
+
+def _report(
+    config: RunConfig,
+    folder: RunFolder,
+    engine: Engine,
+    meeting: Meeting,
+    method: Method,
+    progress: Progress,
+    meter: Meter,
+) -> None:
+    meter.show("writing the report", None)
+    situations = () if config.logs else method.situations
+    brain, iteration = method.agent(progress.state), progress.iteration
+    verdict.record(folder, iteration, brain, meeting.scoring, engine, config.report, situations)
+    if config.report.page:
+        from reverie.reporting.report import report  # late, as it imports Matplotlib
+
+        meter.say(f"Report: {report([folder.path])}")
 
 
 def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -> str:

@@ -1,12 +1,12 @@
 """What an update, or a check, adds to the logs."""
 
-import re
 
 import numpy as np
 
 from reverie.methods.method import Report
 from reverie.nets.actor_critic import ActorCritic
-from reverie.rollouts.player import Played, averaged
+from reverie.rollouts.figures import averaged, with_bars
+from reverie.rollouts.player import Played
 from reverie.storage.episodes import Shard
 from reverie.storage.events import Histogram
 
@@ -15,18 +15,15 @@ _ACTIONS_SHOWN = 4
 
 
 def of_episodes(played: Played, purpose: str) -> Report:
-    """An environment's metrics named NAME/0, NAME/1 and so on are the bars of a histogram."""
     if not len(played.returns):
         return Report({})
-    means, bars = {}, dict[str, dict[int, float]]()
-    for name, value in averaged(played.metrics).items():
-        if bar := re.fullmatch(r"(.+)/([0-9]{1,4})", name):
-            bars.setdefault(f"{purpose}/{bar[1]}", {})[int(bar[2])] = value
-        else:
-            means[f"{purpose}/{name}"] = value
+    plain, bars = with_bars(averaged(played.metrics))
+    means = {f"{purpose}/{name}": value for name, value in plain.items()}
     means[f"{purpose}/steps"] = float(played.steps.mean())
     histograms = {
-        name: Histogram(np.arange(max(own) + 2) - 0.5, np.bincount(list(own), list(own.values())))
+        f"{purpose}/{name}": Histogram(
+            np.arange(max(own) + 2) - 0.5, np.bincount(list(own), list(own.values()))
+        )
         for name, own in bars.items()
     }
     rows = [

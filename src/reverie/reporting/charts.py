@@ -1,0 +1,71 @@
+"""Charts, as SVG."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from reverie.reporting import markup
+from reverie.reporting.markup import Markup
+
+Draw = Callable[[Any], object]  # onto a panel's axes
+
+_MOST_POINTS = 400
+_MOST_NAMED = 12
+_STYLE: Any = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "reverie",
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def panels(drawings: Mapping[str, Draw], across: str, caption: str) -> Markup:
+    """A panel for each title. `across` labels their horizontal axes."""
+    columns = min(len(drawings), 3)
+    rows, file = math.ceil(len(drawings) / columns), io.BytesIO()
+    # The browser draws the text, so it does not matter which letters Matplotlib's font lacks.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        height = 3.6 if len(drawings) == 1 else 2.2 * rows + 0.4
+        figure = Figure((10, height), layout="constrained")
+        for place, (title, draw) in enumerate(drawings.items(), 1):
+            axes = figure.add_subplot(rows, columns, place, title=printable(title))
+            axes.xaxis.set_major_locator(MaxNLocator(12 // columns + 1))
+            draw(axes)
+            if axes.get_xlim()[1] > 10_000:
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            if place > len(drawings) - columns:
+                axes.set_xlabel(printable(across))
+        handles, labels = figure.axes[0].get_legend_handles_labels()
+        if labels:
+            names = map(printable, labels[:_MOST_NAMED])
+            figure.legend(handles[:_MOST_NAMED], list(names), loc="outside right upper")
+        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return markup.figure(file.getvalue(), "image/svg+xml", caption)
+
+
+def printable(text: str) -> str:
+    """SVG cannot hold control characters, and a long name would leave no room for the chart."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= 48 else f"{text[:20]}…{text[-27:]}"
+
+
+def curve(
+    axes: Any, rows: Sequence[Mapping[str, Any]], across: str, name: str, **style: Any
+) -> None:
+    """A long run's points are averaged in groups."""
+    points = np.array([(row[across], row[name]) for row in rows if name in row], float)
+    if len(points) > _MOST_POINTS:
+        points = np.array([part.mean(axis=0) for part in np.array_split(points, _MOST_POINTS)])
+    if len(points):
+        axes.plot(*points.T, **{"marker": "." if len(points) < 30 else ""} | style)

@@ -1,0 +1,71 @@
+"""HTML in which every value is text unless it is marked as markup."""
+
+import base64
+import html
+from collections.abc import Iterable, Sequence
+
+_STYLE = """
+:root { color: #1c2430; background: #f7f6f2; font: 16px/1.5 system-ui, sans-serif; }
+body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
+h1 { font-size: 1.6rem; margin-bottom: 0; }
+h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d9d6cc; }
+p, small, figcaption { color: #56606e; }
+.cards, .row { display: flex; flex-wrap: wrap; gap: 0.8rem; margin: 1rem 0; }
+.cards div { flex: 1 1 9rem; background: white; border-radius: 8px; padding: 0.7rem 1rem; }
+.cards b { display: block; font-size: 1.5rem; }
+.warning { background: #fff0cc; color: #664400; border-radius: 8px; padding: 0.6rem 1rem; }
+figure { margin: 1rem 0; }
+img, video { max-width: 100%; border-radius: 8px; }
+video { min-height: 12rem; max-height: 26rem; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; background: white; margin: 0.6rem 0; }
+th, td { text-align: left; padding: 0.3rem 0.8rem; border-bottom: 1px solid #e6e3da; }
+th, td { overflow-wrap: normal; }
+pre { background: white; padding: 1rem; overflow-x: auto; font-size: 0.85rem; }
+"""
+_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
+
+
+class Markup(str):
+    pass
+
+
+def tag(name: str, *children: object, **attributes: str) -> Markup:
+    """A trailing underscore in an attribute's name is dropped."""
+    opening = "".join(
+        f' {key.rstrip("_")}="{html.escape(value)}"' for key, value in attributes.items()
+    )
+    inside = (child if isinstance(child, Markup) else html.escape(str(child)) for child in children)
+    return Markup(f"<{name}{opening}>{''.join(inside)}" + (f"</{name}>" if name != "img" else ""))
+
+
+def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
+    lines = [tag("tr", *(tag("th", cell) for cell in head))]
+    lines += [tag("tr", *(tag("td", cell) for cell in row)) for row in rows]
+    return tag("div", tag("table", *lines), class_="scroll")
+
+
+def figure(content: bytes, kind: str, caption: str) -> Markup:
+    source = f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    if kind.startswith("video"):
+        shown = tag("video", src=source, autoplay="", loop="", muted="", controls="")
+    else:
+        shown = tag("img", src=source, alt=caption)
+    return tag("figure", shown, tag("figcaption", caption))
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def document(title: str, *body: Markup) -> bytes:
+    """A page that needs no other file, and may load none."""
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f"{tag('title', title)}<style>{_STYLE}</style>"
+    )
+    page = tag("html", tag("head", Markup(head)), tag("body", tag("h1", title), *body), lang="en")
+    return f"<!doctype html>\n{page}\n".encode(errors="replace")

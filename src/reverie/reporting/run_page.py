@@ -1,0 +1,157 @@
+"""The report of one run: the verdict, the curves, the method's own pictures, and the config."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from reverie.reporting import charts, markup
+from reverie.reporting.dossier import VIDEOS, Dossier
+from reverie.reporting.markup import Markup, number, tag
+from reverie.reporting.meter import clock
+from reverie.rollouts.figures import with_bars
+
+_MOST_CURVES = 12
+_NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
+_CAPTIONS = (
+    "The best agent, on the first unseen seed.",
+    "Reality, its reconstruction, the model's prediction, and the agent's own dream.",
+)
+
+
+def page(run: Dossier) -> bytes:
+    subject = run.config.get("env.id") or run.config.get("data")
+    clips = [
+        markup.figure(path.read_bytes(), "video/mp4", caption)
+        if run.verdict and path.exists()
+        else None
+        for name, caption in zip(VIDEOS, _CAPTIONS, strict=True)
+        for path in [run.folder.exhibits / name]
+    ]
+    own = [*filter(None, clips[1:]), *_pictures(run)]
+    return markup.document(
+        run.name,
+        tag(
+            "p",
+            f"{run.config.get('method')} on {subject}, seed {run.config.get('seed')}. ",
+            run.config.get("notes", ""),
+        ),
+        *_verdict(run),
+        *filter(None, clips[:1]),
+        *_curves(run),
+        *([tag("h2", "Inside the method"), *own] if own else []),
+        *_metrics(run),
+        tag("h2", "Config and versions"),
+        tag("details", tag("summary", "config.toml"), tag("pre", run.config_text)),
+        markup.table(["Part", "Version"], run.versions.items()),
+    )
+
+
+def _verdict(run: Dossier) -> Iterator[Markup]:
+    verdict, last, cards = run.verdict, run.last, []
+    if not verdict:
+        yield tag(
+            "p",
+            f"Unfinished: at iteration {last['iteration']} ({last['stage']}).",
+            class_="warning",
+        )
+    if score := verdict.get("score"):
+        interval = "" if score["ci95"] is None else f" ± {number(score['ci95'])}"
+        how = f"95% interval, {score['episodes']} unseen episodes; deviation {number(score['std'])}"
+        cards += [("Score", number(score["mean"]) + interval, how)]
+        random = verdict["random"]
+        cards += [("Random play", number(random["mean"]), f"{random['episodes']} episodes")]
+        if (threshold := verdict["threshold"]) is not None:
+            margin, gap = score["ci95"], score["mean"] - threshold
+            clear = margin is not None and abs(gap) >= margin
+            standing = ("reached" if gap >= 0 else "not reached") if clear else "too close to call"
+            cards += [("Threshold", number(threshold), standing)]
+    elif run.best_check is not None:
+        cards += [("Best check", number(run.best_check), "it chose the agent, so it flatters")]
+    elif "model_error" in last:
+        how = f"held out; guessing that nothing changes gives {number(last['model_baseline'])}"
+        cards += [("Prediction error", number(last["model_error"]), how)]
+    cards += [("Steps", f"{last['env_steps']:,}", f"in {last['iteration']:,} iterations")]
+    cards += [("Time", clock(last["seconds"]), "with compiling and checks")]
+    shown = (tag("div", name, tag("b", value), tag("small", note)) for name, value, note in cards)
+    yield tag("div", *shown, class_="cards")
+    if score and score["episodes"] < 20:
+        yield tag("p", "That is few episodes. For a firm score, run reverie eval on this folder.")
+
+
+def _curves(run: Dossier) -> Iterator[Markup]:
+    names = dict.fromkeys(name for row in run.rows for name in row)
+    if not names:
+        return
+    yield tag("h2", "Curves")
+
+    def scores(axes: Any) -> None:
+        dreamed = "dream_steps" in names
+        charts.curve(
+            axes, run.rows, "seconds", "score", label="training" + ", dreams included" * dreamed
+        )
+        charts.curve(axes, run.rows, "seconds", "eval_mean", label="held-out checks", marker="o")
+        if (threshold := run.verdict.get("threshold")) is not None:
+            axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
+
+    if names.keys() & {"score", "eval_mean"}:
+        yield charts.panels({"Score": scores}, "seconds", "Training scores include exploration.")
+    others = [name for name in names if name not in _NOT_CURVES and not name.startswith("check/")]
+    others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]
+    drawings = {
+        name: functools.partial(charts.curve, rows=run.rows, across="iteration", name=name)
+        for name in sorted(others, key=lambda name: "/" not in name)[:_MOST_CURVES]
+    }
+    if drawings:
+        yield charts.panels(drawings, "iteration", "metrics.jsonl has them all.")
+
+
+def _pictures(run: Dossier) -> Iterator[Markup]:
+    if run.folder.seen.exists():
+        yield markup.figure(run.folder.seen.read_bytes(), "image/png", "What the agent sees.")
+    members = [row for row in run.newest("candidates") if "age" in row]
+
+    def ages(axes: Any) -> None:
+        for survived, label, colour in (("0", "dropped", "silver"), ("1", "survived", "C0")):
+            points = [
+                (int(row["age"]), float(row["score"]))
+                for row in members
+                if row["survived"] == survived
+            ]
+            axes.plot(
+                [age for age, _ in points],
+                [score for _, score in points],
+                ".",
+                color=colour,
+                label=label,
+            )
+
+    if members:
+        caption = "The latest generations. The young may survive on lower scores."
+        yield charts.panels({"Score against age": ages}, "age in generations", caption)
+
+    def beliefs(axes: Any) -> None:
+        for name, course in run.verdict["beliefs"].items():
+            axes.plot(course, **({"label": name} if max(course) > 0.3 else {"color": "silver"}))
+        for step, name in run.verdict["truth"]:
+            axes.axvline(step, color="black", linestyle=":")
+            axes.text(step + 1, 1.05, charts.printable(name))
+        axes.set_ylim(0, 1.15)
+
+    if "beliefs" in run.verdict:
+        caption = "The fault changes at each dotted line, with no reset. The truth is above."
+        yield charts.panels({"Belief about the fault": beliefs}, "steps", caption)
+
+    _, bars = with_bars(run.metrics)
+    for name, own in list(bars.items())[:3]:
+        drawing = {"Share of the time": functools.partial(_bars, own)}
+        yield charts.panels(drawing, name.replace("_", " "), "Over the verdict's episodes.")
+
+
+def _bars(heights: dict[int, float], axes: Any) -> None:
+    axes.bar(list(heights), list(heights.values()))
+
+
+def _metrics(run: Dossier) -> Iterator[Markup]:
+    if rows := [(name, number(value)) for name, value in with_bars(run.metrics)[0].items()]:
+        yield tag("h2", "What the environment reported")
+        yield markup.table(["Metric", "Mean"], rows)
