@@ -191,10 +191,10 @@ def test_logs_without_rewards_train_but_need_a_reward_to_act(tmp_path, inline):
 @pytest.mark.xdist_group("arm")
 def test_the_examples_reach_their_goals_and_recognise_a_wave(tmp_path, monkeypatch, capsys, inline):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(HERE.parent / "examples/robot.py")
+    runpy.run_path(f"{HERE.parent}/examples/robot.py")
     misses = re.findall(r"(\S+) m from", capsys.readouterr().out)
     assert len(misses) == 3
     assert max(map(float, misses)) < 0.2
-    runpy.run_path(HERE.parent / "examples/sine.py")
+    runpy.run_path(f"{HERE.parent}/examples/sine.py")
     before, _, after = map(float, re.findall(r"(\S+) mean squared", capsys.readouterr().out))
     assert after < 0.2 * before

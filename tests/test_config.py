@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import reverie
 from reverie import InputError, seeds
 from reverie.methods import registry
 from reverie.methods.world_models.schedule import position
@@ -110,6 +111,39 @@ def test_a_wrong_file_is_refused(text, message, tmp_path):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         config_of(tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding):
+    lines = ['extends = "DIP"', 'notes = "café"', "iterations = 1e3", 'engine = "Local"']
+    lines += ['env.id = "CartPole-v1"', "[evolution]", 'mutable = ["Memory"]']
+    path = tmp_path / "é é.toml"
+    path.write_bytes("\r\n".join(lines).encode(encoding))
+    config, _ = resolve(path, None, {})
+    assert (config.notes, config.iterations, config.engine) == ("café", 1000, "local")
+    assert config.evolution.mutable == ("memory",)
+    path.write_bytes("\r\n".join([*lines, "population = 1"]).encode(encoding))
+    with pytest.raises(InputError, match=r"line 8 of .*evolution\.population = 1"):
+        resolve(path, None, {})
+    path.write_bytes("\n".join(lines).encode("cp1252"))
+    with pytest.raises(InputError, match="Line 2 of"):
+        resolve(path, None, {})
+
+
+@pytest.mark.parametrize(
+    ("preset", "key"),
+    [
+        ("es", "search.population"),
+        ("dip", "evolution.population"),
+        ("world-model", "controller.population"),
+        ("ppo", "ppo.decisions"),
+        ("famle", "collect.episodes"),
+    ],
+)
+def test_what_cannot_fit_in_memory_is_refused(tmp_path, inline, preset, key):
+    with pytest.raises(InputError, match=f"GB. Lower .*{key}"):
+        reverie.train(preset, env="Pendulum-v1", out=tmp_path / "run", settings={key: 1e12})
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_new_budget_replaces_the_presets():

@@ -1,9 +1,17 @@
 """Typed, frozen settings, and plain messages when they are wrong."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
 from reverie.errors import InputError, suggestion
@@ -21,6 +29,25 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, value: object, info: ValidationInfo) -> object:
+        if not _is_choice(cls.model_fields[info.field_name or ""].annotation):
+            return value
+        if isinstance(value, list | tuple):
+            return [part.lower() if isinstance(part, str) else part for part in value]
+        return value.lower() if isinstance(value, str) else value
+
+
+class BadSetting(InputError):
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def _is_choice(annotation: object) -> bool:
+    return get_origin(annotation) is Literal or any(map(_is_choice, get_args(annotation)))
 
 
 def _not_boolean(value: object) -> object:
@@ -57,7 +84,11 @@ def validate(kind: type[S], values: Mapping[str, Any]) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        raise InputError(_explain(kind, error.errors()[0])) from None
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        if first["type"] == "extra_forbidden":
+            key = next(iter(flatten({key: first["input"]})), key)
+        raise BadSetting(_explain(kind, key, first), key) from None
 
 
 def keys(kind: type[Settings], prefix: str = "") -> Iterator[str]:
@@ -94,13 +125,13 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def _explain(kind: type[Settings], error: ErrorDetails) -> str:
-    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+def _explain(kind: type[Settings], key: str, error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
-        key = next(iter(flatten({key: error["input"]})), key)
         return f"There is no setting {key}. {_nearest_key(key, list(keys(kind)))}"
     if error["type"] == "model_type":
         inside = [name for name in keys(kind) if name.startswith(f"{key}.")]
+        if not inside:
+            return f"{key} must be a list of tables, such as [{{name = value}}]."
         return f"{key} is a table, not a value. Set one of: {', '.join(inside)}."
     reason = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if isinstance(error["input"], Mapping) and error["type"] == "value_error":

@@ -16,9 +16,9 @@ from reverie.agents.settings import Conduct
 from reverie.envs import user_code
 from reverie.envs.aquarium.rules import Rules
 from reverie.errors import InputError
+from reverie.limits import require_memory
 from reverie.settings import flatten, nest, validate
 
-_LARGEST_PLANNING = 2e9  # bytes
 _SHARK_KEYS = {f"env.kwargs.{name}" for name in Rules.model_fields}
 
 
@@ -92,12 +92,10 @@ def conducted(
     if (np.maximum(limits.low or low, low) > np.minimum(limits.high or high, high)).any():
         raise InputError(f"limits.low and limits.high leave no action from {low} to {high}.")
     width = 2 * (model.inputs + model.state + max(model.judge, default=0))
-    needed = 4 * width * planner.horizon * planner.samples * max(planner.particles, 1)
-    if needed > _LARGEST_PLANNING:
-        raise InputError(
-            f"One decision would take about {needed / 1e9:,.0f} GB. Lower planner.samples, "
-            "planner.horizon or planner.particles."
-        )
+    needed = (
+        4 * width * planner.horizon * planner.samples * max(planner.particles * model.members, 1)
+    )
+    require_memory(needed, "One decision", "Lower planner.samples, .horizon or .particles.")
     if reward is None and (name := conduct.reward.function):
         reward = rewards.BUILT_IN.get(name) or (user_code.bundle(name) if ".py" in name else None)
         if reward is None:

@@ -186,9 +186,7 @@ class Recipe:
         if self.code:
             self.code.install()
         if self.id == AQUARIUM:
-            from reverie.envs.aquarium.env import for_its_sharks
-
-            return for_its_sharks
+            return _aquarium
         for prefix, module, extra in _FAMILIES:
             if self.id.startswith(prefix):
                 extras.require(module, extra)
@@ -208,6 +206,15 @@ class Recipe:
             if (name := self.id.rpartition(":")[2]) not in pettingzoo.parallel_registry:
                 raise
         return pettingzoo.make("parallel", name, **kwargs)
+
+
+def _aquarium(**settings: Any) -> Any:
+    from reverie.envs.aquarium.env import for_its_sharks
+
+    env = for_its_sharks(**settings)
+    lanes = env.tank.start([0], [0]).lanes  # compile now: a step is given less time before it hangs
+    env.tank.step(lanes, np.zeros((len(lanes), *env.tank.action_space.shape)), 1)
+    return env
 
 
 def wrappers_of(env: Env) -> Iterator[Env]:

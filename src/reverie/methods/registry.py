@@ -32,9 +32,10 @@ def parse(values: Mapping[str, Any]) -> RunConfig:
     name = values.get("method")
     if name is None:
         raise InputError('The config names no method. Add a line such as extends = "world-model".')
+    name = name.lower() if isinstance(name, str) else name
     if not isinstance(name, str) or name not in _METHODS:
         raise InputError(f"There is no method {name!r}. {suggestion(str(name), _METHODS)}")
-    return validate(_METHODS[name][0], values)
+    return validate(_METHODS[name][0], {**values, "method": name})
 
 
 def build(config: RunConfig, workshop: "Workshop") -> "Method":

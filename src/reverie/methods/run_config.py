@@ -40,7 +40,7 @@ class ReportSettings(Settings):
     """Write it. If false, nothing is played after training either."""
     episodes: Annotated[Whole, Field(le=100_000)] = 100
     """The most unseen episodes for its verdict, and for random play beside that. 0: none."""
-    seconds: NonNegative = 5
+    seconds: NonNegative = 10
     """Stop adding episodes when they would take longer than this. There are at least two."""
     video: bool = True
     """Show the agent playing."""

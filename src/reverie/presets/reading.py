@@ -1,5 +1,6 @@
 """From a preset or a TOML file to flat, dotted settings."""
 
+import contextlib
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from reverie.envs import user_code
 from reverie.errors import InputError, suggestion
 from reverie.settings import Settings, flatten
+from reverie.storage import files
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 CODE_KEYS = ("env.id", "env.stand_in", "collect.policy", "reward.function")
@@ -17,6 +19,7 @@ _BUDGET = ("iterations", "minutes", "steps")
 def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The settings of a preset, or of a file relative to `base`, with all that it extends."""
     path = PRESETS.get(source) or (base / Path(source).expanduser()).resolve()
+    path = path if path.is_file() else PRESETS.get(source.lower(), path)
     if not path.is_file():
         raise InputError(
             f"{source} is not a preset, a TOML file or a run folder. {suggestion(source, PRESETS)}"
@@ -24,17 +27,26 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]
     if path in seen:
         raise InputError(f"{path} extends itself. Remove one of the `extends` lines.")
     try:
-        values = flatten(tomllib.loads(path.read_text("utf-8-sig")))
+        values = flatten(tomllib.loads(files.read_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     parent = values.pop("extends", None)
     if parent is not None and not isinstance(parent, str):
         raise InputError(f"In {path}, extends must be the name of one preset or file.")
     return overlay(read(parent, path.parent, (*seen, path)) if parent else {}, values, path.parent)
+
+
+def line_of(key: str, path: Path) -> int | None:
+    """The line of a TOML file on which a key is set: the first that a parser needs to see it."""
+    lines = files.read_text(path).split("\n")
+    for count in range(1, len(lines) + 1):
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            so_far = flatten(tomllib.loads("\n".join(lines[:count])))
+            if any(key == name or key.startswith(f"{name}.") for name in so_far):
+                return count
+    return None
 
 
 def overlay(below: dict[str, Any], above: dict[str, Any], base: Path) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def gather(paths: list[Path]) -> list[Dossier]:
 
 def read(folder: RunFolder) -> Dossier:
     try:
-        text = folder.config.read_text("utf-8-sig")
+        text = files.read_text(folder.config)
         config = flatten(tomllib.loads(text))
         rows = folder.logs.read_metrics() if folder.logs.metrics.exists() else []
     except (OSError, ValueError) as error:

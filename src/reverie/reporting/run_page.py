@@ -10,7 +10,7 @@ from reverie.reporting.markup import Markup, number, tag
 from reverie.reporting.meter import clock
 from reverie.rollouts.figures import with_bars
 
-_MOST_CURVES = 12
+_MOST_CURVES = 18
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
 _CAPTIONS = (
     "The best agent, on the first unseen seed.",
@@ -99,7 +99,7 @@ def _curves(run: Dossier) -> Iterator[Markup]:
     others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]
     drawings = {
         name: functools.partial(charts.curve, rows=run.rows, across="iteration", name=name)
-        for name in sorted(others, key=lambda name: "/" not in name)[:_MOST_CURVES]
+        for name in others[:_MOST_CURVES]
     }
     if drawings:
         yield charts.panels(drawings, "iteration", "metrics.jsonl has them all.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from reverie import stopping
+from reverie import stopping, watchdog
 from reverie.agents.policy import Brain, compiled_step, seat_seeds
 from reverie.arrays import Array, Tree
 from reverie.envs.batch import Arrivals, Batch, Keywords, Step, seats_of
@@ -91,6 +91,7 @@ class Player:
         self._rewarded_at = np.zeros(lanes, int)  # the step of the last positive reward
         self._return_then = np.zeros(lanes)
         self._traces, self._traced = np.zeros(lanes, int), 0  # each life's number in the recording
+        self._rows = 0
         self._memory: Tree = None
         self._seen: dict[str, Array] = {}
         self._raw: Observations = []
@@ -185,11 +186,14 @@ class Player:
 
     def _turn_over(self, ended: Array, born: Arrivals | None) -> None:
         self._record(ended, {})
-        going, arrivals = np.flatnonzero(~ended), [born] if born and len(born.lanes) else []
-        for lanes, _ in arrivals:
-            self._steps[lanes] = self._steps.reshape(-1, self._seats).max(axis=1)[
-                lanes // self._seats
-            ]
+        going, arrivals = np.flatnonzero(~ended), []
+        if born:
+            clocks = self._steps.reshape(-1, self._seats).max(axis=1)
+            self._steps[born.lanes] = clocks[born.lanes // self._seats]
+            if len(rows := np.flatnonzero((self._steps < self._caps)[born.lanes])):
+                arrivals = [
+                    Arrivals(born.lanes[rows], [born.observations[row] for row in rows.tolist()])
+                ]
         staying = np.concatenate([self.alive[going], *(lanes for lanes, _ in arrivals)])
         self._reseat(going, arrivals + self._successors(staying))
 
@@ -224,7 +228,10 @@ class Player:
     def _seat(self, seen: dict[str, Array], memory: Tree) -> None:
         """The policy's batch has the live lanes, then padding."""
         live = len(self.alive)
-        self._seen, self._rows = seen, min(len(self._steps), -(-live // _ROWS_STEP) * _ROWS_STEP)
+        rows = min(len(self._steps), -(-live // _ROWS_STEP) * _ROWS_STEP)
+        if rows != self._rows:
+            watchdog.rest()  # the policy may be compiled next
+        self._seen, self._rows = seen, rows
         members = self._padded(self._by_world, self.alive // self._seats)
         self._members = jax.device_put(members) if members else {}
         self._memory = self._padded(memory, np.arange(live))

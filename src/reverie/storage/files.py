@@ -1,6 +1,7 @@
 """Atomic writes, and trees of arrays as versioned safetensors files."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -35,6 +36,16 @@ class Format(NamedTuple):
                 f"{path} has {self.name} format {stamp['version']}, and this Reverie reads up to "
                 f"{self.version}. Upgrade Reverie to open it."
             )
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 or UTF-16, with or without a byte order mark, and with any line ends."""
+    content = path.read_bytes()
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"Line {line} of {path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -14,7 +14,7 @@ from reverie.errors import InputError
 from reverie.methods import registry
 from reverie.methods.run_config import RunConfig
 from reverie.presets import reading
-from reverie.settings import flatten, nest
+from reverie.settings import BadSetting, flatten, nest
 from reverie.storage.run_folder import RunFolder
 
 
@@ -34,7 +34,7 @@ def changes_from(
     named["env.id"] = None if env is None else name_of(env)
     given = {key: value for key, value in named.items() if value is not None}
     changes = flatten(settings or {}) | given
-    if changes.get("engine") == "mpi":
+    if str(changes.get("engine")).lower() == "mpi":
         mpi_ranks.join()  # before any file is read, and so that only one rank reports an error
     return changes
 
@@ -51,7 +51,16 @@ def resolve(
             )
         source, out = str(folder.config), out or folder.path
     values = reading.overlay(reading.read(source, Path.cwd()), flatten(changes), Path.cwd())
-    config = registry.parse(nest(values))
+    try:
+        config = registry.parse(nest(values))
+    except BadSetting as error:
+        file = Path(source).expanduser()
+        in_file = (
+            source not in reading.PRESETS and file.is_file() and error.key not in flatten(changes)
+        )
+        if line := in_file and reading.line_of(error.key, file):
+            raise InputError(f"In line {line} of {file}: {error}") from None
+        raise
     subject = Path(config.logs).stem if config.logs else _short(config.env.required_id)
     if out is None:
         out = Path("runs", f"{_slug(name)}-{_slug(subject)}-seed{config.seed}")

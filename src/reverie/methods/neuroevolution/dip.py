@@ -13,6 +13,7 @@ from reverie.agents.policy import Brain
 from reverie.arrays import Array, Tree
 from reverie.engines.parcels import Blob
 from reverie.errors import InputError
+from reverie.limits import require_memory
 from reverie.methods import evolving
 from reverie.methods.method import Method, Report, Workshop
 from reverie.methods.neuroevolution.config import DIPConfig
@@ -60,6 +61,8 @@ class InnovationProtection(Method):
     def __init__(self, config: DIPConfig, workshop: Workshop) -> None:
         self.config, self.settings, self.workshop = config, config.evolution, workshop
         self.layout = Layout.design(config.network, workshop.interface)
+        remedy = "Lower evolution.population or the network's size."
+        require_memory(24.0 * self.settings.population * self.layout.size, "The population", remedy)
         self.mutable = [name for name in self.layout.modules if name in self.settings.mutable]
         if not self.mutable:
             raise InputError(

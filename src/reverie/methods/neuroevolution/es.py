@@ -8,6 +8,7 @@ import numpy as np
 from reverie import seeds
 from reverie.agents.policy import Brain
 from reverie.arrays import Tree
+from reverie.limits import require_memory
 from reverie.methods import evolving
 from reverie.methods.method import Method, Report, Workshop
 from reverie.methods.neuroevolution.config import ESConfig
@@ -28,6 +29,9 @@ class EvolutionStrategy(Method):
     def __init__(self, config: ESConfig, workshop: Workshop) -> None:
         self.config, self.workshop = config, workshop
         self.layout = Layout.design(config.network, workshop.interface)
+        copies = config.search.population * (4 + 2 * config.search.episodes)
+        remedy = "Lower search.population, search.episodes or the network's size."
+        require_memory(8.0 * copies * self.layout.size, "A generation", remedy)
         self.strategy = Strategy(config.search, self.layout.size)
 
     def start(self) -> State:

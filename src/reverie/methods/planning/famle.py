@@ -12,6 +12,7 @@ from reverie import seeds
 from reverie.envs import faults, robot_logs
 from reverie.envs.faults import Situation
 from reverie.errors import InputError
+from reverie.limits import require_memory
 from reverie.methods.method import Report, Workshop
 from reverie.methods.planning import fitting
 from reverie.methods.planning.config import FAMLEConfig
@@ -41,6 +42,13 @@ class FAMLE(Planner):
         if len(set(names)) < len(names):
             raise InputError(f"Situations need names of their own, and these are {names}.")
         super().__init__(config, workshop, names, embedding=config.model.embedding)
+        episodes = sum(
+            at(config.collect.episodes, turn) for turn in range(min(config.rounds, 10_000))
+        )
+        length = min(workshop.step_limit, config.collect.cap or workshop.step_limit)
+        transitions = float(len(names) * episodes * length * (not config.data))
+        remedy = "Lower collect.episodes, or set collect.cap."
+        require_memory(transitions * 32 * self.model.inputs, "The transitions", remedy)
 
     def _position(self, iteration: int) -> Position:
         left, rounds = iteration - 1, 1 if self.logged else self.config.rounds

@@ -1,6 +1,5 @@
 """What an update, or a check, adds to the logs."""
 
-
 import numpy as np
 
 from reverie.methods.method import Report

@@ -14,6 +14,7 @@ from reverie.engines import Engine
 from reverie.envs.batch import Keywords
 from reverie.envs.interface import Interface
 from reverie.errors import InputError
+from reverie.limits import require_memory
 from reverie.methods import outputs
 from reverie.methods.method import Report
 from reverie.methods.ppo import diary, update
@@ -23,8 +24,6 @@ from reverie.nets.descent import new_learner
 from reverie.rollouts.arena import Arena, joined
 from reverie.settings import at
 from reverie.storage import episodes
-
-_LARGEST_SEGMENT = 4e9  # bytes
 
 
 class State(TypedDict):
@@ -53,11 +52,7 @@ class Learner:
         needed = float(config.ppo.envs * config.ppo.decisions * interface.seats) * (
             row + 8 * config.ppo.epochs
         )
-        if needed > _LARGEST_SEGMENT:
-            raise InputError(
-                f"An update would take about {needed / 1e9:,.0f} GB. Lower ppo.envs or "
-                "ppo.decisions."
-            )
+        require_memory(needed, "An update", "Lower ppo.envs or ppo.decisions.")
         separate = team and (unlike or settings.networks == "separate")
         networks = tuple(
             ActorCritic(

@@ -11,6 +11,7 @@ import numpy as np
 from reverie import seeds
 from reverie.agents.policy import Brain
 from reverie.arrays import Array, Tree
+from reverie.limits import require_memory
 from reverie.methods import evolving
 from reverie.methods.method import Method, Report, Workshop
 from reverie.methods.world_models import blueprint, controller, curriculum, dream, learning, verdict
@@ -47,6 +48,9 @@ class WorldModels(Method):
         self.config, self.workshop = config, workshop
         self.policy = blueprint.design(config, workshop.interface)
         size = sum(map(math.prod, self.policy.controller_shapes.values()))
+        copies = max(config.controller.population) * (4 + max(config.controller.episodes))
+        remedy = "Lower controller.population, controller.episodes or the model's size."
+        require_memory(8.0 * copies * size, "A generation", remedy)
         self.strategy = Strategy(config.controller, size)
         self.experience = Experience(config, workshop)
         self.step_limit = workshop.step_limit

@@ -1,0 +1,117 @@
+"""The pages, as a real browser shows them, and the table."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from helpers import HOMING, cli, snapshot
+
+import reverie
+from reverie.reporting.report import report
+
+HOSTILE = '=1+1 <b id="injected">$\\oops$ & "é"'
+
+# Shows the page in a frame, and writes down what the browser made of it.
+PROBE = """<iframe src="%s" width="1000" height="800"></iframe><pre></pre><script>
+onload = async () => {
+  const page = frames[0].document, clips = [...page.querySelectorAll("video")];
+  await Promise.all(clips.map(clip => clip.readyState || new Promise(go => {
+    clip.onloadedmetadata = clip.onerror = go;
+  })));
+  document.querySelector("pre").textContent = JSON.stringify({
+    text: page.body.innerText,
+    injected: page.querySelectorAll("#injected").length,
+    widths: [...page.images].map(image => image.naturalWidth),
+    videos: clips.map(clip => clip.videoWidth),
+    overflows: page.documentElement.scrollWidth > 1000,
+  });
+};</script>"""
+
+
+def in_browser(page, folder):
+    """The page is copied away from its run, so it can rely on no other file."""
+    folder.mkdir()
+    shutil.copy(page, folder / "page.html")
+    (folder / "probe.html").write_text(PROBE % "page.html")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    flags += " virtual-time-budget=20000" + " no-sandbox" * (os.geteuid() == 0)
+    command = ["chromium", *(f"--{flag}" for flag in flags.split())]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={folder}/profile"]
+    done = subprocess.run(
+        [*command, (folder / "probe.html").as_uri()], capture_output=True, text=True, timeout=120
+    )
+    parser, texts = HTMLParser(), []
+    parser.handle_data = texts.append
+    parser.feed(done.stdout)
+    return json.loads(next(text for text in texts if text.startswith("{")))
+
+
+def test_a_run_ends_with_a_page_that_shows_its_verdict_video_and_dream(finished, tmp_path, here):
+    folder = finished.rename(tmp_path / HOSTILE)
+    changes = {"notes": HOSTILE, "report": {"page": True, "episodes": 6, "seconds": 1000}}
+    reverie.train(folder, settings=changes)
+    seen = in_browser(folder / "report.html", tmp_path / "browser")
+    env = json.loads((folder / "checkpoints/000040/manifest.json").read_text())["config"]["env"]
+    fair = reverie.evaluate(folder, env=env["id"], episodes=6)
+    assert f"{fair.mean:.4g} ± {fair.ci95:.4g}" in seen["text"]
+    assert seen["text"].index("Random play") < seen["text"].index("Curves")
+    assert "jaxlib" in seen["text"]
+    assert (seen["text"].count(HOSTILE), seen["injected"], seen["overflows"]) == (2, 0, False)
+    assert len(seen["widths"]) == 3
+    assert len(seen["videos"]) == 2
+    assert min(seen["widths"] + seen["videos"]) > 0
+
+    before = snapshot(folder)
+    (folder / "report.html").unlink()
+    assert cli("report", folder).stdout == f"{folder}/report.html\n"
+    assert snapshot(folder) == before
+
+
+def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_flagged(tmp_path, here):
+    scores = {}
+    for size, seed in ((0.1, 0), (0.1, 1), (0.3, 0)):
+        changes = {
+            "search.step_size": size,
+            "report": {"page": True, "episodes": 2, "video": False},
+        }
+        run = reverie.train(
+            HOMING,
+            out=tmp_path / f"runs/{size} {seed} {HOSTILE}",
+            seed=seed,
+            iterations=2,
+            settings=changes,
+        )
+        scores[size, seed] = json.loads((run.path / "report/verdict.json").read_text())["score"][
+            "mean"
+        ]
+    with (run.path / "metrics.jsonl").open("a") as metrics:  # as if it were training again
+        metrics.write(json.dumps(run.metrics[-1] | {"iteration": 3}) + '\n{"iteration": 4, "env')
+
+    page = report([tmp_path / "runs"], table=tmp_path / "table.csv")
+    first, second = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
+    assert list(first)[:2] == ["search.step_size", "runs"]
+    assert float(first["score"]) == pytest.approx((scores[0.1, 0] + scores[0.1, 1]) / 2)
+    assert float(first["ci95"]) == pytest.approx(
+        12.706 * abs(scores[0.1, 0] - scores[0.1, 1]) / 2, rel=1e-4
+    )
+    assert (second["unfinished"], second["score"]) == ("1", "")
+    seen = in_browser(page, tmp_path / "browser")
+    assert "1 of these runs are unfinished" in seen["text"]
+    assert (seen["text"].count(HOSTILE), seen["injected"]) == (3, 0)
+    assert min(seen["widths"]) > 0
+    assert b"Unfinished: at iteration 3" in report([run.path]).read_bytes()
+
+    config = run.path / "config.toml"
+    config.write_text(config.read_text().replace('strategy = "pepg"', f"strategy = '{HOSTILE}'"))
+    report([tmp_path / "runs"], table=tmp_path / "table.csv")
+    rows = list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))
+    assert f"'{HOSTILE}" in [row["search.strategy"] for row in rows]
+    with pytest.raises(reverie.InputError, match="own logs"):
+        report([run.path], table=run.path / "candidates.csv")
+    with pytest.raises(reverie.InputError, match="neither a run nor"):
+        report([tmp_path / "browser"])
