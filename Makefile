@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test benchmarks pins
+.PHONY: install demo test installs benchmarks pins
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
+installs:
+	PYTHON=$(PYTHON) bash tests/installs.sh
+
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/training.py
@@ -26,6 +29,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/engines.py local
 	$(BIN)/python benchmarks/aquarium.py
+	$(BIN)/python benchmarks/scaling.py
 
 pins: .venv/installed-dev
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --upgrade \

@@ -101,7 +101,8 @@ def with_true_dynamics(agent: Path, gains: list[float]) -> float:
             now = now + arm.SECONDS * arm.TOP_SPEED * jnp.array(gains) * action
             now = jnp.clip(now, -arm.STOPS, arm.STOPS)
             tip = arm.LINK * jnp.exp(1j * now.cumsum(axis=1)).sum(axis=1)
-            return now, jnp.exp(-jnp.abs(tip - (-1 + 1j)))
+            effort = settings.effort * jnp.square(action).mean(axis=1)
+            return now, jnp.exp(-jnp.abs(tip - (-1 + 1j))) - effort
 
         def returns(plans: jax.Array) -> jax.Array:
             first = jnp.broadcast_to(angles, plans[:, 0].shape)

@@ -6,13 +6,11 @@ checkpoints, the peak memory of its process tree, and its score. Arguments are p
 """
 
 import argparse
-import contextlib
 import itertools
 import json
 import multiprocessing
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,7 +18,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import psutil
+from turns import watched
 
 import reverie
 
@@ -60,25 +58,11 @@ def baseline() -> float:
         return sum(pool.map(bare_rate, CORES, chunksize=1))
 
 
-def tree_memory(root: psutil.Process) -> int:
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for process in [root, *root.children(recursive=True)]:
-            total += process.memory_full_info().pss
-    return total
-
-
 def train(folder: Path, arguments: list[str]) -> tuple[float, float, int]:
     """Returns the seconds in all, the seconds spent on checkpoints, and the peak bytes."""
     command = [sys.executable, "-c", TIMED_CLI, "train", "carracing", "--out", folder, *arguments]
-    began, peak = time.perf_counter(), 0
-    with psutil.Popen(command, stdout=subprocess.PIPE) as process:
-        while process.poll() is None:
-            peak = max(peak, tree_memory(process))
-            time.sleep(0.5)
-        if process.returncode:
-            sys.exit(process.returncode)
-        return time.perf_counter() - began, float(process.stdout.read()), peak
+    seconds, peak, printed = watched(command)
+    return seconds, float(printed), peak
 
 
 def search_rate(folder: Path) -> float:

@@ -1,9 +1,14 @@
-"""Timing rivals in turns, so that a change in the machine's load touches them all."""
+"""Measuring: a whole command, or rivals in turns, so that a change of load touches them all."""
 
+import contextlib
 import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
+
+import psutil
 
 Work = Callable[[], int]  # does some, and returns how many steps that was
 
@@ -28,3 +33,23 @@ def race(rivals: dict[str, Work], pairs: list[tuple[str, str]], turns: int = 5) 
     for name, peer in pairs:
         ratios = sorted(turn[name] / turn[peer] for turn in rates)
         print(f"{name} / {peer}: {ratios[turns // 2]:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
+
+
+def _tree_memory(root: psutil.Process) -> int:
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for process in [root, *root.children(recursive=True)]:
+            total += process.memory_full_info().pss
+    return total
+
+
+def watched(command: list) -> tuple[float, int, bytes]:
+    """Its seconds, the peak bytes of its process tree (sampled twice a second), and its output."""
+    began, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.PIPE) as process:
+        while True:
+            peak = max(peak, _tree_memory(process))
+            with contextlib.suppress(psutil.TimeoutExpired):
+                if status := process.wait(0.5):
+                    sys.exit(status)
+                return time.perf_counter() - began, peak, process.stdout.read()

@@ -183,7 +183,7 @@ def test_the_vector_env_equals_gymnasiums_own_across_resets():
 
 def test_the_batch_equals_the_env_with_actions_held():
     batch, env = batch_for(Recipe(FAST, max_steps=100)), gym.make(FAST)
-    first = batch.reset([3, 4, 4])
+    first = batch.start([0, 1, 2], [3, 4, 4]).observations
     np.testing.assert_array_equal(first[2], env.reset(seed=4)[0])
     action = np.float32([0.01, 0.5, 0])
     for decision in range(34):

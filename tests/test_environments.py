@@ -149,7 +149,7 @@ def test_atari_ids_resolve_unaided_and_a_missing_extra_is_named(monkeypatch):
     with Recipe("ALE/SpaceInvaders-v5").make() as env:
         assert env.observation_space.shape == (210, 160, 3)
     monkeypatch.setitem(sys.modules, "ale_py", None)
-    with pytest.raises(reverie.InputError, match=r'pip install ".\[atari\]"'):
+    with pytest.raises(reverie.InputError, match=r'pip install "reverie\[atari\]"'):
         Recipe("ALE/Pong-v5").make()
 
 

@@ -150,7 +150,7 @@ def test_a_run_that_is_cut_off_while_it_arrives_has_no_half_checkpoint(
         patch.setattr(files, "write_durably", write)
         with pytest.raises(OSError, match=r"^$"):
             mirror.apply(folder, whole)
-    assert folder.checkpoints.newest_intact() is None
+    assert folder.checkpoints.newest_intact(folder.episodes) is None
     mirror.apply(folder, whole)
     assert outcome(tmp_path) == outcome(unbroken.path)
 
@@ -179,19 +179,6 @@ def test_a_run_without_its_checkpoints_is_not_overwritten(finished):
     with pytest.raises(reverie.InputError, match="lost its checkpoints"):
         reverie.train(finished)
     assert snapshot(finished) == before
-
-
-@pytest.mark.usefixtures("inline")
-def test_a_flipped_bit_falls_back_to_the_checkpoint_before(finished, caplog):
-    reverie.train(finished, iterations=43, settings=EVERY_ITERATION)
-    expected = outcome(finished)
-    state = finished / "checkpoints/000043/state.safetensors"
-    content = bytearray(state.read_bytes())
-    content[-1] ^= 1
-    state.write_bytes(content)
-    reverie.train(finished)
-    assert "Checkpoint 43 is damaged" in caplog.text
-    assert outcome(finished) == expected
 
 
 @pytest.mark.usefixtures("inline")

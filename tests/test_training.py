@@ -101,7 +101,7 @@ def test_an_id_registered_in_the_callers_process_reaches_workers_and_is_closed(
 
 @pytest.mark.usefixtures("inline")
 def test_a_time_budget_stops_the_run_and_leaves_an_agent(tmp_path, capsys):
-    run = reverie.train(RECALL, env=f"{TOYS}:Unseeded", out=tmp_path / "run", minutes=0.001)
+    run = reverie.train(RECALL, env=f"{TOYS}:Unseeded", out=tmp_path / "run", minutes=1e-6)
     assert run.iteration == 0
     assert reverie.load(run).act(np.zeros(2)) in (5, 6)
     assert "Time is up at iteration 0 (round 1 collect)" in capsys.readouterr().err

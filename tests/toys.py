@@ -184,6 +184,45 @@ class Gated(Slider):
         return super().reset(seed=seed)
 
 
+class Magnified(Slider):
+    """Shows its place times 1,000, beside a feature that never changes."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([1000 * super().reset(seed=seed)[0][0], 7]), {}
+
+    def step(self, action):
+        place, *rest = super().step(action)
+        return np.float32([1000 * place[0], 7]), *rest
+
+
+class Quiz(gym.Env):
+    """Three steps, in each of which it shows a choice in a nested Dict, and pays 1 for an echo."""
+
+    observation_space = spaces.Dict(ear=spaces.Tuple([spaces.Discrete(2, start=3)]))
+
+    def __init__(self, switches=False):
+        choices = spaces.MultiDiscrete([2, 2], start=[4, -1])
+        self.action_space = spaces.MultiBinary(2) if switches else choices
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._ask(), {}
+
+    def _ask(self):
+        self.bit = int(self.np_random.integers(2))
+        return {"ear": (3 + self.bit,)}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert action.dtype == self.action_space.dtype
+        self.time += 1
+        reward = float(action[1] % 2 == self.bit)
+        return self._ask(), reward, self.time == 3, False, {}
+
+
 def slide_home(observation):
     return np.clip(-2 * observation, -1, 1)
 

@@ -225,6 +225,17 @@ def report(
 
 
 @app.command()
+def export(
+    agent: AgentName,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+) -> None:
+    """Write an agent as an ONNX graph, from raw observation to action, and print its path."""
+    from reverie.reporting.export import export
+
+    print(export(agent, out))
+
+
+@app.command()
 def check(
     env: Annotated[
         str, typer.Option(metavar="ID", help="A Gymnasium id, module:Id or file.py:factory.")
@@ -253,6 +264,6 @@ def main() -> None:
     try:
         with stopping.deferred():
             app(prog_name="reverie")  # turns KeyboardInterrupt into status 130
-    except (InputError, RunError) as error:
+    except (InputError, RunError, MemoryError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

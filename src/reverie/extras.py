@@ -11,5 +11,5 @@ def require(module: str, extra: str, user: str = "This environment") -> ModuleTy
         return importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f'{user} needs the {extra} extra. In Reverie\'s folder, run: pip install ".[{extra}]"'
+            f'{user} needs the {extra} extra. Run: pip install "reverie[{extra}]"'
         ) from None

@@ -62,7 +62,7 @@ def _adapter(kind: str) -> TypeAdapter[Policy]:
 
 def read(path: Path) -> SavedAgent:
     try:
-        tree = files.unpack(FORMAT, path)
+        tree = files.unpack(FORMAT, path, verify=True)
         if tree["kind"] not in _POLICIES:
             raise InputError(
                 f"{path} holds a kind of agent, {tree['kind']!r}, that needs a newer Reverie."

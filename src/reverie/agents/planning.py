@@ -165,6 +165,8 @@ class PlanningPolicy:
         if self.reward is not None:
             done = self._in_units(steps["action"])
             reward = rewards.apply(self.reward, steps["state"], done, steps["following"], goal)
+        if effort := self.conduct.planner.effort:
+            reward -= effort * jnp.square(steps["action"]).mean(axis=1)
         strangeness = jnp.square(steps["inputs"][:, : -self.model.actions]).mean(axis=1)
         safe = jax.nn.sigmoid(-ending) * jnp.exp(-self.conduct.planner.wariness * strangeness)
         return reward, 1 - scales["ends"] * (1 - safe)

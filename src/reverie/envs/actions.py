@@ -1,6 +1,7 @@
 """Actions of any supported space, as one vector of floats."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -53,14 +54,18 @@ class ActionCodec:
 
     def decode(self, vectors: Array) -> Array:
         """One valid action, with the space's shape and dtype, for each row."""
+        return self.values(vectors).astype(self.space.dtype)
+
+    def values(self, vectors: Any, xp: ModuleType = np) -> Any:
+        """The same as floats. With JAX as `xp` it can be traced."""
         if self.layout.kind == "choice":
             vectors = vectors @ self._values
         elif self.layout.kind == "range":
             vectors = self._low + (vectors + 1.0) * (0.5 * (self._high - self._low))
-            vectors = np.minimum(np.maximum(vectors, self._low), self._high)
+            vectors = xp.minimum(xp.maximum(vectors, self._low), self._high)
             if not np.issubdtype(self.space.dtype, np.floating):
-                vectors = np.rint(vectors)
-        return vectors.astype(self.space.dtype).reshape(len(vectors), *(self.space.shape or ()))
+                vectors = xp.rint(vectors)
+        return vectors.reshape(len(vectors), *(self.space.shape or ()))
 
     def nearest(self, vector: Array) -> Array:
         """The valid vector that is most like this one."""

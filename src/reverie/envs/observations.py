@@ -3,23 +3,27 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Annotated, Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from reverie.arrays import Array
+from reverie.arrays import Array, Tree
 from reverie.errors import InputError
 from reverie.settings import Count, Settings, Share
 
 Observations = Sequence[Any] | Array
 Path = tuple[str | int, ...]  # where a part lies inside Dict and Tuple spaces
+Side = Annotated[Count, Field(le=1024)]
 Region = tuple[Share, Share, Share, Share]
 
 _SMALLEST_IMAGE = 8  # a grid with a shorter side than this is treated as a vector
 _BLOCK = 8  # rows or columns that one matrix product resizes to
+_CHOICES = spaces.Discrete, spaces.MultiDiscrete
+_HALF = 0.502  # so that an exact half rounds up in any runtime, whatever its order of adding
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
@@ -30,7 +34,7 @@ def _square(size: object) -> object:
 class ObservationSettings(Settings):
     """What is done to images before the agent sees them."""
 
-    size: Annotated[tuple[Count, Count], BeforeValidator(_square)] = (64, 64)
+    size: Annotated[tuple[Side, Side], BeforeValidator(_square)] = (64, 64)
     """Images are resized to [height, width], or to a square with this side."""
     crop: Region = (0, 0, 1, 1)
     """The part of an image that is kept: [top, left, bottom, right], as fractions."""
@@ -57,12 +61,16 @@ class ObservationCodec:
         self.space, self.settings = space, settings
         self._images: list[tuple[Path, _Image]] = []
         self._vectors: list[tuple[Path, Space[Any]]] = []
-        for path, part in _parts(space):
+        for path, part in parts_of(space):
             if isinstance(part, spaces.Box) and _channel_axes(part) is not None:
                 self._images.append((path, _Image(part, settings)))
             else:
                 self._vectors.append((path, part))
         self.channels = sum(image.channels for _, image in self._images)
+        self._unmasked = np.ones((*settings.size, self.channels), np.uint8)
+        for region in settings.masks:
+            top, left, bottom, right = np.multiply(region, 2 * settings.size)
+            self._unmasked[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = 0
         self.vector_size = sum(spaces.flatdim(part) for _, part in self._vectors)
         if not self.channels and not self.vector_size:
             raise InputError(f"The observation space {space} is empty.")
@@ -80,19 +88,18 @@ class ObservationCodec:
         return {name: part for name, part in parts.items() if part.size}
 
     def encode(self, observations: Observations) -> dict[str, Array]:
+        return self.joined(functools.partial(_gather, observations))
+
+    def joined(self, part: Callable[[Path, Space[Any]], Any], xp: ModuleType = np) -> Tree:
+        """Encode the batches that `part` gives, unchecked. With JAX as `xp` it can be traced."""
         encoded = {}
         if self._images:
-            parts = [
-                image(_gather(observations, path, image.space)) for path, image in self._images
-            ]
-            frames = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0].copy()
-            for region in self.settings.masks:
-                top, left, bottom, right = np.multiply(region, 2 * self.settings.size)
-                frames[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = 0
-            encoded["image"] = frames
+            parts = [image(part(path, image.space), xp) for path, image in self._images]
+            frames = xp.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
+            encoded["image"] = frames * self._unmasked  # a copy, as a game may reuse its buffer
         if self._vectors:
-            parts = [_flat(_gather(observations, path, part), part) for path, part in self._vectors]
-            encoded["vector"] = np.concatenate(parts, axis=-1, dtype=np.float32)
+            parts = [flat(part(path, space), space, xp) for path, space in self._vectors]
+            encoded["vector"] = xp.concatenate(parts, axis=-1, dtype=np.float32)
         return encoded
 
 
@@ -100,14 +107,14 @@ class BadObservation(InputError):
     """An observation that does not fit its space, or is not finite."""
 
 
-def _parts(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
+def parts_of(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
     match space:
         case spaces.Dict():
             for key, part in space.items():
-                yield from _parts(part, (*path, key))
+                yield from parts_of(part, (*path, key))
         case spaces.Tuple():
             for index, part in enumerate(space.spaces):
-                yield from _parts(part, (*path, index))
+                yield from parts_of(part, (*path, index))
         case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
             yield path, space
         case _:
@@ -136,18 +143,24 @@ def _gather(observations: Observations, path: Path, space: Space[Any]) -> Array:
         )
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise BadObservation(f"{_label(path)} contains NaN or infinity.")
+    if isinstance(space, _CHOICES):
+        choices = values - space.start
+        if (choices < 0).any() or (choices >= _sizes(space)).any():
+            raise BadObservation(f"An observation lies outside {space}.")
     return values
 
 
-def _flat(values: Array, space: Space[Any]) -> Array:
+def _sizes(space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any]) -> Any:
+    return space.n if isinstance(space, spaces.Discrete) else space.nvec
+
+
+def flat(values: Array, space: Space[Any], xp: ModuleType) -> Array:
     values = values.reshape(len(values), -1)
-    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    if not isinstance(space, _CHOICES):
         return values
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-    choices = values - np.ravel(space.start)
-    if (choices < 0).any() or (choices >= sizes).any():
-        raise BadObservation(f"An observation lies outside {space}.")
-    return np.hstack([choices[:, [at]] == np.arange(size) for at, size in enumerate(sizes)])
+    groups = enumerate(zip(np.ravel(space.start), np.ravel(_sizes(space)), strict=True))
+    bits = [values[:, at : at + 1] == start + np.arange(size) for at, (start, size) in groups]
+    return xp.concatenate(bits, axis=1)
 
 
 def _channel_axes(space: spaces.Box) -> tuple[int, ...] | None:
@@ -206,14 +219,14 @@ class _Image:
             and axes == (2,)
         )
 
-    def __call__(self, images: Array) -> Array:
+    def __call__(self, images: Array, xp: ModuleType) -> Array:
         if self._ready and images.dtype == np.uint8:
             return images
         images = images.transpose(self._channels_last)
         images = images.reshape(*images.shape[:2], -1)
-        rows = np.concatenate(
-            [block @ images[:, band].astype(np.float32) for band, block in self._rows], axis=1
+        rows = xp.concatenate(
+            [xp.matmul(block, images[:, band].astype(np.float32)) for band, block in self._rows], 1
         )
-        pixels = np.concatenate([rows[..., band] @ block for band, block in self._columns], axis=2)
-        pixels = np.clip((pixels - self._low) * self._gain + 0.5, 0, 255)
+        pixels = xp.concatenate([rows[..., band] @ block for band, block in self._columns], axis=2)
+        pixels = xp.clip((pixels - self._low) * self._gain + _HALF, 0, 255)
         return pixels.astype(np.uint8).reshape(-1, *self._shape)

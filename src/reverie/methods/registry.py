@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from reverie.methods.method import Method, Workshop
 
 # A method itself is imported late, so that checking a config does not wait for JAX.
-_METHODS: dict[str, tuple[type[RunConfig], str]] = {
+METHODS: dict[str, tuple[type[RunConfig], str]] = {
     "world-model": (WorldModelConfig, "reverie.methods.world_models.method:WorldModels"),
     "dream": (DreamConfig, "reverie.methods.world_models.method:Dream"),
     "es": (ESConfig, "reverie.methods.neuroevolution.es:EvolutionStrategy"),
@@ -33,10 +33,10 @@ def parse(values: Mapping[str, Any]) -> RunConfig:
     if name is None:
         raise InputError('The config names no method. Add a line such as extends = "world-model".')
     name = name.lower() if isinstance(name, str) else name
-    if not isinstance(name, str) or name not in _METHODS:
-        raise InputError(f"There is no method {name!r}. {suggestion(str(name), _METHODS)}")
-    return validate(_METHODS[name][0], {**values, "method": name})
+    if not isinstance(name, str) or name not in METHODS:
+        raise InputError(f"There is no method {name!r}. {suggestion(str(name), METHODS)}")
+    return validate(METHODS[name][0], {**values, "method": name})
 
 
 def build(config: RunConfig, workshop: "Workshop") -> "Method":
-    return pkgutil.resolve_name(_METHODS[config.method][1])(config, workshop)
+    return pkgutil.resolve_name(METHODS[config.method][1])(config, workshop)

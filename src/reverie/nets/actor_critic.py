@@ -11,7 +11,7 @@ import numpy as np
 from reverie.arrays import Tree
 from reverie.envs.actions import ActionLayout
 from reverie.nets import scaling
-from reverie.nets.layers import LEAK, RELU_GAIN, dense, nested
+from reverie.nets.layers import LEAK, RELU_GAIN, dense, nested, require_room
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class ActorCritic:
 
     def new(self, random: np.random.Generator, log_std: float) -> Tree:
         def layer(inputs: int, outputs: int, gain: float) -> Tree:
+            require_room(inputs, outputs)
             tall = random.standard_normal((max(inputs, outputs), min(inputs, outputs)))
             q, r = np.linalg.qr(tall)
             q = gain * q * np.sign(np.diag(r))

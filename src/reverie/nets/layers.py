@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.arrays import Array, Tree
+from reverie.limits import require_memory
 
 RELU_GAIN = 2**0.5
 LEAK = 0.1  # so that no unit dies and leaves its weights without effect
@@ -19,7 +20,14 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
+def require_room(inputs: int, outputs: int) -> None:
+    """For a layer's weights, their gradients and moments, and the copies that travel."""
+    layer = f"Training a layer of {inputs:,} by {outputs:,}"
+    require_memory(48.0 * inputs * outputs, layer, "Make the network or the image smaller.")
+
+
 def new_dense(random: np.random.Generator, inputs: int, outputs: int, gain: float = 1.0) -> Tree:
+    require_room(inputs, outputs)
     weights = random.normal(0, gain / np.sqrt(inputs), (inputs, outputs))
     return {"weights": weights.astype(np.float32), "bias": np.zeros(outputs, np.float32)}
 

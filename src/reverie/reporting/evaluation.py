@@ -5,9 +5,10 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 from scipy import special
 
 from reverie import seeds, stopping
@@ -81,7 +82,7 @@ def in_full(result: Evaluation) -> str:
 
 
 class _Request(Settings):
-    episodes: Count
+    episodes: Annotated[Count, Field(le=1_000_000)]
     seed: Seed
     workers: Workers | None
     deploy: deployment.DeploySettings = deployment.DeploySettings()

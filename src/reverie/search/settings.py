@@ -79,6 +79,8 @@ class PlannerSettings(Settings):
     """Also try the plan of a linear regulator that steers back to the usual states."""
     wariness: Share = 0
     """Added to the chance of ending for each squared deviation of a state from the usual ones."""
+    effort: NonNegative = 0
+    """Taken from each planned reward for the action's mean square, on a range of -1 to 1."""
     discount: Share = 1
     """The weight of each reward in a plan, beside the one before."""
 

@@ -1,5 +1,6 @@
 """Checkpoints: folders that appear whole or not at all, each with a manifest of its contents."""
 
+import functools
 import hashlib
 import json
 import logging
@@ -10,6 +11,7 @@ from typing import Any
 
 from reverie.errors import InputError
 from reverie.storage import files
+from reverie.storage.episodes import EpisodeStore
 
 FORMAT = files.Format("checkpoint", 1)
 STATE, AGENT, BEST = "state.safetensors", "agent.safetensors", "best.safetensors"
@@ -48,9 +50,12 @@ class Checkpoints:
     def place(self, iteration: int, contents: Mapping[str, bytes]) -> None:
         partial = self._clear_partial(iteration)
         partial.mkdir(parents=True)
-        for name, content in contents.items():
-            files.write_durably(partial / name, content)
-        partial.rename(self.path(iteration))
+        try:
+            for name, content in contents.items():
+                files.write_durably(partial / name, content)
+            partial.rename(self.path(iteration))
+        finally:
+            self._clear_partial(iteration)  # on a full disk, it would hold the last of the room
 
     def manifest(self, iteration: int) -> dict[str, Any] | None:
         """None if the manifest is damaged."""
@@ -64,13 +69,18 @@ class Checkpoints:
         FORMAT.check(manifest, path)
         return manifest
 
-    def newest_intact(self) -> dict[str, Any] | None:
+    def newest_intact(self, episodes: EpisodeStore) -> dict[str, Any] | None:
         """The manifest to resume from, or None if the run has no checkpoint yet."""
+        is_intact = functools.cache(episodes.is_intact)
         for iteration in reversed(self.iterations()):
             manifest, folder = self.manifest(iteration), self.path(iteration)
-            if manifest and all(
-                (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
-                for name, digest in manifest["files"].items()
+            if (
+                manifest
+                and all(
+                    (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
+                    for name, digest in manifest["files"].items()
+                )
+                and all(map(is_intact, manifest["shards"]))
             ):
                 return manifest
             log.warning("Checkpoint %d is damaged. Trying the one before it.", iteration)

@@ -6,6 +6,7 @@ row holds the final observation with zeros. `lengths` gives each episode's numbe
 are compressed one by one, end to end in `image`, and `image_ends` says where each stops.
 """
 
+import logging
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -13,11 +14,14 @@ import numpy as np
 import zstandard
 
 from reverie.arrays import Array
+from reverie.errors import InputError
 from reverie.storage import files
 
 Shard = dict[str, Array]
 
 FORMAT = files.Format("episodes", 1)
+
+log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -105,6 +109,14 @@ class EpisodeStore:
 
     def read(self, name: str, columns: Collection[str] | None = None) -> Shard:
         return files.unpack(FORMAT, self.path(name), columns)
+
+    def is_intact(self, name: str) -> bool:
+        try:
+            files.unpack(FORMAT, self.path(name), ["lengths"], verify=True)
+        except InputError as error:
+            log.warning("%s", error)
+            return False
+        return True
 
     def keep_only(self, names: Collection[str]) -> None:
         for path in self.folder.glob("*.safetensors*"):

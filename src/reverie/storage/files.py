@@ -4,7 +4,8 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,12 +105,26 @@ def pack(kind: Format, tree: Tree) -> bytes:
             return [outline(child, f"{path}/{index}") for index, child in enumerate(node)]
         return node
 
-    header = json.dumps({**kind.stamp(), "tree": outline(tree, "")}, sort_keys=True)
-    return safetensors.numpy.save(tensors, {"reverie": header})
+    header = {**kind.stamp(), "tree": outline(tree, "")}
+    header["checksum"] = _checksum(header["tree"], map(tensors.__getitem__, sorted(tensors)))
+    return safetensors.numpy.save(tensors, {"reverie": json.dumps(header, sort_keys=True)})
 
 
-def unpack(kind: Format, path: Path, keys: Collection[str] | None = None) -> Tree:
-    """Read a packed tree, or only some of its top-level entries."""
+def _checksum(outline: Tree, arrays: Iterable[Array]) -> int:
+    total = zlib.crc32(json.dumps(outline, sort_keys=True).encode())
+    for array in arrays:
+        total = zlib.crc32(f"{array.dtype.str}{array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
+    return total
+
+
+def unpack(
+    kind: Format, path: Path, keys: Collection[str] | None = None, *, verify: bool = False
+) -> Tree:
+    """Read a packed tree, or only some of its top-level entries.
+
+    With `verify`, the whole file is first compared with its checksum.
+    """
 
     def fill(node: Tree) -> Tree:
         if isinstance(node, list):
@@ -124,6 +139,9 @@ def unpack(kind: Format, path: Path, keys: Collection[str] | None = None) -> Tre
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get("reverie", "{}"))
             kind.check(header, path)
+            arrays = map(file.get_tensor, sorted(file.keys()))
+            if verify and header.get("checksum") != _checksum(header.get("tree"), arrays):
+                raise InputError(f"{path} is damaged: it does not match its checksum.")
             return fill({key: header["tree"][key] for key in keys} if keys else header["tree"])
     except (safetensors.SafetensorError, json.JSONDecodeError, OSError) as error:
         raise InputError(f"{path} cannot be read as a Reverie {kind.name} file: {error}") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from reverie.errors import InputError
+from reverie.errors import InputError, RunError
 from reverie.storage import files
 from reverie.storage.checkpoints import Checkpoints
 from reverie.storage.episodes import EpisodeStore
@@ -79,6 +79,11 @@ class RunFolder:
             ) from None
         try:
             yield
+        except OSError as error:
+            raise RunError(
+                f"Cannot save to {self.path}: {error}. Its checkpoints are unharmed, and the same "
+                "command continues."
+            ) from None
         finally:
             lock.release()
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
 from reverie.envs.recipe import CALLABLE, is_user_code
-from reverie.errors import InputError, RunError, Stopped
+from reverie.errors import InputError, Stopped
 from reverie.methods import registry
 from reverie.methods.method import Method, Workshop
 from reverie.methods.run_config import RunConfig
@@ -48,7 +48,7 @@ def conduct(
         start = method.start() if fresh or not folder.checkpoints.iterations() else None
         with folder.claim(fresh):
             ledger = Ledger(folder, config.checkpoint, now)
-            if manifest := folder.checkpoints.newest_intact():
+            if manifest := folder.checkpoints.newest_intact(folder.episodes):
                 identity.require_same_run(manifest, now, folder.path)
                 progress = ledger.restore(manifest)
                 meter.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
@@ -79,10 +79,6 @@ def conduct(
                 reached = max(folder.checkpoints.iterations(), default=0)
                 meter.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
                 raise
-            except OSError as error:
-                raise RunError(
-                    f"Cannot save to {folder.path}: {error}. Its checkpoints are unharmed."
-                ) from None
     assert ending.progress.best_score is not None
     return ending.progress.iteration, stage, ending.progress.best_score
 

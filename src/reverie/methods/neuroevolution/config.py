@@ -8,6 +8,7 @@ from reverie.methods.run_config import RunConfig
 from reverie.search.settings import Decay, StrategySettings
 from reverie.settings import Count, NonNegative, Number, Positive, Schedule, Series, Settings, Whole
 
+Few = Annotated[Count, Field(le=10_000)]
 Module = Literal["vision", "memory", "controller"]
 
 
@@ -54,7 +55,7 @@ class EvolutionSettings(Settings):
 
     population: Annotated[Count, Field(ge=2)] = 32
     """Parents. Each generation makes as many children, and all of them play."""
-    episodes: Schedule[Count] = (2,)
+    episodes: Schedule[Few] = (2,)
     """Episodes for each, by phase. All play the same seeds."""
     phase: Count = 100
     """Generations in a phase."""
@@ -74,11 +75,11 @@ class EvolutionSettings(Settings):
     """A mutation of these modules makes a child young again. Empty: no protection."""
     random_age: Count | None = None
     """As a control, draw every child's age from 0 to this instead."""
-    tournament: Count = 2
+    tournament: Few = 2
     """Members drawn to compete for each child."""
     elite_candidates: Count = 3
     """How many of the highest-scoring survivors play again, beside the elite, for its place."""
-    elite_episodes: Count = 8
+    elite_episodes: Few = 8
     """Fresh episodes for each of them."""
 
 

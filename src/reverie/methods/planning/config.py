@@ -44,7 +44,7 @@ class EmbeddingSettings(ModelSettings):
 class FitSettings(Settings):
     """Training by Adam: of everything in `mpc`, and of reward and ending in `famle`."""
 
-    steps: Count = 1000
+    steps: Annotated[Count, Field(le=10_000_000)] = 1000
     """Gradient steps in an iteration."""
     batch_size: Annotated[Count, Field(le=100_000)] = 64
     """Transitions in a step."""
@@ -84,7 +84,7 @@ class MetaSettings(Settings):
 
     iterations: Schedule[Whole] = (20,)
     """Iterations, by round. Those of the last round go on until the budget ends."""
-    updates: Whole = 250
+    updates: Annotated[Whole, Field(le=10_000_000)] = 250
     """Meta-updates in an iteration. 0: the model stays untrained."""
     step_size: Annotated[Positive, Field(le=1)] = 0.3
     """How far the weights move towards the adapted ones, at the start of a round."""

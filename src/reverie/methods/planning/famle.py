@@ -49,6 +49,8 @@ class FAMLE(Planner):
         transitions = float(len(names) * episodes * length * (not config.data))
         remedy = "Lower collect.episodes, or set collect.cap."
         require_memory(transitions * 32 * self.model.inputs, "The transitions", remedy)
+        rows, remedy = config.meta.inner_steps * config.meta.batch_size, "Lower meta.inner_steps."
+        require_memory(rows * (160.0 + 8 * self.model.inputs), "A meta-update", remedy)
 
     def _position(self, iteration: int) -> Position:
         left, rounds = iteration - 1, 1 if self.logged else self.config.rounds

@@ -15,6 +15,7 @@ from reverie.envs import examination
 from reverie.envs.batch import seats_of
 from reverie.envs.recipe import Recipe
 from reverie.errors import InputError
+from reverie.limits import require_memory
 from reverie.methods import evolving
 from reverie.methods.method import Method, Report, Workshop
 from reverie.methods.ppo import diary
@@ -81,6 +82,10 @@ class PBT(_Learning):
         self.settings = config.population
 
     def start(self) -> Tree:
+        sample = self.learner.start(seeds.stream(self.seed, "weights"))["students"]
+        size = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(sample))
+        remedy = "Lower population.size or the network's size."
+        require_memory(4.0 * size * self.settings.size, "The population", remedy)
         members = [
             Member(
                 id=number,

@@ -12,6 +12,7 @@ from reverie.agents.policy import Brain
 from reverie.agents.world_model import WorldModelPolicy
 from reverie.arrays import Array, Tree
 from reverie.errors import RunError
+from reverie.limits import require_memory
 from reverie.methods.method import Report, Workshop
 from reverie.methods.world_models import learning
 from reverie.methods.world_models.config import WorldModelConfig
@@ -95,6 +96,8 @@ class Experience:
                 f"This round's {episodes:,} episodes need about {each * episodes / 1e9:,.1f} GB, "
                 f"and {free / 1e9:,.1f} GB is free. Make room, or start a run that collects less."
             )
+        remedy = "Start a run with lower collect.episodes, and more collect.iterations."
+        require_memory(each * self._config.collect.episodes, "An iteration's episodes", remedy)
 
     def encode(self, shelf: Shelf, encoding: learning.Encoding, iteration: int) -> Shelf:
         engine, recorded = self._workshop.engine, shelf["recorded"]

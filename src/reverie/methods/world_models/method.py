@@ -11,10 +11,17 @@ import numpy as np
 from reverie import seeds
 from reverie.agents.policy import Brain
 from reverie.arrays import Array, Tree
-from reverie.limits import require_memory
 from reverie.methods import evolving
 from reverie.methods.method import Method, Report, Workshop
-from reverie.methods.world_models import blueprint, controller, curriculum, dream, learning, verdict
+from reverie.methods.world_models import (
+    blueprint,
+    controller,
+    curriculum,
+    dream,
+    footprint,
+    learning,
+    verdict,
+)
 from reverie.methods.world_models.config import DescentSettings, DreamConfig, WorldModelConfig
 from reverie.methods.world_models.experience import Experience, Shelf
 from reverie.methods.world_models.schedule import Position, position
@@ -47,10 +54,8 @@ class WorldModels(Method):
     def __init__(self, config: WorldModelConfig, workshop: Workshop) -> None:
         self.config, self.workshop = config, workshop
         self.policy = blueprint.design(config, workshop.interface)
+        footprint.require_room(config, self.policy)
         size = sum(map(math.prod, self.policy.controller_shapes.values()))
-        copies = max(config.controller.population) * (4 + max(config.controller.episodes))
-        remedy = "Lower controller.population, controller.episodes or the model's size."
-        require_memory(8.0 * copies * size, "A generation", remedy)
         self.strategy = Strategy(config.controller, size)
         self.experience = Experience(config, workshop)
         self.step_limit = workshop.step_limit

@@ -1,0 +1,45 @@
+"""Time and memory of runs with ten times the iterations, the population or the data.
+
+Each is a whole `reverie train` on one worker. The time of a run with no iterations is taken off.
+"""
+
+import sys
+import tempfile
+
+from turns import watched
+
+POLE = "--env=Pendulum-v1", "--set=env.max_steps=20", "--set=eval.episodes=2"
+RACE = "carracing", "--set=env.max_steps=150", "--set=eval.episodes=2", "--set=eval.every=99"
+RACE += ("--set=vision.iterations=2", "--set=memory.iterations=1")
+# The key that grows, its usual value, and the rest of the command.
+CASES = {
+    "es, iterations": ("iterations", 150, "es", *POLE),
+    "ppo, iterations": ("iterations", 30, "ppo", *POLE, "--set=ppo.decisions=32"),
+    "es, population": ("search.population", 32, "es", *POLE, "--set=iterations=50"),
+    "dip, population": ("evolution.population", 32, "dip", *POLE, "--set=iterations=20"),
+    "carracing, episodes": ("collect.episodes", 128, *RACE, "--set=iterations=5"),
+}
+
+
+def cost(*arguments: str) -> tuple[float, int]:
+    """Seconds, and the peak bytes of the process tree."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "reverie", "train", *arguments, "--out", folder]
+        command += ["--workers=1", "--set=report.page=false", "--set=progress=false"]
+        return watched(command)[:2]
+
+
+def main() -> None:
+    for name, (key, usual, *rest) in CASES.items():
+        idle, _ = cost(*rest, "--iterations=0")
+        (short, small), (long, large) = (cost(*rest, f"--set={key}={n * usual}") for n in (1, 10))
+        print(
+            f"{name} | {usual} to {10 * usual} | {short - idle:.1f} to {long - idle:.1f} s, "
+            f"{(long - idle) / (short - idle):.1f}x | {small / 1e9:.2f} to {large / 1e9:.2f} GB, "
+            f"{large / small:.2f}x",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Records a tiny run of each method in a new folder beside this file, named by the version.
+
+Do it once for each release that changes a format. Never change or remove an older folder: its runs
+stand for those that users have kept.
+"""
+
+import importlib.metadata
+import shutil
+from pathlib import Path
+
+import reverie
+
+COMMON = {"env.max_steps": 6, "eval.every": 1, "eval.episodes": 2, "job_size": 2}
+COMMON |= {"checkpoint.keep": 1, "report.episodes": 2, "report.video": False}
+WORLD = {
+    "rounds": 1,
+    "collect": {"episodes": 2, "held_out": 2},
+    "memory": {"iterations": 1, "steps": 2, "hidden": 2, "mixtures": 1, "window": 2, "head": 0},
+    "controller": {"population": 4, "episodes": 1},
+}
+SIGHT = {"iterations": 1, "steps": 2, "latents": 2, "patches": 4, "channels": 2, "hidden": 2}
+GENES = {"network": {"hidden": 2, "memory": 2}, "evolution": {"population": 2, "episodes": 1}}
+MODEL = {"model.hidden": 4, "model.judge": 2, "fit.steps": 2}
+MODEL |= {"planner": {"horizon": 2, "samples": 4, "elites": 2, "passes": 1}}
+META = {"collect.episodes": 2, "meta.updates": 2, "meta.inner_steps": 2, "adapt.window": 4}
+PPO = {"policy.hidden": 4, "ppo": {"envs": 2, "decisions": 4, "epochs": 1}}
+# The environment, the iterations, and the settings.
+RUNS = {
+    "world-model": ("reverie/CarRacing-v0", 4, WORLD | {"observation.size": 8, "vision": SIGHT}),
+    "dream": ("Pendulum-v1", 3, WORLD | {"controller.hidden": 2, "dream.max_steps": 6}),
+    "es": ("Pendulum-v1", 2, {"search.population": 4}),
+    "dip": ("Pendulum-v1", 2, GENES),
+    "ga": ("Pendulum-v1", 2, GENES),
+    "mpc": ("Pendulum-v1", 2, MODEL | {"collect.steps": 12, "model.members": 2}),
+    "famle": ("Pendulum-v1", 2, MODEL | META),
+    "ppo": ("Pendulum-v1", 2, PPO),
+    "pbt": ("Pendulum-v1", 2, PPO | {"population": {"size": 2, "updates": 1, "episodes": 2}}),
+}
+
+if __name__ == "__main__":
+    home = Path(__file__).with_name(importlib.metadata.version("reverie"))
+    home.mkdir()
+    for preset, (env, iterations, settings) in RUNS.items():
+        out = home / preset
+        reverie.train(preset, env=env, out=out, iterations=iterations, settings=COMMON | settings)
+        (out / "report.html").unlink()
+        (out / ".reverie-lock").unlink(missing_ok=True)
+        shutil.rmtree(out / "videos", ignore_errors=True)

@@ -1,0 +1,83 @@
+"""The manual's examples run, its links lead somewhere, and its list of keys is current."""
+
+import re
+import runpy
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from helpers import HERE, blocks
+from typer.testing import CliRunner
+
+from reverie.cli import app
+from reverie.training import request
+
+ROOT = HERE.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BRIEF = ["--set=env.max_steps=3", "--set=eval.episodes=1", "--set=eval.every=9", "--iterations=0"]
+# What makes each command quick. A later option overrides an earlier one.
+SHORTENED = {
+    "train": [*BRIEF, "--engine=local"],
+    "sweep": [*BRIEF, "--seeds=0", "--index=0", "--set=report.page=false"],
+    "eval": ["--episodes=1", "--set=env.max_steps=3"],
+    "watch": ["--set=env.max_steps=3"],
+}
+ROBOT = """
+import gymnasium
+make = lambda: gymnasium.make("Pendulum-v1")
+"""
+
+
+def commands(page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        if "reverie" in (words := shlex.split(line, comments=True)):
+            yield words[words.index("reverie") + 1 :]
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch, inline):
+    """The files that the examples speak of."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("examples", "benchmarks"):
+        shutil.copytree(ROOT / name, name)
+    shutil.copytree(HERE / "stored/0.1.0/dream", "runs/x")
+    for method in ("es", "dip"):
+        shutil.copytree(HERE / "stored/0.1.0" / method, f"runs/sweep-es/{method}")
+    (tmp_path / "robot.py").write_text(ROBOT + blocks(ROOT / "docs/planning.md", "python")[0])
+    (tmp_path / "logs").mkdir()
+    rows, bounds = np.linspace(-1, 1, 20)[:, None], {"action_low": -1, "action_high": 1}
+    np.savez("logs/a", observations=rows, actions=rows, episode_starts=rows[:, 0] == -1, **bounds)
+
+
+# The export page's example runs in test_export, where the converter is loaded anyway.
+RUNNABLE = [page for page in PAGES if "```" in page.read_text() and page.stem != "export"]
+
+
+@pytest.mark.xdist_group("aquarium")
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
+def test_its_examples_run(page, desk, tmp_path):
+    for words in commands(page):
+        done = CliRunner().invoke(app, words + SHORTENED.get(words[0], []), catch_exceptions=False)
+        assert done.exit_code == 0, (words, done.output)
+    for code in blocks(page, "python"):
+        exec(code, {})
+    for text in blocks(page, "toml"):
+        (tmp_path / "example.toml").write_text(text)
+        assert request.resolve("example.toml", None, {})[0].env.id
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for name, place in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            if place:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert place in slugs, (page, name, place)
+
+
+def test_the_page_of_keys_is_current():
+    script = runpy.run_path(f"{ROOT}/docs/keys.py")
+    assert script["PAGE"].read_text() == script["page"](), "Run: python docs/keys.py"
