@@ -24,7 +24,7 @@ installs:
 
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/simulator.py
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/record.py
 	$(BIN)/python benchmarks/strategies.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/engines.py local

@@ -27,6 +27,7 @@ from reverie.storage.run_folder import RunFolder
 TEST_GAINS = [-1, 1, 1, 0, 1]
 SEEDS, STEPS = 5, 3000
 SCRATCH = {"adapt.from_prior": False, "adapt.window": STEPS, "adapt.learning_rate": 1e-3}
+SCRATCH |= {"planner.effort": 0}  # or, knowing of no gain in moving, it never tries
 
 
 def deploy(agent: Path, settings: dict, fault: dict, length: int, rounds: int, seed: int) -> list:

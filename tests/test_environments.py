@@ -18,6 +18,7 @@ import reverie
 from reverie.envs.batch import GymnasiumBatch
 from reverie.envs.opening import batch_for
 from reverie.envs.recipe import Recipe
+from reverie.reporting import checkup
 
 CATCH = f"{HERE.parent}/examples/catch.py:Catch"
 DOOM = "reverie/DoomTakeCover-v0"
@@ -91,7 +92,7 @@ def test_the_disk_is_checked_before_collecting(tmp_path, monkeypatch):
 def test_doom_held_for_four_tics_equals_four_steps_and_ends_on_a_real_frame():
     batch, random = batch_for(Recipe(DOOM)), np.random.default_rng(0)
     with gym.make(DOOM) as env:
-        np.testing.assert_array_equal(batch.reset([5])[0], env.reset(seed=5)[0])
+        np.testing.assert_array_equal(batch.start([0], [5]).observations[0], env.reset(seed=5)[0])
         total = np.zeros(2)
         while True:
             action = random.integers(3)
@@ -112,7 +113,7 @@ def test_doom_held_for_four_tics_equals_four_steps_and_ends_on_a_real_frame():
 def test_dooms_limit_is_a_truncation():
     assert gym.spec(DOOM).max_episode_steps == 2100
     batch = batch_for(Recipe(DOOM, {"skill": 5}, max_steps=6))
-    batch.reset([0])
+    batch.start([0], [0])
     steps = [batch.step(np.array([0]), np.array([0]), 4) for _ in range(2)]
     batch.close()
     assert [(step.steps[0], step.terminated[0], step.truncated[0]) for step in steps] == [
@@ -158,7 +159,7 @@ def test_an_atari_game_restored_from_a_snapshot_plays_as_after_a_seeded_reset():
     actions = np.random.default_rng(0).integers(6, size=150)
 
     def play(batch, seeds):
-        frames = [batch.reset(seeds)]
+        frames = [batch.start(range(len(seeds)), seeds).observations]
         frames += [batch.step(lanes, np.array([a, a]), 1).observations for a in actions]
         return np.array(frames)[:, 1]
 
@@ -170,3 +171,12 @@ def test_an_atari_game_restored_from_a_snapshot_plays_as_after_a_seeded_reset():
 def test_the_shipped_doom_agent_outlives_random_play():
     result = reverie.evaluate("zoo:doom-dream", episodes=8, workers=1)
     assert (result.env, result.mean > 500) == (DOOM, True)  # random play: about 350
+
+
+def test_mujoco_is_drawn_without_a_display_or_says_what_it_needs(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    assert "Findings: none" in checkup.check("InvertedPendulum-v5", {})
+    monkeypatch.setenv("MUJOCO_GL", "glfw")
+    done = cli("check", "--env", "InvertedPendulum-v5")
+    assert "apt-get install libosmesa6" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -60,6 +60,13 @@ def test_angles_go_the_short_way_round_and_undeclared_ones_are_noticed():
     assert [transitions.undeclared_angles(one, table) for one in (plain, model)] == [[1], []]
 
 
+def test_each_episode_counts_alike_in_the_scales():
+    table = {"state": np.arange(12), "terminated": np.arange(12) == 11}
+    typical = transitions.by_episode(table, np.array([2, 10]))
+    assert typical["state"].tolist() == [0, 0, 0, 1, 1, 1, 2, 3, 5, 7, 8, 10]
+    assert typical["terminated"].any()
+
+
 def test_new_scales_leave_every_prediction_as_it_was():
     model, random = Dynamics(3, 2, (8,), (8,), "swish", 2, True), np.random.default_rng(0)
     weights = jax.tree.map(

@@ -20,7 +20,8 @@ from reverie import watchdog
 from reverie.arrays import Array
 from reverie.envs.interface import HasSpaces
 from reverie.envs.observations import Observations
-from reverie.envs.recipe import Recipe, picture_of
+from reverie.envs.recipe import Recipe
+from reverie.envs.rendering import picture_of
 from reverie.envs.team import Team
 from reverie.errors import InputError
 
@@ -96,11 +97,9 @@ class GymnasiumBatch:
     def _spaces(self) -> tuple[Space[Any], Space[Any]]:
         env = self.envs[0]
         if self._recipe.rendered:
-            return Box(0, 255, self.reset([0])[0].shape, np.uint8), env.action_space
+            frame = self.start([0], [0]).observations[0]
+            return Box(0, 255, frame.shape, np.uint8), env.action_space
         return env.observation_space, env.action_space
-
-    def reset(self, seeds: Sequence[int], keywords: Sequence[Keywords] = ()) -> Observations:
-        return self.start(range(len(seeds)), seeds, keywords).observations
 
     def start(
         self, worlds: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()

@@ -15,7 +15,8 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from reverie import seeds
 from reverie.envs.batch import GymnasiumBatch, seats_of
-from reverie.envs.recipe import Env, Recipe, own_step_limit, picture_of
+from reverie.envs.recipe import Env, Recipe, own_step_limit
+from reverie.envs.rendering import picture_of
 from reverie.envs.team import Team
 from reverie.envs.team_batch import foreign_batch
 

@@ -13,7 +13,6 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import JsonValue, field_validator
 
 from reverie import extras
-from reverie.arrays import Array
 from reverie.envs import AQUARIUM, doom, user_code
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.errors import InputError
@@ -230,13 +229,3 @@ def own_step_limit(env: Env) -> int | None:
             return wrapper._max_episode_steps
     cycles = getattr(env.unwrapped, "max_cycles", None)  # as PettingZoo's environments call it
     return cycles if isinstance(cycles, int) else None
-
-
-def picture_of(env: Env) -> Array | None:
-    """What the environment renders now, if that is an RGB image."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            frame = np.asarray(env.render())
-    except NotImplementedError:
-        return None
-    return frame.astype(np.uint8, copy=False) if frame.ndim == 3 and frame.shape[2] == 3 else None

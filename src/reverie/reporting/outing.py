@@ -10,7 +10,8 @@ from reverie.agents.agent_file import SavedAgent
 from reverie.agents.loading import embodied
 from reverie.arrays import Array
 from reverie.envs.batch import Keywords
-from reverie.envs.recipe import Recipe, picture_of
+from reverie.envs.recipe import Recipe
+from reverie.envs.rendering import picture_of
 from reverie.envs.team_batch import TeamBatch, foreign_batch
 from reverie.errors import InputError, RunError
 from reverie.reporting import pictures, screens
@@ -47,7 +48,7 @@ class Outing:
             seen = self.batch.first_sight(seed, keywords or {})
             self.observation = {agent: seen[agent] for agent in self.batch.envs[0].agents}
         else:
-            self.observation = self.batch.reset([seed], [keywords or {}])[0]
+            self.observation = self.batch.start([0], [seed], [keywords or {}]).observations[0]
 
     def step(self) -> Moment:
         seen, action = self.observation, self.agent.act(self.observation)

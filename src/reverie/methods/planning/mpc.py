@@ -5,6 +5,7 @@ import numpy as np
 from reverie import seeds
 from reverie.arrays import Array
 from reverie.methods.method import Report, Workshop
+from reverie.methods.planning import transitions
 from reverie.methods.planning.config import MPCConfig
 from reverie.methods.planning.planner import Planner, State
 from reverie.rollouts.player import Played
@@ -27,6 +28,7 @@ class MPC(Planner):
         if self.logged:
             state = self.stored(state, iteration, [self.logged]) if first else state
             (table, held_out), report = self.tables(state), Report({})
+            typical = table
         else:
             played = self._warm_up(random) if first else [self._play(state, random)]
             shards = [shard for episode in played for shard in episode.shards]
@@ -34,8 +36,10 @@ class MPC(Planner):
             figures |= {} if first else self.errors(state, self.table(shards))
             report = Report(figures, sum(int(episode.steps.sum()) for episode in played))
             state = self.stored(state, iteration, [shards])
-            table = self.table([self.workshop.store.read(name) for name in self.shards(state)])
-        state, measuring = self.measured(state, table, first)
+            shards = [self.workshop.store.read(name) for name in self.shards(state)]
+            table, rows = self.table(shards), np.hstack([shard["lengths"] for shard in shards])
+            typical = transitions.by_episode(table, rows - 1)
+        state, measuring = self.measured(state, typical, first)
         state, fitting = self.fitted(state, table, random, self._resamples(len(table["state"])))
         if self.logged:
             report = Report(self.errors(state, held_out))

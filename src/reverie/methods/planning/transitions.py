@@ -63,6 +63,20 @@ def split(table: Table, share: float) -> tuple[Table, Table]:
     return kept, checked
 
 
+def by_episode(table: Table, lengths: Array) -> Table:
+    """As many rows again, drawn evenly from each episode, whatever its length.
+
+    Scales come from these. Otherwise a few long, steady episodes would shrink them until the state
+    at a reset looked strange.
+    """
+    lengths = lengths[lengths > 0]
+    places = np.arange(lengths.sum()) * len(lengths)
+    episode, within = np.divmod(places, lengths.sum())
+    rows = (np.cumsum(lengths) - lengths)[episode] + within * lengths[episode] // lengths.sum()
+    sample = {name: column[rows] for name, column in table.items()}
+    return sample | {"terminated": table["terminated"]}  # so that no ending is missed
+
+
 def first_scales(model: Dynamics) -> Tree:
     sizes = {"inputs": model.inputs, "change": model.state, "reward": 1}
     scales = {name: scaling.unscaled(size) for name, size in sizes.items()}
