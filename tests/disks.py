@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from helpers import HOMING, TOYS, outcome
+from helpers import EVERY_ITERATION, HOMING, TOYS, outcome
 
 import reverie
 from reverie.engines.inline import InlineEngine
@@ -16,7 +16,6 @@ from reverie.training import request
 from reverie.training.run import train_on
 
 disk, roomy = map(Path, sys.argv[1:])
-often = {"checkpoint.seconds": 0, "checkpoint.overhead": 1, "progress": False}
 
 
 def mount(*options):
@@ -24,7 +23,7 @@ def mount(*options):
 
 
 def train(folder, iterations):
-    config, folder = request.resolve(HOMING, folder, often | {"iterations": iterations})
+    config, folder = request.resolve(HOMING, folder, EVERY_ITERATION | {"iterations": iterations})
     train_on(InlineEngine(), config, folder, request.Turn(time.monotonic()))
 
 

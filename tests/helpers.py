@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 TOYS = HERE / "toys.py"
 BEACON, RECALL = HERE / "beacon.toml", HERE / "recall.toml"
 HOMING = HERE / "homing.toml"
+EVERY_ITERATION = {"checkpoint.seconds": 0, "checkpoint.overhead": 1}
 COMMAND = [sys.executable, "-m", "reverie"]
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 # Ray and MPI listen on sockets, so they get a network of their own with only loopback in it.

@@ -7,12 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import HERE, outcome
+from helpers import EVERY_ITERATION, HERE, outcome
 
 import reverie
 from reverie.agents import agent_file
-
-EVERY_ITERATION = {"checkpoint.seconds": 0, "checkpoint.overhead": 1}
 
 
 def test_a_full_disk_loses_nothing_and_a_read_only_run_still_plays(tmp_path):

@@ -180,3 +180,17 @@ def test_mujoco_is_drawn_without_a_display_or_says_what_it_needs(monkeypatch):
     done = cli("check", "--env", "InvertedPendulum-v5")
     assert "apt-get install libosmesa6" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("LunarLander-v2", "LunarLander-v3"),
+        ("Ant-v2", "Ant-v5"),
+        ("PongDeterministic-v0", "ALE/Pong"),
+    ],
+)
+def test_an_id_from_the_old_gym_is_given_its_successor(old, new):
+    with pytest.raises(reverie.InputError, match=new):
+        Recipe(old).make()

@@ -179,3 +179,20 @@ def test_without_protection_the_highest_scores_survive(tmp_path):
     assert {row["age"] for row in last} == {"5"}
     ranked = sorted(last, key=lambda row: -float(row["score"]))
     assert [row["survived"] for row in ranked[:7]] == ["1"] * 7  # the eighth may yield to the elite
+
+
+def test_a_length_cap_cuts_episodes_at_a_multiple_of_the_last_mean(tmp_path):
+    settings = {"search.length_cap": 1.01, "search.population": 8, "search.episodes": 1}
+    reverie.train("es", out=tmp_path, env="CartPole-v1", iterations=2, settings=settings)
+    usual = float(table(tmp_path, "generations")[0]["mean_steps"])
+    steps = [int(row["steps"]) for row in table(tmp_path, "candidates")]
+    assert max(steps[8:]) == np.ceil(1.01 * usual) < max(steps[:8])
+
+
+def test_random_ages_ignore_descent_and_binary_latents_give_few_actions(tmp_path):
+    settings = SMALL | {"evolution.random_age": 50, "network.binary_latents": True}
+    settings |= {"network.hidden": 2, "network.memory": 0}
+    run = reverie.train("dip", out=tmp_path, env=f"{TOYS}:Slider", iterations=2, settings=settings)
+    assert 20 < max(int(row["age"]) for row in table(tmp_path, "candidates")) <= 51
+    agent = reverie.load(run)
+    assert 1 < len({agent.act([place]).item() for place in np.linspace(-3, 3, 50)}) <= 3

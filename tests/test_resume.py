@@ -11,6 +11,7 @@ import psutil
 import pytest
 from helpers import (
     BEACON,
+    EVERY_ITERATION,
     TOYS,
     cli,
     is_gone,
@@ -26,8 +27,6 @@ from reverie.envs import user_code
 from reverie.storage import files, mirror
 from reverie.storage.checkpoints import Checkpoints
 from reverie.storage.run_folder import RunFolder
-
-EVERY_ITERATION = {"checkpoint.seconds": 0, "checkpoint.overhead": 1}
 
 # Runs the command line, and kills it as it is about to write the last file of checkpoint 30.
 KILLED_WHILE_SAVING = """

@@ -4,7 +4,6 @@ Its modules are those of World Models without their predictions. `vision` turns 
 into z, `memory` is an LSTM on z and the action, and `controller` maps z and h to the action.
 """
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -15,7 +14,7 @@ import numpy as np
 from reverie.agents.policy import choose
 from reverie.arrays import Array, Tree
 from reverie.envs.actions import ActionLayout
-from reverie.nets.layers import LEAK, dense, lstm_cell, nested
+from reverie.nets.layers import LEAK, dense, lstm_cell, nested, patch_shapes
 from reverie.nets.scaling import standardised
 
 
@@ -42,11 +41,8 @@ class NetworkPolicy:
     @property
     def shapes(self) -> dict[str, list[tuple[int, int]]]:
         """The inputs and outputs of each module's layers."""
-        vision, width = [], self.vector
-        if self.image:
-            below = (self.image[2], *self.channels)
-            vision = [(side**2 * below[at], below[at + 1]) for at, side in enumerate(self.patches)]
-            width += math.prod(self.image[:2]) // math.prod(self.patches) ** 2 * below[-1]
+        vision, width = patch_shapes(self.image, self.patches, self.channels)
+        width += self.vector
         for units in self.hidden:
             vision.append((width, units))
             width = units

@@ -154,7 +154,7 @@ def _sizes(space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any]) -> Any:
     return space.n if isinstance(space, spaces.Discrete) else space.nvec
 
 
-def flat(values: Array, space: Space[Any], xp: ModuleType) -> Array:
+def flat(values: Any, space: Space[Any], xp: ModuleType) -> Any:
     values = values.reshape(len(values), -1)
     if not isinstance(space, _CHOICES):
         return values

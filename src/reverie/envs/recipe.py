@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, find_highest_version
 from pydantic import JsonValue, field_validator
 
 from reverie import extras
@@ -137,7 +137,7 @@ class Recipe:
             reason = str(error).partition(" was raised from the environment creator")[0]
             raise InputError(
                 f"Cannot make the environment {self.id}: {type(error).__name__}: {reason}"
-                + (self.code.advice() if self.code else "")
+                + (self.code.advice() if self.code else _successor(self.id, error))
             ) from None
         if not isinstance(env, gymnasium.Env):
             return self._parallel(env, faulty)
@@ -205,6 +205,18 @@ class Recipe:
             if (name := self.id.rpartition(":")[2]) not in pettingzoo.parallel_registry:
                 raise
         return pettingzoo.make("parallel", name, **kwargs)
+
+
+def _successor(name: str, error: Exception) -> str:
+    """Advice on an id from the old `gym`, where Gymnasium's own error has none."""
+    stem, _, version = name.rpartition("-v")
+    newest = find_highest_version(None, stem)
+    if isinstance(error, ImportError) and version.isdecimal() and int(version) < (newest or 0):
+        return f" Use {stem}-v{newest} instead."
+    if isinstance(error, gymnasium.error.NameNotFound) and version in ("0", "4"):
+        game = stem.removesuffix("NoFrameskip").removesuffix("Deterministic")
+        return f" If it is an Atari game, use ALE/{game}-v5."
+    return ""
 
 
 def _aquarium(**settings: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from reverie.arrays import Tree
 from reverie.envs.actions import ActionLayout
 from reverie.nets import scaling
-from reverie.nets.layers import LEAK, RELU_GAIN, dense, nested, require_room
+from reverie.nets.layers import LEAK, RELU_GAIN, dense, nested, patch_shapes, require_room
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,9 @@ class ActorCritic:
             return {"weights": weights, "bias": np.zeros(outputs, np.float32)}
 
         def trunk() -> Tree:
-            width, eyes = self.vector + 2 * len(self.angles), []
-            if self.image:
-                depths = itertools.pairwise((self.image[2], *self.channels))
-                for side, (below, above) in zip(self.patches, depths, strict=True):
-                    eyes.append(layer(side**2 * below, above, RELU_GAIN))
-                cells = math.prod(self.image[:2]) // math.prod(self.patches) ** 2
-                width += cells * (self.image[2], *self.channels)[-1]
+            shapes, width = patch_shapes(self.image, self.patches, self.channels)
+            eyes = [layer(*shape, RELU_GAIN) for shape in shapes]
+            width += self.vector + 2 * len(self.angles)
             layers = [
                 layer(*shape, RELU_GAIN) for shape in itertools.pairwise((width, *self.hidden))
             ]

@@ -59,6 +59,17 @@ def lstm_cell(gates: jax.Array, c: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jax.nn.sigmoid(read) * jnp.tanh(c), c
 
 
+def patch_shapes(
+    image: tuple[int, int, int] | None, patches: tuple[int, ...], channels: tuple[int, ...]
+) -> tuple[list[tuple[int, int]], int]:
+    """The inputs and outputs of each patch layer, and how many numbers an image becomes."""
+    if image is None:
+        return [], 0
+    depths = image[2], *channels
+    shapes = [(side**2 * depths[at], depths[at + 1]) for at, side in enumerate(patches)]
+    return shapes, image[0] * image[1] // math.prod(patches) ** 2 * depths[-1]
+
+
 def nested(images: jax.Array | Array, patches: tuple[int, ...]) -> jax.Array | Array:
     """A row for each image, in which the cells that each patch layer merges lie side by side."""
     count, *sides, colours = images.shape

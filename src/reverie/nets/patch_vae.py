@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.arrays import Array, Tree
-from reverie.nets.layers import RELU_GAIN, dense, nested, new_dense
+from reverie.nets.layers import RELU_GAIN, dense, nested, new_dense, patch_shapes
 from reverie.nets.vae import VAE
 
 
@@ -26,15 +26,9 @@ class PatchVAE(VAE):
     leak: float = 0.0  # the activation's slope below zero
     kind: Literal["patches"] = "patches"
 
-    @property
-    def _cells(self) -> list[int]:
-        """Down and across, after the last merge."""
-        return [side // math.prod(self.patches) for side in self.size]
-
     def new(self, random: np.random.Generator) -> Tree:
-        below = (self.colours, *self.channels)
-        shapes = [(patch**2 * below[at], below[at + 1]) for at, patch in enumerate(self.patches)]
-        shapes.append((math.prod(self._cells) * self.channels[-1], self.hidden))
+        shapes, width = patch_shapes(self.shape, self.patches, self.channels)
+        shapes.append((width, self.hidden))
         encoder = [new_dense(random, *shape, RELU_GAIN) for shape in shapes]
         shapes.append((self.hidden, self.latents))
         return {

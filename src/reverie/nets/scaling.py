@@ -19,6 +19,19 @@ def measured(rows: Array) -> Tree:
     return scale_of(rows.mean(axis=0, dtype=float), rows.var(axis=0, dtype=float))
 
 
+def summed(rows: Array) -> Array:
+    """The count, the sum and the sum of squares, stacked. Those of more rows can be added."""
+    rows = rows.astype(float, copy=False)
+    count = np.full(rows.shape[1:], len(rows))
+    return np.stack([count, rows.sum(axis=0), np.square(rows).sum(axis=0)])
+
+
+def moments(sums: Array) -> tuple[Array, Array]:
+    """The mean and variance of the rows that were summed."""
+    count, total, squares = sums
+    return total / count, np.maximum(squares / count - np.square(total / count), 0)
+
+
 def unscaled(size: int) -> Tree:
     return scale_of(np.zeros(size), np.ones(size))
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from reverie.arrays import Array
+from reverie.nets.scaling import summed
 
 Sums = dict[str, Array]
 """For each part of the observation: the count, the sum and the sum of squares, stacked."""
@@ -23,9 +24,7 @@ class Tally:
     def sums(self) -> Sums:
         for key in self._pending[0] if self._pending else ():
             rows = np.concatenate([seen[key] for seen in self._pending], dtype=float)
-            count = np.full(rows.shape[1:], len(rows))
-            more = np.stack([count, rows.sum(axis=0), np.square(rows).sum(axis=0)])
-            self._sums = combine(self._sums, {key: more})
+            self._sums = combine(self._sums, {key: summed(rows)})
         self._pending = []
         return self._sums
 

@@ -94,6 +94,12 @@ def images(shard: Shard, rows: Sequence[int] | Array, shape: tuple[int, ...]) ->
     return frames
 
 
+def observations(shard: Shard, rows: Array, image: tuple[int, ...] | None) -> Shard:
+    """Some rows' observations, as a policy takes them. `image` is the images' shape, if any."""
+    seen = {"vector": shard["vector"][rows]} if "vector" in shard else {}
+    return seen | ({"image": images(shard, rows, image)} if image else {})
+
+
 class EpisodeStore:
     """A folder of shards, known by name. Memory use follows the sample, not the store."""
 

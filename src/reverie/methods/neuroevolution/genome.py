@@ -12,7 +12,7 @@ from reverie.arrays import Array, Tree
 from reverie.envs.interface import Interface
 from reverie.methods import outputs
 from reverie.methods.neuroevolution.config import NetworkSettings
-from reverie.nets.scaling import scale_of
+from reverie.nets.scaling import moments, scale_of
 from reverie.rollouts.tally import Sums
 
 
@@ -99,7 +99,4 @@ class Layout:
 
 def _moments(sums: Sums, part: str, mean: Array, variance: float) -> tuple[Array, Array]:
     """As measured, or else as given."""
-    if part not in sums:
-        return mean, np.full(mean.shape, variance)
-    count, total, squares = sums[part]
-    return total / count, np.maximum(squares / count - np.square(total / count), 0)
+    return moments(sums[part]) if part in sums else (mean, np.full(mean.shape, variance))

@@ -88,7 +88,7 @@ class FAMLE(Planner):
             self.steady(state) if planned else self.wanderer(settings),
             seeds.for_training(random, len(which)),
             members={"situation": which} if planned else None,
-            keywords=[self.situations[one].keywords for one in which],
+            keywords=[self.situations[one].keywords for one in which.tolist()],
             cap=settings.cap,
             record=True,
             group=episodes,

@@ -13,10 +13,11 @@ from reverie.arrays import Array, Tree
 from reverie.methods.planning.config import FitSettings, MetaSettings
 from reverie.methods.planning.transitions import Table
 from reverie.nets import scaling
+from reverie.nets.chunks import in_chunks
 from reverie.nets.descent import descend
 from reverie.nets.dynamics import Dynamics
 
-_CHUNK = 1024  # rows in a compiled call, so that more data compiles nothing new
+_CHUNK = 1024
 _UPDATES_IN_A_CALL = 10
 
 
@@ -26,13 +27,11 @@ class Material(NamedTuple):
     table: Table
 
 
-def _in_chunks(function: Tree, table: Table) -> Tree:
-    count = len(table["state"])
-    parts = [
-        function({name: rows[np.arange(at, at + _CHUNK) % count] for name, rows in table.items()})
-        for at in range(0, count, _CHUNK)
-    ]
-    return jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
+def _over_table(function: Tree, table: Table) -> Tree:
+    def compute(rows: Array) -> Tree:
+        return function({name: column[rows] for name, column in table.items()})
+
+    return in_chunks(compute, len(table["state"]), _CHUNK)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -43,7 +42,7 @@ def _standardise(model: Dynamics, scales: Tree, rows: Table) -> Tree:
 
 
 def _examples(material: Material) -> Table:
-    return _in_chunks(functools.partial(_standardise, *material[:2]), material.table)
+    return _over_table(functools.partial(_standardise, *material[:2]), material.table)
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def reptile(material: Material, job: Reptile) -> tuple[Tree, dict[str, float]]:
 def _meta_updates(
     model: Dynamics, rate: float, weights: Tree, examples: Table, updates: Tree
 ) -> tuple[Tree, jax.Array]:
-    def loss(own: Tree, batch: Table) -> jax.Array:
+    def loss(own: Tree, batch: Tree) -> jax.Array:
         guess, _ = model.predict(own[0], own[1], batch["inputs"])
         return jnp.square(guess - batch["change"]).sum()
 
@@ -137,9 +136,8 @@ def _meta_updates(
         (adapted, embedding), values = jax.lax.scan(inner, (member, embeddings[situation]), batches)
         member = jax.tree.map(lambda old, new: old + share * (new - old), member, adapted)
         moved = embedding_share * (embedding - embeddings[situation])
-        return (member, embeddings.at[situation].add(moved)), values.mean() / batches["change"][
-            0
-        ].size
+        error = values.mean() / batches["change"][0].size
+        return (member, embeddings.at[situation].add(moved)), error
 
     [member] = model.each(weights["members"])
     (member, embeddings), values = jax.lax.scan(update, (member, weights["embeddings"]), updates)
@@ -162,5 +160,5 @@ def _errors(model: Dynamics, scales: Tree, weights: Tree, rows: Table) -> Tree:
 
 def errors(material: Material, weights: Tree) -> dict[str, float]:
     """Mean squared errors in standard units. The baseline says that nothing changes."""
-    each = _in_chunks(functools.partial(_errors, *material[:2], weights), material.table)
+    each = _over_table(functools.partial(_errors, *material[:2], weights), material.table)
     return {name: float(values.mean()) for name, values in each.items()}

@@ -12,6 +12,7 @@ from reverie.arrays import Array, Tree
 from reverie.methods.ppo.config import UpdateSettings
 from reverie.nets import descent, scaling
 from reverie.nets.actor_critic import ActorCritic
+from reverie.nets.chunks import in_chunks
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
@@ -70,12 +71,8 @@ def learn(settings: UpdateSettings, lesson: Lesson) -> tuple[Tree, dict[str, flo
 
     sums, scales = student["sums"], scales | {"value": scale}
     if lesson.normalise and net.vector:
-        seen = shard["vector"][acted].astype(float)
-        sums = sums + np.stack(
-            [np.full(net.vector, len(seen)), seen.sum(0), np.square(seen).sum(0)]
-        )
-        mean = sums[1] / sums[0]
-        scales["vector"] = scaling.scale_of(mean, np.maximum(sums[2] / sums[0] - mean**2, 0))
+        sums = sums + scaling.summed(shard["vector"][acted])
+        scales["vector"] = scaling.scale_of(*scaling.moments(sums))
     explained = 1 - gains.var() / targets.var() if targets.var() > 0 else 0
     figures = {name: float(value) for name, value in terms.items()}
     student = {"learner": learner, "scales": scales, "sums": sums}
@@ -102,13 +99,13 @@ def _followed(scale: Tree, targets: Array, kept: float) -> Tree:
 
 def _assessed(net: ActorCritic, weights: Tree, scales: Tree, shard: Shard) -> Tree:
     """Each row's inputs, action, log-probability and value, under the weights that played it."""
-    count, parts, parameters = len(shard["reward"]), [], jax.device_put((weights, scales))
-    for start in range(0, count, _CHUNK):
-        rows = np.arange(start, start + _CHUNK) % count
-        seen = {"vector": shard["vector"][rows]} if net.vector else {}
-        seen |= {"image": episodes.images(shard, rows, net.image)} if net.image else {}
-        parts.append(_assess(net, *parameters, seen, shard["drawn"][rows, : net.actions.size]))
-    return jax.tree.map(lambda *columns: np.concatenate(columns)[:count], *parts)
+    parameters = jax.device_put((weights, scales))
+
+    def compute(rows: Array) -> Tree:
+        seen = episodes.observations(shard, rows, net.image)
+        return _assess(net, *parameters, seen, shard["drawn"][rows, : net.actions.size])
+
+    return in_chunks(compute, len(shard["reward"]), _CHUNK)
 
 
 @functools.partial(jax.jit, static_argnums=0)

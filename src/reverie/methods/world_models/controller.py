@@ -93,11 +93,13 @@ def tell(
     episodes: Array,
     returns: Array,
     settings: ControllerSettings,
-) -> Evolution:
-    """`returns` has a row for each episode and a column for each candidate."""
-    search = strategy.tell(evolution["search"], candidates, evolving.scores_of(returns, settings))
+) -> tuple[Evolution, Array]:
+    """`returns` is (episodes, candidates). Also gives the fitness of each candidate."""
+    fitness = evolving.scores_of(returns, settings)
+    search = strategy.tell(evolution["search"], candidates, fitness)
     untried = ~np.isin(evolution["hard_seeds"], episodes)
     known = np.concatenate([evolution["hard_seeds"][untried], episodes])
     scores = np.concatenate([evolution["hard_scores"][untried], returns.mean(axis=1)])
     worst = np.argsort(scores, kind="stable")[: settings.replay_pool]
-    return {**evolution, "search": search, "hard_seeds": known[worst], "hard_scores": scores[worst]}
+    hard, low = known[worst], scores[worst]
+    return {**evolution, "search": search, "hard_seeds": hard, "hard_scores": low}, fitness

@@ -13,6 +13,7 @@ import optax
 from reverie.agents.world_model import WorldModelPolicy
 from reverie.arrays import Array, Tree
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
+from reverie.nets.chunks import in_chunks
 from reverie.nets.descent import descend
 from reverie.nets.mdn_rnn import MDNRNN
 from reverie.nets.vae import VAE
@@ -115,15 +116,13 @@ _perceive = jax.jit(WorldModelPolicy.perceive, static_argnums=0)
 
 def encode(encoding: Encoding, shard: Shard) -> Shard:
     """The same episodes as M sees them: latents for observations, and standardised rewards."""
-    policy, senses, count = encoding.policy, jax.device_put(encoding.senses), len(shard["reward"])
-    parts = []
-    for start in range(0, count, _ENCODING_BATCH):
-        rows = np.arange(start, start + _ENCODING_BATCH) % count
-        observation = {"vector": shard["vector"][rows]} if "vector" in shard else {}
-        if vision := policy.vision:
-            observation["image"] = episodes.images(shard, rows, vision.shape)
-        parts.append(jax.device_get(_perceive(policy, senses, observation)))
-    latents, spread = (np.concatenate(column)[:count] for column in zip(*parts, strict=True))
+    policy, senses = encoding.policy, jax.device_put(encoding.senses)
+    shape = policy.vision.shape if policy.vision else None
+
+    def compute(rows: Array) -> Tree:
+        return jax.device_get(_perceive(policy, senses, episodes.observations(shard, rows, shape)))
+
+    latents, spread = in_chunks(compute, len(shard["reward"]), _ENCODING_BATCH)
     reward = (shard["reward"] - encoding.reward_scale["mean"]) / encoding.reward_scale["std"]
     kept = {key: shard[key] for key in ("action", "terminated", "lengths")}
     outputs = shard["outputs"] if "outputs" in shard else policy.imitation(shard["action"])

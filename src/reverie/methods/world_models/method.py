@@ -180,11 +180,11 @@ class WorldModels(Method):
         cap, dreamed = state["curriculum"]["cap"], state["dream_steps"]
         members = controller.weights(evolution, candidates)
         state, returns, spent = self._play(state, members, episodes, cap)
-        evolution = controller.tell(
+        evolution, fitness = controller.tell(
             self.strategy, evolution, candidates, episodes, returns, settings
         )
         report = evolving.generation_report(
-            evolving.scores_of(returns, settings),
+            fitness,
             evolution["search"]["step_size"],
             (spent.env_steps + state["dream_steps"] - dreamed) / returns.size,
         )
