@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import reverie
 
-FAULT, STEPS = 100, 300
+FAULT, STEPS = 10, 100
 COURSE = {
     "deploy.round_steps": 1,
     "deploy.schedule": [{"step": FAULT, "gains": [-1, 1, 1, 1, 1]}],
@@ -26,7 +26,9 @@ def main() -> None:
     seconds = np.arange(1, STEPS + 1) / 10
     reward.plot(seconds, adapting.returns, label="FAMLE")
     reward.plot(seconds, fixed.returns, color="grey", label="no adaptation")
-    reward.set(ylabel="reward (1 at the goal)", ylim=(0, 1.05), title="Motor 1 reverses at 10 s")
+    reward.set(
+        ylabel="reward (1 at the goal)", ylim=(0, 1.05), title="Motor 1 reverses after a second"
+    )
     for name in adapting.beliefs[0]:
         course = [now[name] for now in adapting.beliefs]
         if max(course) > 0.3:
@@ -35,7 +37,7 @@ def main() -> None:
     for axes in reward, belief:
         axes.axvline(FAULT / 10, color="black", linestyle=":")
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="center right")
+        axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     figure.savefig(Path(__file__).parents[1] / "docs/recovery.png", dpi=100)
 
 

@@ -160,16 +160,28 @@ class PlanningPolicy:
         self, judge: Tree, scales: Tree, steps: Tree, goal: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Each imagined step's reward, and the chance that the episode outlasts it."""
-        reward, ending = self.model.judged(judge, steps)
-        reward = scaling.restored(scales["reward"], reward)
-        if self.reward is not None:
-            done = self._in_units(steps["action"])
-            reward = rewards.apply(self.reward, steps["state"], done, steps["following"], goal)
-        if effort := self.conduct.planner.effort:
+        conduct, model = self.conduct, self.model
+
+        def judged(examples: Tree) -> tuple[jax.Array, jax.Array]:
+            reward, ending = model.judged(judge, examples)
+            strangeness = jnp.square(examples["inputs"][:, : -model.actions]).mean(axis=1)
+            safe = jax.nn.sigmoid(-ending) * jnp.exp(-conduct.planner.wariness * strangeness)
+            return scaling.restored(scales["reward"], reward), jnp.where(scales["ends"], safe, 1)
+
+        if self.reward is None:
+            reward, lasting = judged(steps)
+        else:
+            state, action, following = (steps[key] for key in ("state", "action", "following"))
+            reward = rewards.apply(self.reward, state, self._in_units(action), following, goal)
+            # Where nothing ends, the judge is not run, and the rollout keeps nothing for it.
+            lasting = jax.lax.cond(
+                scales["ends"] > 0,
+                lambda: judged(model.examples(scales, state, action, following))[1],
+                lambda: jnp.ones_like(reward),
+            )
+        if effort := conduct.planner.effort:
             reward -= effort * jnp.square(steps["action"]).mean(axis=1)
-        strangeness = jnp.square(steps["inputs"][:, : -self.model.actions]).mean(axis=1)
-        safe = jax.nn.sigmoid(-ending) * jnp.exp(-self.conduct.planner.wariness * strangeness)
-        return reward, 1 - scales["ends"] * (1 - safe)
+        return reward, lasting
 
     def _vectors(self, rows: jax.Array) -> jax.Array:
         """A discrete action is planned as a score for each choice."""

@@ -12,7 +12,8 @@ h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d9d6cc; }
 p, small, figcaption { color: #56606e; }
 .cards, .row { display: flex; flex-wrap: wrap; gap: 0.8rem; margin: 1rem 0; }
 .cards div { flex: 1 1 9rem; background: white; border-radius: 8px; padding: 0.7rem 1rem; }
-.cards b { display: block; font-size: 1.5rem; }
+.cards div { min-width: min-content; }
+.cards b { display: block; font-size: 1.5rem; white-space: nowrap; }
 .warning { background: #fff0cc; color: #664400; border-radius: 8px; padding: 0.6rem 1rem; }
 figure { margin: 1rem 0; }
 img, video { max-width: 100%; border-radius: 8px; }

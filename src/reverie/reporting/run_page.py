@@ -93,7 +93,7 @@ def _curves(run: Dossier) -> Iterator[Markup]:
         if (threshold := run.verdict.get("threshold")) is not None:
             axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
 
-    if names.keys() & {"score", "eval_mean"}:
+    if sum(bool(row.keys() & {"score", "eval_mean"}) for row in run.rows) > 1:
         yield charts.panels({"Score": scores}, "seconds", "Training scores include exploration.")
     others = [name for name in names if name not in _NOT_CURVES and not name.startswith("check/")]
     others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ import numpy as np
 from reverie import seeds
 from reverie.agents import agent_file
 from reverie.agents.agent_file import SavedAgent
+from reverie.agents.planning import PlanningPolicy
 from reverie.agents.policy import Brain
 from reverie.agents.wandering import Wandering
 from reverie.engines import Engine
@@ -28,7 +30,7 @@ from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
 
 _FRAMES = 300
-_STEPS_IN_A_SITUATION = 50
+_LONGEST_STAY = 300  # steps in each situation
 
 log = logging.getLogger(__name__)
 
@@ -85,12 +87,13 @@ def _scores(
 
 
 def _for_a_while(arena: Arena, brain: Brain, most: int, seconds: float) -> Played:
-    """Double the episodes for as long as there is time."""
-    parts, count, deadline = list[Played](), 0, time.monotonic() + seconds
+    """Double the episodes while there is time. The first two, which compile, are not charged."""
+    parts, count, deadline = list[Played](), 0, math.inf
     while count < most:
         began, more = time.monotonic(), min(max(count, 2), most - count)
         parts.append(arena.play(brain, seeds.FINAL + count + np.arange(more)))
         count, now = count + more, time.monotonic()
+        deadline = min(deadline, now + seconds)
         if now + (now - began) * min(count, most - count) / more > deadline:
             break
     return joined(parts)
@@ -101,17 +104,20 @@ def _beliefs(
 ) -> dict[str, Any]:
     """A deployment that passes through a few of the situations, with no reset."""
     places = [at for at, one in enumerate(situations) if one.kwargs == situations[0].kwargs]
-    if len(places) < 2:
+    policy = saved.brain.policy
+    if len(places) < 2 or not isinstance(policy, PlanningPolicy):
         return {}
+    # The belief follows the whole window, so it settles only once that has been replaced.
+    stay = min(policy.conduct.adapt.window * 3 // 2, _LONGEST_STAY)
     places = list(
         dict.fromkeys([places[0], places[len(places) // 2 + (len(places) > 3)], places[1]])
     )
     schedule = tuple(
-        deployment.Change(step=turn * _STEPS_IN_A_SITUATION, **situations[at].model_dump())
+        deployment.Change(step=turn * stay, **situations[at].model_dump())
         for turn, at in enumerate(places)
     )
     plan = deployment.DeploySettings(schedule=schedule, round_steps=1)
-    rounds = seeds.FINAL + np.arange(len(places) * _STEPS_IN_A_SITUATION)
+    rounds = seeds.FINAL + np.arange(len(places) * stay)
     [course] = engine.map(
         deployment.deploy, None, [deployment.Course(saved, recipe, plan, rounds, False)]
     )

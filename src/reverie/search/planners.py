@@ -54,7 +54,7 @@ Found = tuple[jax.Array, jax.Array]  # the plan to follow, and the plans to keep
 def _shooting(
     settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax.Array
 ) -> Found:
-    drawn = jax.random.uniform(key, (settings.samples - 1, *warm.shape[1:]), minval=-1)
+    drawn = 2 * _drawn(jax.random.uniform, key, settings.samples - 1, *warm.shape[1:]) - 1
     plans = problem.feasible(jnp.concatenate([warm, drawn]))
     best = plans[problem.returns(plans).argmax()]
     return best, best[None]
@@ -71,9 +71,9 @@ def _cem(settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax.
             _blend(settings, variance, elites.var(axis=0)),
         ), None
 
-    shape = settings.passes, settings.samples, *warm.shape[1:]
+    noise = _drawn(_truncated, key, settings.passes, settings.samples, *warm.shape[1:])
     first = warm[0], jnp.full_like(warm[0], settings.spread**2)
-    (mean, _), _ = jax.lax.scan(refine, first, jax.random.truncated_normal(key, -2, 2, shape))
+    (mean, _), _ = jax.lax.scan(refine, first, noise)
     # Its last action starts afresh: at a bound, the cap on the variance would keep it there.
     return mean, mean[None].at[:, -1].set(0)
 
@@ -84,7 +84,7 @@ def _icem(settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax
         max(int(settings.samples / settings.shrink**at), min(2 * count, settings.samples))
         for at in range(settings.passes)
     ]
-    white = jax.random.normal(key, (sum(sizes) * actions, horizon))
+    white = _drawn(jax.random.normal, key, sum(sizes) * actions, horizon)
     noise = (white @ _colouring(horizon, settings.colour)).reshape(-1, actions, horizon).mT
     mean, std, carried = warm[0], jnp.full_like(warm[0], settings.spread), warm[1:]
     known = jnp.zeros(0)  # the returns of the carried plans, once they have been tried from here
@@ -108,9 +108,18 @@ def _mppi(settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax
         weights = jax.nn.softmax(problem.returns(plans) / settings.temperature - effort)
         return jnp.tensordot(weights, plans, 1), None
 
-    noise = jax.random.normal(key, (settings.passes, settings.samples, *warm.shape[1:]))
+    noise = _drawn(jax.random.normal, key, settings.passes, settings.samples, *warm.shape[1:])
     mean, _ = jax.lax.scan(refine, warm[0], noise)
     return mean, mean[None]
+
+
+def _drawn(draw: Callable[..., jax.Array], key: jax.Array, *shape: int) -> jax.Array:
+    """Drawn in one row, because XLA vectorises only the last axis, and here that is short."""
+    return jax.lax.optimization_barrier(draw(key, (math.prod(shape),))).reshape(shape)
+
+
+def _truncated(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.truncated_normal(key, -2, 2, shape)
 
 
 def _elites(settings: PlannerSettings) -> int:
