@@ -133,7 +133,7 @@ def test_an_interrupted_doom_run_leaves_no_process_or_file(env, tmp_path):
         env,
         "--set=job_size=2",
         "--workers=1",
-        "--set=collect.episodes=9999",
+        "--set=collect.episodes=500",
     ]
     with subprocess.Popen([*command, "--out", "run"], cwd=tmp_path) as process:
         wait_until(lambda: list(tmp_path.glob("run/episodes/*.safetensors")))
