@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import HERE, blocks
+from helpers import HERE
 from typer.testing import CliRunner
 
 from reverie.cli import app
@@ -27,6 +27,10 @@ ROBOT = """
 import gymnasium
 make = lambda: gymnasium.make("Pendulum-v1")
 """
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def commands(page):
@@ -50,8 +54,7 @@ def desk(tmp_path, monkeypatch, inline):
     np.savez("logs/a", observations=rows, actions=rows, episode_starts=rows[:, 0] == -1, **bounds)
 
 
-# The export page's example runs in test_export, where the converter is loaded anyway.
-RUNNABLE = [page for page in PAGES if "```" in page.read_text() and page.stem != "export"]
+RUNNABLE = [page for page in PAGES if "```" in page.read_text()]
 
 
 @pytest.mark.xdist_group("aquarium")

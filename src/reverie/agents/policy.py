@@ -66,7 +66,8 @@ def choose(layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = ())
     """
     if bins:
         chosen = ((jnp.tanh(outputs[:, 0]) + 1) / 2 * len(bins)).astype(int)
-        return jax.nn.one_hot(jnp.array(bins)[chosen.clip(max=len(bins) - 1)], layout.size)
+        choices = np.eye(layout.size, dtype=np.float32)[list(bins)]
+        return jax.nn.one_hot(chosen.clip(max=len(bins) - 1), len(bins)) @ choices
     if layout.kind == "range":
         return jnp.tanh(outputs)
     if layout.kind == "switch":

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
-from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
 from reverie import extras
@@ -31,22 +30,10 @@ from reverie.errors import InputError
 from reverie.storage import files
 
 FORMAT = files.Format("onnx", 1)
-_OPSET = 18
 
 Parts = dict[observations.Path, jax.Array]
 
 log = logging.getLogger(__name__)
-
-
-class _Port(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    @property
-    def traced(self) -> np.dtype[Any]:
-        """Inside the graph, all but bytes are single floats."""
-        return np.dtype(np.uint8 if self.dtype == np.uint8 else np.float32)
 
 
 class _Seat(NamedTuple):
@@ -130,16 +117,20 @@ def _inside(space: Space[Any], action: jax.Array) -> jax.Array:
 
 
 def _graph(seats: list[_Seat]) -> Any:
-    converter = extras.require("jax2onnx", "onnx", "Exporting")
-    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of types that it then infers
-    inputs, outputs, steps = list[_Port](), list[_Port](), []
+    extras.require("onnx", "onnx", "Exporting")
+    from reverie.reporting.onnx_graph import Port, convert
+
+    def port(name: str, space: Space[Any]) -> Port:
+        return Port(name, space.shape or (), np.dtype(space.dtype))
+
+    inputs, outputs, steps = list[Port](), list[Port](), []
     for seat in seats:
         (step, size), parts = _stepper(seat), dict(observations.parts_of(seat.space))
         steps.append((step, list(parts)))
         for path, space in parts.items():
-            inputs.append(_port(".".join([f"observation{seat.suffix}", *map(str, path)]), space))
-        inputs.append(_Port(f"state{seat.suffix}", (size,), np.dtype(np.float32)))
-        outputs.append(_port(f"action{seat.suffix}", seat.actions.space))
+            inputs.append(port(".".join([f"observation{seat.suffix}", *map(str, path)]), space))
+        inputs.append(Port(f"state{seat.suffix}", (size,), np.dtype(np.float32)))
+        outputs.append(port(f"action{seat.suffix}", seat.actions.space))
         outputs.append(inputs[-1]._replace(name=f"next_state{seat.suffix}"))
 
     def act(*values: jax.Array) -> list[jax.Array]:
@@ -150,34 +141,4 @@ def _graph(seats: list[_Seat]) -> Any:
             for result in step({path: next(given) for path in paths}, next(given))
         ]
 
-    shapes = [jax.ShapeDtypeStruct(port.shape, port.traced) for port in inputs]
-    # Traced here, because the converter's own tracing lets NumPy's doubles into the graph.
-    traced = jaxpr_as_fun(jax.make_jaxpr(act)(*shapes))
-    model = converter.to_onnx(traced, shapes, model_name="reverie", opset=_OPSET)
-    _fit_ports(model.graph, inputs, outputs)
-    return model
-
-
-def _port(name: str, space: Space[Any]) -> _Port:
-    return _Port(name, space.shape or (), np.dtype(space.dtype))
-
-
-def _fit_ports(graph: Any, inputs: list[_Port], outputs: list[_Port]) -> None:
-    """Give the graph's ends their names, and the types of the spaces."""
-    from onnx import helper
-
-    def cast(source: str, target: str, dtype: np.dtype[Any]) -> Any:
-        return helper.make_node(
-            "Cast", [source], [target], to=helper.np_dtype_to_tensor_dtype(dtype)
-        )
-
-    def described(port: _Port) -> Any:
-        kind = helper.np_dtype_to_tensor_dtype(port.dtype)
-        return helper.make_tensor_value_info(port.name, kind, port.shape)
-
-    for inner, port in zip(graph.input, inputs, strict=True):
-        graph.node.insert(0, cast(port.name, inner.name, port.traced))
-        inner.CopyFrom(described(port))
-    for inner, port in zip(graph.output, outputs, strict=True):
-        graph.node.append(cast(inner.name, port.name, port.dtype))
-        inner.CopyFrom(described(port))
+    return convert(act, inputs, outputs)
