@@ -24,7 +24,6 @@ installs:
 
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/simulator.py
-	$(BIN)/python benchmarks/record.py
 	$(BIN)/python benchmarks/strategies.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/engines.py local

@@ -10,7 +10,7 @@ from turns import watched
 
 POLE = "--env=Pendulum-v1", "--set=env.max_steps=20", "--set=eval.episodes=2"
 RACE = "carracing", "--set=env.max_steps=150", "--set=eval.episodes=2", "--set=eval.every=99"
-RACE += ("--set=vision.iterations=2", "--set=memory.iterations=1")
+RACE += ("--set=vision.iterations=[2,0]", "--set=memory.iterations=[1,0]")
 # The key that grows, its usual value, and the rest of the command.
 CASES = {
     "es, iterations": ("iterations", 150, "es", *POLE),
