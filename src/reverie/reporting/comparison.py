@@ -26,9 +26,11 @@ class Group:
 
     @property
     def label(self) -> str:
-        return ", ".join(
+        """Its values, or its first run's name where those would not fit in a legend."""
+        text = ", ".join(
             f"{key.rpartition('.')[2]} = {_text(own)}" for key, own in self.values.items()
         )
+        return text if charts.printable(text) == text else self.runs[0].name
 
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
@@ -110,14 +112,13 @@ def as_csv(groups: list[Group]) -> bytes:
 
 def page(groups: list[Group]) -> bytes:
     runs = [run for group in groups for run in group.runs]
-    head = "Score", "Runs", "Best check", "Steps", "Minutes"
     body = [
         tag(
             "p",
             "Scores are means over training seeds, with their 95% interval, on unseen episodes. "
             "The best check chose the agent, so it flatters.",
         ),
-        markup.table([*groups[0].values, *head], map(_row, groups)),
+        _table(groups),
     ]
     if unfinished := sum(not run.verdict for run in runs):
         body.insert(0, tag("p", f"{unfinished} of these runs are unfinished.", class_="warning"))
@@ -148,12 +149,20 @@ def page(groups: list[Group]) -> bytes:
     return markup.document(f"{len(runs)} runs", *body)
 
 
-def _row(group: Group) -> list[str]:
+def _table(groups: list[Group]) -> markup.Markup:
+    """Many keys go last, so that the scores stay in sight."""
+    keys = list(groups[0].values)
+    lines = [(keys, ["Score", "Runs", "Best check", "Steps", "Minutes"])]
+    lines += [([*map(_text, group.values.values())], _cells(group)) for group in groups]
+    head, *rows = (own + cells if len(keys) <= 3 else cells + own for own, cells in lines)
+    return markup.table(head, rows)
+
+
+def _cells(group: Group) -> list[str]:
     figures = group.figures
     interval = "" if figures["ci95"] is None else f" ± {number(figures['ci95'])}"
     flag = f" ({figures['unfinished']} unfinished)" if figures["unfinished"] else ""
     return [
-        *map(_text, group.values.values()),
         number(figures["score"]) + interval,
         f"{figures['runs']}{flag}",
         *map(

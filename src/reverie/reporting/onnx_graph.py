@@ -58,9 +58,9 @@ def convert(function: Callable[..., Any], inputs: Sequence[Port], outputs: Seque
             nodes.append(node)
             needed |= set(node.input)
     constants = [one for one in graph.constants if one.name in needed]
-    ends = ([port.described() for port in ports] for ports in (inputs, outputs))
+    given, returned = ([port.described() for port in ports] for ports in (inputs, outputs))
     return helper.make_model(
-        helper.make_graph(nodes[::-1], "reverie", *ends, constants),  # type: ignore[arg-type]
+        helper.make_graph(nodes[::-1], "reverie", given, returned, constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
