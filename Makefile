@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test installs benchmarks pins
+.PHONY: install demo test installs benchmarks videos pins
 
 install: .venv/installed
 
@@ -29,6 +29,10 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/engines.py local
 	$(BIN)/python benchmarks/aquarium.py
 	$(BIN)/python benchmarks/scaling.py
+
+videos: .venv/installed
+	$(BIN)/reverie watch zoo:carracing --out docs/carracing.gif
+	$(BIN)/reverie watch zoo:aquarium-coop --set env.max_steps=450 --out docs/aquarium.gif
 
 pins: .venv/installed-dev
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --upgrade \

@@ -69,9 +69,12 @@ def test_a_run_moves_between_engines_through_signals_and_a_lost_rank(gated, tmp_
     assert outcome(folder) == gated.outcome
 
 
-def test_a_sweep_over_mpi_goes_in_legs_and_equals_a_plain_run(gated, tmp_path):
-    arguments = ["sweep", *gated.arguments, "--seeds=0-1", "--out", tmp_path, "--engine=mpi"]
-    done = cli(*arguments, "--set=checkpoint.seconds=0.05", launcher=ranks(2))
+@pytest.mark.parametrize(("engine", "launcher"), [("mpi", ranks(2)), ("ray", ISOLATED)])
+def test_a_sweep_on_a_cluster_goes_in_legs_and_equals_a_plain_run(
+    engine, launcher, gated, tmp_path
+):
+    arguments = ["sweep", *gated.arguments, "--seeds=0-1", "--out", tmp_path, "--engine", engine]
+    done = cli(*arguments, "--set=checkpoint.seconds=0.05", launcher=launcher)
     assert done.stdout.split() == [f"{tmp_path}/seed=0", f"{tmp_path}/seed=1"], done.stderr
     assert outcome(tmp_path / "seed=0") == gated.outcome != outcome(tmp_path / "seed=1")
     assert len(list((tmp_path / "seed=0/checkpoints").iterdir())) <= 3
