@@ -1,7 +1,7 @@
 """Trains `carracing` on three seeds and in two ablations, scores them, and draws docs/record.png.
 
 Each run is measured beside bare CarRacing-v3 on the same cores. Runs and scores that are already in
---out are not repeated. It all takes about an hour and a half on two cores.
+--out are not repeated. It all takes about two hours on two cores.
 """
 
 import argparse
