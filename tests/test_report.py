@@ -9,8 +9,10 @@ from html.parser import HTMLParser
 
 import pytest
 from helpers import HOMING, cli, snapshot
+from matplotlib.figure import Figure
 
 import reverie
+from reverie.reporting import charts
 from reverie.reporting.report import report
 
 HOSTILE = '=1+1 <b id="injected">$\\oops$ & "é"'
@@ -70,6 +72,25 @@ def test_a_run_ends_with_a_page_that_shows_its_verdict_video_and_dream(finished,
     (folder / "report.html").unlink()
     assert cli("report", folder).stdout == f"{folder}/report.html\n"
     assert snapshot(folder) == before
+
+
+def test_the_page_counts_the_steps_of_the_last_check_as_the_summary_does(tmp_path, here):
+    changes = {"eval.every": 5, "report": {"page": True, "episodes": 0, "video": False}}
+    run = reverie.train(HOMING, out=tmp_path / "run", iterations=2, settings=changes)
+    steps = json.loads((run.path / "report/verdict.json").read_text())["env_steps"]
+    assert steps > run.metrics[-1]["env_steps"]
+    assert f"<b>{steps:,}</b>" in (run.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("stages", "lines"), [("aabb", [[0, 1], [2, 3]]), ("abb", [[0], [1, 2]]), ("ab", [[0, 1]])]
+)
+def test_a_curve_does_not_join_stages_that_have_courses_of_their_own(stages, lines):
+    axes = Figure().add_subplot()
+    rows = [{"at": at, "stage": stage, "loss": 1.0} for at, stage in enumerate(stages)]
+    charts.curve_by_stage(axes, rows, "at", "loss", label="once")
+    assert [list(line.get_xdata()) for line in axes.lines] == lines
+    assert axes.get_legend_handles_labels()[1] == ["once"]
 
 
 def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_flagged(tmp_path, here):

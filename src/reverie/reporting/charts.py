@@ -1,6 +1,7 @@
 """Charts, as SVG."""
 
 import io
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -69,3 +70,14 @@ def curve(
         points = np.array([part.mean(axis=0) for part in np.array_split(points, _MOST_POINTS)])
     if len(points):
         axes.plot(*points.T, **{"marker": "." if len(points) < 30 else ""} | style)
+
+
+def curve_by_stage(
+    axes: Any, rows: Sequence[Mapping[str, Any]], across: str, name: str, **style: Any
+) -> None:
+    """No line joins two stages, unless each has only one point."""
+    rows = [row for row in rows if name in row]
+    stages = [list(own) for _, own in itertools.groupby(rows, lambda row: row["stage"])]
+    for own in stages if len(stages) < len(rows) else [rows]:
+        curve(axes, own, across, name, **{"color": "C0"} | style)
+        style.pop("label", None)

@@ -47,7 +47,8 @@ class Dossier:
     @property
     def last(self) -> dict[str, Any]:
         blank = {"iteration": 0, "env_steps": 0, "seconds": 0, "stage": "start"}
-        return self.rows[-1] if self.rows else blank
+        row = self.rows[-1] if self.rows else blank
+        return row | {"env_steps": self.verdict.get("env_steps", row["env_steps"])}
 
     @property
     def best_check(self) -> float | None:

@@ -85,11 +85,11 @@ def _curves(run: Dossier) -> Iterator[Markup]:
     yield tag("h2", "Curves")
 
     def scores(axes: Any) -> None:
-        dreamed = "dream_steps" in names
+        label = "training" + ", dreams included" * ("dream_steps" in names)
+        charts.curve_by_stage(axes, run.rows, "seconds", "score", label=label)
         charts.curve(
-            axes, run.rows, "seconds", "score", label="training" + ", dreams included" * dreamed
+            axes, run.rows, "seconds", "eval_mean", label="held-out checks", marker="o", color="C1"
         )
-        charts.curve(axes, run.rows, "seconds", "eval_mean", label="held-out checks", marker="o")
         if (threshold := run.verdict.get("threshold")) is not None:
             axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
 
@@ -97,12 +97,22 @@ def _curves(run: Dossier) -> Iterator[Markup]:
         yield charts.panels({"Score": scores}, "seconds", "Training scores include exploration.")
     others = [name for name in names if name not in _NOT_CURVES and not name.startswith("check/")]
     others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]
-    drawings = {
-        name: functools.partial(charts.curve, rows=run.rows, across="iteration", name=name)
-        for name in others[:_MOST_CURVES]
+    guesses = {
+        guess: error
+        for error in others
+        for ending in ("_baseline", "_variance")
+        if error.endswith("_error") and (guess := error.removesuffix("_error") + ending) in names
     }
-    if drawings:
-        yield charts.panels(drawings, "iteration", "metrics.jsonl has them all.")
+
+    def course(name: str, axes: Any) -> None:
+        charts.curve_by_stage(axes, run.rows, "iteration", name)
+        for guess in (guess for guess, error in guesses.items() if error == name):
+            charts.curve_by_stage(axes, run.rows, "iteration", guess, color="grey", linestyle="--")
+
+    shown = [name for name in others if name not in guesses][:_MOST_CURVES]
+    if drawings := {name: functools.partial(course, name) for name in shown}:
+        caption = "Grey lines are the errors of naive guesses. " * bool(guesses)
+        yield charts.panels(drawings, "iteration", f"{caption}metrics.jsonl has every figure.")
 
 
 def _pictures(run: Dossier) -> Iterator[Markup]:

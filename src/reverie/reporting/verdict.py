@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 def record(
     folder: RunFolder,
-    iteration: int,
+    reached: dict[str, int],
     present: Brain,
     recipe: Recipe | None,
     engine: Engine,
@@ -46,6 +46,7 @@ def record(
 ) -> None:
     """Mark the run as finished, and judge its best agent unless that has been done.
 
+    `reached` has the iteration, and the steps with those of the last check, which no row logs.
     `present` is the method's own agent, whose policy holds the code that a file only names.
     """
     subject = {"agent": hashlib.sha256(folder.agent.read_bytes()).hexdigest()}
@@ -66,7 +67,7 @@ def record(
                     _videos(folder, saved, recipe, engine)
             except (InputError, RunError) as error:
                 log.warning("The run is saved, but its report is incomplete. %s", error)
-    content = json.dumps(verdict | VERDICT.stamp() | {"iteration": iteration}, sort_keys=True)
+    content = json.dumps(verdict | VERDICT.stamp() | reached, sort_keys=True)
     files.write_atomically(folder.exhibits / VERDICT_FILE, content.encode())
 
 

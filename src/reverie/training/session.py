@@ -94,8 +94,9 @@ def _report(
 ) -> None:
     meter.show("writing the report", None)
     situations = () if config.logs else method.situations
-    brain, iteration = method.agent(progress.state), progress.iteration
-    verdict.record(folder, iteration, brain, meeting.scoring, engine, config.report, situations)
+    brain = method.agent(progress.state)
+    reached = {"iteration": progress.iteration, "env_steps": progress.env_steps}
+    verdict.record(folder, reached, brain, meeting.scoring, engine, config.report, situations)
     if config.report.page:
         from reverie.reporting.report import report  # late, as it imports Matplotlib
 
