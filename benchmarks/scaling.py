@@ -1,12 +1,16 @@
 """Time and memory of runs with ten times the iterations, the population or the data.
 
-Each is a whole `reverie train` on one worker. The time of a run with no iterations is taken off.
+Each is a whole `reverie train` on one worker. Its time counts from the end of the first iteration,
+which compiles.
 """
 
 import sys
 import tempfile
+from pathlib import Path
 
 from turns import watched
+
+from reverie.storage.run_folder import RunFolder
 
 POLE = "--env=Pendulum-v1", "--set=env.max_steps=20", "--set=eval.episodes=2"
 RACE = "carracing", "--set=env.max_steps=150", "--set=eval.episodes=2", "--set=eval.every=99"
@@ -26,16 +30,17 @@ def cost(*arguments: str) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "reverie", "train", *arguments, "--out", folder]
         command += ["--workers=1", "--set=report.page=false", "--set=progress=false"]
-        return watched(command)[:2]
+        _, peak, _ = watched(command)
+        rows = RunFolder(Path(folder)).logs.read_metrics()
+        return rows[-1]["seconds"] - rows[0]["seconds"], peak
 
 
 def main() -> None:
     for name, (key, usual, *rest) in CASES.items():
-        idle, _ = cost(*rest, "--iterations=0")
         (short, small), (long, large) = (cost(*rest, f"--set={key}={n * usual}") for n in (1, 10))
         print(
-            f"{name} | {usual} to {10 * usual} | {short - idle:.1f} to {long - idle:.1f} s, "
-            f"{(long - idle) / (short - idle):.1f}x | {small / 1e9:.2f} to {large / 1e9:.2f} GB, "
+            f"{name} | {usual} to {10 * usual} | {short:.1f} to {long:.1f} s, "
+            f"{long / short:.1f}x | {small / 1e9:.2f} to {large / 1e9:.2f} GB, "
             f"{large / small:.2f}x",
             flush=True,
         )
