@@ -97,22 +97,23 @@ def _curves(run: Dossier) -> Iterator[Markup]:
         yield charts.panels({"Score": scores}, "seconds", "Training scores include exploration.")
     others = [name for name in names if name not in _NOT_CURVES and not name.startswith("check/")]
     others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]
-    guesses = {
-        guess: error
-        for error in others
-        for ending in ("_baseline", "_variance")
-        if error.endswith("_error") and (guess := error.removesuffix("_error") + ending) in names
-    }
+    guesses = {guess for name in others for guess in _guesses(name) if guess in names}
 
     def course(name: str, axes: Any) -> None:
         charts.curve_by_stage(axes, run.rows, "iteration", name)
-        for guess in (guess for guess, error in guesses.items() if error == name):
+        for guess in _guesses(name):
             charts.curve_by_stage(axes, run.rows, "iteration", guess, color="grey", linestyle="--")
 
     shown = [name for name in others if name not in guesses][:_MOST_CURVES]
     if drawings := {name: functools.partial(course, name) for name in shown}:
         caption = "Grey lines are the errors of naive guesses. " * bool(guesses)
         yield charts.panels(drawings, "iteration", f"{caption}metrics.jsonl has every figure.")
+
+
+def _guesses(name: str) -> list[str]:
+    """The names under which a run may log the same error for naive guesses."""
+    stem = name.removesuffix("_error")
+    return [f"{stem}_baseline", f"{stem}_variance"] if name.endswith("_error") else []
 
 
 def _pictures(run: Dossier) -> Iterator[Markup]:
