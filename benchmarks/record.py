@@ -62,11 +62,11 @@ def baseline() -> float:
         return sum(pool.map(bare_rate, CORES, chunksize=1))
 
 
-def train(folder: Path, arguments: list[str]) -> tuple[float, float, int]:
-    """Returns the seconds in all, the seconds spent on checkpoints, and the peak bytes."""
+def train(folder: Path, arguments: list[str]) -> tuple[float, int]:
+    """Returns the seconds spent on checkpoints, and the peak bytes."""
     command = [sys.executable, "-c", TIMED_CLI, "train", "carracing", "--out", folder, *arguments]
-    seconds, peak, printed = watched(command)
-    return seconds, float(printed), peak
+    peak, printed = watched(command)
+    return float(printed), peak
 
 
 def rows_of(folder: Path) -> list[dict]:
@@ -85,7 +85,7 @@ def search_rate(folder: Path) -> float:
 
 def measure(folder: Path, arguments: list[str]) -> None:
     before = baseline()
-    _, saving, peak = train(folder, [*arguments, "--set=report.page=false"])
+    saving, peak = train(folder, [*arguments, "--set=report.page=false"])
     after, seconds = baseline(), rows_of(folder)[-1]["seconds"]
     bare, search = statistics.mean([before, after]), search_rate(folder)
     print(

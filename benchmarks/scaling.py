@@ -30,7 +30,7 @@ def cost(*arguments: str) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "reverie", "train", *arguments, "--out", folder]
         command += ["--workers=1", "--set=report.page=false", "--set=progress=false"]
-        _, peak, _ = watched(command)
+        peak, _ = watched(command)
         rows = RunFolder(Path(folder)).logs.read_metrics()
         return rows[-1]["seconds"] - rows[0]["seconds"], peak
 

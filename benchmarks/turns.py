@@ -43,13 +43,13 @@ def _tree_memory(root: psutil.Process) -> int:
     return total
 
 
-def watched(command: list) -> tuple[float, int, bytes]:
-    """Its seconds, the peak bytes of its process tree (sampled twice a second), and its output."""
-    began, peak = time.perf_counter(), 0
+def watched(command: list) -> tuple[int, bytes]:
+    """The peak bytes of its process tree (sampled twice a second), and its output."""
+    peak = 0
     with psutil.Popen(command, stdout=subprocess.PIPE) as process:
         while True:
             peak = max(peak, _tree_memory(process))
             with contextlib.suppress(psutil.TimeoutExpired):
                 if status := process.wait(0.5):
                     sys.exit(status)
-                return time.perf_counter() - began, peak, process.stdout.read()
+                return peak, process.stdout.read()
