@@ -1,35 +1,54 @@
-"""What earlier releases wrote must open, play as it did, and continue."""
+"""What earlier releases wrote must open, act as it did, and continue as it would have."""
 
-import shutil
+import json
 
+import pins
 import pytest
-from helpers import HERE
 
 import reverie
 from reverie import seeds
 from reverie.reporting.report import report
 
-RUNS = sorted(marker.parent for marker in HERE.glob("stored/*/*/run.json"))
+PINS = json.loads(pins.FILE.read_text())
+# Another kind of CPU rounds differently. Other random numbers, or another formula, do far more.
+TOLERANCE = {"rel": 2e-3, "abs": 1e-5}
+pytestmark = pytest.mark.xdist_group("tiny")
 
 
-def test_every_method_has_a_stored_run():
-    methods = {"world-model", "dream", "es", "dip", "ga", "mpc", "famle", "ppo", "pbt"}
-    assert {run.name for run in RUNS} == methods
+def rows_of(name):
+    return reverie.Run(pins.STORED / name, 0, "", 0).metrics
 
 
-@pytest.mark.xdist_group("tiny")
-@pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
-def test_a_stored_run_opens_and_continues(stored, tmp_path, inline):
-    folder = shutil.copytree(stored, tmp_path / "run")
-    before = reverie.Run(folder, 0, "", 0).metrics
+def assert_same_rows(found, pinned):
+    assert len(found) == len(pinned)
+    for row, wanted in zip(found, pinned, strict=True):
+        numbers = {key: wanted[key] for key in wanted.keys() - {"stage", "seconds"}}
+        assert (row["stage"], "eval_mean" in row) == (wanted["stage"], "eval_mean" in wanted)
+        assert {key: row[key] for key in numbers} == pytest.approx(numbers, **TOLERANCE)
+
+
+def test_every_released_method_preset_has_a_stored_run():
+    released = {"world-model", "dream", "es", "dip", "ga", "mpc", "famle", "ppo", "pbt"}
+    assert {f"0.1.0/{name}" for name in released} <= set(pins.RUNS)
+
+
+@pytest.mark.parametrize("name", pins.RUNS)
+def test_a_stored_run_scores_repeats_and_continues_as_it_did(name, tmp_path, inline):
+    stored, before = pins.STORED / name, rows_of(name)
     best = max(row["eval_mean"] for row in before if "eval_mean" in row)
-    again = reverie.evaluate(folder, episodes=2, seed=seeds.SELECTION.start)
+    again = reverie.evaluate(stored, episodes=2, seed=seeds.SELECTION.start)
     assert again.mean == pytest.approx(best, abs=0.01)
-    run = reverie.train(folder, iterations=len(before) + 1)
-    assert run.metrics[:-1] == before
-    assert run.metrics[-1]["env_steps"] > before[-1]["env_steps"]
+
+    assert_same_rows(pins.next_rows(name, tmp_path), PINS["rows"][name])
+    assert reverie.Run(tmp_path / "run", 0, "", 0).metrics[: len(before)] == before
+    assert_same_rows(reverie.train(stored / "config.toml", out=tmp_path / "anew").metrics, before)
+
+
+@pytest.mark.parametrize("name", [*pins.RUNS, *pins.AGENTS])
+def test_a_stored_agent_acts_as_it_did(name):
+    assert pins.first_actions(name) == pytest.approx(PINS["actions"][name], abs=1e-3)
 
 
 def test_stored_runs_can_be_compared(tmp_path):
-    report(RUNS, tmp_path / "all.html", tmp_path / "all.csv")
+    report([pins.STORED / name for name in pins.RUNS], tmp_path / "all.html", tmp_path / "all.csv")
     assert len((tmp_path / "all.csv").read_text().splitlines()) > 9
