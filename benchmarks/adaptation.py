@@ -16,12 +16,12 @@ import numpy as np
 
 import reverie
 from reverie import seeds
-from reverie.agents import tuning
-from reverie.envs import arm, robot_logs
-from reverie.reporting import deployment, venue
-from reverie.reporting.evaluation import half_width
+from reverie.agents import loading
+from reverie.evaluation import deployment, eval_env
+from reverie.evaluation.scores import half_width
 from reverie.search import planners
-from reverie.storage import episodes
+from reverie.simulators import arm
+from reverie.storage import episodes, robot_logs
 from reverie.storage.run_folder import RunFolder
 
 TEST_GAINS = [-1, 1, 1, 0, 1]
@@ -31,11 +31,11 @@ SCRATCH |= {"planner.effort": 0}  # or, knowing of no gain in moving, it never t
 
 
 def deploy(agent: Path, settings: dict, fault: dict, length: int, rounds: int, seed: int) -> list:
-    saved, recipe = venue.prepare(agent, None, settings, [])
-    endless = None if recipe.id == "reverie/Arm-v0" else length
+    saved, factory = eval_env.prepare(agent, None, settings, [])
+    endless = None if factory.id == "reverie/Arm-v0" else length
     plan = deployment.DeploySettings(schedule=[fault], round_steps=endless)
     first = seeds.FINAL + 1000 * seed
-    course = deployment.Course(saved, recipe, plan, np.arange(first, first + rounds), False)
+    course = deployment.DeploymentJob(saved, factory, plan, np.arange(first, first + rounds), False)
     return [one.score for one in deployment.deploy(None, course)]
 
 
@@ -59,7 +59,7 @@ def rivals(task: str, home: Path) -> dict[str, tuple[Path, dict]]:
 
 def export(run: Path, logs: Path) -> None:
     """The run's episodes, as a log for each situation."""
-    store, codec = RunFolder(run).episodes, tuning.open_agent(run).brain.interface.actions
+    store, codec = RunFolder(run).episodes, loading.open_agent(run).bundle.preprocessor.actions
     names = sorted(path.stem for path in store.folder.iterdir())
     logs.mkdir(exist_ok=True)
     for situation in {name.split("-")[2] for name in names}:
@@ -94,7 +94,7 @@ def compare(pool, task: str, agents: dict[str, tuple[Path, dict]]) -> None:
 
 def with_true_dynamics(agent: Path, gains: list[float]) -> float:
     """What the agent's planner gets, on average, when it is given the arm's own equations."""
-    settings = tuning.open_agent(agent).brain.policy.conduct.planner
+    settings = loading.open_agent(agent).bundle.policy.settings.planner
 
     @jax.jit
     def decide(angles: jax.Array, warm: jax.Array, key: jax.Array):

@@ -8,7 +8,7 @@ import numpy as np
 from turns import Work, race, use_one_core
 
 import reverie
-from reverie.envs.aquarium.tank import Tank
+from reverie.simulators.aquarium.tank import Tank
 
 SETTINGS, STEPS, WORLDS = {"sharks": 2, "fish": 10, "breed_after": 20}, 1000, 64
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (STEPS, 2 * WORLDS, 2)).astype(np.float32)
@@ -44,9 +44,9 @@ def batched() -> Work:
     tank = Tank(SETTINGS)
 
     def work() -> int:
-        lanes = tank.start(range(WORLDS), range(WORLDS)).lanes
+        slots = tank.start(range(WORLDS), range(WORLDS)).slots
         for actions in ACTIONS:
-            tank.step(lanes, actions, 1)
+            tank.step(slots, actions, 1)
         return WORLDS * STEPS
 
     return work

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from reverie.methods.world_models.config import VisionSettings
-from reverie.methods.world_models.learning import VisionLoss
+from reverie.methods.world_models.jobs import VAELoss
 from reverie.nets.conv_vae import ConvVAE
-from reverie.nets.descent import descend, new_learner
+from reverie.nets.optimiser import new_train_state, train_steps
 
 BATCH, LATENTS, STEPS, TURNS = 100, 32, 5, 3
 CHANNELS = (32, 64, 128, 256)
@@ -21,11 +21,11 @@ CHANNELS = (32, 64, 128, 256)
 def ours(images: np.ndarray) -> Callable[[], object]:
     net = ConvVAE((64, 64), 3, LATENTS, CHANNELS)
     learner, loss = (
-        new_learner(net.new(np.random.default_rng(0))),
-        VisionLoss(net, VisionSettings()),
+        new_train_state(net.init(np.random.default_rng(0))),
+        VAELoss(net, VisionSettings()),
     )
     batch = {"image": images, "noise": np.ones((BATCH, LATENTS), np.float32)}
-    return lambda: descend(loss, learner, [batch] * STEPS, [1e-4] * STEPS)
+    return lambda: train_steps(loss, learner, [batch] * STEPS, [1e-4] * STEPS)
 
 
 def pytorch(images: np.ndarray) -> Callable[[], object]:

@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from reverie.engines import Terms
+from reverie.engines import EngineOptions
 from reverie.engines.choice import open_engine
 
 JOBS, JOB_SECONDS, CORES = 500, (0.1, 1, 10), (64, 1000)
@@ -34,7 +34,7 @@ def round_trip(run: Callable[[], object]) -> float:
 
 def main() -> None:
     name = sys.argv[1]
-    with open_engine(name, Terms(2)) as engine:
+    with open_engine(name, EngineOptions(2)) as engine:
         engine.map(np.shares_memory, JOB, [JOB] * JOBS)
         latency = round_trip(lambda: engine.map(np.shares_memory, None, [JOB]))
         began = time.process_time()

@@ -23,8 +23,8 @@ def ours(hidden: tuple[int, ...], samples: int, horizon: int) -> Work:
     planner = {"kind": "mppi", "samples": samples, "horizon": horizon, "passes": 1}
     changes = {"model": {"hidden": hidden, "embedding": 0, "angles": []}, "planner": planner}
     method = built("arm-famle", changes | {"adapt.mode": "off"}, InlineEngine())
-    brain = method.agent(method.start())
-    agent, observation = Agent(brain), gym.make(ARM).reset()[0]
+    bundle = method.agent(method.init())
+    agent, observation = Agent(bundle), gym.make(ARM).reset()[0]
     return lambda: len([agent.act(observation) for _ in range(DECISIONS)])
 
 

@@ -6,7 +6,7 @@ Both use one core: Reverie's coordinator and its one worker share it. Starting u
 from harness import built, stepping
 from turns import Work, race, use_one_core
 
-from reverie.engines import Terms
+from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 
 # Copies, and decisions in each. The other settings are both libraries' defaults.
@@ -32,8 +32,8 @@ def theirs(envs: int, decisions: int) -> Work:
 def main() -> None:
     use_one_core()
     for name, (envs, decisions) in SHAPES.items():
-        changes = {"env.id": "CartPole-v1", "ppo.envs": envs, "ppo.decisions": decisions}
-        with LocalEngine(Terms(1)) as engine:
+        changes = {"env.id": "CartPole-v1", "ppo.envs": envs, "ppo.n_steps": decisions}
+        with LocalEngine(EngineOptions(1)) as engine:
             ours, peer = f"Reverie, {name}", f"Stable-Baselines3, {name}"
             work = stepping(built("ppo", changes, engine), UPDATES)
             race({ours: work, peer: theirs(envs, decisions)}, [(ours, peer)])

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from turns import watched
 
 import reverie
-from reverie.reporting.dossier import read_verdict
+from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -104,17 +104,21 @@ def draw(home: Path, scores: dict[str, dict]) -> None:
     whole, top = figure.subplots(1, 2, sharex=True)
     for at, (name, score) in enumerate(scores.items()):
         rows = rows_of(home / name)
-        checks = [(row["seconds"] / 60, row["eval_mean"]) for row in rows if "eval_mean" in row]
+        evaluations = [
+            (row["seconds"] / 60, row["eval_mean"]) for row in rows if "eval_mean" in row
+        ]
         end = rows[-1]["seconds"] / 60, score["mean"], score["ci95"]
         for axes in whole, top:
             style = {"color": f"C{at}", "linestyle": "-" if "seed" in name else "--"}
-            axes.plot(*zip(*checks, strict=True), label=name if axes is whole else None, **style)
+            axes.plot(
+                *zip(*evaluations, strict=True), label=name if axes is whole else None, **style
+            )
             axes.errorbar(*end, marker="D", color=f"C{at}")
     for axes in whole, top:
         axes.axhline(906, color="grey", linestyle=":")
         axes.set(xlabel="minutes on two cores")
         axes.spines[["top", "right"]].set_visible(False)
-    whole.set(ylabel="score", title="Lines: checks in the fast simulator")
+    whole.set(ylabel="score", title="Lines: evaluations in the fast simulator")
     top.set(ylim=(840, 925), title="Diamonds: unseen tracks of CarRacing-v3")
     whole.legend(frameon=False, loc="lower right")
     figure.savefig(Path(__file__).parents[1] / "docs/record.png", dpi=100)
@@ -127,7 +131,7 @@ def main() -> None:
     for name, arguments in RUNS.items():
         folder, kept = home / name, home / f"{name}.json"
         if not kept.exists():
-            if not read_verdict(RunFolder(folder)):
+            if not final_eval_file.read(RunFolder(folder)):
                 measure(folder, arguments)
             result = reverie.evaluate(folder, episodes=100 if "seed" in name else 50)
             kept.write_text(json.dumps(result.to_dict()))

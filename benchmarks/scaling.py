@@ -18,7 +18,7 @@ RACE += ("--set=vision.iterations=[2,0]", "--set=memory.iterations=[1,0]")
 # The key that grows, its usual value, and the rest of the command.
 CASES = {
     "es, iterations": ("iterations", 150, "es", *POLE),
-    "ppo, iterations": ("iterations", 30, "ppo", *POLE, "--set=ppo.decisions=32"),
+    "ppo, iterations": ("iterations", 30, "ppo", *POLE, "--set=ppo.n_steps=32"),
     "es, population": ("search.population", 32, "es", *POLE, "--set=iterations=50"),
     "dip, population": ("evolution.population", 32, "dip", *POLE, "--set=iterations=20"),
     "carracing, episodes": ("collect.episodes", 128, *RACE, "--set=iterations=5"),

@@ -13,12 +13,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from reverie import seeds
-from reverie.agents import sharks, tuning
+from reverie.agents import loading
 from reverie.engines.inline import InlineEngine
-from reverie.envs import AQUARIUM
-from reverie.envs.recipe import Recipe
-from reverie.rollouts.arena import Arena
-from reverie.rollouts.figures import averaged
+from reverie.envs.factory import EnvFactory
+from reverie.rollouts.metrics import averaged
+from reverie.rollouts.runner import RolloutRunner
+from reverie.simulators import AQUARIUM
+from reverie.simulators.aquarium import sharks
 
 EPISODES = 100
 LIVES, ACCELERATIONS = [400, 800, 1200, 2000], [0.03, 0.035, 0.04, 0.05]
@@ -36,11 +37,11 @@ def swept(preset: str, key: str, values: list, home: Path, *options: str) -> lis
 
 def played(run: Path | str, changes: dict | None = None, waits: bool | None = None) -> dict:
     """With `waits`, scripted sharks play in that run's world."""
-    saved = tuning.open_agent(run)
+    saved = loading.open_agent(run)
     rules = saved.env.kwargs | (changes or {})
-    brain = saved.brain if waits is None else sharks.scripted(waits, rules)
-    arena = Arena(InlineEngine(), Recipe(AQUARIUM, rules), EPISODES)
-    return averaged(arena.play(brain, seeds.FINAL + np.arange(EPISODES)).metrics)
+    bundle = saved.bundle if waits is None else sharks.scripted(waits, rules)
+    runner = RolloutRunner(InlineEngine(), EnvFactory(AQUARIUM, rules), EPISODES)
+    return averaged(runner.collect_episodes(bundle, seeds.FINAL + np.arange(EPISODES)).metrics)
 
 
 def main() -> None:

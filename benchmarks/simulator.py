@@ -15,13 +15,13 @@ import numpy as np
 
 import reverie
 
-LANES, STEPS, TURNS = 32, 600, 5
+CARS, STEPS, TURNS = 32, 600, 5
 FAST = "reverie/CarRacing-v0"
 
 
 def record_laps() -> np.ndarray:
-    """The shipped agent's actions, (step, lane, 3), with lane i on the track of seed i."""
-    envs, agents = gym.make_vec(FAST, LANES), [reverie.load("zoo:carracing") for _ in range(LANES)]
+    """The shipped agent's actions, (step, car, 3), with car i on the track of seed i."""
+    envs, agents = gym.make_vec(FAST, CARS), [reverie.load("zoo:carracing") for _ in range(CARS)]
     frames, actions = envs.reset(seed=0)[0], []
     for _ in range(STEPS):
         actions.append(
@@ -46,8 +46,8 @@ def main() -> None:
     actions = record_laps()
     envs = {
         "Gymnasium CarRacing-v3": (gym.make("CarRacing-v3"), actions[:, 0]),
-        f"Reverie, 64 x 64, {LANES} cars": (gym.make_vec(FAST, LANES, size=64), actions),
-        f"Reverie, 96 x 96, {LANES} cars": (gym.make_vec(FAST, LANES), actions),
+        f"Reverie, 64 x 64, {CARS} cars": (gym.make_vec(FAST, CARS, size=64), actions),
+        f"Reverie, 96 x 96, {CARS} cars": (gym.make_vec(FAST, CARS), actions),
         "Reverie, 64 x 64, 1 car": (gym.make(FAST, size=64), actions[:, 0]),
         "Reverie, 96 x 96, 1 car": (gym.make(FAST), actions[:, 0]),
     }

@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from reverie.search.settings import StrategySettings
-from reverie.search.strategies import Strategy
+from reverie.search.strategies import strategy_for
 
 SEEDS, STEP_SIZE = range(1, 6), 0.5
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(20, 20)))[0]
@@ -33,8 +33,8 @@ def sphere(x: np.ndarray) -> np.ndarray:
 
 
 def ours(cost: Cost, start: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    strategy, random = Strategy(StrategySettings(), len(start)), np.random.default_rng(seed)
-    search = strategy.start(start, STEP_SIZE)
+    strategy, random = strategy_for(StrategySettings(), len(start)), np.random.default_rng(seed)
+    search = strategy.init(start, STEP_SIZE)
     while True:
         candidates = strategy.ask(search, 4 + int(3 * math.log(len(start))), random)
         yield (costs := cost(candidates))

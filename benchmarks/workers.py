@@ -11,7 +11,7 @@ import numpy as np
 from harness import built, stepping
 from turns import Work, race
 
-from reverie.engines import Terms
+from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 
 ENV, POPULATION, STEPS = "Swimmer-v5", 64, 200
@@ -62,7 +62,7 @@ def evotorch() -> Work:
 
 
 def main() -> None:
-    with LocalEngine(Terms(1)) as one, LocalEngine(Terms(2)) as two:
+    with LocalEngine(EngineOptions(1)) as one, LocalEngine(EngineOptions(2)) as two:
         players = {"bare": bare(), "one worker": ours(one, 16), "two workers": ours(two, 16)}
         players |= {f"one worker, jobs of {size}": ours(one, size) for size in (32, 64)}
         with contextlib.suppress(ImportError):

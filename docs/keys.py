@@ -6,7 +6,8 @@ from pathlib import Path
 
 import tomlkit
 
-from reverie.methods.registry import METHODS
+from reverie.methods.common.config import parse_config
+from reverie.registry import METHODS
 from reverie.settings import Settings
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -31,8 +32,8 @@ def rows(settings: Settings, prefix: str = "") -> Iterator[str]:
 
 def page() -> str:
     users, sections = defaultdict(list), defaultdict(list)
-    for method, (config, _) in METHODS.items():
-        for row in rows(config(method=method)):
+    for method in METHODS:
+        for row in rows(parse_config({"method": method})):
             users[row].append(f"`{method}`")
     for row, methods in users.items():
         title = "Every method" if len(methods) == len(METHODS) else ", ".join(methods)

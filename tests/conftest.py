@@ -9,7 +9,7 @@ from unittest import mock
 import jax
 import pytest
 from filelock import FileLock
-from helpers import BEACON, HOMING, TOYS, cli, outcome
+from helpers import BEACON, HERE, HOMING, TOYS, cli, outcome
 
 import reverie
 from reverie.engines.inline import InlineEngine
@@ -43,7 +43,7 @@ def here(monkeypatch):
         return contextlib.nullcontext(InlineEngine())
 
     monkeypatch.setattr("reverie.training.run.open_engine", engine)
-    monkeypatch.setattr("reverie.reporting.evaluation.LocalEngine", engine)
+    monkeypatch.setattr("reverie.evaluation.scores.LocalEngine", engine)
 
 
 @pytest.fixture(scope="session")
@@ -60,13 +60,18 @@ def unbroken(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def gated(tmp_path_factory):
-    """A local run's outcome, and the arguments with which any other engine must repeat it."""
+    """A local run's outcome, and the arguments with which any other engine must repeat it.
+
+    Both its environment and its network are the user's own files.
+    """
     home = tmp_path_factory.mktemp("gated")
     code = home / "code"
     code.mkdir()
     shutil.copy(TOYS, code / "neighbour.py")
+    shutil.copy(HERE.parent / "examples/network.py", code)
     (code / "game.py").write_text("from neighbour import Gated\n")
     arguments = [HOMING, "--env", f"{code}/game.py:Gated", f"--set=env.kwargs.gate={home}/gate"]
+    arguments += [f"--set=network.file={code}/network.py", "--set=network.kwargs.width=3"]
     assert cli("train", *arguments, "--out", home / "run").returncode == 0
     return SimpleNamespace(
         arguments=arguments, outcome=outcome(home / "run"), gate=home / "gate", code=code

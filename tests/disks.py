@@ -23,8 +23,8 @@ def mount(*options):
 
 
 def train(folder, iterations):
-    config, folder = request.resolve(HOMING, folder, EVERY_ITERATION | {"iterations": iterations})
-    train_on(InlineEngine(), config, folder, request.Turn(time.monotonic()))
+    asked = request.resolve(HOMING, folder, EVERY_ITERATION | {"iterations": iterations})
+    train_on(InlineEngine(), asked, request.SessionOptions(time.monotonic()))
 
 
 def refusal(work, *arguments):

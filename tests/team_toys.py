@@ -43,3 +43,23 @@ class Crew(ParallelEnv):
         }
         self.agents = [agent for agent in present if not gone[agent]]
         return self._shown(present), rewards, gone, dict.fromkeys(present, False), {}
+
+
+class Signal(ParallelEnv):
+    """The speaker sees a bit and says a word. Both earn 1 if the listener then names the bit."""
+
+    possible_agents = ("speaker", "listener")
+    observation_space = {"speaker": spaces.Discrete(2), "listener": spaces.Discrete(4)}.get
+    action_space = {"speaker": spaces.Discrete(3), "listener": spaces.Discrete(2)}.get
+
+    def reset(self, seed=None, options=None):
+        self.bit, self.word = int(np.random.default_rng(seed).integers(2)), None
+        self.agents = list(self.possible_agents)
+        return {"speaker": self.bit, "listener": 3}, {}
+
+    def step(self, actions):
+        heard, self.word = self.word is not None, actions["speaker"]
+        values = float(heard and actions["listener"] == self.bit), heard, False
+        outcome = [dict.fromkeys(self.agents, value) for value in values]
+        self.agents = [] if heard else self.agents
+        return {"speaker": self.bit, "listener": self.word}, *outcome, {}

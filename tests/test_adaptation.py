@@ -12,8 +12,9 @@ from helpers import HERE, TOYS, cli, outcome
 from PIL import Image
 
 import reverie
-from reverie.envs import ARM, robot_logs
 from reverie.envs.faults import Faults, Faulty
+from reverie.simulators import ARM
+from reverie.storage import robot_logs
 
 DAMAGE = (-1, 1, 1, 0, 1)
 SMALL = {
@@ -54,11 +55,11 @@ def test_faults_change_motors_sensors_and_physics():
     assert ant.reset(seed=0)[0][1:5] == pytest.approx([0.5**0.5, 0, 0, 0.5**0.5])
     assert model.body_mass == pytest.approx(2 * sound.body_mass)
     assert model.geom_friction[:, 0] == pytest.approx(0.5 * sound.geom_friction[:, 0])
-    ant.suffer(Faults())
+    ant.set_faults(Faults())
     assert model.body_mass == pytest.approx(sound.body_mass)
 
 
-def test_famle_tells_its_situations_apart_and_resumes_exactly(tmp_path, inline):
+def test_famle_tells_situations_apart_fine_tunes_on_a_new_one_and_resumes_exactly(tmp_path, inline):
     changes = SMALL | {"env.max_steps": 10, "rounds": 2, "collect.episodes": [20, 2]}
     arguments = {"env": f"{TOYS}:Slider", "settings": changes}
     run = reverie.train("famle", out=tmp_path / "whole", iterations=4, **arguments)
@@ -72,6 +73,21 @@ def test_famle_tells_its_situations_apart_and_resumes_exactly(tmp_path, inline):
     for iterations in (1, 3, 4):
         parts = reverie.train("famle", out=tmp_path / "parts", iterations=iterations, **arguments)
     assert outcome(parts.path) == outcome(run.path)
+
+    def error_on_a_stronger_motor(**adapt):
+        adapt = {"window": 40, "steps": 100, "slice": 100, "learning_rate": 0.01} | adapt
+        agent, random = reverie.load(run, settings={"adapt": adapt}), np.random.default_rng(0)
+        for place, push in random.uniform(-1, 1, (60, 2, 1)):
+            agent.observe(place, push, place + push)
+            agent.act(place)
+        agent.reset(0)
+        return np.mean([abs(agent.predict([0], [push]) - push) for push in (-0.8, 0.8)])
+
+    untuned = error_on_a_stronger_motor(steps=0)
+    assert untuned > 0.3
+    assert (
+        max(error_on_a_stronger_motor(mode=mode) for mode in ("online", "episodic")) < untuned / 3
+    )
 
 
 def play(agent, seed, steps=50):
@@ -114,7 +130,7 @@ def test_the_shipped_arm_adapts_keeps_it_and_never_compiles_again(tmp_path):
         agent.act(seen)
         agent.observe(seen, still, seen, reward=0.5)
         agent.act(seen)
-        assert np.asarray(agent._memory["learned"]["count"]).tolist() == [1]
+        assert np.asarray(agent._carry["adaptation"]["count"]).tolist() == [1]
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert not compilations

@@ -12,8 +12,9 @@ from scipy import stats
 
 import reverie
 from reverie.agents import agent_file
-from reverie.envs.recipe import EnvSettings
-from reverie.storage import files
+from reverie.envs.settings import EnvSettings
+from reverie.storage import files, versions
+from reverie.storage.formats import Format
 
 
 def play(agent, env, seed):
@@ -85,7 +86,7 @@ def test_code_that_an_agent_file_names_is_not_run(name, unbroken, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
     saved = agent_file.read(unbroken.path / "agent.safetensors")
-    env = EnvSettings(id=name.format(folder=tmp_path), stand_in=f"{TOYS}:beacon")
+    env = EnvSettings(id=name.format(folder=tmp_path), train_id=f"{TOYS}:beacon")
     (tmp_path / "gift").write_bytes(agent_file.pack(replace(saved, env=env)))
     reverie.load("gift")
     with pytest.raises(reverie.InputError, match=r"reverie eval gift .*--env .*trap"):
@@ -95,13 +96,13 @@ def test_code_that_an_agent_file_names_is_not_run(name, unbroken, tmp_path, monk
 
 def test_damaged_foreign_and_newer_files_are_refused(unbroken, tmp_path):
     source = unbroken.path / "agent.safetensors"
-    tree = files.unpack(agent_file.FORMAT, source)
+    tree = files.unpack(versions.AGENT, source)
     misfit = tree | {"parameters": tree["parameters"] | {"controller": np.zeros((2, 2))}}
     cases = {
         "cannot be read": source.read_bytes()[:-9],
-        "not a Reverie agent": files.pack(files.Format("episodes", 1), tree),
-        "Upgrade Reverie": files.pack(files.Format("agent", 99), tree),
-        "damaged agent file": files.pack(agent_file.FORMAT, misfit),
+        "not a Reverie agent": files.pack(Format("episodes", 1), tree),
+        "Upgrade Reverie": files.pack(Format("agent", 99), tree),
+        "damaged agent file": files.pack(versions.AGENT, misfit),
     }
     for message, content in cases.items():
         (tmp_path / "agent").write_bytes(content)

@@ -12,14 +12,15 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from PIL import Image
 
 import reverie
-from reverie.agents import sharks, tuning
+from reverie.agents import loading
 from reverie.engines.inline import InlineEngine
-from reverie.envs import AQUARIUM
-from reverie.envs.aquarium.tank import Tank
-from reverie.envs.recipe import Recipe
-from reverie.reporting import video
-from reverie.rollouts.arena import Arena
-from reverie.rollouts.figures import averaged
+from reverie.envs.factory import EnvFactory
+from reverie.evaluation.video import watch
+from reverie.rollouts.metrics import averaged
+from reverie.rollouts.runner import RolloutRunner
+from reverie.simulators import AQUARIUM
+from reverie.simulators.aquarium import sharks
+from reverie.simulators.aquarium.tank import Tank
 
 pytestmark = pytest.mark.xdist_group("aquarium")  # so that it is compiled once
 
@@ -61,8 +62,8 @@ def test_it_passes_both_libraries_checks():
 )
 def test_scripted_sharks_match_the_original(fish, waits, eaten, left):
     rules = {"fish": fish, "compatibility": True}
-    arena = Arena(InlineEngine(), Recipe(AQUARIUM, rules), 200)
-    found = averaged(arena.play(sharks.scripted(waits, rules), np.arange(200)).metrics)
+    runner = RolloutRunner(InlineEngine(), EnvFactory(AQUARIUM, rules), 200)
+    found = averaged(runner.collect_episodes(sharks.scripted(waits, rules), np.arange(200)).metrics)
     assert (found["fish_eaten"], found["fish_left"]) == pytest.approx((eaten, left), abs=0.6)
 
 
@@ -172,12 +173,12 @@ def test_sharks_starve_and_breed():
 )
 def test_any_world_stays_in_its_spaces_and_pays_10_a_fish(rules):
     tank = Tank(rules | {"breed_after": 3, "meals_per_birth": 0, "reward": "graded-zone"}, 60)
-    lanes, random, paid = tank.start([0, 1], [0, 1]).lanes, np.random.default_rng(0), 0
-    while len(lanes):
-        step = tank.step(lanes, random.uniform(-1, 1, (len(lanes), *tank.action_space.shape)), 2)
+    slots, random, paid = tank.start([0, 1], [0, 1]).slots, np.random.default_rng(0), 0
+    while len(slots):
+        step = tank.step(slots, random.uniform(-1, 1, (len(slots), *tank.action_space.shape)), 2)
         assert all(map(tank.observation_space.contains, step.observations))
         assert step.rewards.min() > -1e-9
-        lanes, paid = step.survivors(lanes), paid + step.rewards.sum()
+        slots, paid = step.survivors(slots), paid + step.rewards.sum()
     assert paid == pytest.approx(10 * tank.worlds["eaten"].sum())
 
 
@@ -202,9 +203,9 @@ def test_eval_gives_cooperation_beside_its_baselines_and_equals_the_users_loop(i
 
 def test_the_shipped_sharks_spare_the_stock_and_hunt_together():
     def metrics(name):
-        saved = tuning.open_agent(name)
-        arena = Arena(InlineEngine(), saved.env.scoring(), 32)
-        return averaged(arena.play(saved.brain, np.arange(32)).metrics)
+        saved = loading.open_agent(name)
+        runner = RolloutRunner(InlineEngine(), saved.env.scoring(), 32)
+        return averaged(runner.collect_episodes(saved.bundle, np.arange(32)).metrics)
 
     sustain, coop = metrics("zoo:aquarium-sustain"), metrics("zoo:aquarium-coop")
     assert sustain["fish_eaten"] > 15
@@ -214,7 +215,7 @@ def test_the_shipped_sharks_spare_the_stock_and_hunt_together():
 
 def test_watch_draws_every_shark(tmp_path):
     changes = {"env.kwargs": {"sharks": 2, "max_steps": 12}}
-    film = video.watch("zoo:waiting-shark", 0, None, changes, tmp_path / "a.gif", False, False)
+    film = watch.watch("zoo:waiting-shark", 0, None, changes, tmp_path / "a.gif", False, False)
     frame = np.asarray(Image.open(film.path).convert("RGB")).astype(int)
     for colour in ((213, 222, 232), (240, 154, 160), (255, 179, 71)):
         assert (np.abs(frame[40:] - colour).max(axis=-1) < 16).sum() > 100

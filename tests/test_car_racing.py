@@ -10,11 +10,11 @@ from gymnasium.error import InvalidAction
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import reverie  # noqa: F401 (registers the environment)
-from reverie.envs.car_racing import track
-from reverie.envs.compiling import cached
+from reverie.envs.factory import EnvFactory
 from reverie.envs.observations import ObservationCodec, ObservationSettings
-from reverie.envs.opening import batch_for
-from reverie.envs.recipe import Recipe
+from reverie.envs.vec_env_cache import vec_env_for
+from reverie.simulators.car_racing import track
+from reverie.simulators.compiling import cached
 
 FAST = "reverie/CarRacing-v0"
 
@@ -158,8 +158,8 @@ def test_a_frame_does_not_depend_on_those_drawn_beside_it():
     envs.action_space.seed(0)
     for step in range(400):
         frames = envs.step(envs.action_space.sample() * np.float32([0.1, 1, 0]))[0]
-        lane = step % 8
-        np.testing.assert_array_equal(frames[lane], envs.race.frames(np.array([lane]))[0])
+        slot = step % 8
+        np.testing.assert_array_equal(frames[slot], envs.race.frames(np.array([slot]))[0])
 
 
 def test_it_passes_gymnasiums_checker():
@@ -182,7 +182,7 @@ def test_the_vector_env_equals_gymnasiums_own_across_resets():
 
 
 def test_the_batch_equals_the_env_with_actions_held():
-    batch, env = batch_for(Recipe(FAST, max_steps=100)), gym.make(FAST)
+    batch, env = vec_env_for(EnvFactory(FAST, max_steps=100)), gym.make(FAST)
     first = batch.start([0, 1, 2], [3, 4, 4]).observations
     np.testing.assert_array_equal(first[2], env.reset(seed=4)[0])
     action = np.float32([0.01, 0.5, 0])

@@ -4,11 +4,12 @@ import pytest
 from gymnasium import spaces
 
 from reverie import InputError
-from reverie.agents.policy import choose
 from reverie.envs.actions import ActionCodec
 from reverie.envs.observations import ObservationCodec, ObservationSettings
 from reverie.envs.spaces import describe, rebuild
+from reverie.nets.distributions import choose
 from reverie.storage import files
+from reverie.storage.formats import Format
 
 ACTION_SPACES = [
     spaces.Box(np.float32([-1, 0, 10]), np.float32([1, 0.3, 1000])),
@@ -53,7 +54,7 @@ def test_a_lopsided_box_is_spanned():
 
 @pytest.mark.parametrize("space", [*ACTION_SPACES, NESTED], ids=str)
 def test_spaces_survive_a_file(space, tmp_path):
-    kind = files.Format("test", 1)
+    kind = Format("test", 1)
     (tmp_path / "space").write_bytes(files.pack(kind, describe(space)))
     assert rebuild(files.unpack(kind, tmp_path / "space")) == space
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import reverie
 from reverie import InputError, seeds
-from reverie.methods import registry
-from reverie.methods.world_models.schedule import position
+from reverie.methods.common.config import parse_config
+from reverie.methods.common.rounds import position
 from reverie.presets import catalogue
 from reverie.presets.reading import PRESETS, parse_assignments
 from reverie.presets.writing import to_toml
@@ -75,7 +75,7 @@ def test_a_printed_preset_is_the_same_config_and_explains_every_key(name, tmp_pa
     text = catalogue.as_toml(name)
     (tmp_path / "copy.toml").write_text(text)
     assert config_of(tmp_path / "copy.toml", "env.id=X") == config_of(name, "env.id=X")
-    assert to_toml(registry.parse(tomllib.loads(text))) == text
+    assert to_toml(parse_config(tomllib.loads(text))) == text
     lines = text.splitlines()
     for above, line in zip(lines, lines[1:], strict=False):  # noqa: RUF007
         assert not re.match(r"\w+ = ", line) or re.match(r"# \w", above)
@@ -85,8 +85,8 @@ def test_a_printed_preset_is_the_same_config_and_explains_every_key(name, tmp_pa
 @given(st.text())
 def test_any_text_stays_text_in_a_written_config(text):
     values = {"method": "world-model", "notes": text, "env": {"kwargs": {"a": {"b": [text]}}}}
-    config = registry.parse(values)
-    assert registry.parse(tomllib.loads(to_toml(config))) == config
+    config = parse_config(values)
+    assert parse_config(tomllib.loads(to_toml(config))) == config
 
 
 def test_files_extend_files_and_name_code_relative_to_themselves(tmp_path):
@@ -100,7 +100,7 @@ def test_files_extend_files_and_name_code_relative_to_themselves(tmp_path):
     config = config_of(tmp_path / "second.toml")
     assert (config.vision.latents, config.vision.hidden, config.action_repeat) == (7, 6, 3)
     assert config.env.id == f"{tmp_path}/base/game.py:make"
-    assert config.env.stand_in is None  # the preset's stood in for another environment
+    assert config.env.train_id is None  # the preset's stood in for another environment
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding):
     lines += ['env.id = "CartPole-v1"', "[evolution]", 'mutable = ["Memory"]']
     path = tmp_path / "é é.toml"
     path.write_bytes("\r\n".join(lines).encode(encoding))
-    config, _ = resolve(path, None, {})
+    config = resolve(path, None, {}).config
     assert (config.notes, config.iterations, config.engine) == ("café", 1000, "local")
     assert config.evolution.mutable == ("memory",)
     path.write_bytes("\r\n".join([*lines, "population = 1"]).encode(encoding))
@@ -136,7 +136,7 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding):
         ("es", "search.population"),
         ("dip", "evolution.population"),
         ("world-model", "controller.population"),
-        ("ppo", "ppo.decisions"),
+        ("ppo", "ppo.n_steps"),
         ("famle", "collect.episodes"),
     ],
 )
@@ -152,14 +152,14 @@ def test_a_new_budget_replaces_the_presets():
 
 
 def test_the_default_folder_is_named_from_preset_environment_and_seed():
-    _, folder = resolve("world-model", None, {"env.id": "ALE/Pong-v5", "seed": 3})
+    folder = resolve("world-model", None, {"env.id": "ALE/Pong-v5", "seed": 3}).folder
     assert folder.path == Path("runs/world-model-ALE-Pong-v5-seed3")
 
 
 def test_schedules_hold_their_last_value_and_the_last_stage_goes_on():
     lengths = ["collect.iterations=1", "vision.iterations=[2, 0]", "memory.iterations=1"]
     config = config_of("carracing", "rounds=3", "controller.iterations=[1, 2]", *lengths)
-    places = [position(config, True, iteration) for iteration in range(1, 16)]
+    places = [position(config.stages(True), 3, iteration) for iteration in range(1, 16)]
     assert " ".join(f"{place.round}{place.stage[:3]}" for place in places) == (
         "0col 0vis 0vis 0mem 0con 1col 1mem 1con 1con 2col 2mem 2con 2con 2con 2con"
     )

@@ -40,7 +40,7 @@ def commands(page):
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch, inline):
+def files(tmp_path, monkeypatch, inline):
     """The files that the examples speak of."""
     monkeypatch.chdir(tmp_path)
     for name in ("examples", "benchmarks"):
@@ -59,7 +59,7 @@ RUNNABLE = [page for page in PAGES if "```" in page.read_text()]
 
 @pytest.mark.xdist_group("aquarium")
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
-def test_its_examples_run(page, desk, tmp_path):
+def test_its_examples_run(page, files, tmp_path):
     for words in commands(page):
         done = CliRunner().invoke(app, words + SHORTENED.get(words[0], []), catch_exceptions=False)
         assert done.exit_code == 0, (words, done.output)

@@ -1,4 +1,4 @@
-"""Training inside the model, the verdict on it, and starting from other agents."""
+"""Training inside the model, its held-out errors, and starting from other agents."""
 
 import jax
 import numpy as np
@@ -8,10 +8,12 @@ from helpers import HERE, TOYS, cli, outcome
 from PIL import Image, ImageSequence
 
 import reverie
-from reverie.agents import agent_file
+from reverie.agents import agent_file, loading
+from reverie.engines.inline import InlineEngine
 from reverie.methods.world_models import curriculum, dream
 from reverie.methods.world_models.config import CurriculumSettings, DreamSettings
-from reverie.rollouts.player import Played
+from reverie.rollouts.spec import RolloutResult
+from reverie.storage import files, versions
 
 SLIDER = HERE / "slider.toml"
 pytestmark = pytest.mark.xdist_group("dream")
@@ -22,7 +24,7 @@ def dreamer(tmp_path_factory):
     return reverie.train(SLIDER, out=tmp_path_factory.mktemp("dreamer") / "run")
 
 
-def verdict(run):
+def model_errors(run):
     return next(row for row in run.metrics if "one_step_error" in row)
 
 
@@ -49,14 +51,14 @@ def test_a_dream_resumes_exactly_without_workers(dreamer, tmp_path):
 
 
 @pytest.mark.usefixtures("inline")
-def test_the_verdict_tells_a_predictable_world_from_noise(dreamer, tmp_path, capsys):
-    good = verdict(dreamer)
+def test_the_held_out_errors_tell_a_predictable_world_from_noise(dreamer, tmp_path, capsys):
+    good = model_errors(dreamer)
     assert good["one_step_error"] < 0.05 * good["one_step_baseline"]
     assert good["many_step_error"] < 0.2 * good["many_step_baseline"]
     noisy = reverie.train(
         SLIDER, out=tmp_path / "run", iterations=6, settings={"env.kwargs.noise": True}
     )
-    assert verdict(noisy)["one_step_error"] > 0.4 * verdict(noisy)["one_step_baseline"]
+    assert model_errors(noisy)["one_step_error"] > 0.4 * model_errors(noisy)["one_step_baseline"]
     assert "M predicts little" in capsys.readouterr().err
 
 
@@ -65,7 +67,7 @@ def test_the_verdict_tells_a_predictable_world_from_noise(dreamer, tmp_path, cap
     [(900, 300, True), (900, 850, False), (-100, -500, True), (300, 900, False)],
 )
 def test_a_large_gap_is_flagged(dreamed, real, flagged):
-    played = Played(np.full(9, float(real)), np.full(9, 100), [], [], {})
+    played = RolloutResult(np.full(9, float(real)), np.full(9, 100), [], [], {})
     report = dream.compare(np.full(9, dreamed), played, 100, DreamSettings())
     assert report.metrics["exploiting"] == flagged == ("exploiting" in report.notes[0])
     assert f"Dream {dreamed:.1f}, real {real:.1f}" in report.notes[0]
@@ -80,7 +82,7 @@ def test_a_borrowed_model_stays_as_it_is_under_a_new_kind_of_controller(dreamer,
     }
     settings |= {"controller.hidden": 3, "controller.inputs": "z", "dream.ending": "sampled"}
     run = reverie.train(SLIDER, out=tmp_path / "run", settings=settings | {"curriculum.start": 4})
-    ours, theirs = (agent_file.read(agent_file.locate(each)).brain for each in (run, dreamer))
+    ours, theirs = (agent_file.read(agent_file.locate(each)).bundle for each in (run, dreamer))
     np.testing.assert_equal(ours.model, theirs.model)
     assert run.metrics[0]["score"] > -2  # the earlier agent collected
     assert run.score > -3
@@ -137,3 +139,20 @@ def test_watch_shows_reality_reconstruction_prediction_and_dream(finished):
     assert np.corrcoef(moving)[0, 1] > 0.5
     np.testing.assert_array_equal(predicted[0], rebuilt[0])  # all three start from the first frame
     np.testing.assert_array_equal(dreamed[0], rebuilt[0])
+
+
+def test_a_hotter_dream_of_the_same_model_is_harder(dreamer):
+    """Noise pushes the point away from 0, where the reward is highest."""
+    state = files.unpack(versions.STATE, dreamer.path / "checkpoints/000030/state.safetensors")
+    policy, members = (
+        loading.open_agent(dreamer).bundle.policy,
+        {"controller": state["parameters"]["controller"][None]},
+    )
+
+    def score(temperature):
+        spec = dream.DreamSpec(policy, DreamSettings(temperature=temperature), state["model"])
+        return dream.play(InlineEngine(), spec, state["starts"], members, np.arange(32), 10)[
+            0
+        ].mean()
+
+    assert score(50) < score(1) - 0.5

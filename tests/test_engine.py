@@ -9,7 +9,7 @@ import pytest
 from helpers import is_gone, wait_until
 
 from reverie import RunError, watchdog
-from reverie.engines import Terms, parcels
+from reverie.engines import EngineOptions, serialization
 from reverie.engines.local import LocalEngine
 
 
@@ -19,7 +19,7 @@ def slow_sum(shared, job):
 
 
 def test_results_keep_their_order_and_workers_persist_until_the_end():
-    with LocalEngine(Terms(3)) as engine:
+    with LocalEngine(EngineOptions(3)) as engine:
         first, second = (engine.map(slow_sum, shared, range(7)) for shared in (10, 20))
         workers = [psutil.Process(pid) for pid in {pid for _, pid in first + second}]
     assert [value for value, _ in first + second] == [*range(10, 17), *range(20, 27)]
@@ -33,14 +33,14 @@ def count_uses(shared, _):
 
 
 def test_a_shared_value_is_sent_once_for_each_change():
-    with LocalEngine(Terms(1)) as engine:
+    with LocalEngine(EngineOptions(1)) as engine:
         assert engine.map(count_uses, {"uses": 0}, range(2)) == [1, 2]
         assert engine.map(count_uses, {"uses": 0}, range(2)) == [3, 4]
         assert engine.map(count_uses, {"uses": 10}, range(2)) == [11, 12]
 
 
 def test_workers_can_be_recycled_without_changing_results():
-    with LocalEngine(Terms(1, worker_jobs=2)) as engine:
+    with LocalEngine(EngineOptions(1, worker_jobs=2)) as engine:
         values, pids = zip(*engine.map(slow_sum, 10, range(5)), strict=True)
     assert (values, len(set(pids))) == ((10, 11, 12, 13, 14), 3)
 
@@ -53,7 +53,7 @@ def maths_threads(*_):
 
 
 def test_workers_use_the_cpu_and_one_maths_thread():
-    with LocalEngine(Terms(1)) as engine:
+    with LocalEngine(EngineOptions(1)) as engine:
         assert engine.map(maths_threads, None, [0]) == [("cpu", {1})]
 
 
@@ -65,31 +65,33 @@ def die_on_zero(_, job):
 
 
 def test_a_job_that_always_dies_ends_the_map_and_leaves_no_late_result():
-    with LocalEngine(Terms(2)) as engine:
+    with LocalEngine(EngineOptions(2)) as engine:
         with pytest.raises(RunError, match=r"failed 3 times(.|\n)*died \(EXIT\(3\)"):
             engine.map(die_on_zero, None, [0, 500])
         assert engine.map(die_on_zero, None, [0.01, 0.02]) == [0.01, 0.02]
 
 
 def test_a_worker_killed_between_jobs_is_replaced():
-    with LocalEngine(Terms(1)) as engine:
+    with LocalEngine(EngineOptions(1)) as engine:
         [(_, pid)] = engine.map(slow_sum, 1, [0])
         psutil.Process(pid).kill()
         assert engine.map(slow_sum, 1, [3])[0][0] == 4
 
 
 def test_large_arrays_travel_once_until_they_are_forgotten(monkeypatch):
-    monkeypatch.setattr(parcels, "_KEPT", 200_000)
+    monkeypatch.setattr(serialization, "_KEPT", 200_000)
     weights, first, second = (np.full(10_000, value) for value in (1.0, 2.0, 3.0))
-    holdings = parcels.Holdings()
+    sent = serialization.SentBlobs()
 
     def kilobytes(parent, generation):
-        shared = parcels.pack({"weights": weights, "generation": generation}, all_large_arrays=True)
-        delivery = holdings.deliver(parcels.pack([parcels.Blob(parent)]), shared)
-        [blob], arrived = parcels.receive(delivery)
+        shared = serialization.pack(
+            {"weights": weights, "generation": generation}, all_large_arrays=True
+        )
+        message = sent.deliver(serialization.pack([serialization.Blob(parent)]), shared)
+        [blob], arrived = serialization.receive(message)
         np.testing.assert_equal(arrived, {"weights": weights, "generation": generation})
         np.testing.assert_equal(blob.array, parent)
-        return len(parcels.pack(delivery).content) // 1000
+        return len(serialization.pack(message).content) // 1000
 
     sent = [kilobytes(parent, at) for at, parent in enumerate([first, first, second, first])]
     assert sent == [160, 0, 80, 80]
@@ -97,7 +99,7 @@ def test_large_arrays_travel_once_until_they_are_forgotten(monkeypatch):
 
 def misbehave(_, fault):
     for _ in range(8):  # longer in all than the timeout, which is on each call
-        watchdog.beat()
+        watchdog.heartbeat()
         time.sleep(0.1)
     if fault == "hang":
         ctypes.PyDLL(None).sleep(999)  # without letting go of the interpreter's lock
@@ -108,7 +110,7 @@ def misbehave(_, fault):
 
 @pytest.mark.parametrize(("fault", "cause"), [("hang", "did not answer"), ("segfault", "Segmenta")])
 def test_a_hang_or_a_crash_is_reported_with_where_it_happened(fault, cause):
-    with LocalEngine(Terms(1, timeout=0.7, retries=0)) as engine:
+    with LocalEngine(EngineOptions(1, timeout=0.7, retries=0)) as engine:
         assert engine.map(misbehave, None, ["none"]) == ["fine"]
         with pytest.raises(RunError, match=f"{cause}(.|\n)*in misbehave"):
             engine.map(misbehave, None, [fault])
@@ -130,11 +132,11 @@ def test_the_default_timeout_follows_the_longest_pause_and_doubles_on_a_retry(mo
     ]:
         monkeypatch.setattr(watchdog, name, value)
     for _ in range(3):
-        watchdog.beat()
-    watchdog.rest()
+        watchdog.heartbeat()
+    watchdog.pause()
     watchdog.configure(None, attempt=2)
-    watchdog.beat()
-    watchdog.rest()
+    watchdog.heartbeat()
+    watchdog.pause()
     assert limits == pytest.approx([20, 20, 100, 200], rel=0.06)
 
 
@@ -143,5 +145,5 @@ def visible_device(*_):
 
 
 def test_workers_share_the_devices_that_they_are_given():
-    with LocalEngine(Terms(3, devices=(4, 6))) as engine:
+    with LocalEngine(EngineOptions(3, devices=(4, 6))) as engine:
         assert engine.map(visible_device, None, range(3)) == [("4", ""), ("6", ""), ("4", "")]

@@ -15,10 +15,10 @@ from helpers import BEACON, COMMAND, HERE, TOYS, cli, is_gone, wait_until
 from PIL import Image
 
 import reverie
-from reverie.envs.batch import GymnasiumBatch
-from reverie.envs.opening import batch_for
-from reverie.envs.recipe import Recipe
-from reverie.reporting import checkup
+from reverie.envs.factory import EnvFactory
+from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv
+from reverie.envs.vec_env_cache import vec_env_for
+from reverie.training import check
 
 CATCH = f"{HERE.parent}/examples/catch.py:Catch"
 DOOM = "reverie/DoomTakeCover-v0"
@@ -28,7 +28,7 @@ def test_check_finds_the_habits_of_a_home_made_game():
     report = cli("check", "--env", CATCH, "--set", "env.kwargs.fps=120").stdout
     for finding in ("no time limit", "ignores the seed", "interfere", "one buffer", "sleeps"):
         assert finding in report
-    assert "es, dip, ga and world-model will be slow" in report
+    assert "world-model, es, dip, ppo, pbt: will be slow" in report
 
 
 def test_check_finds_nothing_wrong_with_cartpole():
@@ -42,7 +42,7 @@ def test_a_home_made_game_trains_one_copy_at_a_time_and_can_be_watched(
 ):
     run = reverie.train(BEACON, env=CATCH, out=tmp_path / "run", iterations=1, workers=1)
     assert "each process plays one at a time" in caplog.text
-    # Played side by side, the copies would have drawn each other's balls from `random`.
+    # RolloutResult side by side, the copies would have drawn each other's balls from `random`.
     alone = reverie.evaluate(run, env=CATCH, episodes=16, seed=100_000, workers=1)
     assert run.score == alone.mean
     with Image.open(run.path / "seen.png") as seen:
@@ -90,7 +90,7 @@ def test_the_disk_is_checked_before_collecting(tmp_path, monkeypatch):
 
 
 def test_doom_held_for_four_tics_equals_four_steps_and_ends_on_a_real_frame():
-    batch, random = batch_for(Recipe(DOOM)), np.random.default_rng(0)
+    batch, random = vec_env_for(EnvFactory(DOOM)), np.random.default_rng(0)
     with gym.make(DOOM) as env:
         np.testing.assert_array_equal(batch.start([0], [5]).observations[0], env.reset(seed=5)[0])
         total = np.zeros(2)
@@ -112,7 +112,7 @@ def test_doom_held_for_four_tics_equals_four_steps_and_ends_on_a_real_frame():
 
 def test_dooms_limit_is_a_truncation():
     assert gym.spec(DOOM).max_episode_steps == 2100
-    batch = batch_for(Recipe(DOOM, {"skill": 5}, max_steps=6))
+    batch = vec_env_for(EnvFactory(DOOM, {"skill": 5}, max_steps=6))
     batch.start([0], [0])
     steps = [batch.step(np.array([0]), np.array([0]), 4) for _ in range(2)]
     batch.close()
@@ -147,25 +147,25 @@ def test_an_interrupted_doom_run_leaves_no_process_or_file(env, tmp_path):
 
 
 def test_atari_ids_resolve_unaided_and_a_missing_extra_is_named(monkeypatch):
-    with Recipe("ALE/SpaceInvaders-v5").make() as env:
+    with EnvFactory("ALE/SpaceInvaders-v5").make() as env:
         assert env.observation_space.shape == (210, 160, 3)
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(reverie.InputError, match=r'pip install "reverie\[atari\]"'):
-        Recipe("ALE/Pong-v5").make()
+        EnvFactory("ALE/Pong-v5").make()
 
 
 def test_an_atari_game_restored_from_a_snapshot_plays_as_after_a_seeded_reset():
-    recipe, lanes = Recipe("ALE/SpaceInvaders-v5"), np.arange(2)
+    factory, slots = EnvFactory("ALE/SpaceInvaders-v5"), np.arange(2)
     actions = np.random.default_rng(0).integers(6, size=150)
 
     def play(batch, seeds):
         frames = [batch.start(range(len(seeds)), seeds).observations]
-        frames += [batch.step(lanes, np.array([a, a]), 1).observations for a in actions]
+        frames += [batch.step(slots, np.array([a, a]), 1).observations for a in actions]
         return np.array(frames)[:, 1]
 
-    expected = play(GymnasiumBatch(recipe), [1, 7])
-    play(batch_for(recipe), [2, 3])
-    np.testing.assert_array_equal(play(batch_for(recipe), [7, 7]), expected)
+    expected = play(GymnasiumVecEnv(factory), [1, 7])
+    play(vec_env_for(factory), [2, 3])
+    np.testing.assert_array_equal(play(vec_env_for(factory), [7, 7]), expected)
 
 
 def test_the_shipped_doom_agent_outlives_random_play():
@@ -175,7 +175,7 @@ def test_the_shipped_doom_agent_outlives_random_play():
 
 def test_mujoco_is_drawn_without_a_display_or_says_what_it_needs(monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
-    assert "Findings: none" in checkup.check("InvertedPendulum-v5", {})
+    assert "Findings: none" in check.check("InvertedPendulum-v5", {})
     monkeypatch.setenv("MUJOCO_GL", "glfw")
     done = cli("check", "--env", "InvertedPendulum-v5")
     assert "apt-get install libosmesa6" in done.stderr
@@ -193,4 +193,4 @@ def test_mujoco_is_drawn_without_a_display_or_says_what_it_needs(monkeypatch):
 )
 def test_an_id_from_the_old_gym_is_given_its_successor(old, new):
     with pytest.raises(reverie.InputError, match=new):
-        Recipe(old).make()
+        EnvFactory(old).make()

@@ -12,17 +12,17 @@ from team_toys import Crew
 
 import reverie
 from reverie.agents import agent_file
-from reverie.agents.policy import Brain
-from reverie.envs.interface import Interface
+from reverie.agents.policy import PolicyBundle
+from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.observations import ObservationSettings, parts_of
-from reverie.envs.recipe import EnvSettings
-from reverie.envs.team import Team
+from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.settings import EnvSettings
+from reverie.export.agent_graph import export
 from reverie.methods.neuroevolution.config import NetworkSettings
-from reverie.methods.neuroevolution.genome import Layout
+from reverie.methods.neuroevolution.genome import GenomeLayout
 from reverie.methods.ppo.config import PPOConfig
 from reverie.methods.ppo.learner import Learner
-from reverie.methods.world_models import blueprint
-from reverie.reporting.export import export
+from reverie.methods.world_models import build
 from reverie.training import request
 
 NESTED = spaces.Dict(
@@ -43,52 +43,58 @@ ZOO = ["carracing", "doom-dream", "aquarium-sustain", "waiting-shark"]
 
 def evolved(actions):
     look = ObservationSettings(size=8, grey=True, crop=(0.1, 0, 1, 0.9), masks=[(0, 0, 0.2, 0.5)])
-    interface = Interface(NESTED, actions, look, 2)
-    layout = Layout.design(NetworkSettings(hidden=6, memory=3, patches=4, channels=2), interface)
-    return layout.brain(np.random.default_rng(0).normal(0, 0.5, layout.size), {}, interface)
+    preprocessor = Preprocessor(NESTED, actions, look, 2)
+    layout = GenomeLayout.design(
+        NetworkSettings(hidden=6, memory=3, patches=4, channels=2), preprocessor
+    )
+    return layout.agent(np.random.default_rng(0).normal(0, 0.5, layout.size), {}, preprocessor)
 
 
-def learned(interface, **policy):
+def learned(preprocessor, **policy):
     config = PPOConfig(method="ppo", policy={"hidden": 8, "patches": 4, "channels": 2} | policy)
-    learner, random = Learner.design(config, interface), np.random.default_rng(0)
-    parameters = learner.brain(learner.start(random)).parameters
-    shaken = jax.tree.map(lambda leaf: leaf + np.float32(random.random(leaf.shape) / 4), parameters)
-    return Brain(learner.policy, shaken, interface)
+    learner, random = Learner.design(config, preprocessor), np.random.default_rng(0)
+    parameters = learner.agent(learner.init(random)).parameters
+    perturbed = jax.tree.map(
+        lambda leaf: leaf + np.float32(random.random(leaf.shape) / 4), parameters
+    )
+    return PolicyBundle(learner.policy, perturbed, preprocessor)
 
 
 def papers():
     config = request.resolve("carracing-paper", None, {"vision.channels": [2, 2, 2, 2]})[0]
-    interface = Interface(
+    preprocessor = Preprocessor(
         spaces.Box(0, 255, (96, 96, 3), np.uint8), spaces.Box(-1, 1, (3,)), config.observation, 1
     )
-    policy = blueprint.design(config, interface)
-    parameters = blueprint.first_parameters(
-        config, policy, blueprint.first_model(config, policy, interface)
+    policy = build.design(config, preprocessor)
+    parameters = build.first_parameters(
+        config, policy, build.first_model(config, policy, preprocessor)
     )
     parameters["controller"] += np.random.default_rng(0).normal(
         0, 0.3, parameters["controller"].shape
     )
-    return Brain(policy, parameters, interface)
+    return PolicyBundle(policy, parameters, preprocessor)
 
 
 def crew():
     env, names = Crew(), Crew.possible_agents
-    team = Team(names, [*map(env.observation_space, names)], [*map(env.action_space, names)])
-    return Interface(team.observation_space, team.action_space, ObservationSettings(), 1, team)
+    team = AgentSpaces(names, [*map(env.observation_space, names)], [*map(env.action_space, names)])
+    return Preprocessor(team.observation_space, team.action_space, ObservationSettings(), 1, team)
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """By name: the agent, and a session of its graph."""
     home, small = tmp_path_factory.mktemp("export"), ObservationSettings(size=8)
-    brains = {name: evolved(actions) for name, actions in ACTIONS.items()}
-    brains["sighted"] = learned(Interface(NESTED, spaces.Discrete(4), small, 1), layer_norm=True)
-    brains["convolutions"] = papers()
-    brains["crew"] = learned(crew())
-    agents = {name: str(home / name) for name in brains}
-    for name, brain in brains.items():
+    bundles = {name: evolved(actions) for name, actions in ACTIONS.items()}
+    bundles["sighted"] = learned(
+        Preprocessor(NESTED, spaces.Discrete(4), small, 1), layer_norm=True
+    )
+    bundles["convolutions"] = papers()
+    bundles["crew"] = learned(crew())
+    agents = {name: str(home / name) for name in bundles}
+    for name, bundle in bundles.items():
         (home / name).write_bytes(
-            agent_file.pack(agent_file.SavedAgent(brain, EnvSettings(), 0, ""))
+            agent_file.pack(agent_file.SavedAgent(bundle, EnvSettings(), 0, ""))
         )
     agents |= {name: f"zoo:{name}" for name in [*ZOO, "aquarium-coop"]}
     agents |= {name: str(HERE / "stored/0.1.0" / name) for name in STORED}

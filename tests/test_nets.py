@@ -5,23 +5,25 @@ import pytest
 from scipy import stats
 
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
-from reverie.methods.world_models.learning import MemoryLoss, VisionLoss
-from reverie.nets import dreaming
+from reverie.methods.world_models.jobs import RNNLoss, VAELoss
+from reverie.models.latent import LatentModel, step_keys
 from reverie.nets.conv_vae import ConvVAE, convolve, deconvolve
-from reverie.nets.descent import descend, new_learner
 from reverie.nets.mdn_rnn import MDNRNN, Prediction
+from reverie.nets.optimiser import new_train_state, train_steps
 from reverie.nets.patch_vae import PatchVAE
 
 
 def fit(loss, weights, batch, steps, rate):
-    learner, _ = descend(loss, new_learner(weights), [batch] * steps, np.linspace(rate, 0, steps))
-    return learner["weights"], loss(learner["weights"], batch)[1]
+    state, _ = train_steps(
+        loss, new_train_state(weights), [batch] * steps, np.linspace(rate, 0, steps)
+    )
+    return state["weights"], loss(state["weights"], batch)[1]
 
 
 def test_the_patch_encoder_is_a_strided_convolution():
     random = np.random.default_rng(0)
     net = PatchVAE((16, 32), 3, 2, (4, 2), (5, 6), 7)
-    encoder, images = net.new(random)["encoder"], random.integers(256, size=(2, 16, 32, 3))
+    encoder, images = net.init(random)["encoder"], random.integers(256, size=(2, 16, 32, 3))
     values = jnp.float32(images / 255)
     for layer, patch in zip(encoder["layers"], net.patches, strict=False):
         kernel = layer["weights"].reshape(patch, patch, values.shape[-1], -1)
@@ -39,10 +41,10 @@ def test_the_vae_learns_to_reconstruct():
     images[range(8), range(8)] = 255
     net = PatchVAE((8, 8), 1, 4, (2, 2), (8, 16), 32)
     batch = {"image": images, "noise": np.zeros((8, 4), np.float32)}
-    weights = net.fitted_to(net.new(random), images)
-    weights, terms = fit(VisionLoss(net, VisionSettings(kl_weight=0.01)), weights, batch, 400, 0.01)
+    weights = net.fitted_to(net.init(random), images)
+    weights, terms = fit(VAELoss(net, VisionSettings(kl_weight=0.01)), weights, batch, 400, 0.01)
     assert terms["reconstruction_loss"] < 0.1  # the average image would score 7
-    decoded = net.pictures(weights, net.encode(weights["encoder"], images)[0])
+    decoded = net.decode(weights, net.encode(weights["encoder"], images)[0])
     np.testing.assert_allclose(decoded, images / 255, atol=0.15)
 
 
@@ -63,7 +65,7 @@ def test_the_papers_layers_equal_xlas_convolutions_and_have_its_size():
             inputs, kernel[:size, :size][::-1, ::-1], (2, 2), "VALID", dimension_numbers=layout
         )
         np.testing.assert_allclose(deconvolve(layer, inputs, size), expected + bias, atol=1e-4)
-    weights = ConvVAE((64, 64), 3, 32, (32, 64, 128, 256)).new(random)
+    weights = ConvVAE((64, 64), 3, 32, (32, 64, 128, 256)).init(random)
     assert sum(leaf.size for leaf in jax.tree.leaves(weights)) == 4_348_547
 
 
@@ -88,19 +90,23 @@ def test_the_memory_learns_forks_rewards_and_endings_and_survives_constants():
         "valid": np.ones((5, 256), bool),
     }
     net = MDNRNN(2, 1, 16, 3)
-    weights, terms = fit(MemoryLoss(net, MemorySettings()), net.new(random), batch, 1000, 0.03)
+    weights, terms = fit(RNNLoss(net, MemorySettings()), net.init(random), batch, 1200, 0.006)
     assert -4.1 < terms["latent_loss"] < -2  # bounded by the floor on the spread
     assert terms["reward_loss"] < 0.02
     assert terms["end_loss"] < 0.05
-    h, _ = net.unroll(weights["lstm"], batch["latents"], action)
+    h = net.unroll(weights["lstm"], batch["latents"], action)["h"]
     prediction = net.predict(weights, h, batch["latents"])
     rising = (np.exp(prediction.log_weights) * (prediction.means > 0))[..., 1].sum(axis=-1)
     assert rising.mean() == pytest.approx(0.5, abs=0.1)
 
     scale = {"mean": 0, "std": 1, "low": 0, "high": 1}
-    luck = dreaming.draw_luck(net, np.arange(256), 0)
-    model = {"memory": weights, "reward": scale, "ends": True}
-    dreamed, reward, ending = dreaming.imagine(net, model, h[0], batch["latents"][0], luck, 1.0)
+    model, learned = LatentModel(None, net), {"rnn": weights, "reward": scale, "ends": True}
+    state, keys = (
+        {"latents": batch["latents"][0], "carry": net.blank(256)},
+        step_keys(np.arange(256), 0),
+    )
+    imagined = model.imagine(learned, state, action[0], keys)
+    dreamed, reward, ending = imagined.state["latents"], imagined.reward, 1 - imagined.continues
     assert np.median(np.abs(np.abs(dreamed) - np.array([3, 1]))) < 0.05
     assert 0.3 < (dreamed[:, 1] > 0).mean() < 0.7
     np.testing.assert_allclose([reward, ending], [action[0, :, 0]] * 2, atol=0.3)
@@ -108,6 +114,27 @@ def test_the_memory_learns_forks_rewards_and_endings_and_survives_constants():
 
 def test_the_papers_vae_gives_each_image_the_same_loss_in_any_batch():
     net, random = ConvVAE((64, 64), 3, 2, (2, 2, 2, 2)), np.random.default_rng(0)
-    weights, images = net.new(random), random.integers(256, size=(6, 64, 64, 3), dtype=np.uint8)
+    weights, images = net.init(random), random.integers(256, size=(6, 64, 64, 3), dtype=np.uint8)
     losses = jax.jit(lambda images: net.losses(weights, images, np.zeros((len(images), 2))))
     np.testing.assert_allclose(np.array(losses(images))[:, 4:5], losses(images[4:5]), rtol=1e-4)
+
+
+def test_the_temperature_sharpens_the_mixture_and_scales_its_variance():
+    """The components lie at -4 and 4 with a weight of 0.2 and 0.8, and a spread of exp(-1.5)."""
+    net = MDNRNN(1, 1, 2, 2)
+    weights = jax.tree.map(np.zeros_like, net.init(np.random.default_rng(0)))
+    weights["mixture"]["bias"][:4] = np.log(0.2), np.log(0.8), -4, 4
+    learned = {
+        "rnn": weights,
+        "reward": dict.fromkeys(["mean", "std", "low", "high"], 1),
+        "ends": 0,
+    }
+    zeros, keys = np.zeros((8000, 1), np.float32), step_keys(np.arange(8000), 0)
+    state = {"latents": zeros, "carry": net.blank(8000)}
+    for temperature, share in ((0.5, 16 / 17), (2, 2 / 3)):
+        imagined = LatentModel(None, net).imagine(
+            learned | {"temperature": temperature}, state, zeros, keys
+        )
+        drawn = np.asarray(imagined.state["latents"])
+        assert (drawn > 0).mean() == pytest.approx(share, abs=0.015)
+        assert drawn[drawn > 0].var() == pytest.approx(temperature * np.exp(-3), rel=0.06)

@@ -9,12 +9,11 @@ from helpers import HOMING, TOYS, cli, outcome, table
 
 import reverie
 from reverie.agents.policy import compiled_step
-from reverie.envs.interface import Interface
 from reverie.envs.observations import ObservationSettings
+from reverie.envs.preprocessor import Preprocessor
 from reverie.methods.neuroevolution.config import NetworkSettings
-from reverie.methods.neuroevolution.genome import Layout
-from reverie.storage import files
-from reverie.training.ledger import _STATE
+from reverie.methods.neuroevolution.genome import GenomeLayout
+from reverie.storage import files, versions
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -36,7 +35,9 @@ def mean_return(run, env, steps=10, episodes=20):
 
 
 def state_of(run):
-    return files.unpack(_STATE, run.path / f"checkpoints/{run.iteration:06d}/state.safetensors")
+    return files.unpack(
+        versions.STATE, run.path / f"checkpoints/{run.iteration:06d}/state.safetensors"
+    )
 
 
 def test_the_untouched_preset_balances_the_pole(tmp_path):
@@ -94,26 +95,26 @@ def test_only_mirrored_pairs_share_their_episodes_and_the_worst_one_counts(tmp_p
 
 def test_every_weight_in_a_genome_affects_the_action_alone_or_in_a_population():
     spaces = toys.Mixed.observation_space, gym.spaces.Box(-1, 1, (2,))
-    interface = Interface(*spaces, ObservationSettings(size=8), 1)
+    preprocessor = Preprocessor(*spaces, ObservationSettings(size=8), 1)
     network = NetworkSettings(patches=(2, 2), channels=(2, 2), hidden=(3,), memory=2)
-    layout, random = Layout.design(network, interface), np.random.default_rng(0)
+    layout, random = GenomeLayout.design(network, preprocessor), np.random.default_rng(0)
     genome = layout.draw(random, ())
     genomes = np.vstack([genome, genome + 0.5 * np.eye(layout.size)])
-    brain, lanes = layout.brain(genome, {}, interface), len(genomes)
+    bundle, slots = layout.agent(genome, {}, preprocessor), len(genomes)
     images, vectors = random.integers(256, size=(5, 1, 8, 8, 1)), random.random((5, 1, 2))
 
-    def actions(parameters, lanes):
-        memory, found = brain.policy.start(np.arange(lanes)), []
+    def actions(parameters, slots):
+        carry, found = bundle.policy.initial_carry(np.arange(slots)), []
         for image, vector in zip(images.astype(np.uint8), vectors, strict=True):
             seen = jax.tree.map(
-                lambda row: row.repeat(lanes, 0), {"image": image, "vector": vector}
+                lambda row: row.repeat(slots, 0), {"image": image, "vector": vector}
             )
-            action, memory, _ = compiled_step(brain.policy, parameters, memory, seen)
+            action, carry, _ = compiled_step(bundle.policy, parameters, carry, seen)
             found.append(action)
         return np.hstack(found)
 
-    together = actions(brain.parameters | layout.weights(genomes), lanes)
-    np.testing.assert_allclose(together[:1], actions(brain.parameters, 1), atol=1e-5)
+    together = actions(bundle.parameters | layout.weights(genomes), slots)
+    np.testing.assert_allclose(together[:1], actions(bundle.parameters, 1), atol=1e-5)
     assert (together[1:] != together[0]).any(axis=1).all()
 
 

@@ -1,5 +1,7 @@
 """The planners, the model of the dynamics, and `mpc`."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +9,8 @@ import pytest
 from helpers import TOYS, outcome
 
 import reverie
-from reverie.methods.planning import transitions
-from reverie.nets import scaling
+from reverie.learning import transitions
+from reverie.nets import normalisation
 from reverie.nets.dynamics import Dynamics
 from reverie.search import planners
 from reverie.search.settings import PlannerSettings
@@ -42,6 +44,25 @@ def test_each_planner_steers_to_a_target_past_a_region_of_nan(kind):
     assert place.tolist() == pytest.approx([1, -2], abs=0.2)
 
 
+@pytest.mark.parametrize("kind", ["cem", "icem", "mppi"])
+def test_refining_in_passes_beats_shooting_with_as_many_samples(kind):
+    target = jnp.array(np.random.default_rng(0).uniform(-0.6, 0.6, (6, 3)))
+
+    def miss(**changes):
+        settings = PlannerSettings(horizon=6, temperature=0.2, shrink=1, colour=0, **changes)
+        problem = planners.Problem(
+            lambda plans: -jnp.square(plans - target).sum(axis=(1, 2)),
+            lambda plans: plans.clip(-1, 1),
+        )
+        decide = functools.partial(
+            planners.plan, settings, problem, jnp.array(planners.cold_start(settings, 3))
+        )
+        actions, _ = jax.jit(jax.vmap(decide))(jax.random.split(jax.random.key(0), 100))
+        return jnp.square(actions - target[0]).mean()
+
+    assert miss(kind=kind, samples=100, passes=5) < 0.6 * miss(kind="shooting", samples=500)
+
+
 def test_icems_noise_has_unit_variance_and_the_spectrum_asked_for():
     matrix = planners._colouring(16, 2)
     assert np.square(matrix).sum(axis=0) == pytest.approx(1)
@@ -56,25 +77,25 @@ def test_angles_go_the_short_way_round_and_undeclared_ones_are_noticed():
     assert model.change(state, following).tolist() == [[-355, 5]]
     assert model.moved(jnp.array(state), jnp.full((1, 2), 5)).tolist() == [[363, 3]]
     turning = np.arange(0, 2000, 7.0)[:, None] % [1e9, 360]
-    table = {"state": turning[:-1], "following": turning[1:]}
+    table = {"obs": turning[:-1], "next_obs": turning[1:]}
     assert [transitions.undeclared_angles(one, table) for one in (plain, model)] == [[1], []]
 
 
 def test_each_episode_counts_alike_in_the_scales():
-    table = {"state": np.arange(12), "terminated": np.arange(12) == 11}
+    table = {"obs": np.arange(12), "terminated": np.arange(12) == 11}
     typical = transitions.by_episode(table, np.array([2, 10]))
-    assert typical["state"].tolist() == [0, 0, 0, 1, 1, 1, 2, 3, 5, 7, 8, 10]
+    assert typical["obs"].tolist() == [0, 0, 0, 1, 1, 1, 2, 3, 5, 7, 8, 10]
     assert typical["terminated"].any()
 
 
 def test_new_scales_leave_every_prediction_as_it_was():
     model, random = Dynamics(3, 2, (8,), (8,), "swish", 2, True), np.random.default_rng(0)
     weights = jax.tree.map(
-        lambda leaf: leaf + np.float32(random.normal(0, 0.3, leaf.shape)), model.new(random)
+        lambda leaf: leaf + np.float32(random.normal(0, 0.3, leaf.shape)), model.init(random)
     )
     old, new = (
         {
-            name: scaling.scale_of(random.normal(size=size), random.uniform(1, 3, size))
+            name: {"mean": random.normal(size=size), "std": random.uniform(1, 1.7, size)}
             for name, size in (("inputs", 5), ("change", 3), ("reward", 1))
         }
         for _ in range(2)
@@ -84,10 +105,10 @@ def test_new_scales_leave_every_prediction_as_it_was():
     def predictions(weights, scales):
         examples = model.examples(scales, *rows)
         change = model.expected(model.each(weights["members"]), jnp.zeros(0), examples["inputs"])
-        reward, ending = model.judged(weights["judge"], examples)
+        reward, ending = model.reward_and_ending(weights["reward_head"], examples)
         change, reward = (
-            scaling.restored(scales["change"], change),
-            scaling.restored(scales["reward"], reward),
+            normalisation.restored(scales["change"], change),
+            normalisation.restored(scales["reward"], reward),
         )
         return np.column_stack([change, reward, ending])
 
@@ -107,13 +128,14 @@ def test_it_learns_reward_and_danger_with_discrete_actions_and_resumes_exactly(t
     assert outcome(parts.path) == outcome(run.path)
 
 
-def test_a_users_reward_follows_its_goal_and_is_never_run_unasked(tmp_path, inline):
+def test_a_users_reward_follows_its_goal_and_is_never_run_unasked(tmp_path, inline, caplog):
     reward = {"function": f"{TOYS}:near_goal", "goal": 0}
     run = reverie.train(
         "mpc", env=f"{TOYS}:Slider", out=tmp_path, iterations=1, settings=SMALL | {"reward": reward}
     )
     with pytest.raises(reverie.InputError, match=r"--env \S+ --set reward.function=\S+near_goal"):
         reverie.evaluate(run, env=f"{TOYS}:Slider")
+    assert "cannot trace the reward function (TracerArrayConversionError)" in caplog.text
     with pytest.raises(reverie.InputError, match="one number for each"):
         reverie.load(run, reward=lambda *_: 0.0)
     with pytest.raises(reverie.InputError, match="must take"):
@@ -128,6 +150,11 @@ def test_a_users_reward_follows_its_goal_and_is_never_run_unasked(tmp_path, inli
         assert place[0] == pytest.approx(goal, abs=0.2)
     assert max(actions) == pytest.approx(0.6, abs=1e-6)
     assert np.abs(np.diff(actions)).max() == pytest.approx(0.4, abs=1e-6)
+
+    # Earning a, at a cost of 2 a^2, is best at a = 0.25.
+    changes = {"planner": {"effort": 2, "horizon": 1, "samples": 200}}
+    thrifty = reverie.load(run, reward=lambda _, action, *__: action[:, 0], settings=changes)
+    assert thrifty.act(place) == pytest.approx(0.25, abs=0.03)
 
 
 @pytest.mark.parametrize(

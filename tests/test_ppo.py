@@ -11,22 +11,26 @@ from team_toys import Crew
 from tensorboardX.proto.event_pb2 import Event
 
 import reverie
-from reverie.agents import tuning
-from reverie.envs import opening
-from reverie.envs.recipe import Recipe
-from reverie.methods.ppo.update import advantages
-from reverie.reporting import checkup
-from reverie.rollouts.player import Episodes, Rules, play_job
+from reverie.agents import loading
+from reverie.envs import vec_env_cache
+from reverie.envs.actions import ActionLayout
+from reverie.envs.factory import EnvFactory
+from reverie.learning.returns import generalised_advantages
+from reverie.methods.ppo import update
+from reverie.methods.ppo.config import UpdateSettings
+from reverie.nets.actor_critic import ActorCritic
+from reverie.rollouts.collector import collect_episodes
+from reverie.rollouts.spec import EpisodeJob, RolloutSpec
 from reverie.settings import flatten
-from reverie.storage import files
-from reverie.training import ledger
+from reverie.storage import files, versions
+from reverie.training import check
 
 pytestmark = pytest.mark.usefixtures("inline")
 
 CREW = f"{HERE}/team_toys.py:Crew"
 SMALL = {
     "policy.hidden": 16,
-    "ppo": {"envs": 8, "decisions": 16, "epochs": 4, "batch_size": 32, "learning_rate": 0.01},
+    "ppo": {"envs": 8, "n_steps": 16, "epochs": 4, "batch_size": 32, "learning_rate": 0.01},
     "eval.episodes": 8,
 }
 
@@ -37,7 +41,7 @@ def train(folder, env, iterations, source="ppo", **changes):
 
 
 def networks(agent):
-    return tuning.open_agent(agent).brain.parameters["networks"]
+    return loading.open_agent(agent).bundle.parameters["networks"]
 
 
 def episodes_in(run):
@@ -56,24 +60,60 @@ def test_advantages_bootstrap_at_a_cut_and_not_at_an_ending():
         "terminated": np.array([0, 1, 0, 0, 0, 0], bool),
         "lengths": np.array([3, 3]),
     }
-    found = advantages(shard, np.array([1, 1, 8, 1, 1, 8.0]), 0.5, 0.5)
+    found = generalised_advantages(shard, np.array([1, 1, 8, 1, 1, 8.0]), 0.5, 0.5)
     assert found.tolist() == [0.5 + 0.25, 1, 0, 0.5 + 0.25 * 5, 5, 0]
+
+
+@pytest.mark.parametrize(
+    ("clip_values", "value_loss"), [(False, 0.25 / 2), (True, (0.25 + 0.25 + 1 + 1) / 8)]
+)
+def test_the_loss_has_its_known_value(clip_values, value_loss):
+    """The network is all zeros: each of two actions has the chance 1/2, and the value is 0."""
+    net = ActorCritic(ActionLayout("choice", 2, (2,)), 1, None, (), (), (2,), False, False)
+    weights = jax.tree.map(np.zeros_like, net.init(np.random.default_rng(0), 0)["weights"])
+    ratios = np.float32([2, 0.5, 2, 0.5])
+    batch = {
+        "inputs": {"vector": np.zeros((4, 1), np.float32)},
+        "action": np.eye(2, dtype=np.float32)[[0, 1, 0, 1]],
+        "log_prob": np.log(0.5 / ratios),
+        "advantage": np.float32([13, 13, 7, 7]),  # standardised: 1, 1, -1, -1
+        "value": np.float32([0, 0.1, -0.7, -0.7]),  # the last two are held at -0.5
+        "target": np.full(4, 0.5, np.float32),
+    }
+    settings, rates = UpdateSettings(clip_values=clip_values), update.Rates(0, 0, 0.1, 0.2)
+    total, terms = update.loss(net, settings, rates, weights, batch)
+    wanted = {
+        "policy_loss": -(1.2 + 0.5 - 2 - 0.8) / 4,
+        "value_loss": value_loss,
+        "entropy": np.log(2),
+        "approximate_kl": 0.25,
+        "clip_fraction": 1,
+    }
+    assert jax.tree.map(float, terms) == pytest.approx(wanted, rel=1e-5)
+    assert total == pytest.approx(0.275 + 0.5 * value_loss - 0.1 * np.log(2), rel=1e-5)
 
 
 def test_a_cut_off_is_not_learned_as_death(tmp_path):
     changes = {"ppo.discount": [0.5, 0.9], "ppo.phase": 5, "env.max_steps": 10}
     run = train(tmp_path, f"{TOYS}:Treadmill", 40, **changes)
-    brain = tuning.open_agent(f"{run.path}@last").brain
-    [net], [own] = brain.policy.networks, brain.parameters["networks"]
-    inputs = net.inputs(own["scales"], brain.interface.observations.blank())
-    value, scale = net.outputs(own["weights"], inputs)[1], own["scales"]["value"]
+    bundle = loading.open_agent(f"{run.path}@last").bundle
+    [net], [own] = bundle.policy.networks, bundle.parameters["networks"]
+    inputs = net.inputs(own["scales"], bundle.preprocessor.observations.blank())
+    value, scale = net.apply(own["weights"], inputs)[1], own["scales"]["value"]
     assert scale["mean"] + scale["std"] * value == pytest.approx(10, abs=0.3)
 
 
 def test_it_learns_from_an_image_and_a_choice_in_a_dict(tmp_path):
     sight = {"observation.size": 8, "policy.patches": 4, "policy.channels": 4, "env.max_steps": 5}
-    run = train(tmp_path, f"{TOYS}:Mixed", 20, **sight, **{"policy.layer_norm": True})
+    run = train(
+        tmp_path,
+        f"{TOYS}:Mixed",
+        20,
+        **sight,
+        **{"policy.layer_norm": True, "policy.shared_trunk": True},
+    )
     assert run.score == 10
+    assert len(networks(run)[0]["weights"]["trunks"]) == 1
 
 
 def test_unlike_agents_that_join_and_leave_each_learn_their_own_task(tmp_path):
@@ -89,10 +129,20 @@ def test_unlike_agents_that_join_and_leave_each_learn_their_own_task(tmp_path):
     with pytest.raises(reverie.InputError, match="no agent stowaway"):
         agent.act({"stowaway": 0})
 
-    rules = Rules(Recipe(CREW), tuning.open_agent(run).brain, record=True)
-    [shard] = play_job(rules, Episodes(np.array([0]), {})).shards
+    rules = RolloutSpec(EnvFactory(CREW), loading.open_agent(run).bundle, record=True)
+    [shard] = collect_episodes(rules, EpisodeJob(np.array([0]), {})).shards
     assert shard["lengths"].tolist() == [3, 6, 10]
     assert np.flatnonzero(shard["terminated"]).tolist() == [1, 7, 17]
+
+
+def test_unlike_agents_agree_on_a_signal_that_neither_can_use_alone(tmp_path):
+    run = train(
+        tmp_path,
+        f"{HERE}/team_toys.py:Signal",
+        25,
+        **{"env.max_steps": 2, "eval.episodes": 32, "ppo.n_steps": 32},
+    )
+    assert run.score == 2  # with no signal, 1
 
 
 def test_teams_are_refused_where_they_do_not_fit(tmp_path):
@@ -101,7 +151,7 @@ def test_teams_are_refused_where_they_do_not_fit(tmp_path):
     with pytest.raises(reverie.InputError, match="spaces differ"):
         train(tmp_path, CREW, 1, **{"policy.networks": "shared"})
     assert not list(tmp_path.iterdir())
-    assert "Agents: cook, pilot, 7" in checkup.check(CREW, {})
+    assert "Agents: cook, pilot, 7" in check.check(CREW, {})
 
 
 @pytest.mark.xdist_group("aquarium")
@@ -121,10 +171,10 @@ def test_teams_are_refused_where_they_do_not_fit(tmp_path):
     ],
 )
 def test_resuming_in_mid_episode_is_exact(tmp_path, env, changes):
-    changes = changes | {"job_size": 4, "ppo.decisions": 9}
+    changes = changes | {"job_size": 4, "ppo.n_steps": 9}
     whole = train(tmp_path / "whole", env, 6, **changes)
     for iterations in (1, 4, 6):
-        opening._leased.clear()  # as in a new process
+        vec_env_cache._reserved.clear()  # as in a new process
         run = train(tmp_path / "parts", env, iterations, **changes)
     assert outcome(run.path) == outcome(whole.path)
     assert episodes_in(run) == episodes_in(whole)
@@ -133,8 +183,8 @@ def test_resuming_in_mid_episode_is_exact(tmp_path, env, changes):
 
 def test_an_environment_that_cannot_be_replayed_says_so_and_goes_on(tmp_path, capsys):
     for iterations in (1, 2):
-        opening._leased.clear()
-        run = train(tmp_path, f"{TOYS}:Unseeded", iterations, **{"ppo.decisions": 3})
+        vec_env_cache._reserved.clear()
+        run = train(tmp_path, f"{TOYS}:Unseeded", iterations, **{"ppo.n_steps": 3})
     assert "did not repeat itself" in capsys.readouterr().err
     assert len(run.metrics) == 2
 
@@ -169,7 +219,7 @@ def test_a_population_inherits_and_a_new_run_starts_from_its_best(tmp_path):
     run = train(tmp_path / "pbt", env, 4, "pbt", population=population, **changes)
     assert run.score > -3  # standing still earns -8
     for iterations in (1, 4):
-        opening._leased.clear()
+        vec_env_cache._reserved.clear()
         parts = train(tmp_path / "parts", env, iterations, "pbt", population=population, **changes)
     assert outcome(parts.path) == outcome(run.path)
 
@@ -177,11 +227,11 @@ def test_a_population_inherits_and_a_new_run_starts_from_its_best(tmp_path):
     ranked = [int(row["id"]) for row in sorted(last, key=lambda row: -float(row["score"]))]
     assert [int(row["parent"]) for row in table(run.path, "lineage")[-2:]] == ranked[:2]
     state = run.path / "checkpoints/000004/state.safetensors"
-    members = files.unpack(ledger._STATE, state)["members"]
+    members = files.unpack(versions.STATE, state)["members"]
     assert [member["id"] for member in members[:2]] == ranked[:2]
     parent, child = (
         np.concatenate(
-            jax.tree.leaves(jax.tree.map(np.ravel, own["students"][0]["learner"]["weights"]))
+            jax.tree.leaves(jax.tree.map(np.ravel, own["networks"][0]["train_state"]["weights"]))
         )
         for own in (members[0]["state"], members[2]["state"])
     )
@@ -196,7 +246,7 @@ def test_a_population_inherits_and_a_new_run_starts_from_its_best(tmp_path):
 
 
 def test_workers_give_the_same_run(tmp_path, monkeypatch):
-    changes = {"env.max_steps": 10, "job_size": 3, "ppo.decisions": 7}
+    changes = {"env.max_steps": 10, "job_size": 3, "ppo.n_steps": 7}
     here = train(tmp_path / "here", f"{TOYS}:Slider", 4, **changes)
     monkeypatch.undo()
     there = train(

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reverie.envs.car_racing.raster import paint
+from reverie.simulators.car_racing.raster import paint
 
 coordinate = st.floats(-6, 18) | st.integers(-2, 14).map(float)
 point = st.tuples(coordinate, coordinate)

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from reverie import InputError
-from reverie.methods import evolving
+from reverie.methods.common import evolving
 from reverie.search import pareto
 from reverie.search.settings import StrategyName, StrategySettings
-from reverie.search.strategies import Strategy
+from reverie.search.strategies import strategy_for
 
 N = 10
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(N, N)))[0]
@@ -19,11 +19,11 @@ every_strategy = pytest.mark.parametrize("name", get_args(StrategyName))
 
 
 def make(name, size=3, **options):
-    return Strategy(StrategySettings(strategy=name, **options), size)
+    return strategy_for(StrategySettings(strategy=name, **options), size)
 
 
 def evolve(strategy, start, score, populations, seed=0):
-    search, random = strategy.start(start, 0.3), np.random.default_rng(seed)
+    search, random = strategy.init(start, 0.3), np.random.default_rng(seed)
     for population in populations:
         candidates, before = strategy.ask(search, population, random), copy.deepcopy(search)
         following = strategy.tell(search, candidates, score(candidates))
@@ -64,6 +64,36 @@ def test_it_climbs_to_a_peak_while_the_population_changes(name, options):
     np.testing.assert_allclose(search["mean"], 3, atol=0.1)
 
 
+@pytest.mark.parametrize(
+    ("name", "mean", "spread"),
+    [
+        # The two best, with the weights ln(2.5) and ln(2.5) - ln(2).
+        ("cma", [0.804163, -0.391674], None),
+        ("sep-cma", [0.804163, -0.391674], None),
+        # Adam's first step is its learning rate, along the sign of the gradient.
+        ("open-es", [0.03, -0.03], [1, 1]),
+        # The far pair did better along the first axis: 0.2 * (1/3) * (1 - 0) / 8 wider.
+        ("pepg", [0.03, -0.03], [1 + 0.2 / 24, 1 - 0.8 / 24]),
+        ("simple-es", [1, 0], [1 + 0.2 / 24, 1 - 0.8 / 24]),
+        ("simple-ga", [1, 0], [1, 1]),
+    ],
+)
+def test_one_tell_has_its_known_result(name, mean, spread):
+    """By rank, the candidates' fitness is 1/2, -1/2, -1/6 and 1/6."""
+    strategy, candidates = (
+        make(name, 2, step_decay=1),
+        np.array([[1.0, 0], [0, 2], [-1, 0], [0, -2]]),
+    )
+    search = strategy.tell(strategy.init(np.zeros(2), 1), candidates, np.array([90.0, -5, 0, 1]))
+    assert search["mean"] == pytest.approx(mean, abs=1e-6)
+    if spread:
+        assert search["spread"] == pytest.approx(spread)
+    else:  # it narrows along the axis of the worst
+        covariance = search["covariance"]
+        first, second = np.diag(covariance) if name == "cma" else covariance
+        assert first > second
+
+
 @every_strategy
 def test_weight_decay_shrinks_the_weights_on_flat_fitness(name):
     strategy = make(name, weight_decay=0.01)
@@ -88,7 +118,7 @@ def test_pepg_narrows_only_the_weight_that_matters():
 
 def test_an_odd_mirrored_population_is_pairs_and_the_mean():
     strategy = make("pepg")
-    offsets = strategy.ask(strategy.start(np.ones(3), 0.3), 7, np.random.default_rng(0)) - 1
+    offsets = strategy.ask(strategy.init(np.ones(3), 0.3), 7, np.random.default_rng(0)) - 1
     np.testing.assert_allclose(offsets[3:], [*-offsets[:3], [0, 0, 0]], atol=1e-12)
     assert strategy.pairs(7).tolist() == [0, 1, 2, 0, 1, 2, 3]
 
@@ -97,9 +127,9 @@ def test_an_odd_mirrored_population_is_pairs_and_the_mean():
 def test_a_check_that_fails_to_improve_returns_to_the_best(name):
     strategy, options = make(name), StrategySettings(return_to_best=True)
     early, *_, late = evolve(strategy, np.zeros(3), peak_at_3, [16] * 40)
-    _, best = evolving.after_check(strategy, early, None, 5, options)
-    assert evolving.after_check(strategy, late, best, 6, options)[0] is late
-    back, _ = evolving.after_check(strategy, late, best, 4, options)
+    _, best = evolving.after_eval(strategy, early, None, 5, options)
+    assert evolving.after_eval(strategy, late, best, 6, options)[0] is late
+    back, _ = evolving.after_eval(strategy, late, best, 4, options)
     np.testing.assert_array_equal(back["mean"], early["mean"])
     around = strategy.ask(back, 2000, np.random.default_rng(0)).mean(axis=0)
     np.testing.assert_allclose(around, early["mean"], atol=0.05)
@@ -108,7 +138,7 @@ def test_a_check_that_fails_to_improve_returns_to_the_best(name):
 def test_a_search_too_large_for_a_full_covariance_is_refused_or_made_diagonal():
     with pytest.raises(InputError, match=r"100,000 parameters needs 80\.0 GB.*sep-cma"):
         make("cma", 100_000)
-    assert make(None, 100_000).start(np.zeros(100_000), 0.1)["covariance"].shape == (100_000,)
+    assert make(None, 100_000).init(np.zeros(100_000), 0.1)["covariance"].shape == (100_000,)
 
 
 @settings(derandomize=True, database=None, deadline=None)

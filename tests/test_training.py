@@ -15,7 +15,7 @@ from helpers import BEACON, RECALL, TOYS, cli, outcome
 import reverie
 from reverie.methods.world_models import controller
 from reverie.methods.world_models.config import ControllerSettings
-from reverie.search.strategies import Strategy
+from reverie.search.strategies import strategy_for
 
 
 def faulty(fault, switch):
@@ -28,9 +28,12 @@ def test_it_learns_from_pixels(unbroken):
     assert reverie.evaluate(unbroken, env=f"{TOYS}:beacon", episodes=30).mean > 8.5
 
 
-def test_the_controller_survives_the_retraining_of_v_and_m(unbroken):
-    scores = {row["iteration"]: row.get("score") for row in unbroken.metrics}
-    assert scores[26] > scores[6] + 1.5  # the first generation of each round
+def test_the_controller_survives_the_retraining_of_v_and_m(tmp_path, inline):
+    """Round 2 hardly searches, so its first agent is the one that was carried over."""
+    settings = {"controller.step_size": [0.2, 1e-6], "eval.every": 2}
+    rows = reverie.train(BEACON, out=tmp_path, iterations=26, settings=settings).metrics
+    assert [rows[at]["stage"] for at in (19, 25)] == ["round 1 controller", "round 2 controller"]
+    assert rows[25]["eval_mean"] > rows[19]["eval_mean"] - 0.5 > 7  # standing still earns 4
 
 
 @pytest.mark.usefixtures("inline")
@@ -59,7 +62,7 @@ def test_imitation_recovers_a_controller_on_mixed_up_features():
     inputs, truth = np.column_stack([features, np.ones(5000)]), random.normal(size=(2, 5))
     x = np.column_stack([inputs, inputs @ truth.T])
     settings = ControllerSettings(whitening_floor=1e-9)
-    evolution = controller.begin(Strategy(settings, 10), x.T @ x, 4, None, settings, 0)
+    evolution = controller.begin(strategy_for(settings, 10), x.T @ x, 4, None, settings, 0)
     found = controller.weights(evolution, evolution["search"]["mean"])["controller"]
     np.testing.assert_allclose(found, truth, atol=1e-3)
     whitened = inputs @ evolution["whitening"].T

@@ -238,10 +238,9 @@ class Mixed(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.bits = self.np_random.integers(2, size=2)
-        return {
-            "eye": np.full((1, 12, 20), 0.2 + 0.6 * self.bits[0], np.float32),
-            "ear": (self.bits[1],),
-        }, {}
+        eye = np.full((1, 12, 20), 0.2, np.float32)
+        eye[..., 10 * self.bits[0] : 10 * self.bits[0] + 10] = 0.8  # only its place tells
+        return {"eye": eye, "ear": (self.bits[1],)}, {}
 
     def step(self, action):
         assert self.action_space.contains(action)

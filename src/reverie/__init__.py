@@ -1,20 +1,20 @@
-"""Reverie trains control agents that learn a model of their world.
+"""Reverie: reinforcement learning with learned models and populations.
 
 The names in `__all__` are public. Everything else in the package is private.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from reverie import envs as _envs
+from reverie import simulators as _simulators
 from reverie.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from reverie.agents.adapting import PlanningAgent
     from reverie.agents.agent import Agent
     from reverie.agents.loading import load
-    from reverie.envs.aquarium.env import aquarium
-    from reverie.reporting.evaluation import Evaluation, evaluate
+    from reverie.agents.planning.agent import PlanningAgent
+    from reverie.evaluation.scores import Evaluation, evaluate
+    from reverie.simulators.aquarium.env import aquarium
     from reverie.training.run import Run, train
 
 __all__ = [
@@ -33,17 +33,17 @@ __all__ = [
 # Imported on first use, so that `import reverie` and `reverie --help` do not wait for JAX.
 _HOMES = {
     "Agent": "agents.agent",
-    "PlanningAgent": "agents.adapting",
+    "PlanningAgent": "agents.planning.agent",
     "load": "agents.loading",
-    "aquarium": "envs.aquarium.env",
-    "Evaluation": "reporting.evaluation",
-    "evaluate": "reporting.evaluation",
+    "aquarium": "simulators.aquarium.env",
+    "Evaluation": "evaluation.scores",
+    "evaluate": "evaluation.scores",
     "Run": "training.run",
     "train": "training.run",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'reverie' has no attribute {name!r}")
     return getattr(importlib.import_module(f"reverie.{_HOMES[name]}"), name)
@@ -53,4 +53,4 @@ def __dir__() -> list[str]:
     return __all__
 
 
-_envs.register()
+_simulators.register()

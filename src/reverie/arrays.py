@@ -2,8 +2,19 @@
 
 from typing import Any
 
+from gymnasium import Space
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+Columns = dict[str, Array]
+"""Arrays with the same rows, by name."""
+
 Tree = Any
-"""Nested dicts and lists whose leaves are arrays or JSON values. All stored state is one."""
+"""Nested dicts and lists whose leaves are arrays or JSON values. All stored state is one.
+
+This is for code that moves any tree. Code that looks inside one gives it a `TypedDict`.
+"""
+
+
+AnySpace = Space[Any]

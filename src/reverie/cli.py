@@ -1,11 +1,10 @@
 """The command line. Commands import what they need late, so that help answers at once."""
 
 import importlib.metadata
-import io
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,7 +12,7 @@ from reverie import seeds, stopping
 from reverie.errors import InputError, RunError
 
 app = typer.Typer(
-    help="Train control agents that learn a model of their world.",
+    help="Reinforcement learning with learned models and populations.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -54,7 +53,7 @@ EngineName = Annotated[
 ]
 
 
-def _settings(assignments: list[str] | None) -> dict[str, Any]:
+def _settings(assignments: list[str] | None) -> dict[str, object]:
     from reverie.presets.reading import parse_assignments
 
     return parse_assignments(assignments or [])
@@ -166,9 +165,9 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score an agent on unseen episodes of the unmodified environment."""
-    from reverie.reporting import evaluation
+    from reverie.evaluation import scores
 
-    result = evaluation.evaluate(
+    result = scores.evaluate(
         agent,
         episodes=episodes,
         seed=seed,
@@ -177,7 +176,7 @@ def evaluate(
         workers=workers,
         adapt=adapt,
     )
-    print(json.dumps(result.to_dict()) if as_json else evaluation.in_full(result))
+    print(json.dumps(result.to_dict()) if as_json else scores.in_full(result))
 
 
 @app.command()
@@ -199,12 +198,12 @@ def watch(
     ] = False,
 ) -> None:
     """Record a video of one episode, and print its path."""
-    from reverie.reporting import video
+    from reverie.evaluation.video.watch import watch
 
-    film = video.watch(agent, seed, env, _settings(assignments), out, dream, live)
-    print(f"{film.env}, seed {seed}: {film.score:.1f} in {film.steps} steps", file=sys.stderr)
-    if film.path:
-        print(film.path)
+    video = watch(agent, seed, env, _settings(assignments), out, dream, live)
+    print(f"{video.env}, seed {seed}: {video.score:.1f} in {video.steps} steps", file=sys.stderr)
+    if video.path:
+        print(video.path)
 
 
 @app.command()
@@ -229,11 +228,12 @@ def report(
 def export(
     agent: AgentName,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+    assignments: Assignments = None,
 ) -> None:
     """Write an agent as an ONNX graph, from raw observation to action, and print its path."""
-    from reverie.reporting.export import export
+    from reverie.export.agent_graph import export
 
-    print(export(agent, out))
+    print(export(agent, out, _settings(assignments)))
 
 
 @app.command()
@@ -244,9 +244,9 @@ def check(
     assignments: Assignments = None,
 ) -> None:
     """Examine an environment: its speed, its faults, and the methods that suit it."""
-    from reverie.reporting import checkup
+    from reverie.training.check import check
 
-    print(checkup.check(env, _settings(assignments)))
+    print(check(env, _settings(assignments)))
 
 
 @app.command()
@@ -262,8 +262,6 @@ def presets(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # for ± and for notes
     try:
         with stopping.deferred():
             app(prog_name="reverie")  # turns KeyboardInterrupt into status 130

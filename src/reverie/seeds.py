@@ -1,6 +1,7 @@
 """All randomness derives from (run seed, purpose, iteration, index), so none has to be stored."""
 
 import zlib
+from enum import StrEnum
 
 import numpy as np
 
@@ -12,7 +13,26 @@ TRAINING = range(200_000, 1_000_000)
 FINAL = 1_000_000
 
 
+class Purpose(StrEnum):
+    """The values seed the streams, so another spelling of one would change every result."""
+
+    WEIGHTS = "weights"
+    COLLECT = "collect"
+    VAE = "vision"
+    RNN = "memory"
+    CONTROLLER = "controller"
+    DREAM_START = "dream start"
+    ES = "search"
+    DIP = "evolution"
+    MPC = "mpc"
+    BOOTSTRAP = "bootstrap"
+    FAMLE = "famle"
+    PPO = "update"
+    PBT = "generation"
+
+
 def stream(seed: int, purpose: str, iteration: int = 0, index: int = 0) -> np.random.Generator:
+    """A new method may use any text of its own as the purpose, and must then never change it."""
     key = zlib.crc32(purpose.encode()), iteration, index
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
@@ -22,7 +42,7 @@ def for_training(random: np.random.Generator, count: int) -> Array:
 
 
 def for_fitness(random: np.random.Generator, count: int) -> Array:
-    """Episodes that rank a population. Nothing learns from them, and checks start elsewhere."""
+    """Episodes that rank a population. Nothing learns from them, nor selects the agent."""
     return random.integers((SELECTION.start + SELECTION.stop) // 2, SELECTION.stop, count)
 
 

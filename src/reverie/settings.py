@@ -14,7 +14,11 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from reverie import aliases
 from reverie.errors import InputError, suggestion
+
+Values = Mapping[str, object]
+"""Settings that have not been checked yet."""
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
@@ -79,7 +83,7 @@ def at(schedule: Sequence[T], position: int) -> T:
     return schedule[min(position, len(schedule) - 1)]
 
 
-def validate(kind: type[S], values: Mapping[str, Any]) -> S:
+def validate(kind: type[S], values: Values) -> S:
     """Build settings, or raise an `InputError` about the first thing wrong."""
     try:
         return kind.model_validate(values)
@@ -99,7 +103,7 @@ def keys(kind: type[Settings], prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Values, prefix: str = "") -> dict[str, Any]:
     """Nested tables as one table with dotted keys."""
     flat = {}
     for name, value in values.items():
@@ -110,7 +114,12 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+def dotted(values: Values | None) -> dict[str, Any]:
+    """What a user wrote, flattened, and with each key in today's spelling."""
+    return aliases.respelled(flatten(values or {}))
+
+
+def nest(flat: Values) -> dict[str, Any]:
     """The inverse of `flatten`."""
     nested: dict[str, Any] = {}
     for key, value in sorted(flat.items()):

@@ -1,6 +1,6 @@
 """Ending a worker whose environment has hung.
 
-Whatever calls a foreign environment beats before each call, and rests when it has done. So the
+Whatever calls a foreign environment sends a heartbeat before each call, and then pauses. So the
 limit is on one call, and holds however long episodes grow. The timer is `faulthandler`'s, which
 fires even while an extension holds the interpreter's lock, and writes down where the worker stood.
 """
@@ -32,7 +32,7 @@ def configure(timeout: float | None, attempt: int) -> None:
     _timeout, _attempt = timeout, attempt
 
 
-def beat(allowance: float = 1) -> None:
+def heartbeat(allowance: float = 1) -> None:
     global _longest_pause, _last_beat, _renew_at
     if _report is None or _timeout == 0:
         return
@@ -47,7 +47,7 @@ def beat(allowance: float = 1) -> None:
         _renew_at = now + slack
 
 
-def rest() -> None:
+def pause() -> None:
     global _last_beat, _renew_at
     if _renew_at:
         faulthandler.cancel_dump_traceback_later()

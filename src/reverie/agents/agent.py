@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from reverie.agents.policy import Brain, compiled_step, seat_seeds
-from reverie.arrays import Tree
+from reverie.agents.policy import PolicyBundle, agent_seeds, compiled_step
+from reverie.arrays import AnySpace, Array, Tree
 from reverie.errors import InputError
+from reverie.nets.types import Observation
 
 
 class Agent:
@@ -21,23 +21,23 @@ class Agent:
     Resizing, normalising, action repeat and memory all happen inside.
     """
 
-    def __init__(self, brain: Brain) -> None:
-        self._brain = replace(brain, parameters=jax.device_put(brain.parameters))
-        self._team, self._random = brain.interface.team, np.random.default_rng()
+    def __init__(self, bundle: PolicyBundle) -> None:
+        self._bundle = replace(bundle, parameters=jax.device_put(bundle.parameters))
+        self._team, self._random = bundle.preprocessor.team, np.random.default_rng()
         self.reset()
 
     @property
-    def observation_space(self) -> Space[Any]:
+    def observation_space(self) -> AnySpace:
         """For agents whose spaces differ, a `Dict` by their names."""
         if self._team and not self._team.alike:
             return Dict(list(zip(self._team.names, self._team.observation_spaces, strict=True)))
-        return self._brain.interface.observations.space
+        return self._bundle.preprocessor.observations.space
 
     @property
-    def action_space(self) -> Space[Any]:
+    def action_space(self) -> AnySpace:
         if self._team and not self._team.alike:
             return Dict(list(zip(self._team.names, self._team.action_spaces, strict=True)))
-        return self._brain.interface.actions.space
+        return self._bundle.preprocessor.actions.space
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. The seed matters only to an agent that samples."""
@@ -46,57 +46,59 @@ class Agent:
         else:
             self._random = np.random.default_rng(seed)
         self._seed, self._held_for = np.array([seed % 2**32]), 0
-        self._memory = self._brain.start(self._seed)
-        self._seats = {
-            name: seat for seat, name in enumerate(self._team.names if self._team else ())
+        self._carry = self._bundle.initial_carry(self._seed)
+        self._numbers = {
+            name: agent for agent, name in enumerate(self._team.names if self._team else ())
         }
-        self._members: dict[int, tuple[Tree, Any]] = {}  # each seat's memory and held action
+        self._members: dict[int, tuple[object, Array]] = {}  # each agent's carry and held action
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: object) -> Any:
         """The action for this step. A malformed observation raises `InputError`, and is ignored.
 
         For a PettingZoo environment, pass a dict of observations to get a dict of actions.
         """
-        interface = self._brain.interface
-        is_one = not self._team and isinstance(interface.observations.space, Dict)
+        preprocessor = self._bundle.preprocessor
+        is_one = not self._team and isinstance(preprocessor.observations.space, Dict)
         if isinstance(observation, Mapping) and not is_one:
             return self._act_together(observation)
         if self._team and not self._team.alike:
             raise InputError(f"Pass a dict of observations, by the names {self._team.names}.")
-        encoded = interface.observations.encode([observation])
+        encoded = preprocessor.observations.encode([observation])
         if self._held_for == 0:
-            self._memory, self._action = self._decide(self._memory, encoded)
-        self._held_for = (self._held_for + 1) % interface.action_repeat
+            self._carry, self._action = self._decide(self._carry, encoded)
+        self._held_for = (self._held_for + 1) % preprocessor.action_repeat
         return self._action.copy()
 
-    def _decide(self, memory: Tree, seen: Tree) -> tuple[Tree, Any]:
-        vector, memory, _ = compiled_step(self._brain.policy, self._brain.parameters, memory, seen)
-        return memory, self._brain.interface.actions.decode(np.asarray(vector))[0]
+    def _decide(self, carry: object, seen: Observation) -> tuple[Tree, Array]:
+        vector, carry, _ = compiled_step(self._bundle.policy, self._bundle.parameters, carry, seen)
+        return carry, self._bundle.preprocessor.actions.decode(np.asarray(vector))[0]
 
-    def _act_together(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
-        interface, team = self._brain.interface, self._team
-        strangers = [name for name in map(str, observations) if name not in self._seats]
-        if strangers and team and not team.alike:
-            raise InputError(f"There is no agent {strangers[0]}. They are {team.names}.")
-        known = self._seats | {name: len(self._seats) + at for at, name in enumerate(strangers)}
-        seats = {name: known[str(name)] for name in observations}
+    def _act_together(self, observations: Mapping[object, object]) -> dict[object, Array]:
+        preprocessor, team = self._bundle.preprocessor, self._team
+        unknown = [name for name in map(str, observations) if name not in self._numbers]
+        if unknown and team and not team.alike:
+            raise InputError(f"There is no agent {unknown[0]}. They are {team.names}.")
+        known = self._numbers | {name: len(self._numbers) + at for at, name in enumerate(unknown)}
+        numbers = {name: known[str(name)] for name in observations}
         encoded = {
-            seat: interface.observations.encode([team.seen(seat, seen) if team else seen])
-            for seat, seen in zip(seats.values(), observations.values(), strict=True)
+            agent: preprocessor.observations.encode(
+                [team.common_observation(agent, seen) if team else seen]
+            )
+            for agent, seen in zip(numbers.values(), observations.values(), strict=True)
         }
-        self._seats = known
-        if encoded.keys() - self._members.keys():  # a newborn has no action to hold
+        self._numbers = known
+        if encoded.keys() - self._members.keys():  # a new agent has no action to hold
             self._held_for = 0
-        for seat, seen in encoded.items() if self._held_for == 0 else ():
-            place = np.array([seat], np.int32)
-            if seat in self._members:
-                memory = self._members[seat][0]
+        for agent, seen in encoded.items() if self._held_for == 0 else ():
+            place = np.array([agent], np.int32)
+            if agent in self._members:
+                carry = self._members[agent][0]
             else:
-                memory = self._brain.start(seat_seeds(self._seed, place.astype(int)))
-            self._members[seat] = self._decide(memory, seen | {"seat": place})
-        self._held_for = (self._held_for + 1) % interface.action_repeat
-        held = {name: self._members[seat][1] for name, seat in seats.items()}
+                carry = self._bundle.initial_carry(agent_seeds(self._seed, place.astype(int)))
+            self._members[agent] = self._decide(carry, seen | {"agent": place})
+        self._held_for = (self._held_for + 1) % preprocessor.action_repeat
+        held = {name: self._members[agent][1] for name, agent in numbers.items()}
         return {
-            name: team.done(seats[name], action) if team else action.copy()
+            name: team.own_action(numbers[name], action) if team else action.copy()
             for name, action in held.items()
         }

@@ -1,93 +1,112 @@
 """`agent.safetensors`: weights, preprocessing, spaces and provenance, and no code."""
 
+import contextlib
 import functools
 import os
+import pkgutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
-from reverie.agents.actors import Actors
-from reverie.agents.network import NetworkPolicy
-from reverie.agents.planning import PlanningPolicy
-from reverie.agents.policy import Brain, Policy
-from reverie.agents.sharks import ScriptedShark
-from reverie.agents.world_model import WorldModelPolicy
-from reverie.arrays import Tree
-from reverie.envs.interface import Interface
-from reverie.envs.recipe import EnvSettings
+from reverie import registry
+from reverie.agents.policy import AnyPolicy, PolicyBundle
+from reverie.agents.protocols import HasUserNetwork
+from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError, suggestion
-from reverie.storage import checkpoints, files
+from reverie.storage import checkpoints, files, versions
 from reverie.storage.run_folder import RunFolder
 
-FORMAT = files.Format("agent", 1)
-ZOO = Path(__file__).parent / "zoo"
+P = TypeVar("P", bound=AnyPolicy)
 
-_POLICIES: dict[str, type[Policy]] = {
-    policy.kind: policy
-    for policy in (WorldModelPolicy, NetworkPolicy, PlanningPolicy, Actors, ScriptedShark)
-}
+ZOO = Path(__file__).parent / "zoo"
 
 
 @dataclass(frozen=True)
 class SavedAgent:
-    brain: Brain
+    bundle: PolicyBundle
     env: EnvSettings
     iteration: int
     stage: str
 
 
 def pack(agent: SavedAgent) -> bytes:
-    policy = agent.brain.policy
+    bundle = agent.bundle
     tree = {
-        "kind": policy.kind,
-        "policy": _adapter(policy.kind).dump_python(policy, mode="json"),
-        "parameters": agent.brain.parameters,
-        "model": agent.brain.model,
-        "learned": agent.brain.learned,
-        "interface": agent.brain.interface.describe(),
+        "kind": bundle.policy.kind,
+        "policy": _adapter(bundle.policy.kind).dump_python(bundle.policy, mode="json"),
+        "parameters": bundle.parameters,
+        "model": bundle.model,
+        "carry": bundle.carry,
+        "preprocessor": bundle.preprocessor.describe(),
         "env": agent.env.model_dump_json(),
         "iteration": agent.iteration,
         "stage": agent.stage,
     }
-    return files.pack(FORMAT, tree)
+    return files.pack(versions.AGENT, tree)
 
 
 @functools.cache
-def _adapter(kind: str) -> TypeAdapter[Policy]:
-    return TypeAdapter(_POLICIES[kind])
+def _adapter(kind: str) -> TypeAdapter[AnyPolicy]:
+    return TypeAdapter(pkgutil.resolve_name(registry.policies()[kind]))
 
 
 def read(path: Path) -> SavedAgent:
-    try:
-        tree = files.unpack(FORMAT, path, verify=True)
-        if tree["kind"] not in _POLICIES:
+    with damage_reported(str(path)):
+        tree = files.unpack(versions.AGENT, path, verify=True)
+        if tree["kind"] not in registry.policies():
             raise InputError(
                 f"{path} holds a kind of agent, {tree['kind']!r}, that needs a newer Reverie."
             )
-        policy = _adapter(tree["kind"]).validate_python(tree["policy"])
-        interface = Interface.rebuild(tree["interface"])
-        brain = Brain(policy, tree["parameters"], interface, tree["model"], tree.get("learned"))
-        _check_shapes(brain)
+        policy = _adapter(tree["kind"]).validate_python(tree["policy"], extra="forbid")
+        preprocessor = Preprocessor.rebuild(tree["preprocessor"])
+        bundle = PolicyBundle(
+            policy, tree["parameters"], preprocessor, tree["model"], tree["carry"]
+        )
+        if not (
+            isinstance(policy, HasUserNetwork) and policy.user_network
+        ):  # else once it is named
+            check_shapes(bundle)
         env = EnvSettings.model_validate_json(tree["env"])
-        return SavedAgent(brain, env, int(tree["iteration"]), str(tree["stage"]))
+        return SavedAgent(bundle, env, int(tree["iteration"]), str(tree["stage"]))
+
+
+def read_kind(kind: type[P], key: str, name: str) -> tuple[P, PolicyBundle]:
+    """The earlier agent that a config key names, for a run to start from."""
+    bundle = read(locate(name)).bundle
+    if bundle.policy.kind != kind.kind:
+        raise InputError(
+            f"{key}: {name} has a {bundle.policy.kind} policy, but this run needs {kind.kind}."
+        )
+    return cast(P, bundle.policy), bundle
+
+
+@contextlib.contextmanager
+def damage_reported(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AssertionError) as error:
+    except ValidationError as error:
+        first = next((one for one in error.errors() if "keyword" in one["type"]), error.errors()[0])
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(f"{name} is a damaged agent file ({place}: {first['msg']}).") from None
+    except (LookupError, TypeError, ValueError, AssertionError, AttributeError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(
-            f"{path} is a damaged agent file ({type(error).__name__}: {reason})."
+            f"{name} is a damaged agent file ({type(error).__name__}: {reason})."
         ) from None
 
 
-def _check_shapes(brain: Brain) -> None:
+def check_shapes(bundle: PolicyBundle) -> None:
     """Trace one step, so that weights which do not fit are found now rather than in mid-episode."""
-    memory: Tree = brain.start(np.zeros(1, int))
-    jax.eval_shape(
-        brain.policy.step, brain.parameters, memory, brain.interface.observations.blank()
-    )
+    carry, blank = bundle.initial_carry(np.zeros(1, int)), bundle.preprocessor.observations.blank()
+    jax.eval_shape(bundle.policy.step, bundle.parameters, carry, blank)
 
 
 def locate(agent: str | os.PathLike[str]) -> Path:

@@ -1,15 +1,22 @@
-"""`reverie.load`."""
+"""`reverie.load`: opening a saved agent, with the few things that may be changed after training."""
 
+import logging
 import os
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
-from reverie.agents import rewards, tuning
-from reverie.agents.adapting import PlanningAgent
+from reverie import user_code
+from reverie.agents import agent_file
 from reverie.agents.agent import Agent
 from reverie.agents.agent_file import SavedAgent
-from reverie.agents.planning import PlanningPolicy
+from reverie.agents.planning import rewards
+from reverie.agents.planning.agent import PlanningAgent
+from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides
+from reverie.errors import InputError
+from reverie.nets.user_network import UserNetwork
+from reverie.settings import Values, dotted
+
+log = logging.getLogger(__name__)
 
 
 def load(
@@ -17,23 +24,63 @@ def load(
     *,
     deterministic: bool | None = None,
     reward: rewards.Function | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Values | None = None,
 ) -> Agent:
     """Load a run's best agent, `DIR@last`, `DIR@ITERATION`, an agent file or `zoo:NAME`.
 
     It acts as it did when it was scored, unless `deterministic` says otherwise. Loading runs no
-    code from the file, and imports nothing that the file names.
+    code from the file, and imports nothing that the file names. If the agent has a network of your
+    own, name it again: `settings={"network.file": "my_network.py"}`.
 
     An agent from `mpc` or `famle` is a `PlanningAgent`. It also takes a `reward` function, and
     `settings` with the keys of the tables `planner`, `reward`, `limits` and `adapt`.
     """
-    saved = tuning.open_agent(agent, settings, reward)
+    saved = open_agent(agent, Overrides(dotted(settings), reward))
     if deterministic is not None:
-        policy = saved.brain.policy.with_determinism(deterministic)
-        saved = replace(saved, brain=replace(saved.brain, policy=policy))
-    return embodied(saved)
+        policy = saved.bundle.policy.with_determinism(deterministic)
+        saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
+    return as_agent(saved)
 
 
-def embodied(saved: SavedAgent) -> Agent:
-    plans = isinstance(saved.brain.policy, PlanningPolicy)
-    return PlanningAgent(saved) if plans else Agent(saved.brain)
+def as_agent(saved: SavedAgent) -> Agent:
+    return (
+        PlanningAgent(saved) if isinstance(saved.bundle.policy, Adaptive) else Agent(saved.bundle)
+    )
+
+
+def open_agent(name: str | os.PathLike[str], overrides: Overrides | None = None) -> SavedAgent:
+    return configured(agent_file.read(agent_file.locate(name)), overrides or Overrides({}))
+
+
+def configured(saved: SavedAgent, overrides: Overrides) -> SavedAgent:
+    bundle, policy = saved.bundle, saved.bundle.policy
+    if isinstance(policy, HasUserNetwork) and policy.user_network:
+        network = _named_again(policy.user_network, overrides)
+        bundle = replace(bundle, policy=policy.with_user_network(network))
+        with agent_file.damage_reported("This"):
+            agent_file.check_shapes(bundle)
+        others = {key: own for key, own in overrides.settings.items() if key != "network.file"}
+        overrides = overrides._replace(settings=others)
+    if isinstance(bundle.policy, Configurable):
+        return replace(saved, bundle=bundle.policy.configured(bundle, overrides))
+    overrides.refuse()
+    return replace(saved, bundle=bundle)
+
+
+def _named_again(stored: UserNetwork, overrides: Overrides) -> UserNetwork:
+    if not (file := overrides.settings.get("network.file")):
+        raise InputError(
+            "This agent's network is code that the file only names. If you trust that code, "
+            f"name it yourself:\n  {overrides.how_to_name('network.file', stored.file)}"
+        )
+    file = user_code.anchored(str(file), Path.cwd())
+    network = UserNetwork.from_file(file, stored.kwargs, stored.image, stored.vector)
+    if (network.shapes, network.features) != (stored.shapes, stored.features):
+        raise InputError(
+            f"This agent has weights of the shapes {list(stored.shapes)} and {stored.features} "
+            f"features, but {file} gives {list(network.shapes)} and {network.features}. Name the "
+            "file that it was trained with."
+        )
+    if network.fingerprint != stored.fingerprint:
+        log.warning("%s has changed since this agent was trained, so it may act differently.", file)
+    return network

@@ -10,7 +10,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-class Terms(NamedTuple):
+class EngineOptions(NamedTuple):
     """How workers are run. All but `grace` are the config keys of the same names."""
 
     workers: int | None = None
@@ -31,13 +31,13 @@ class Engine(Protocol):
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
-        homes: bool = False,
+        sticky: bool = False,
     ) -> list[Result]:
         """Return `function(shared, job)` for each job, in order.
 
         Each large array in `shared`, and each `Blob` in a job, reaches a worker only once. Jobs
         are taken from the iterable one ahead of the workers. A job must be a pure function of its
         two arguments, since it may run anywhere and more than once, and it never calls `map`.
-        `on_result` sees results as they arrive, in any order. With `homes`, job i waits for worker
+        `on_result` sees results as they arrive, in any order. If `sticky`, job i waits for worker
         i modulo their number, where it may find what it left behind last time.
         """

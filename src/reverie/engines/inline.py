@@ -15,7 +15,7 @@ class InlineEngine:
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
-        homes: bool = False,
+        sticky: bool = False,
     ) -> list[Result]:
         results = []
         for job in jobs:
@@ -23,7 +23,7 @@ class InlineEngine:
             try:
                 results.append(function(shared, job))
             finally:
-                watchdog.rest()
+                watchdog.pause()
             if on_result:
                 on_result(results[-1])
         return results

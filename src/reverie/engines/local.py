@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import loky
 
-from reverie.engines import Terms
-from reverie.engines.pool import Pool, Seat
+from reverie.engines import EngineOptions
+from reverie.engines.pool import Pool, Worker
 from reverie.engines.process import Process
 
 
@@ -25,20 +25,20 @@ def _cores(workers: int) -> list[int | None]:
 class LocalEngine(Pool):
     """By default, one worker for each core that affinity and the container's quota allow."""
 
-    def __init__(self, terms: Terms) -> None:
-        super().__init__(terms)
-        cores = _cores(terms.workers or loky.cpu_count())
-        self._processes = [Process(core, terms.grace) for core in cores]
-        self._all = [Seat(process, number) for number, process in enumerate(self._processes)]
+    def __init__(self, options: EngineOptions) -> None:
+        super().__init__(options)
+        cores = _cores(options.workers or loky.cpu_count())
+        self._processes = [Process(core, options.grace) for core in cores]
+        self._all = [Worker(process, number) for number, process in enumerate(self._processes)]
 
     def __exit__(self, *_: object) -> None:
         with ThreadPoolExecutor(self.workers) as helpers:
             list(helpers.map(Process.retire, self._processes))
 
-    def _seats(self) -> list[Seat]:
+    def _available(self) -> list[Worker]:
         return self._all
 
-    def _abandon(self, seats: list[Seat]) -> None:
-        if seats:
-            with ThreadPoolExecutor(len(seats)) as helpers:
-                list(helpers.map(Seat.clear, seats))
+    def _abandon(self, workers: list[Worker]) -> None:
+        if workers:
+            with ThreadPoolExecutor(len(workers)) as helpers:
+                list(helpers.map(Worker.clear, workers))

@@ -18,10 +18,10 @@ from typing import Any
 import loky
 
 from reverie import extras
-from reverie.engines import Terms
-from reverie.engines.pool import TICK, Pool, Seat
+from reverie.engines import EngineOptions
+from reverie.engines.pool import TICK, Pool, Worker
 from reverie.engines.process import Process
-from reverie.engines.worker import Crash, Order, Outcome
+from reverie.engines.worker import Crash, JobRequest, Outcome
 from reverie.errors import InputError
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
@@ -54,7 +54,7 @@ def _tell_all(world: Any, message: str) -> None:
         world.send(message, rank)
 
 
-def _naps() -> Iterator[float]:
+def _backoff() -> Iterator[float]:
     """Lengthening waits, which add at most a tenth to the time already waited."""
     began = time.monotonic()
     while True:
@@ -62,20 +62,20 @@ def _naps() -> Iterator[float]:
 
 
 def _serve(world: Any) -> None:
-    """Answer each order once, even if it is killed."""
+    """Answer each request once, even if it is killed."""
     process, job = Process(), None
     while True:
-        for nap in _naps():
+        for pause in _backoff():
             if world.iprobe(0):
                 break
             if job is None:
-                time.sleep(nap)
+                time.sleep(pause)
             elif wait([job], TICK).done:
                 break
         if job is not None and job.done():
             world.send(process.collect(job), 0)
             job = None
-        elif isinstance(message := world.recv(source=0), Order):
+        elif isinstance(message := world.recv(source=0), JobRequest):
             job = process.submit(message)
         else:
             process.kill() if message == _KILL else process.retire()
@@ -91,8 +91,8 @@ class _Rank:
         self._world, self._rank = world, rank
         self._job: Future[Any] | None = None
 
-    def submit(self, order: Order) -> Future[Any]:
-        self._world.send(order, self._rank)
+    def submit(self, request: JobRequest) -> Future[Any]:
+        self._world.send(request, self._rank)
         self._job = Future()
         return self._job
 
@@ -113,32 +113,32 @@ class _Rank:
 
 
 class MPIEngine(Pool):
-    def __init__(self, terms: Terms) -> None:
-        super().__init__(terms)
+    def __init__(self, options: EngineOptions) -> None:
+        super().__init__(options)
         self._world, self._own = join(), Process()
         self._status = sys.modules["mpi4py.MPI"].Status()
         self._ranks = {rank: _Rank(self._world, rank) for rank in range(1, self._world.size)}
-        self._all = [Seat(slot, rank) for rank, slot in self._ranks.items()]
-        self._all.append(Seat(self._own, 0))  # last, as it shares its core with the loop
+        self._all = [Worker(handle, rank) for rank, handle in self._ranks.items()]
+        self._all.append(Worker(self._own, 0))  # last, as it shares its core with the loop
 
     def __exit__(self, *_: object) -> None:
         _tell_all(self._world, _RETIRE)
         self._own.retire()
 
-    def _seats(self) -> list[Seat]:
+    def _available(self) -> list[Worker]:
         return self._all
 
     def _wait(self, jobs: Collection[Future[Any]]) -> Iterable[Future[Any]]:
         until = time.monotonic() + TICK
-        for nap in _naps():
+        for pause in _backoff():
             while self._world.iprobe(status=self._status):
                 self._ranks[self._status.source].receive()
-            if (done := wait(jobs, nap, FIRST_COMPLETED).done) or time.monotonic() >= until:
+            if (done := wait(jobs, pause, FIRST_COMPLETED).done) or time.monotonic() >= until:
                 break
         return done
 
-    def _abandon(self, seats: list[Seat]) -> None:
-        for seat in seats:  # all at once, so that many ranks stop as soon as one
-            if isinstance(seat.slot, _Rank):
-                seat.slot.interrupt()
-        super()._abandon(seats)
+    def _abandon(self, workers: list[Worker]) -> None:
+        for worker in workers:  # all at once, so that many ranks stop as soon as one
+            if isinstance(worker.handle, _Rank):
+                worker.handle.interrupt()
+        super()._abandon(workers)

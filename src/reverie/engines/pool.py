@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from reverie import stopping
-from reverie.engines import Job, Result, Shared, Terms, parcels
-from reverie.engines.worker import Crash, Order, Outcome
+from reverie.engines import EngineOptions, Job, Result, Shared, serialization
+from reverie.engines.worker import Crash, JobRequest, Outcome
 from reverie.errors import RunError
 
 TICK = 0.1  # the longest wait, in seconds, between looks at the stop signal
@@ -21,14 +21,14 @@ _MOST_LOSSES = 20
 log = logging.getLogger(__name__)
 
 
-class Lost(Crash):
+class NodeLost(Crash):
     """The job's node went away, which is no fault of the job."""
 
 
-class Slot(Protocol):
-    """A place where one job at a time runs."""
+class WorkerHandle(Protocol):
+    """A process, here or elsewhere, that runs one job at a time."""
 
-    def submit(self, order: Order) -> Future[Any]: ...
+    def submit(self, request: JobRequest) -> Future[Any]: ...
 
     def collect(self, job: Future[Any]) -> Outcome:
         """The outcome of a job that is done."""
@@ -38,28 +38,28 @@ class Slot(Protocol):
 
 
 @dataclass(eq=False)
-class Seat:
-    slot: Slot
+class Worker:
+    handle: WorkerHandle
     number: int
     jobs: int = 0
-    holdings: parcels.Holdings = field(default_factory=parcels.Holdings)
+    sent: serialization.SentBlobs = field(default_factory=serialization.SentBlobs)
 
     def clear(self) -> None:
-        self.slot.kill()
-        self.jobs, self.holdings = 0, parcels.Holdings()
+        self.handle.kill()
+        self.jobs, self.sent = 0, serialization.SentBlobs()
 
 
 @dataclass(eq=False)
 class _Task:
     position: int
-    parcel: parcels.Parcel
+    payload: serialization.Payload
     failures: int = 0
     losses: int = 0
 
 
 class Pool(ABC):
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, options: EngineOptions) -> None:
+        self._options = options
 
     def __enter__(self) -> Self:
         return self
@@ -68,20 +68,20 @@ class Pool(ABC):
     def __exit__(self, *_: object) -> None: ...
 
     @abstractmethod
-    def _seats(self) -> list[Seat]:
+    def _available(self) -> list[Worker]:
         """Those that can take jobs now."""
 
     @property
     def workers(self) -> int:
-        return max(len(self._seats()), 1)
+        return max(len(self._available()), 1)
 
     def _wait(self, jobs: Collection[Future[Any]]) -> Iterable[Future[Any]]:
         """The jobs that are done, as soon as there is one, or after a tick."""
         return concurrent.futures.wait(jobs, TICK, concurrent.futures.FIRST_COMPLETED).done
 
-    def _abandon(self, seats: list[Seat]) -> None:
-        for seat in seats:
-            seat.clear()
+    def _abandon(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            worker.clear()
 
     def map(
         self,
@@ -89,12 +89,12 @@ class Pool(ABC):
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
-        homes: bool = False,
+        sticky: bool = False,
     ) -> list[Result]:
-        common = parcels.pack(shared, all_large_arrays=True)
-        fresh = (_Task(at, parcels.pack((function, job))) for at, job in enumerate(jobs))
-        ready: deque[_Task] = deque(fresh if homes else ())
-        running: dict[Future[Any], tuple[Seat, _Task]] = {}
+        common = serialization.pack(shared, all_large_arrays=True)
+        fresh = (_Task(at, serialization.pack((function, job))) for at, job in enumerate(jobs))
+        ready: deque[_Task] = deque(fresh if sticky else ())
+        running: dict[Future[Any], tuple[Worker, _Task]] = {}
         results: dict[int, Result] = {}
 
         def any_ready() -> bool:
@@ -104,54 +104,56 @@ class Pool(ABC):
 
         try:
             while any_ready() or running:
-                busy = {seat for seat, _ in running.values()}
-                for place, seat in enumerate(seats := self._seats()):
-                    if seat not in busy and any_ready():
+                busy = {worker for worker, _ in running.values()}
+                for place, worker in enumerate(workers := self._available()):
+                    if worker not in busy and any_ready():
                         own = (
-                            one for one in ready if not homes or one.position % len(seats) == place
+                            one
+                            for one in ready
+                            if not sticky or one.position % len(workers) == place
                         )
                         if chosen := next(own, None):
                             ready.remove(chosen)
-                            running[self._launch(seat, chosen, common)] = seat, chosen
+                            running[self._launch(worker, chosen, common)] = worker, chosen
                 any_ready()  # the next job is packed while the workers are busy
                 done = self._wait(running)
                 stopping.check()
                 for future in done:
-                    seat, task = running[future]
-                    outcome = seat.slot.collect(future)
+                    worker, task = running[future]
+                    outcome = worker.handle.collect(future)
                     if isinstance(outcome, bytes):
                         del running[future]
                         results[task.position] = pickle.loads(outcome)
                         if on_result:
                             on_result(results[task.position])
                     else:
-                        self._forgive(task, outcome)
+                        self._count_failure(task, outcome)
                         running.pop(future)[0].clear()
                         ready.appendleft(task)
         finally:  # so that no late result meets a later `map`
-            self._abandon([seat for seat, _ in running.values()])
+            self._abandon([worker for worker, _ in running.values()])
         return [results[position] for position in range(len(results))]
 
-    def _launch(self, seat: Seat, task: _Task, common: parcels.Parcel) -> Future[Any]:
-        devices, renew = self._terms.devices, seat.jobs == self._terms.worker_jobs
+    def _launch(self, worker: Worker, task: _Task, common: serialization.Payload) -> Future[Any]:
+        devices, renew = self._options.devices, worker.jobs == self._options.worker_jobs
         if renew:
-            seat.jobs, seat.holdings = 0, parcels.Holdings()
-        seat.jobs += 1
-        delivery = seat.holdings.deliver(task.parcel, common)
-        device = devices[seat.number % len(devices)] if devices else None
-        return seat.slot.submit(
-            Order(delivery, task.failures + 1, self._terms.timeout, device, renew)
+            worker.jobs, worker.sent = 0, serialization.SentBlobs()
+        worker.jobs += 1
+        message = worker.sent.deliver(task.payload, common)
+        device = devices[worker.number % len(devices)] if devices else None
+        return worker.handle.submit(
+            JobRequest(message, task.failures + 1, self._options.timeout, device, renew)
         )
 
-    def _forgive(self, task: _Task, error: Exception) -> None:
+    def _count_failure(self, task: _Task, error: Exception) -> None:
         """Count a failure, and raise unless the job may run again."""
         if not isinstance(error, Crash):
             raise error
-        if isinstance(error, Lost):
+        if isinstance(error, NodeLost):
             task.losses += 1
         else:
             task.failures += 1
-        if task.failures > self._terms.retries or task.losses > _MOST_LOSSES:
+        if task.failures > self._options.retries or task.losses > _MOST_LOSSES:
             attempts = task.failures + task.losses
             how_often = "" if attempts == 1 else f" {attempts} times, the last"
             raise RunError(f"A job failed{how_often} with this error:\n{error}")

@@ -13,14 +13,14 @@ from typing import Any
 import loky
 
 from reverie.engines import worker
-from reverie.engines.worker import Crash, Order, Outcome
+from reverie.engines.worker import Crash, JobRequest, Outcome
 
 SECONDS_TO_CLOSE = 3
 _FRAMES_SHOWN = 4
 
 
 @contextlib.contextmanager
-def _deaf_to_usr1() -> Iterator[None]:
+def _usr1_blocked() -> Iterator[None]:
     """Launchers send it to a whole group, and it would kill the processes that start in here."""
     if not hasattr(signal, "SIGUSR1"):
         yield
@@ -40,13 +40,13 @@ class Process:
         self._executor: Any = None
         self._pid: Future[int] = Future()
 
-    def submit(self, order: Order) -> Future[Any]:
-        if order.renew:
+    def submit(self, request: JobRequest) -> Future[Any]:
+        if request.renew:
             self.retire()
         try:
             if self._executor is None:
-                self._start(order.device)
-            self._job: Future[Any] = self._executor.submit(worker.run, order)
+                self._start(request.device)
+            self._job: Future[Any] = self._executor.submit(worker.run, request)
         except loky.BrokenProcessPool as error:  # it died while idle
             self._job = Future()
             self._job.set_exception(error)
@@ -55,7 +55,7 @@ class Process:
     def _start(self, device: int | None) -> None:
         self._report, name = tempfile.mkstemp(prefix="reverie-worker-")
         self._report_path = Path(name)
-        with _deaf_to_usr1():
+        with _usr1_blocked():
             self._executor = loky.ProcessPoolExecutor(
                 1,
                 initializer=worker.prepare,
@@ -94,7 +94,7 @@ class Process:
                 with contextlib.suppress(OSError):
                     os.kill(self._pid.result(), signal.SIGTERM)
                 wait([self._job], self._grace)
-            worker.kill_family(self._pid.result())
+            worker.kill_tree(self._pid.result())
         self._executor.shutdown(kill_workers=True)
         self._executor = None
         os.close(self._report)

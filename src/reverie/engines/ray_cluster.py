@@ -15,10 +15,10 @@ from typing import Any
 import loky
 
 from reverie import extras
-from reverie.engines import Terms
-from reverie.engines.pool import TICK, Lost, Pool, Seat
+from reverie.engines import EngineOptions
+from reverie.engines.pool import TICK, NodeLost, Pool, Worker
 from reverie.engines.process import SECONDS_TO_CLOSE, Process
-from reverie.engines.worker import Order, Outcome
+from reverie.engines.worker import JobRequest, Outcome
 from reverie.errors import InputError
 
 _SECONDS_BETWEEN_COUNTS, _SECONDS_BEFORE_WARNING = 1, 30
@@ -39,9 +39,9 @@ class _Host:
     def ready(self) -> None:
         pass
 
-    def run(self, order: Order, digests: list[bytes], *blobs: bytes) -> Outcome:
-        order.delivery.blobs.update(zip(digests, blobs, strict=True))
-        return self._process.collect(self._process.submit(order))
+    def run(self, request: JobRequest, digests: list[bytes], *blobs: bytes) -> Outcome:
+        request.message.blobs.update(zip(digests, blobs, strict=True))
+        return self._process.collect(self._process.submit(request))
 
     def retire(self) -> None:
         self._process.retire()
@@ -54,14 +54,14 @@ class _Actor:
         self.started: Future[None] = self.handle.ready.remote().future()
         self.killed = False
 
-    def submit(self, order: Order) -> Future[Any]:
-        blobs = order.delivery.blobs
-        bare = order._replace(delivery=order.delivery._replace(blobs={}))
+    def submit(self, request: JobRequest) -> Future[Any]:
+        blobs = request.message.blobs
+        bare = request._replace(message=request.message._replace(blobs={}))
         return self.handle.run.remote(bare, list(blobs), *map(self._put, blobs.values())).future()
 
     def collect(self, job: Future[Any]) -> Outcome:
         if error := job.exception():
-            return Lost(f"Ray lost its worker ({type(error).__name__}).\n{error}")
+            return NodeLost(f"Ray lost its worker ({type(error).__name__}).\n{error}")
         return job.result()
 
     def kill(self) -> None:
@@ -72,17 +72,17 @@ class _Actor:
 class RayEngine(Pool):
     """Uses this process's Ray if it has one, or joins `RAY_ADDRESS`, or starts a private one."""
 
-    def __init__(self, terms: Terms) -> None:
-        super().__init__(terms)
-        self._ray, self._owned = _connect(terms.workers)
+    def __init__(self, options: EngineOptions) -> None:
+        super().__init__(options)
+        self._ray, self._owned = _connect(options.workers)
         self._host = self._ray.remote(num_cpus=1)(_Host)
         self._put = functools.lru_cache(_SHARED_BLOBS)(self._ray.put)
-        self._actors: dict[Seat, _Actor] = {}
+        self._actors: dict[Worker, _Actor] = {}
         self._wanted, self._counted_at, self._false_starts = 0, -1e9, 0
         self._warn_at = time.monotonic() + _SECONDS_BEFORE_WARNING
 
     def __exit__(self, *_: object) -> None:
-        closing = [self._actors[seat].handle.retire.remote() for seat in self._started()]
+        closing = [self._actors[worker].handle.retire.remote() for worker in self._started()]
         self._ray.wait(closing, num_returns=len(closing), timeout=SECONDS_TO_CLOSE + 1)
         for actor in self._actors.values():
             actor.kill()
@@ -92,37 +92,37 @@ class RayEngine(Pool):
 
     @property
     def workers(self) -> int:
-        self._seats()
+        self._available()
         return max(self._wanted, 1)
 
-    def _seats(self) -> list[Seat]:
+    def _available(self) -> list[Worker]:
         """An actor that was lost is asked for again, and starts wherever Ray finds a CPU."""
         now = time.monotonic()
         if now - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
-            self._wanted = self._terms.workers or int(self._ray.cluster_resources().get("CPU", 0))
+            self._wanted = self._options.workers or int(self._ray.cluster_resources().get("CPU", 0))
             self._counted_at = now
-        for seat, actor in list(self._actors.items()):
+        for worker, actor in list(self._actors.items()):
             error = actor.started.done() and actor.started.exception()
             if actor.killed or error:
-                del self._actors[seat]
+                del self._actors[worker]
                 self._false_starts = self._false_starts + 1 if error else 0
             if error and self._false_starts > _MOST_FALSE_STARTS * max(self._wanted, 1):
                 raise InputError(f"Ray cannot start a worker. Is Reverie on every node?\n{error}")
         if len(self._actors) < self._wanted:
-            for number in set(range(self._wanted)) - {seat.number for seat in self._actors}:
+            for number in set(range(self._wanted)) - {worker.number for worker in self._actors}:
                 actor = _Actor(self._ray, self._host, self._put)
-                self._actors[Seat(actor, number)] = actor
-        if seats := self._started():
+                self._actors[Worker(actor, number)] = actor
+        if workers := self._started():
             self._warn_at = now + _SECONDS_BEFORE_WARNING
         elif now >= self._warn_at:
             log.warning("Waiting for a free CPU in the Ray cluster.")
             self._warn_at = float("inf")
-        return seats
+        return workers
 
-    def _started(self) -> list[Seat]:
+    def _started(self) -> list[Worker]:
         return [
-            seat
-            for seat, actor in self._actors.items()
+            worker
+            for worker, actor in self._actors.items()
             if actor.started.done() and not actor.started.exception() and not actor.killed
         ]
 

@@ -14,7 +14,7 @@ import cloudpickle
 import psutil
 
 from reverie import watchdog
-from reverie.engines import parcels
+from reverie.engines import serialization
 from reverie.errors import InputError, RunError
 
 # One maths thread each. Besides sharing the cores fairly, this is what makes results exact:
@@ -39,8 +39,8 @@ _ENVIRONMENT = {
 }
 
 
-class Order(NamedTuple):
-    delivery: parcels.Delivery
+class JobRequest(NamedTuple):
+    message: serialization.Message
     attempt: int
     timeout: float | None
     device: int | None
@@ -83,7 +83,7 @@ def prepare(parent: int, core: int | None, report: Path) -> None:
 def _follow(parent: int) -> None:
     while os.getppid() == parent and psutil.pid_exists(parent):
         time.sleep(0.2)
-    kill_family(os.getpid())
+    kill_tree(os.getpid())
 
 
 def finish() -> None:
@@ -91,7 +91,7 @@ def finish() -> None:
     atexit._run_exitfuncs()
 
 
-def kill_family(pid: int) -> None:
+def kill_tree(pid: int) -> None:
     """Kill a worker and every process that its environments started."""
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
@@ -105,15 +105,15 @@ def kill_family(pid: int) -> None:
         psutil.Process(pid).kill()
 
 
-def run(order: Order) -> Outcome:
+def run(request: JobRequest) -> Outcome:
     try:
-        (function, job), shared = parcels.receive(order.delivery)
+        (function, job), shared = serialization.receive(request.message)
     except ModuleNotFoundError as error:
         return InputError(
             f"A worker cannot import {error.name}. Install it on every node, or name the "
             "environment as file.py:factory, which is sent to the workers."
         )
-    watchdog.configure(order.timeout, order.attempt)
+    watchdog.configure(request.timeout, request.attempt)
     try:
         return cloudpickle.dumps(function(shared, job))
     except (InputError, RunError) as error:
@@ -122,4 +122,4 @@ def run(order: Order) -> Outcome:
         # As text, because the user's own exception might not survive pickling.
         return Crash(traceback.format_exc().rstrip())
     finally:
-        watchdog.rest()
+        watchdog.pause()

@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
-from reverie.arrays import Array
+from reverie.arrays import AnySpace, Array
 from reverie.errors import InputError
 
 
@@ -23,11 +23,15 @@ class ActionLayout(NamedTuple):
     groups: tuple[int, ...] = ()
 
 
+Bounds = tuple[tuple[float, ...], tuple[float, ...]]
+"""The actions that -1 and 1 in the vector stand for."""
+
+
 class ActionCodec:
     _OPEN_SPAN = 10.0  # how far an unbounded side of a Box is taken to reach
     _HUGE = 1e30  # some environments write the largest float for "unbounded"
 
-    def __init__(self, space: Space[Any]) -> None:
+    def __init__(self, space: AnySpace) -> None:
         self.space = space
         match space:
             case spaces.Box():
@@ -75,13 +79,13 @@ class ActionCodec:
         return np.concatenate([np.arange(len(group)) == group.argmax() for group in groups])
 
     @property
-    def bounds(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The values that -1 and 1 in the vector stand for. Other kinds stand for themselves."""
+    def bounds(self) -> Bounds:
+        """Kinds other than a range stand for themselves."""
         if self.layout.kind != "range":
             return (-1.0,) * self.layout.size, (1.0,) * self.layout.size
         return tuple(self._low.tolist()), tuple(self._high.tolist())
 
-    def encode(self, actions: Sequence[Any], whose: str = "collect.policy's action") -> Array:
+    def encode(self, actions: Sequence[object], whose: str = "collect.policy's action") -> Array:
         """The vectors of actions that some other policy chose."""
         try:
             values = np.array(actions, float).reshape(len(actions), *(self.space.shape or ()))

@@ -9,7 +9,8 @@ from gymnasium.spaces import Box
 from pydantic import JsonValue
 
 from reverie import extras
-from reverie.envs.spaces import angles_in
+from reverie.arrays import AnySpace, Array
+from reverie.envs.spaces import Info, Wrapper, angles_in
 from reverie.errors import InputError
 from reverie.settings import Number, Positive, Series, Settings, Whole
 
@@ -38,25 +39,32 @@ class Situation(Faults):
     kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @property
-    def keywords(self) -> dict[str, Any]:
-        """As `Recipe.make` takes them."""
+    def keywords(self) -> dict[str, object]:
+        """As `EnvFactory.make` takes them."""
         faults = self.model_dump(include=set(Faults.model_fields), exclude_defaults=True)
-        return self.kwargs | {KEYWORD: faults}
+        return {**self.kwargs, KEYWORD: faults}
+
+
+class Change(Situation):
+    """A situation that begins at a step of a deployment."""
+
+    step: Whole = 0
+    goal: Series[Number] = ()
 
 
 KEYWORD = "$faults"
 
 
-class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Faulty(Wrapper):
     """Its faults can change at any step."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], faults: Faults) -> None:
         super().__init__(env)
         self._faults = Faults()
-        self._sound: tuple[Any, ...] | None = None
-        self.suffer(faults)
+        self._original: tuple[Array, ...] | None = None
+        self.set_faults(faults)
 
-    def suffer(self, faults: Faults) -> None:
+    def set_faults(self, faults: Faults) -> None:
         check(faults, self.observation_space, self.action_space)
         if (faults.mass, faults.friction) != (self._faults.mass, self._faults.friction):
             self._alter_physics(faults)
@@ -68,14 +76,14 @@ class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
         if not hasattr(model, "body_mass"):
             raise InputError("The faults mass and friction need a MuJoCo environment.")
         parts = model.body_mass, model.body_inertia, model.geom_friction[:, 0]
-        self._sound = self._sound or tuple(part.copy() for part in parts)
+        self._original = self._original or tuple(part.copy() for part in parts)
         factors = faults.mass, faults.mass, faults.friction
-        for part, sound, factor in zip(parts, self._sound, factors, strict=True):
-            part[:] = sound * factor
+        for part, original, factor in zip(parts, self._original, factors, strict=True):
+            part[:] = original * factor
         mujoco = extras.require("mujoco", "mujoco")
         mujoco.mj_setConst(model, mujoco.MjData(model))  # it overwrites the data that it is given
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
         return self._sensed(observation), info
 
@@ -86,11 +94,12 @@ class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, *rest = self.env.step(action)
         return self._sensed(observation), *rest
 
-    def _sensed(self, observation: Any) -> Any:
+    def _sensed(self, observation: object) -> object:
         faults = self._faults
         if not faults.offsets and not faults.yaw:
             return observation
-        values = np.array(observation, float).ravel()
+        sensed = np.array(observation, float)
+        values = sensed.ravel()
         if faults.offsets:
             values += faults.offsets
             for at, (low, turn) in self._angles.items():
@@ -104,13 +113,11 @@ class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
             values[place] = math.cos(half) * values[place] + math.sin(half) * np.array(
                 [-z, -y, x, w]
             )
-        return values.reshape(np.shape(observation)).astype(self.observation_space.dtype)
+        return values.reshape(sensed.shape).astype(self.observation_space.dtype)
 
 
-def check(
-    faults: Faults, observations: gymnasium.Space[Any], actions: gymnasium.Space[Any]
-) -> None:
-    def size(space: gymnasium.Space[Any]) -> int:
+def check(faults: Faults, observations: AnySpace, actions: AnySpace) -> None:
+    def size(space: AnySpace) -> int:
         return space.low.size if isinstance(space, Box) else 0
 
     for name, space in (("gains", actions), ("offsets", observations)):

@@ -8,15 +8,15 @@ from types import ModuleType
 from typing import Annotated, Any, Self
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from pydantic import BeforeValidator, Field, model_validator
 
-from reverie.arrays import Array, Tree
+from reverie.arrays import AnySpace, Array, Columns
 from reverie.errors import InputError
 from reverie.settings import Count, Settings, Share
 
 Observations = Sequence[Any] | Array
-Path = tuple[str | int, ...]  # where a part lies inside Dict and Tuple spaces
+KeyPath = tuple[str | int, ...]  # where a part lies inside Dict and Tuple spaces
 Side = Annotated[Count, Field(le=1024)]
 Region = tuple[Share, Share, Share, Share]
 
@@ -57,10 +57,10 @@ class ObservationSettings(Settings):
 class ObservationCodec:
     """Images are resized and stacked as channels of `image`. The rest is joined in `vector`."""
 
-    def __init__(self, space: Space[Any], settings: ObservationSettings) -> None:
+    def __init__(self, space: AnySpace, settings: ObservationSettings) -> None:
         self.space, self.settings = space, settings
-        self._images: list[tuple[Path, _Image]] = []
-        self._vectors: list[tuple[Path, Space[Any]]] = []
+        self._images: list[tuple[KeyPath, _Image]] = []
+        self._vectors: list[tuple[KeyPath, AnySpace]] = []
         for path, part in parts_of(space):
             if isinstance(part, spaces.Box) and _channel_axes(part) is not None:
                 self._images.append((path, _Image(part, settings)))
@@ -75,22 +75,26 @@ class ObservationCodec:
         if not self.channels and not self.vector_size:
             raise InputError(f"The observation space {space} is empty.")
 
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        return (*self.settings.size, self.channels) if self.channels else None
+
     def __str__(self) -> str:
         height, width = self.settings.size
         image = [f"a {height} x {width} x {self.channels} image"] * bool(self.channels)
         return " and ".join(image + [f"{self.vector_size} numbers"] * bool(self.vector_size))
 
-    def blank(self) -> dict[str, Array]:
+    def blank(self) -> Columns:
         """One encoded observation, all zeros."""
         image = np.zeros((1, *self.settings.size, self.channels), np.uint8)
         vector = np.zeros((1, self.vector_size), np.float32)
-        parts: dict[str, Array] = {"image": image, "vector": vector}
+        parts: Columns = {"image": image, "vector": vector}
         return {name: part for name, part in parts.items() if part.size}
 
-    def encode(self, observations: Observations) -> dict[str, Array]:
+    def encode(self, observations: Observations) -> Columns:
         return self.joined(functools.partial(_gather, observations))
 
-    def joined(self, part: Callable[[Path, Space[Any]], Any], xp: ModuleType = np) -> Tree:
+    def joined(self, part: Callable[[KeyPath, AnySpace], Any], xp: ModuleType = np) -> Columns:
         """Encode the batches that `part` gives, unchecked. With JAX as `xp` it can be traced."""
         encoded = {}
         if self._images:
@@ -107,7 +111,7 @@ class BadObservation(InputError):
     """An observation that does not fit its space, or is not finite."""
 
 
-def parts_of(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
+def parts_of(space: AnySpace, path: KeyPath = ()) -> Iterator[tuple[KeyPath, AnySpace]]:
     match space:
         case spaces.Dict():
             for key, part in space.items():
@@ -124,11 +128,11 @@ def parts_of(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[A
             )
 
 
-def _label(path: Path) -> str:
+def _label(path: KeyPath) -> str:
     return "The observation" + "".join(f"[{key!r}]" for key in path)
 
 
-def _gather(observations: Observations, path: Path, space: Space[Any]) -> Array:
+def _gather(observations: Observations, path: KeyPath, space: AnySpace) -> Array:
     try:
         if path:
             observations = [functools.reduce(operator.getitem, path, one) for one in observations]
@@ -154,7 +158,7 @@ def _sizes(space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any]) -> Any:
     return space.n if isinstance(space, spaces.Discrete) else space.nvec
 
 
-def flat(values: Any, space: Space[Any], xp: ModuleType) -> Any:
+def flat(values: Any, space: AnySpace, xp: ModuleType) -> Any:
     values = values.reshape(len(values), -1)
     if not isinstance(space, _CHOICES):
         return values

@@ -3,18 +3,22 @@
 import math
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
-from reverie.arrays import Array, Tree
+from reverie.arrays import AnySpace, Array, Tree
 from reverie.errors import InputError
+
+Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
+Info = dict[str, Any]  # what `reset` and `step` return last
 
 
 def _compact(bound: Array) -> Array:
     return np.array(bound.flat[0]) if (bound == bound.flat[0]).all() else bound
 
 
-def angles_in(space: Space[Any]) -> dict[int, tuple[float, float]]:
+def angles_in(space: AnySpace) -> dict[int, tuple[float, float]]:
     """The numbers whose bounds are one full turn, each with its lowest value and that turn."""
     if not isinstance(space, spaces.Box):
         return {}
@@ -26,7 +30,7 @@ def angles_in(space: Space[Any]) -> dict[int, tuple[float, float]]:
     }
 
 
-def describe(space: Space[Any]) -> Tree:
+def describe(space: AnySpace) -> Tree:
     match space:
         case spaces.Box():
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
@@ -44,7 +48,7 @@ def describe(space: Space[Any]) -> Tree:
     raise InputError(f"A {type(space).__name__} space is not supported.")
 
 
-def rebuild(tree: Tree) -> Space[Any]:
+def rebuild(tree: Tree) -> AnySpace:
     match tree["type"]:
         case "Box":
             low, high = (

@@ -1,1 +1,1 @@
-"""The training methods. Families do not import each other."""
+"""The training methods. A family imports `common`, and never another family."""

@@ -3,24 +3,57 @@
 import itertools
 import math
 from dataclasses import dataclass
+from typing import TypedDict, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Tree
+from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout
-from reverie.nets import scaling
-from reverie.nets.layers import LEAK, RELU_GAIN, dense, nested, patch_shapes, require_room
+from reverie.nets.distributions import ActionDistribution
+from reverie.nets.encoder import PatchEncoder
+from reverie.nets.layers import RELU_GAIN, dense, new_orthogonal
+from reverie.nets.normalisation import Scale, standardised, unscaled
+from reverie.nets.types import ImageShape, Layer, Observation, Tensor
+from reverie.nets.user_network import UserNetwork
+
+
+class HiddenLayer(Layer, total=False):
+    gain: Array  # of the layer norm, like the next
+    shift: Array
+
+
+class Trunk(TypedDict, total=False):
+    encoder: list[Layer]
+    layers: list[HiddenLayer]
+    user: list[Array]  # in place of the others
+
+
+class ActorCriticWeights(TypedDict):
+    """`pbt` draws its noise for these in the order of their names."""
+
+    trunks: list[Trunk]  # the actor's, and the critic's if it has its own
+    actor: Layer
+    critic: Layer
+    log_std: Array
+
+
+class ActorCriticScales(TypedDict):
+    vector: Scale
+    value: Scale
+
+
+class ActorCriticParameters(TypedDict):
+    weights: ActorCriticWeights
+    scales: ActorCriticScales
 
 
 @dataclass(frozen=True)
 class ActorCritic:
-    """Its parameters are `weights`, and `scales` for the observed vector and for the value."""
-
     actions: ActionLayout
     vector: int
-    image: tuple[int, int, int] | None
+    image: ImageShape | None
     patches: tuple[int, ...]
     channels: tuple[int, ...]
     hidden: tuple[int, ...]
@@ -29,42 +62,46 @@ class ActorCritic:
     angles: tuple[int, ...] = ()
     heading: int | None = None
     half_turn: float = math.pi
+    user_network: UserNetwork | None = None
 
-    def new(self, random: np.random.Generator, log_std: float) -> Tree:
-        def layer(inputs: int, outputs: int, gain: float) -> Tree:
-            require_room(inputs, outputs)
-            tall = random.standard_normal((max(inputs, outputs), min(inputs, outputs)))
-            q, r = np.linalg.qr(tall)
-            q = gain * q * np.sign(np.diag(r))
-            weights = np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32)
-            return {"weights": weights, "bias": np.zeros(outputs, np.float32)}
+    @property
+    def encoder(self) -> PatchEncoder:
+        return PatchEncoder(self.image, self.patches, self.channels)
 
-        def trunk() -> Tree:
-            shapes, width = patch_shapes(self.image, self.patches, self.channels)
-            eyes = [layer(*shape, RELU_GAIN) for shape in shapes]
-            width += self.vector + 2 * len(self.angles)
-            layers = [
-                layer(*shape, RELU_GAIN) for shape in itertools.pairwise((width, *self.hidden))
-            ]
-            for one, units in zip(layers, self.hidden, strict=True) if self.layer_norm else ():
-                one |= {"gain": np.ones(units, np.float32), "shift": np.zeros(units, np.float32)}
-            return {"eyes": eyes, "layers": layers}
-
-        weights = {
-            "trunks": [trunk() for _ in range(2 - self.shared_trunk)],
-            "actor": layer(self.hidden[-1], self.actions.size, 0.01),
-            "critic": layer(self.hidden[-1], 1, 1),
-            "log_std": np.full(self.actions.size, log_std, np.float32),
+    def init(self, random: np.random.Generator, log_std: float) -> ActorCriticParameters:
+        width = self.user_network.features if self.user_network else self.hidden[-1]
+        weights = ActorCriticWeights(
+            trunks=[self._new_trunk(random) for _ in range(2 - self.shared_trunk)],
+            actor=new_orthogonal(random, width, self.actions.size, 0.01),
+            critic=new_orthogonal(random, width, 1, 1),
+            log_std=np.full(self.actions.size, log_std, np.float32),
+        )
+        return {
+            "weights": weights,
+            "scales": {"vector": unscaled(self.vector), "value": unscaled(1)},
         }
-        scales = {"vector": scaling.unscaled(self.vector), "value": scaling.unscaled(1)}
-        return {"weights": weights, "scales": scales}
 
-    def inputs(self, scales: Tree, observation: Tree) -> Tree:
+    def _new_trunk(self, random: np.random.Generator) -> Trunk:
+        if self.user_network:
+            return {"user": self.user_network.init(random)}
+        encoder = [new_orthogonal(random, *shape, RELU_GAIN) for shape in self.encoder.shapes]
+        width, layers = self.encoder.features + self.vector + 2 * len(self.angles), []
+        for inputs, units in itertools.pairwise((width, *self.hidden)):
+            layer = cast(HiddenLayer, new_orthogonal(random, inputs, units, RELU_GAIN))
+            if self.layer_norm:
+                layer["gain"], layer["shift"] = (
+                    np.ones(units, np.float32),
+                    np.zeros(units, np.float32),
+                )
+            layers.append(layer)
+        return {"encoder": encoder, "layers": layers}
+
+    def inputs(self, scales: ActorCriticScales, observation: Observation) -> Observation:
         """What the first layers take. An angle adds its sine and cosine, taken from the heading."""
         inputs = {"image": observation["image"]} if self.image else {}
         if self.vector:
             vector = observation["vector"]
-            parts = [scaling.standardised(scales["vector"], vector)]
+            parts = [standardised(scales["vector"], vector)]
             if self.angles:
                 origin = 0 if self.heading is None else vector[:, self.heading, None]
                 radians = (vector[:, np.array(self.angles)] - origin) * (math.pi / self.half_turn)
@@ -72,18 +109,25 @@ class ActorCritic:
             inputs["vector"] = jnp.concatenate(parts, axis=1)
         return inputs
 
-    def outputs(self, weights: Tree, inputs: Tree) -> tuple[jax.Array, jax.Array]:
-        """The distribution's means or logits, and the standardised value."""
+    def apply(
+        self, weights: ActorCriticWeights, inputs: Observation
+    ) -> tuple[ActionDistribution, jax.Array]:
+        """The value is in standard units."""
         features = [self._features(trunk, inputs) for trunk in weights["trunks"]]
-        return dense(weights["actor"], features[0]), dense(weights["critic"], features[-1])[:, 0]
+        outputs, value = (
+            dense(weights["actor"], features[0]),
+            dense(weights["critic"], features[-1]),
+        )
+        return ActionDistribution(self.actions, outputs, weights["log_std"]), value[:, 0]
 
-    def _features(self, trunk: Tree, inputs: Tree) -> jax.Array:
+    def _features(self, trunk: Trunk, inputs: Observation) -> jax.Array:
+        if self.user_network:
+            centred = {"image": _centred(inputs["image"])} if self.image else {}
+            return self.user_network.apply(trunk["user"], {**inputs, **centred})
         parts = [inputs["vector"]] if self.vector else []
         if self.image:
-            values = jnp.asarray(nested(inputs["image"], self.patches)) / 128 - 1
-            for layer in trunk["eyes"]:
-                values = jax.nn.leaky_relu(dense(layer, values), LEAK)
-            parts.append(values.reshape(len(inputs["image"]), -1))
+            pixels = _centred(self.encoder.nested(inputs["image"]))
+            parts.append(self.encoder.apply(trunk["encoder"], pixels))
         values = jnp.concatenate(parts, axis=1)
         for layer in trunk["layers"]:
             values = jnp.tanh(dense(layer, values))
@@ -91,35 +135,6 @@ class ActorCritic:
                 values = jax.nn.standardize(values) * layer["gain"] + layer["shift"]
         return values
 
-    def noise(self, key: jax.Array) -> jax.Array:
-        draw = {
-            "range": jax.random.normal,
-            "choice": jax.random.gumbel,
-            "switch": jax.random.logistic,
-        }
-        return draw[self.actions.kind](key, (self.actions.size,))
 
-    def perturbed(self, weights: Tree, outputs: jax.Array, noise: jax.Array) -> jax.Array:
-        """A draw from the Gaussian, or logits whose largest or positive ones are the draw."""
-        return outputs + noise * (
-            jnp.exp(weights["log_std"]) if self.actions.kind == "range" else 1
-        )
-
-    def likelihood(
-        self, weights: Tree, outputs: jax.Array, drawn: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """The log-probability of each row's action, and the distribution's entropy."""
-        if self.actions.kind == "range":
-            log_std, constant = weights["log_std"], math.log(math.tau) / 2
-            deviations = (drawn - outputs) * jnp.exp(-log_std)
-            entropy = jnp.full(len(drawn), (log_std + constant + 0.5).sum())
-            return -(jnp.square(deviations) / 2 + log_std + constant).sum(axis=1), entropy
-        if self.actions.kind == "switch":
-            logs = jax.nn.log_sigmoid(jnp.hstack([outputs, -outputs]))
-            drawn = jnp.hstack([drawn, 1 - drawn])
-        else:
-            groups = jnp.split(
-                outputs, list(itertools.accumulate(self.actions.groups[:-1])), axis=1
-            )
-            logs = jnp.hstack([jax.nn.log_softmax(group) for group in groups])
-        return (logs * drawn).sum(axis=1), -(logs * jnp.exp(logs)).sum(axis=1)
+def _centred(pixels: Tensor) -> jax.Array:
+    return jnp.asarray(pixels) / 128 - 1

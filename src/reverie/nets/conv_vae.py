@@ -1,4 +1,4 @@
-"""The paper's V: four convolutions of stride 2 down from 64 x 64, and four transposed ones back.
+"""The paper's VAE: four convolutions of stride 2 down from 64 x 64, and four transposed ones back.
 
 They are written as slices and matrix products, because XLA's own convolution gradients are very
 slow on a CPU.
@@ -14,15 +14,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array, Tree
+from reverie.arrays import Array
 from reverie.nets.layers import RELU_GAIN, dense, new_dense
-from reverie.nets.vae import VAE
+from reverie.nets.types import Layer, Tensor
+from reverie.nets.vae import VAE, EncoderWeights, VAEWeights
 
 _UP_KERNELS = (5, 5, 6, 6)
 _PIXELS_AT_ONCE = 1000
 
 
-def convolve(layer: Tree, images: jax.Array) -> jax.Array:
+def convolve(layer: Layer, images: jax.Array) -> jax.Array:
     """Kernel 4, stride 2, no padding. The weights' rows are ordered (dy, dx, y, x, channel), for
     the kernel's entry (2 dy + y, 2 dx + x)."""
     count, half = len(images), images.shape[1] // 2
@@ -32,7 +33,7 @@ def convolve(layer: Tree, images: jax.Array) -> jax.Array:
     return dense(layer, jnp.concatenate(shifted, axis=-1)).reshape(count, half - 1, half - 1, -1)
 
 
-def deconvolve(layer: Tree, images: jax.Array, kernel: int) -> jax.Array:
+def deconvolve(layer: Layer, images: jax.Array, kernel: int) -> jax.Array:
     """Transposed, with stride 2 and kernel 5 or 6. The weights' columns are (y, x, channel)."""
     count, side, _, depth = images.shape
     if side == 1:
@@ -40,7 +41,7 @@ def deconvolve(layer: Tree, images: jax.Array, kernel: int) -> jax.Array:
             count, kernel, kernel, -1
         ) + layer["bias"]
     # Seen in cells of 2 x 2 output pixels, this is a 3 x 3 convolution with stride 1.
-    weights = layer["weights"].reshape(depth, kernel, kernel, -1)
+    weights = jnp.asarray(layer["weights"]).reshape(depth, kernel, kernel, -1)
     weights = jnp.pad(weights, ((0, 0), (0, 6 - kernel), (0, 6 - kernel), (0, 0)))
     weights = weights.reshape(depth, 3, 2, 3, 2, -1).swapaxes(2, 3).reshape(depth, -1)
     products = (images.reshape(-1, depth) @ weights).reshape(count, side, side, -1)
@@ -69,7 +70,7 @@ class ConvVAE(VAE):
     channels: tuple[int, ...]
     kind: Literal["convolutions"] = "convolutions"
 
-    def new(self, random: np.random.Generator) -> Tree:
+    def init(self, random: np.random.Generator) -> VAEWeights:
         down, flat = (self.colours, *self.channels), 4 * self.channels[-1]
         up = (flat, *reversed(down[:-1]))
         decoder = [new_dense(random, self.latents, flat)]
@@ -77,7 +78,7 @@ class ConvVAE(VAE):
             overlap = kernel / 2 if at else 1  # this many inputs a side reach each output pixel
             layer = new_dense(random, up[at], kernel**2 * up[at + 1], math.sqrt(2) / overlap)
             decoder.append(layer | {"bias": layer["bias"][: up[at + 1]]})
-        encoder = {
+        encoder: EncoderWeights = {
             "layers": [
                 new_dense(random, 16 * down[at], down[at + 1], RELU_GAIN) for at in range(4)
             ],
@@ -86,22 +87,22 @@ class ConvVAE(VAE):
         }
         return {"encoder": encoder, "decoder": decoder}
 
-    def fitted_to(self, weights: Tree, images: Array) -> Tree:
+    def fitted_to(self, weights: VAEWeights, images: Array) -> VAEWeights:
         return weights
 
-    def pictures(self, weights: Tree, latents: jax.Array) -> jax.Array:
+    def decode(self, weights: VAEWeights, latents: jax.Array) -> jax.Array:
         return self._decode(weights["decoder"], latents).reshape(-1, *self.shape)
 
-    def _inputs(self, encoder: Tree, images: jax.Array) -> jax.Array:
-        return images.reshape(len(images), -1).astype(jnp.float32) * (1 / 255)
+    def _inputs(self, encoder: EncoderWeights, images: Tensor) -> jax.Array:
+        return jnp.asarray(images.reshape(len(images), -1), jnp.float32) * (1 / 255)
 
-    def _summarise(self, encoder: Tree, inputs: jax.Array) -> jax.Array:
+    def _features(self, encoder: EncoderWeights, inputs: jax.Array) -> jax.Array:
         values = inputs.reshape(-1, *self.shape)
         for layer in encoder["layers"]:
             values = jax.nn.relu(_few_at_a_time(partial(convolve, layer), values))
         return values
 
-    def _decode(self, decoder: Tree, latents: jax.Array) -> jax.Array:
+    def _decode(self, decoder: list[Layer], latents: jax.Array) -> jax.Array:
         values = dense(decoder[0], latents)[:, None, None]
         for layer, kernel in zip(decoder[1:], _UP_KERNELS, strict=True):
             values = _few_at_a_time(partial(deconvolve, layer, kernel=kernel), values)

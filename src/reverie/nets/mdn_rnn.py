@@ -1,23 +1,28 @@
-"""M: an LSTM that predicts the next latents, the reward and the end of the episode.
+"""An MDN-RNN, the M of World Models: it predicts the next latents, the reward and the ending.
 
 Each latent has its own mixture of Gaussians, whose means are offsets from its present value.
 """
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Tree
-from reverie.nets.layers import dense, lstm_cell, new_dense
-
-Carry = tuple[jax.Array, jax.Array]  # the LSTM's output h and its cell c
+from reverie.nets.layers import LSTMState, blank_lstm, dense, lstm_cell, new_dense
+from reverie.nets.types import Layer, Tensor
 
 # A floor on the spread bounds the likelihood of a latent that is constant or exactly predictable.
 _MIN_LOG_STD, _MAX_LOG_STD = -5.0, 2.0
+
+
+class MDNRNNWeights(TypedDict):
+    lstm: Layer
+    mixture: Layer
+    outcome: Layer
+    head: NotRequired[Layer]
 
 
 class Prediction(NamedTuple):
@@ -30,7 +35,7 @@ class Prediction(NamedTuple):
     def expected(self) -> jax.Array:
         return (jnp.exp(self.log_weights) * self.means).sum(axis=-2)
 
-    def log_likelihood(self, latents: jax.Array) -> jax.Array:
+    def log_likelihood(self, latents: Tensor) -> jax.Array:
         """Of each latent separately."""
         deviations = (latents[..., None, :] - self.means) * jnp.exp(-self.log_stds)
         components = self.log_weights - 0.5 * deviations**2 - self.log_stds
@@ -45,9 +50,9 @@ class MDNRNN:
     mixtures: int
     head: int = 0  # width of a layer on h and the latents, from which the predictions are read
 
-    def new(self, random: np.random.Generator) -> Tree:
+    def init(self, random: np.random.Generator) -> MDNRNNWeights:
         width = self.head or self.hidden
-        weights = {
+        weights: MDNRNNWeights = {
             "lstm": new_dense(random, self.latents + self.actions + self.hidden, 4 * self.hidden),
             "mixture": new_dense(random, width, 3 * self.mixtures * self.latents, 0.1),
             "outcome": new_dense(random, width, 2, 0.1),
@@ -56,21 +61,23 @@ class MDNRNN:
             weights["head"] = new_dense(random, self.hidden + self.latents, self.head)
         return weights
 
-    def advance(self, lstm: Tree, carry: Carry, latents: jax.Array, actions: jax.Array) -> Carry:
-        h, c = carry
-        return lstm_cell(dense(lstm, jnp.concatenate([latents, actions, h], axis=-1)), c)
+    def blank(self, rows: int) -> LSTMState:
+        return blank_lstm(rows, self.hidden)
 
-    def unroll(self, lstm: Tree, latents: jax.Array, actions: jax.Array) -> Carry:
-        """The carry after each step of (time, batch, ...) sequences, from a blank memory."""
+    def advance(self, lstm: Layer, carry: LSTMState, latents: Tensor, actions: Tensor) -> LSTMState:
+        inputs = jnp.concatenate([latents, actions, carry["h"]], axis=-1)
+        return lstm_cell(dense(lstm, inputs), carry["c"])
 
-        def step(carry: Carry, inputs: tuple[jax.Array, jax.Array]) -> tuple[Carry, Carry]:
+    def unroll(self, lstm: Layer, latents: Tensor, actions: Tensor) -> LSTMState:
+        """The state after each step of (time, batch, ...) sequences, from a blank one."""
+
+        def step(carry: LSTMState, inputs: tuple[Tensor, Tensor]) -> tuple[LSTMState, LSTMState]:
             carry = self.advance(lstm, carry, *inputs)
             return carry, carry
 
-        blank = jnp.zeros((latents.shape[1], self.hidden))
-        return jax.lax.scan(step, (blank, blank), (latents, actions))[1]
+        return jax.lax.scan(step, self.blank(latents.shape[1]), (latents, actions))[1]
 
-    def predict(self, weights: Tree, h: jax.Array, latents: jax.Array) -> Prediction:
+    def predict(self, weights: MDNRNNWeights, h: Tensor, latents: Tensor) -> Prediction:
         """What follows, given h after the LSTM has taken in `latents` and the action."""
         shape = h.shape[:-1]
         if self.head:
@@ -82,7 +89,7 @@ class MDNRNN:
         outcome = dense(weights["outcome"], h).reshape(*shape, 2)
         return Prediction(
             jax.nn.log_softmax(logits, axis=-2),
-            latents[..., None, :] + offsets,
+            offsets + latents[..., None, :],
             _MIN_LOG_STD + (_MAX_LOG_STD - _MIN_LOG_STD) * jax.nn.sigmoid(spreads),
             outcome[..., 0],
             outcome[..., 1],

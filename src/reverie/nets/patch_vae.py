@@ -1,9 +1,4 @@
-"""The default V, over patches that do not overlap.
-
-Each layer merges a square of neighbouring cells, as a convolution whose stride equals its kernel
-would. The pixels are put in nested order once, and from then on every layer is a reshape and one
-matrix product, which a CPU trains far faster than a convolution.
-"""
+"""The default VAE: the patch encoder, and its mirror image."""
 
 import math
 from dataclasses import dataclass
@@ -13,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array, Tree
-from reverie.nets.layers import RELU_GAIN, dense, nested, new_dense, patch_shapes
-from reverie.nets.vae import VAE
+from reverie.arrays import Array
+from reverie.nets.encoder import PatchEncoder
+from reverie.nets.layers import RELU_GAIN, dense, new_dense
+from reverie.nets.types import Layer, Tensor
+from reverie.nets.vae import VAE, EncoderWeights, VAEWeights
 
 
 @dataclass(frozen=True)
@@ -23,18 +20,21 @@ class PatchVAE(VAE):
     patches: tuple[int, ...]
     channels: tuple[int, ...]
     hidden: int
-    leak: float = 0.0  # the activation's slope below zero
+    leak: float = 0.0
     kind: Literal["patches"] = "patches"
 
-    def new(self, random: np.random.Generator) -> Tree:
-        shapes, width = patch_shapes(self.shape, self.patches, self.channels)
-        shapes.append((width, self.hidden))
-        encoder = [new_dense(random, *shape, RELU_GAIN) for shape in shapes]
+    @property
+    def _patches(self) -> PatchEncoder:
+        return PatchEncoder(self.shape, self.patches, self.channels, self.leak)
+
+    def init(self, random: np.random.Generator) -> VAEWeights:
+        shapes = [*self._patches.shapes, (self._patches.features, self.hidden)]
+        layers = [new_dense(random, *shape, RELU_GAIN) for shape in shapes]
         shapes.append((self.hidden, self.latents))
         return {
             "encoder": {
                 "average": np.zeros(math.prod(self.shape), np.float32),
-                "layers": encoder,
+                "layers": layers,
                 "mean": new_dense(random, self.hidden, self.latents),
                 "log_variance": new_dense(random, self.hidden, self.latents, 0.1),
             },
@@ -44,34 +44,29 @@ class PatchVAE(VAE):
             ],
         }
 
-    def fitted_to(self, weights: Tree, images: Array) -> Tree:
+    def fitted_to(self, weights: VAEWeights, images: Array) -> VAEWeights:
         """Have the networks deal in differences from these images' average."""
         if weights["encoder"]["average"].any():
             return weights
         average = (
-            nested(images.mean(axis=0, keepdims=True, dtype=np.float32), self.patches)[0] / 255
+            self._patches.nested(images.mean(axis=0, keepdims=True, dtype=np.float32))[0] / 255
         )
-        return weights | {"encoder": weights["encoder"] | {"average": np.asarray(average)}}
+        return {**weights, "encoder": {**weights["encoder"], "average": np.asarray(average)}}
 
-    def pictures(self, weights: Tree, latents: jax.Array) -> jax.Array:
+    def decode(self, weights: VAEWeights, latents: jax.Array) -> jax.Array:
         rows = self._decode(weights["decoder"], latents) + weights["encoder"]["average"]
-        places = nested(np.arange(rows.shape[1]).reshape(1, *self.shape), self.patches)[0]
+        places = self._patches.nested(np.arange(rows.shape[1]).reshape(1, *self.shape))[0]
         return rows[:, np.argsort(places)].reshape(-1, *self.shape)
 
-    def _activate(self, values: jax.Array) -> jax.Array:
-        return jax.nn.leaky_relu(values, self.leak) if self.leak else jax.nn.relu(values)
+    def _features(self, encoder: EncoderWeights, inputs: jax.Array) -> jax.Array:
+        return self._patches.apply(encoder["layers"], inputs)
 
-    def _summarise(self, encoder: Tree, inputs: jax.Array) -> jax.Array:
-        for layer in encoder["layers"]:
-            inputs = self._activate(dense(layer, inputs))
-        return inputs
-
-    def _decode(self, decoder: Tree, latents: jax.Array) -> jax.Array:
+    def _decode(self, decoder: list[Layer], latents: jax.Array) -> jax.Array:
         values = latents
         for layer in decoder[:-1]:
-            values = self._activate(dense(layer, values))
+            values = self._patches.activate(dense(layer, values))
         return dense(decoder[-1], values).reshape(len(latents), -1)
 
-    def _inputs(self, encoder: Tree, images: jax.Array) -> jax.Array:
-        pixels = nested(images, self.patches).astype(jnp.float32) * (1 / 255)
+    def _inputs(self, encoder: EncoderWeights, images: Tensor) -> jax.Array:
+        pixels = jnp.asarray(self._patches.nested(images), jnp.float32) * (1 / 255)
         return pixels - jax.lax.stop_gradient(encoder["average"])

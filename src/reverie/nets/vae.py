@@ -1,14 +1,28 @@
-"""V: a variational autoencoder of images. Subclasses supply the layers."""
+"""A variational autoencoder of images, the V of World Models. Subclasses supply the layers."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array, Tree
+from reverie.arrays import Array
 from reverie.nets.layers import dense
+from reverie.nets.types import ImageShape, Layer, Tensor
+
+
+class EncoderWeights(TypedDict):
+    layers: list[Layer]
+    mean: Layer
+    log_variance: Layer
+    average: NotRequired[Array]  # of the images, if the networks deal in differences from it
+
+
+class VAEWeights(TypedDict):
+    encoder: EncoderWeights
+    decoder: list[Layer]
 
 
 @dataclass(frozen=True)
@@ -18,17 +32,17 @@ class VAE(ABC):
     latents: int
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> ImageShape:
         return *self.size, self.colours
 
-    def encode(self, encoder: Tree, images: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def encode(self, encoder: EncoderWeights, images: Tensor) -> tuple[jax.Array, jax.Array]:
         """The mean and log-variance of each image's latents."""
-        values = self._summarise(encoder, self._inputs(encoder, images))
+        values = self._features(encoder, self._inputs(encoder, images))
         log_variance = jnp.clip(dense(encoder["log_variance"], values), -12, 4)
         return dense(encoder["mean"], values), log_variance
 
     def losses(
-        self, weights: Tree, images: jax.Array, noise: jax.Array, emphasis: float = 0
+        self, weights: VAEWeights, images: Tensor, noise: Tensor, emphasis: float = 0
     ) -> tuple[jax.Array, jax.Array]:
         """Each image's summed squared error, with pixels in [0, 1], and its KL divergence.
 
@@ -44,23 +58,22 @@ class VAE(ABC):
         return error, 0.5 * (mean**2 + jnp.exp(log_variance) - 1 - log_variance).sum(axis=1)
 
     @abstractmethod
-    def new(self, random: np.random.Generator) -> Tree:
-        """Random weights: an `encoder` and a `decoder`."""
+    def init(self, random: np.random.Generator) -> VAEWeights: ...
 
     @abstractmethod
-    def fitted_to(self, weights: Tree, images: Array) -> Tree:
+    def fitted_to(self, weights: VAEWeights, images: Array) -> VAEWeights:
         """Set whatever is taken from the data before the first gradient step."""
 
     @abstractmethod
-    def pictures(self, weights: Tree, latents: jax.Array) -> jax.Array:
+    def decode(self, weights: VAEWeights, latents: jax.Array) -> jax.Array:
         """Decoded images, with pixels in about [0, 1]."""
 
     @abstractmethod
-    def _inputs(self, encoder: Tree, images: jax.Array) -> jax.Array:
-        """A row for each image, in the form that `_summarise` takes and `_decode` gives."""
+    def _inputs(self, encoder: EncoderWeights, images: Tensor) -> jax.Array:
+        """A row for each image, in the form that `_features` takes and `_decode` gives."""
 
     @abstractmethod
-    def _summarise(self, encoder: Tree, inputs: jax.Array) -> jax.Array: ...
+    def _features(self, encoder: EncoderWeights, inputs: jax.Array) -> jax.Array: ...
 
     @abstractmethod
-    def _decode(self, decoder: Tree, latents: jax.Array) -> jax.Array: ...
+    def _decode(self, decoder: list[Layer], latents: jax.Array) -> jax.Array: ...

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from reverie.errors import InputError, suggestion
-from reverie.methods import registry
-from reverie.methods.run_config import RunConfig
+from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets.reading import PRESETS, read
 from reverie.presets.writing import to_toml
 from reverie.settings import nest
@@ -13,7 +12,7 @@ from reverie.settings import nest
 def _config(name: str) -> RunConfig:
     if name not in PRESETS:
         raise InputError(f"There is no preset {name}. {suggestion(name, PRESETS)}")
-    return registry.parse(nest(read(name, Path.cwd())))
+    return parse_config(nest(read(name, Path.cwd()).values))
 
 
 def listing() -> str:
@@ -23,3 +22,10 @@ def listing() -> str:
 
 def as_toml(name: str) -> str:
     return to_toml(_config(name))
+
+
+def with_notes(notes: str) -> str | None:
+    """The preset that has these notes, if any."""
+    return next(
+        (name for name in PRESETS if read(name, Path.cwd()).values.get("notes") == notes), None
+    )

@@ -3,20 +3,33 @@
 import contextlib
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from reverie.envs import user_code
+from reverie import user_code
 from reverie.errors import InputError, suggestion
-from reverie.settings import Settings, flatten
+from reverie.settings import Settings, Values, dotted, flatten
 from reverie.storage import files
 
-PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
-CODE_KEYS = ("env.id", "env.stand_in", "collect.policy", "reward.function")
+_HERE = Path(__file__).parent
+_FILES = *_HERE.glob("*.toml"), *_HERE.parent.glob("methods/*/*.toml")  # a method may bring its own
+PRESETS = {path.stem: path for path in sorted(_FILES, key=lambda path: path.name)}
+
+CODE_KEYS = ("network.file", "env.id", "env.train_id", "collect.policy", "reward.function")
 _PATH_KEYS = ("data", "collect.policy", "start.agent", "start.model", "start.controller")
 _BUDGET = ("iterations", "minutes", "steps")
 
 
-def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+class Source(NamedTuple):
+    values: dict[str, object]  # with dotted keys
+    named: frozenset[str] = frozenset()  # the keys that the user set, and not a shipped preset
+    preset: str | None = None  # the last shipped one that it extends
+
+    def under(self, above: Values, base: Path) -> "Source":
+        """With the user's settings laid over it. Files that they name are relative to `base`."""
+        return Source(_overlay(self.values, above, base), self.named.union(above), self.preset)
+
+
+def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> Source:
     """The settings of a preset, or of a file relative to `base`, with all that it extends."""
     path = PRESETS.get(source) or (base / Path(source).expanduser()).resolve()
     path = path if path.is_file() else PRESETS.get(source.lower(), path)
@@ -27,7 +40,7 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]
     if path in seen:
         raise InputError(f"{path} extends itself. Remove one of the `extends` lines.")
     try:
-        values = flatten(tomllib.loads(files.read_text(path)))
+        values = dotted(tomllib.loads(files.read_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     except OSError as error:
@@ -35,7 +48,9 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]
     parent = values.pop("extends", None)
     if parent is not None and not isinstance(parent, str):
         raise InputError(f"In {path}, extends must be the name of one preset or file.")
-    return overlay(read(parent, path.parent, (*seen, path)) if parent else {}, values, path.parent)
+    below = read(parent, path.parent, (*seen, path)) if parent else Source({})
+    whole = below.under(values, path.parent)
+    return Source(whole.values, preset=path.stem) if path in PRESETS.values() else whole
 
 
 def line_of(key: str, path: Path) -> int | None:
@@ -43,20 +58,19 @@ def line_of(key: str, path: Path) -> int | None:
     lines = files.read_text(path).split("\n")
     for count in range(1, len(lines) + 1):
         with contextlib.suppress(tomllib.TOMLDecodeError):
-            so_far = flatten(tomllib.loads("\n".join(lines[:count])))
+            so_far = dotted(tomllib.loads("\n".join(lines[:count])))
             if any(key == name or key.startswith(f"{name}.") for name in so_far):
                 return count
     return None
 
 
-def overlay(below: dict[str, Any], above: dict[str, Any], base: Path) -> dict[str, Any]:
-    """Lay settings over others. Files that `above` names are relative to `base`."""
+def _overlay(below: Values, above: Values, base: Path) -> dict[str, object]:
     above = {key: _anchored(key, value, base) for key, value in above.items()}
     dropped: tuple[str, ...] = ()
     if any(key in above for key in _BUDGET):  # else the old budget could stop the run first
         dropped += _BUDGET
     if above.get("env.id", below.get("env.id")) != below.get("env.id"):
-        dropped += ("env.stand_in",)  # it stood in for another environment
+        dropped += ("env.train_id", "env.train_kwargs")  # they were for another environment
     return {key: value for key, value in below.items() if not key.startswith(dropped)} | above
 
 
@@ -66,7 +80,7 @@ def code_in(config: Settings) -> dict[str, str]:
     return {key: values[key] for key in CODE_KEYS if values.get(key)}
 
 
-def _anchored(key: str, value: Any, base: Path) -> Any:
+def _anchored(key: str, value: object, base: Path) -> object:
     if not isinstance(value, str):
         return value
     if key in CODE_KEYS and user_code.split(value):
@@ -76,9 +90,9 @@ def _anchored(key: str, value: Any, base: Path) -> Any:
     return value
 
 
-def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+def parse_assignments(assignments: list[str]) -> dict[str, object]:
     """`KEY=VALUE` pairs from the command line. A value is TOML, `none`, or else plain text."""
-    values: dict[str, Any] = {}
+    values: dict[str, object] = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or not key:

@@ -1,1 +1,1 @@
-"""Scores and videos of finished agents. Nothing here trains."""
+"""HTML pages, built from what run folders hold. Nothing here plays an episode."""

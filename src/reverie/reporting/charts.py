@@ -9,13 +9,15 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from reverie.reporting import markup
 from reverie.reporting.markup import Markup
+from reverie.storage.logs import Row
 
-Draw = Callable[[Any], object]  # onto a panel's axes
+Draw = Callable[[Axes], object]  # onto a panel's axes
 
 _MOST_POINTS = 400
 _MOST_NAMED = 12
@@ -61,20 +63,17 @@ def printable(text: str) -> str:
     return text if len(text) <= 48 else f"{text[:20]}…{text[-27:]}"
 
 
-def curve(
-    axes: Any, rows: Sequence[Mapping[str, Any]], across: str, name: str, **style: Any
-) -> None:
+def curve(axes: Axes, rows: Sequence[Row], across: str, name: str, **style: Any) -> None:
     """A long run's points are averaged in groups."""
     points = np.array([(row[across], row[name]) for row in rows if name in row], float)
     if len(points) > _MOST_POINTS:
         points = np.array([part.mean(axis=0) for part in np.array_split(points, _MOST_POINTS)])
     if len(points):
-        axes.plot(*points.T, **{"marker": "." if len(points) < 30 else ""} | style)
+        style.setdefault("marker", "." if len(points) < 30 else "")
+        axes.plot(*points.T, **style)
 
 
-def curve_by_stage(
-    axes: Any, rows: Sequence[Mapping[str, Any]], across: str, name: str, **style: Any
-) -> None:
+def curve_by_stage(axes: Axes, rows: Sequence[Row], across: str, name: str, **style: Any) -> None:
     """No line joins two stages, unless each has only one point."""
     rows = [row for row in rows if name in row]
     stages = [list(own) for _, own in itertools.groupby(rows, lambda row: row["stage"])]

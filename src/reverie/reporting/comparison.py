@@ -8,12 +8,14 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from reverie.methods.run_config import RunConfig
+from matplotlib.axes import Axes
+
+from reverie.evaluation.scores import half_width
+from reverie.methods.common.config import RunConfig
 from reverie.reporting import charts, markup
-from reverie.reporting.dossier import Dossier
-from reverie.reporting.evaluation import half_width
 from reverie.reporting.markup import number, tag
-from reverie.rollouts.figures import averaged, with_bars
+from reverie.reporting.run_data import RunData
+from reverie.rollouts.metrics import averaged, with_bars
 
 _IGNORED = {"seed"} | RunConfig.FREE_ON_RESUME - RunConfig.BUDGET
 _MOST_PANELS = 12
@@ -22,7 +24,7 @@ _MOST_PANELS = 12
 @dataclass(frozen=True)
 class Group:
     values: dict[str, Any]
-    runs: list[Dossier]
+    runs: list[RunData]
 
     @property
     def label(self) -> str:
@@ -35,17 +37,17 @@ class Group:
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
         """Only a fair score counts: that of a finished run, on unseen seeds."""
-        verdicts = [run.verdict["score"] for run in self.runs if "score" in run.verdict]
-        scores = [verdict["mean"] for verdict in verdicts]
-        checks = [run.best_check for run in self.runs if run.best_check is not None]
+        finals = [run.final_eval["score"] for run in self.runs if "score" in run.final_eval]
+        scores = [final_eval["mean"] for final_eval in finals]
+        bests = [run.best_eval for run in self.runs if run.best_eval is not None]
         return {
             "runs": len(self.runs),
-            "unfinished": sum(not run.verdict for run in self.runs),
+            "unfinished": sum(not run.final_eval for run in self.runs),
             "scored": len(scores),
             "score": statistics.fmean(scores) if scores else None,
             "ci95": half_width(scores),
-            "episodes": sum(verdict["episodes"] for verdict in verdicts),
-            "best_check": statistics.fmean(checks) if checks else None,
+            "episodes": sum(final_eval["episodes"] for final_eval in finals),
+            "best_check": statistics.fmean(bests) if bests else None,
             "env_steps": statistics.fmean(run.last["env_steps"] for run in self.runs),
             "seconds": statistics.fmean(run.last["seconds"] for run in self.runs),
         }
@@ -55,7 +57,7 @@ class Group:
         return with_bars(averaged([run.metrics for run in self.runs]))[0]
 
 
-def grouped(runs: list[Dossier]) -> list[Group]:
+def grouped(runs: list[RunData]) -> list[Group]:
     """Between methods, only the keys that they share are shown, but all tell groups apart."""
     keys = dict.fromkeys(
         key for run in runs for key in run.config if key.split(".")[0] not in _IGNORED
@@ -79,7 +81,7 @@ def grouped(runs: list[Dossier]) -> list[Group]:
     return sorted(groups.values(), key=order)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return (
         value
         if isinstance(value, str)
@@ -89,12 +91,12 @@ def _text(value: Any) -> str:
     )
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def as_csv(groups: list[Group]) -> bytes:
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         """A spreadsheet would take some text for a formula."""
         if value is None or _is_number(value):
             return value
@@ -116,21 +118,21 @@ def page(groups: list[Group]) -> bytes:
         tag(
             "p",
             "Scores are means over training seeds, with their 95% interval, on unseen episodes. "
-            "The best check chose the agent, so it flatters.",
+            "The best evaluation chose the agent, so it flatters.",
         ),
         _table(groups),
     ]
-    if unfinished := sum(not run.verdict for run in runs):
+    if unfinished := sum(not run.final_eval for run in runs):
         body.insert(0, tag("p", f"{unfinished} of these runs are unfinished.", class_="warning"))
 
-    def curves(axes: Any) -> None:
+    def curves(axes: Axes) -> None:
         for at, group in enumerate(groups):
             for run in group.runs:
-                name = "eval_mean" if run.best_check is not None else "score"
+                name = "eval_mean" if run.best_eval is not None else "score"
                 label = group.label if run is group.runs[0] else None
                 charts.curve(axes, run.rows, "env_steps", name, color=f"C{at % 10}", label=label)
 
-    caption = "A line for each run: its held-out checks, or else its training scores."
+    caption = "A line for each run: its evaluations, or else its training scores."
     body += [
         tag("h2", "Curves"),
         charts.panels({"Score": curves}, "steps", caption),
@@ -140,8 +142,8 @@ def page(groups: list[Group]) -> bytes:
         (
             run.name,
             run.config.get("seed"),
-            number(run.verdict.get("score", {}).get("mean")),
-            f"{'finished' if run.verdict else 'unfinished'} at iteration {run.last['iteration']}",
+            number(run.final_eval["score"]["mean"] if "score" in run.final_eval else None),
+            f"{'un' * (not run.final_eval)}finished at iteration {run.last['iteration']}",
         )
         for run in runs
     )
@@ -152,7 +154,7 @@ def page(groups: list[Group]) -> bytes:
 def _table(groups: list[Group]) -> markup.Markup:
     """Many keys go last, so that the scores stay in sight."""
     keys = list(groups[0].values)
-    lines = [(keys, ["Score", "Runs", "Best check", "Steps", "Minutes"])]
+    lines = [(keys, ["Score", "Runs", "Best evaluation", "Steps", "Minutes"])]
     lines += [([*map(_text, group.values.values())], _cells(group)) for group in groups]
     head, *rows = (own + cells if len(keys) <= 3 else cells + own for own, cells in lines)
     return markup.table(head, rows)

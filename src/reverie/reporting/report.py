@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reverie.errors import InputError
-from reverie.reporting import comparison, dossier, run_page
+from reverie.reporting import comparison, run_data, run_page
 from reverie.storage import files, logs
 from reverie.storage.run_folder import RunFolder
 
@@ -12,7 +12,7 @@ def report(paths: list[Path], out: Path | None = None, table: Path | None = None
     for option, path, endings in (("--out", out, (".html", ".htm")), ("--csv", table, (".csv",))):
         if path and (path.suffix.lower() not in endings or path.is_dir()):
             raise InputError(f"{option} must be a file that ends in {endings[0]}, not {path}.")
-    runs = dossier.gather(paths)
+    runs = run_data.gather(paths)
     if table and table.name in logs.TABLES.values() and RunFolder(table.parent).is_run():
         raise InputError(f"{table} is one of a run's own logs. Choose another --csv.")
     if out is None:

@@ -1,14 +1,17 @@
-"""The report of one run: the verdict, the curves, the method's own pictures, and the config."""
+"""The report of one run: its score, the curves, the method's own pictures, and the config."""
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
+from matplotlib.axes import Axes
+
+from reverie.aliases import METRIC_PREFIXES
+from reverie.progress import clock
 from reverie.reporting import charts, markup
-from reverie.reporting.dossier import VIDEOS, Dossier
 from reverie.reporting.markup import Markup, number, tag
-from reverie.reporting.meter import clock
-from reverie.rollouts.figures import with_bars
+from reverie.reporting.run_data import RunData
+from reverie.rollouts.metrics import with_bars
+from reverie.storage.final_eval_file import VIDEOS
 
 _MOST_CURVES = 18
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
@@ -18,14 +21,14 @@ _CAPTIONS = (
 )
 
 
-def page(run: Dossier) -> bytes:
+def page(run: RunData) -> bytes:
     subject = run.config.get("env.id") or run.config.get("data")
     clips = [
         markup.figure(path.read_bytes(), "video/mp4", caption)
-        if run.verdict and path.exists()
+        if run.final_eval and path.exists()
         else None
         for name, caption in zip(VIDEOS, _CAPTIONS, strict=True)
-        for path in [run.folder.exhibits / name]
+        for path in [run.folder.report_files / name]
     ]
     own = [*filter(None, clips[1:]), *_pictures(run)]
     return markup.document(
@@ -35,7 +38,7 @@ def page(run: Dossier) -> bytes:
             f"{run.config.get('method')} on {subject}, seed {run.config.get('seed')}. ",
             run.config.get("notes", ""),
         ),
-        *_verdict(run),
+        *_summary(run),
         *filter(None, clips[:1]),
         *_curves(run),
         *([tag("h2", "Inside the method"), *own] if own else []),
@@ -46,66 +49,71 @@ def page(run: Dossier) -> bytes:
     )
 
 
-def _verdict(run: Dossier) -> Iterator[Markup]:
-    verdict, last, cards = run.verdict, run.last, []
-    if not verdict:
+def _summary(run: RunData) -> Iterator[Markup]:
+    final_eval, last, cards = run.final_eval, run.last, []
+    if not final_eval:
         yield tag(
             "p",
             f"Unfinished: at iteration {last['iteration']} ({last['stage']}).",
             class_="warning",
         )
-    if score := verdict.get("score"):
+    if score := final_eval.get("score"):
         interval = "" if score["ci95"] is None else f" ± {number(score['ci95'])}"
         how = f"95% interval, {score['episodes']} unseen episodes; deviation {number(score['std'])}"
         cards += [("Score", number(score["mean"]) + interval, how)]
-        random = verdict["random"]
+        random = final_eval["random"]
         cards += [("Random play", number(random["mean"]), f"{random['episodes']} episodes")]
-        if (threshold := verdict["threshold"]) is not None:
+        if (threshold := final_eval["threshold"]) is not None:
             margin, gap = score["ci95"], score["mean"] - threshold
             clear = margin is not None and abs(gap) >= margin
             standing = ("reached" if gap >= 0 else "not reached") if clear else "too close to call"
             cards += [("Threshold", number(threshold), standing)]
-    elif run.best_check is not None:
-        cards += [("Best check", number(run.best_check), "it chose the agent, so it flatters")]
+    elif run.best_eval is not None:
+        cards += [("Best evaluation", number(run.best_eval), "it chose the agent, so it flatters")]
     elif "model_error" in last:
         how = f"held out; guessing that nothing changes gives {number(last['model_baseline'])}"
         cards += [("Prediction error", number(last["model_error"]), how)]
     cards += [("Steps", f"{last['env_steps']:,}", f"in {last['iteration']:,} iterations")]
-    cards += [("Time", clock(last["seconds"]), "with compiling and checks")]
+    cards += [("Time", clock(last["seconds"]), "with compiling and evaluations")]
     shown = (tag("div", name, tag("b", value), tag("small", note)) for name, value, note in cards)
     yield tag("div", *shown, class_="cards")
     if score and score["episodes"] < 20:
         yield tag("p", "That is few episodes. For a firm score, run reverie eval on this folder.")
 
 
-def _curves(run: Dossier) -> Iterator[Markup]:
+def _curves(run: RunData) -> Iterator[Markup]:
     names = dict.fromkeys(name for row in run.rows for name in row)
     if not names:
         return
     yield tag("h2", "Curves")
 
-    def scores(axes: Any) -> None:
+    def scores(axes: Axes) -> None:
         label = "training" + ", dreams included" * ("dream_steps" in names)
         charts.curve_by_stage(axes, run.rows, "seconds", "score", label=label)
         charts.curve(
-            axes, run.rows, "seconds", "eval_mean", label="held-out checks", marker="o", color="C1"
+            axes, run.rows, "seconds", "eval_mean", label="evaluations", marker="o", color="C1"
         )
-        if (threshold := run.verdict.get("threshold")) is not None:
+        if (threshold := run.final_eval.get("threshold")) is not None:
             axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
 
     if sum(bool(row.keys() & {"score", "eval_mean"}) for row in run.rows) > 1:
         yield charts.panels({"Score": scores}, "seconds", "Training scores include exploration.")
-    others = [name for name in names if name not in _NOT_CURVES and not name.startswith("check/")]
+    others = [
+        name
+        for name in names
+        if name not in _NOT_CURVES
+        and not name.startswith((*METRIC_PREFIXES, *METRIC_PREFIXES.values()))
+    ]
     others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]
     guesses = {guess for name in others for guess in _guesses(name) if guess in names}
 
-    def course(name: str, axes: Any) -> None:
+    def values(name: str, axes: Axes) -> None:
         charts.curve_by_stage(axes, run.rows, "iteration", name)
         for guess in _guesses(name):
             charts.curve_by_stage(axes, run.rows, "iteration", guess, color="grey", linestyle="--")
 
     shown = [name for name in others if name not in guesses][:_MOST_CURVES]
-    if drawings := {name: functools.partial(course, name) for name in shown}:
+    if drawings := {name: functools.partial(values, name) for name in shown}:
         caption = "Grey lines are the errors of naive guesses. " * bool(guesses)
         yield charts.panels(drawings, "iteration", f"{caption}metrics.jsonl has every figure.")
 
@@ -116,12 +124,12 @@ def _guesses(name: str) -> list[str]:
     return [f"{stem}_baseline", f"{stem}_variance"] if name.endswith("_error") else []
 
 
-def _pictures(run: Dossier) -> Iterator[Markup]:
+def _pictures(run: RunData) -> Iterator[Markup]:
     if run.folder.seen.exists():
         yield markup.figure(run.folder.seen.read_bytes(), "image/png", "What the agent sees.")
     members = [row for row in run.newest("candidates") if "age" in row]
 
-    def ages(axes: Any) -> None:
+    def ages(axes: Axes) -> None:
         for survived, label, colour in (("0", "dropped", "silver"), ("1", "survived", "C0")):
             points = [
                 (int(row["age"]), float(row["score"]))
@@ -140,29 +148,30 @@ def _pictures(run: Dossier) -> Iterator[Markup]:
         caption = "The latest generations. The young may survive on lower scores."
         yield charts.panels({"Score against age": ages}, "age in generations", caption)
 
-    def beliefs(axes: Any) -> None:
-        for name, course in run.verdict["beliefs"].items():
-            axes.plot(course, **({"label": name} if max(course) > 0.3 else {"color": "silver"}))
-        for step, name in run.verdict["truth"]:
+    def beliefs(axes: Axes) -> None:
+        for name, values in run.final_eval["beliefs"].items():
+            likely = max(values) > 0.3
+            axes.plot(values, label=name if likely else None, color=None if likely else "silver")
+        for step, name in run.final_eval["truth"]:
             axes.axvline(step, color="black", linestyle=":")
             axes.text(step + 1, 1.05, charts.printable(name))
         axes.set_ylim(0, 1.15)
 
-    if "beliefs" in run.verdict:
+    if "beliefs" in run.final_eval:
         caption = "The fault changes at each dotted line, with no reset. The truth is above."
         yield charts.panels({"Belief about the fault": beliefs}, "steps", caption)
 
     _, bars = with_bars(run.metrics)
     for name, own in list(bars.items())[:3]:
         drawing = {"Share of the time": functools.partial(_bars, own)}
-        yield charts.panels(drawing, name.replace("_", " "), "Over the verdict's episodes.")
+        yield charts.panels(drawing, name.replace("_", " "), "Over the final evaluation.")
 
 
-def _bars(heights: dict[int, float], axes: Any) -> None:
+def _bars(heights: dict[int, float], axes: Axes) -> None:
     axes.bar(list(heights), list(heights.values()))
 
 
-def _metrics(run: Dossier) -> Iterator[Markup]:
+def _metrics(run: RunData) -> Iterator[Markup]:
     if rows := [(name, number(value)) for name, value in with_bars(run.metrics)[0].items()]:
         yield tag("h2", "What the environment reported")
         yield markup.table(["Metric", "Mean"], rows)

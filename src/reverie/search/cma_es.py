@@ -6,25 +6,24 @@ the diagonal, and learns it faster.
 """
 
 import math
-from typing import NamedTuple, TypedDict
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from reverie.arrays import Array
+from reverie.search.settings import StrategyName
+from reverie.search.strategy import Search, Strategy
 
 _LARGE = 600
 _STEP_SIZES = 1e-30, 1e6  # a converged or a flat search would otherwise reach 0 or infinity
 
 
-class Search(TypedDict):
-    mean: Array
-    step_size: float
+class CMASearch(Search):
     covariance: Array  # only its diagonal, if separable
     axes: Array | None  # eigenvectors of a full covariance, as of its last decomposition
     scales: Array  # the square roots of its eigenvalues
     step_path: Array
     covariance_path: Array
-    generation: int
     decomposed_at: int
 
 
@@ -47,9 +46,9 @@ def _rates(n: int, population: int, parents: int, separable: bool) -> _Rates:
     if n >= _LARGE:  # at the tutorial's rates, the step size would trail by hundreds of generations
         c_sigma, d_sigma = max(c_sigma, 1 / (1 + math.sqrt(n / mu_eff))), d_sigma / 2
     c_c = (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)
-    haste = (n + 2) / 3 if separable else 1
-    c_1 = haste * 2 / ((n + 1.3) ** 2 + mu_eff)
-    c_mu = min(1 - c_1, haste * 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff))
+    speed_up = (n + 2) / 3 if separable else 1
+    c_1 = speed_up * 2 / ((n + 1.3) ** 2 + mu_eff)
+    c_mu = min(1 - c_1, speed_up * 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff))
     # The negative weights' total is limited so that the covariance stays positive definite.
     bad_total = min(
         1 + c_1 / c_mu, 1 + 2 * mu_eff_bad / (mu_eff + 2), (1 - c_1 - c_mu) / (n * c_mu)
@@ -58,9 +57,9 @@ def _rates(n: int, population: int, parents: int, separable: bool) -> _Rates:
     return _Rates(weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu)
 
 
-def start(mean: Array, step_size: float, separable: bool) -> Search:
+def _init(mean: Array, step_size: float, separable: bool) -> CMASearch:
     n = len(mean)
-    return Search(
+    return CMASearch(
         mean=np.array(mean, np.float64),
         step_size=step_size,
         covariance=np.ones(n) if separable else np.eye(n),
@@ -73,14 +72,8 @@ def start(mean: Array, step_size: float, separable: bool) -> Search:
     )
 
 
-def ask(search: Search, noise: Array) -> Array:
-    """A candidate for each row of standard normal noise."""
-    steps, axes = search["step_size"] * (noise * search["scales"]), search["axes"]
-    return search["mean"] + (steps if axes is None else steps @ axes.T)
-
-
-def tell(search: Search, candidates: Array, fitness: Array, parents: int) -> Search:
-    """Move towards the fittest candidates. The population may differ from call to call."""
+def _update(search: CMASearch, candidates: Array, fitness: Array, parents: int) -> CMASearch:
+    """Move towards the fittest candidates."""
     population, n = candidates.shape
     generation, axes, scales = search["generation"] + 1, search["axes"], search["scales"]
     weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = _rates(n, population, parents, axes is None)
@@ -117,7 +110,7 @@ def tell(search: Search, candidates: Array, fitness: Array, parents: int) -> Sea
         scales, decomposed_at = np.sqrt(np.maximum(values, 1e-14 * values[-1])), generation
 
     step_size = search["step_size"] * math.exp(min(c_sigma / d_sigma * (stride - 1), 1))
-    return Search(
+    return CMASearch(
         mean=search["mean"] + search["step_size"] * y_mean,
         step_size=float(np.clip(step_size, *_STEP_SIZES)),
         covariance=covariance,
@@ -128,3 +121,32 @@ def tell(search: Search, candidates: Array, fitness: Array, parents: int) -> Sea
         generation=generation,
         decomposed_at=decomposed_at,
     )
+
+
+class CMA(Strategy[CMASearch]):
+    name: ClassVar[StrategyName] = "cma"
+    PARENT_SHARE = 0.5
+
+    def init(self, mean: Array, step_size: float) -> CMASearch:
+        return _init(mean, step_size, separable=False)
+
+    def ask(self, search: CMASearch, population: int, random: np.random.Generator) -> Array:
+        noise = self._noise(search, population, random)
+        steps, axes = search["step_size"] * (noise * search["scales"]), search["axes"]
+        return search["mean"] + (steps if axes is None else steps @ axes.T)
+
+    def tell(self, search: CMASearch, candidates: Array, scores: Array) -> CMASearch:
+        return _update(
+            search, candidates, self._fitness(candidates, scores), self._parents(len(scores))
+        )
+
+    def moved_to(self, search: CMASearch, point: Array) -> CMASearch:
+        zeros = np.zeros(len(point))
+        return {**search, "mean": point, "step_path": zeros, "covariance_path": zeros}
+
+
+class SeparableCMA(CMA):
+    name = "sep-cma"
+
+    def init(self, mean: Array, step_size: float) -> CMASearch:
+        return _init(mean, step_size, separable=True)

@@ -23,7 +23,7 @@ class StrategySettings(Settings):
     weight_decay: NonNegative = 0
     """Fitness lost, after any ranking, for each unit of the mean squared weight."""
     return_to_best: bool = False
-    """After a held-out check that fails to improve, go back to the best parameters."""
+    """After an evaluation that fails to improve, go back to the best parameters."""
     parent_share: Annotated[Positive, Field(le=0.5)] | None = None
     """The share of candidates that breed. Unset: 0.5 for CMA-ES, 0.1 for the simple strategies."""
     keep_parents: bool = True
@@ -77,12 +77,12 @@ class PlannerSettings(Settings):
     """Noisy rollouts of a plan through each member of an ensemble. 0: one, along their mean."""
     regulator: bool = False
     """Also try the plan of a linear regulator that steers back to the usual states."""
-    wariness: Share = 0
-    """Added to the chance of ending for each squared deviation of a state from the usual ones."""
+    ood_penalty: Share = 0
+    """The chance of going on falls by this for each squared deviation from the usual states."""
     effort: NonNegative = 0
     """Taken from each planned reward for the action's mean square, on a range of -1 to 1."""
     discount: Share = 1
-    """The weight of each reward in a plan, beside the one before."""
+    """The weight of each reward in a plan, beside the one before (gamma)."""
 
 
 def decayed(start: float, decay: float, floor: float, generations: int) -> float:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import InputError
-from reverie.storage import files
-from reverie.storage.episodes import EpisodeStore
+from reverie.storage import files, versions
+from reverie.storage.episodes import ShardStore
 
-FORMAT = files.Format("checkpoint", 1)
 STATE, AGENT, BEST = "state.safetensors", "agent.safetensors", "best.safetensors"
 _MANIFEST = "manifest.json"
+
+Manifest = dict[str, Any]
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _checksum(manifest: Mapping[str, Any]) -> str:
+def _checksum(manifest: Mapping[str, object]) -> str:
     return _digest(json.dumps({**manifest, "checksum": None}, sort_keys=True).encode())
 
 
@@ -39,11 +40,11 @@ class Checkpoints:
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
 
     def write(
-        self, iteration: int, facts: Mapping[str, Any], contents: Mapping[str, bytes]
+        self, iteration: int, facts: Mapping[str, object], contents: Mapping[str, bytes]
     ) -> None:
         """`facts` go into the manifest, beside a hash of each file in `contents`."""
         hashes = {name: _digest(content) for name, content in contents.items()}
-        manifest = {**FORMAT.stamp(), **facts, "iteration": iteration, "files": hashes}
+        manifest = {**facts, **versions.CHECKPOINT.stamp(), "iteration": iteration, "files": hashes}
         manifest["checksum"] = _checksum(manifest)
         self.place(iteration, {**contents, _MANIFEST: json.dumps(manifest, indent=1).encode()})
 
@@ -57,7 +58,7 @@ class Checkpoints:
         finally:
             self._clear_partial(iteration)  # on a full disk, it would hold the last of the room
 
-    def manifest(self, iteration: int) -> dict[str, Any] | None:
+    def manifest(self, iteration: int) -> Manifest | None:
         """None if the manifest is damaged."""
         path = self.path(iteration) / _MANIFEST
         try:
@@ -66,10 +67,15 @@ class Checkpoints:
             return None
         if not isinstance(manifest, dict) or manifest.get("checksum") != _checksum(manifest):
             return None
-        FORMAT.check(manifest, path)
-        return manifest
+        return versions.CHECKPOINT.upgraded(
+            manifest, versions.CHECKPOINT.check(manifest, path), path
+        )
 
-    def newest_intact(self, episodes: EpisodeStore) -> dict[str, Any] | None:
+    def newest_manifest(self) -> Manifest | None:
+        """Whatever the state of the files that it lists."""
+        return next(filter(None, map(self.manifest, reversed(self.iterations()))), None)
+
+    def newest_intact(self, episodes: ShardStore) -> Manifest | None:
         """The manifest to resume from, or None if the run has no checkpoint yet."""
         is_intact = functools.cache(episodes.is_intact)
         for iteration in reversed(self.iterations()):

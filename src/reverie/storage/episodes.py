@@ -1,4 +1,4 @@
-"""Recorded episodes, in shards that are sampled without being loaded whole.
+"""Recorded episodes, in shards.
 
 A shard is a set of columns with one row per observation. An episode of T decisions has T + 1
 rows: row t holds observation t with the action, reward and ending that followed it, and the last
@@ -7,35 +7,37 @@ are compressed one by one, end to end in `image`, and `image_ends` says where ea
 """
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import cachetools
 import numpy as np
 import zstandard
 
-from reverie.arrays import Array
+from reverie.arrays import Array, Columns
 from reverie.errors import InputError
-from reverie.storage import files
+from reverie.storage import files, versions
 
-Shard = dict[str, Array]
+Shard = Columns
 
-FORMAT = files.Format("episodes", 1)
+
+_CACHED_BYTES = 2**25
 
 log = logging.getLogger(__name__)
 
 
-class Recorder:
+class ShardWriter:
     """Builds a shard from episodes that are played side by side."""
 
     def __init__(self) -> None:
         self._compressor = zstandard.ZstdCompressor(level=1)
-        self._lanes: list[Array] = []
+        self._episodes: list[Array] = []
         self._columns: dict[str, list[Array]] = {}
         self._images: list[bytes] = []
 
-    def add(self, lanes: Array, row: dict[str, Array]) -> None:
-        """Append a row to each lane's episode. Columns left out are filled with zeros."""
-        self._lanes.append(lanes)
+    def add(self, episodes: Array, row: Columns) -> None:
+        """Append a row to each of these episodes. Columns left out are filled with zeros."""
+        self._episodes.append(episodes)
         self._images += [
             self._compressor.compress(image.tobytes()) for image in row.get("image", ())
         ]
@@ -44,22 +46,31 @@ class Recorder:
             if name in row:
                 parts.append(np.array(row[name]))
             else:
-                parts.append(np.zeros((len(lanes), *parts[0].shape[1:]), parts[0].dtype))
+                parts.append(np.zeros((len(episodes), *parts[0].shape[1:]), parts[0].dtype))
 
     def shard(self) -> Shard:
-        lanes = np.concatenate(self._lanes)
-        order = np.argsort(lanes, kind="stable")
+        episodes = np.concatenate(self._episodes)
+        order = np.argsort(episodes, kind="stable")
         shard = {name: np.concatenate(parts)[order] for name, parts in self._columns.items()}
         if self._images:
-            shard |= _joined([self._images[row] for row in order])
-        return shard | {"lengths": np.bincount(lanes)}
+            shard |= joined_images([self._images[row] for row in order])
+        return shard | {"lengths": np.bincount(episodes)}
 
 
-def _joined(images: Sequence[bytes]) -> Shard:
+def joined_images(images: Sequence[bytes]) -> Shard:
     return {
         "image": np.frombuffer(b"".join(images), np.uint8),
         "image_ends": np.cumsum([len(image) for image in images]),
     }
+
+
+def last_rows(shard: Shard) -> Array:
+    """Those that hold an episode's final observation, and no action."""
+    return np.cumsum(shard["lengths"]) - 1
+
+
+def action_rows(shard: Shard) -> Array:
+    return np.delete(np.arange(shard["lengths"].sum()), last_rows(shard))
 
 
 def concatenated(shards: Sequence[Shard]) -> Shard:
@@ -100,25 +111,39 @@ def observations(shard: Shard, rows: Array, image: tuple[int, ...] | None) -> Sh
     return seen | ({"image": images(shard, rows, image)} if image else {})
 
 
-class EpisodeStore:
-    """A folder of shards, known by name. Memory use follows the sample, not the store."""
+def _size(shard: Shard) -> int:
+    return sum(column.nbytes for column in shard.values())
+
+
+class ShardStore:
+    """A folder of shards, known by name."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._cache = cachetools.LRUCache[tuple[str, ...], Shard](_CACHED_BYTES, _size)
 
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
 
     def write(self, name: str, shard: Shard) -> None:
         self.folder.mkdir(exist_ok=True)
-        files.write_atomically(self.path(name), files.pack(FORMAT, shard))
+        self._cache.clear()
+        files.write_atomically(self.path(name), files.pack(versions.EPISODES, shard))
 
     def read(self, name: str, columns: Collection[str] | None = None) -> Shard:
-        return files.unpack(FORMAT, self.path(name), columns)
+        return files.unpack(versions.EPISODES, self.path(name), columns)
+
+    def read_cached(self, name: str, *columns: str) -> Shard:
+        """For reads that are repeated. The result is shared, so it must not be changed."""
+        if (shard := self._cache.get((name, *columns))) is None:
+            shard = self.read(name, columns)
+            if _size(shard) <= _CACHED_BYTES:
+                self._cache[name, *columns] = shard
+        return shard
 
     def is_intact(self, name: str) -> bool:
         try:
-            files.unpack(FORMAT, self.path(name), ["lengths"], verify=True)
+            files.unpack(versions.EPISODES, self.path(name), ["lengths"], verify=True)
         except InputError as error:
             log.warning("%s", error)
             return False
@@ -128,44 +153,3 @@ class EpisodeStore:
         for path in self.folder.glob("*.safetensors*"):
             if path.stem not in names:
                 path.unlink()
-
-    def sample_images(self, names: Sequence[str], count: int, random: np.random.Generator) -> Shard:
-        """Images drawn uniformly from all the shards, shuffled and still compressed."""
-        drawn: list[bytes] = []
-        for name, rows in self._draw_rows(names, count, random):
-            shard = self.read(name, ("image", "image_ends"))
-            ends = np.append(0, shard["image_ends"])
-            drawn += [shard["image"][ends[row] : ends[row + 1]].tobytes() for row in rows]
-        return _joined([drawn[index] for index in random.permutation(count)])
-
-    def sample_windows(
-        self, names: Sequence[str], count: int, length: int, random: np.random.Generator
-    ) -> Shard:
-        """Shuffled runs of `length` decisions and the row after, each within a single episode.
-
-        Where the episode ends sooner its last row repeats, and `valid` is false. Windows start up
-        to a length before the row that was drawn, so an episode's first rows get their share.
-        """
-        parts = []
-        for name, rows in self._draw_rows(names, count, random):
-            shard = self.read(name)
-            lengths = shard.pop("lengths")
-            episode = np.searchsorted(np.cumsum(lengths), rows, side="right")
-            last = np.cumsum(lengths)[episode] - 1
-            start = np.maximum(
-                rows - random.integers(length, size=len(rows)), last + 1 - lengths[episode]
-            )
-            window = np.minimum(start, last - 1)[:, None] + np.arange(length + 1)
-            part = {key: column[np.minimum(window, last[:, None])] for key, column in shard.items()}
-            parts.append(part | {"valid": window < last[:, None]})
-        order = random.permutation(count)
-        return {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
-
-    def _draw_rows(
-        self, names: Sequence[str], count: int, random: np.random.Generator
-    ) -> Iterator[tuple[str, Array]]:
-        sizes = np.array([self.read(name, ("lengths",))["lengths"].sum() for name in names])
-        shares = random.multinomial(count, sizes / sizes.sum())
-        for name, size, share in zip(names, sizes, shares, strict=True):
-            if share:
-                yield name, random.integers(size, size=share)

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -16,27 +15,10 @@ import safetensors.numpy
 
 from reverie.arrays import Array, Tree
 from reverie.errors import InputError
+from reverie.storage.formats import Format
 
 PARTIAL = ".partial"  # the suffix of anything still being written
 _ARRAY = "$array"
-
-
-class Format(NamedTuple):
-    name: str
-    version: int
-
-    def stamp(self) -> dict[str, Any]:
-        return {"format": f"reverie-{self.name}", "version": self.version}
-
-    def check(self, header: object, path: Path) -> None:
-        stamp = header if isinstance(header, dict) else {}
-        if stamp.get("format") != self.stamp()["format"] or type(stamp.get("version")) is not int:
-            raise InputError(f"{path} is not a Reverie {self.name} file.")
-        if stamp["version"] > self.version:
-            raise InputError(
-                f"{path} has {self.name} format {stamp['version']}, and this Reverie reads up to "
-                f"{self.version}. Upgrade Reverie to open it."
-            )
 
 
 def read_text(path: Path) -> str:
@@ -110,6 +92,11 @@ def pack(kind: Format, tree: Tree) -> bytes:
     return safetensors.numpy.save(tensors, {"reverie": json.dumps(header, sort_keys=True)})
 
 
+def digest(tree: Tree) -> str:
+    """Of a tree's names and values. Checkpoints hold these, so the stamp in it is fixed."""
+    return hashlib.sha256(pack(Format("agent", 1), tree)).hexdigest()
+
+
 def _checksum(outline: Tree, arrays: Iterable[Array]) -> int:
     total = zlib.crc32(json.dumps(outline, sort_keys=True).encode())
     for array in arrays:
@@ -121,7 +108,7 @@ def _checksum(outline: Tree, arrays: Iterable[Array]) -> int:
 def unpack(
     kind: Format, path: Path, keys: Collection[str] | None = None, *, verify: bool = False
 ) -> Tree:
-    """Read a packed tree, or only some of its top-level entries.
+    """Read a packed tree in its format's present version, or at least these top-level entries.
 
     With `verify`, the whole file is first compared with its checksum.
     """
@@ -138,10 +125,12 @@ def unpack(
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get("reverie", "{}"))
-            kind.check(header, path)
+            version = kind.check(header, path)
             arrays = map(file.get_tensor, sorted(file.keys()))
             if verify and header.get("checksum") != _checksum(header.get("tree"), arrays):
                 raise InputError(f"{path} is damaged: it does not match its checksum.")
-            return fill({key: header["tree"][key] for key in keys} if keys else header["tree"])
+            if keys and version == kind.version:
+                return fill({key: header["tree"][key] for key in keys})
+            return kind.upgraded(fill(header["tree"]), version, path)
     except (safetensors.SafetensorError, json.JSONDecodeError, OSError) as error:
         raise InputError(f"{path} cannot be read as a Reverie {kind.name} file: {error}") from None

@@ -11,7 +11,7 @@ from typing import Any
 from reverie.errors import InputError
 from reverie.storage import events
 
-Row = Mapping[str, Any]
+Row = dict[str, Any]
 Lengths = dict[str, int]  # in bytes, by the file's name
 
 _METRICS = "metrics.jsonl"
@@ -52,7 +52,7 @@ class Logs:
                 lengths[name] = file.tell()
         return lengths
 
-    def read_metrics(self) -> list[dict[str, Any]]:
+    def read_metrics(self) -> list[Row]:
         """Every complete row, so that this is safe during a run."""
         return [json.loads(line) for line in self.metrics.read_bytes().split(b"\n")[:-1]]
 

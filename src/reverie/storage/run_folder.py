@@ -10,12 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from reverie.errors import InputError, RunError
-from reverie.storage import files
+from reverie.storage import files, versions
 from reverie.storage.checkpoints import Checkpoints
-from reverie.storage.episodes import EpisodeStore
+from reverie.storage.episodes import ShardStore
 from reverie.storage.logs import Logs
 
-FORMAT = files.Format("run", 1)
 _MARKER, _LOCK = "run.json", ".reverie-lock"
 
 log = logging.getLogger(__name__)
@@ -28,19 +27,19 @@ class RunFolder:
         self.agent = path / "agent.safetensors"
         self.seen = path / "seen.png"
         self.report = path / "report.html"
-        self.exhibits = path / "report"  # what that page is built from, besides the logs
+        self.report_files = path / "report"  # what that page is built from, besides the logs
         self.logs = Logs(path)
         self.checkpoints = Checkpoints(path / "checkpoints")
-        self.episodes = EpisodeStore(path / "episodes")
+        self.episodes = ShardStore(path / "episodes")
 
     def is_run(self) -> bool:
         try:
             marker = json.loads((self.path / _MARKER).read_bytes())
         except (OSError, ValueError):
             return False
-        if not isinstance(marker, dict) or marker.get("format") != FORMAT.stamp()["format"]:
+        if not isinstance(marker, dict) or marker.get("format") != versions.RUN.stamp()["format"]:
             return False
-        FORMAT.check(marker, self.path)
+        versions.RUN.check(marker, self.path)
         return True
 
     @contextmanager
@@ -56,7 +55,9 @@ class RunFolder:
             )
         with self._locked():
             if not self.is_run():
-                files.write_atomically(self.path / _MARKER, json.dumps(FORMAT.stamp()).encode())
+                files.write_atomically(
+                    self.path / _MARKER, json.dumps(versions.RUN.stamp()).encode()
+                )
             yield
 
     def _is_empty(self) -> bool:

@@ -4,49 +4,45 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
+from reverie import aliases
 from reverie.errors import InputError
-from reverie.methods.run_config import RunConfig
+from reverie.methods.common.config import RunConfig
 from reverie.presets.reading import parse_assignments
-from reverie.storage.run_folder import RunFolder
+from reverie.settings import Values, dotted
 from reverie.training import request
+from reverie.training.request import RunRequest
 
 MOST_CELLS = 10_000
 _LONGEST_VALUE = 40
 
 
-class Cell(NamedTuple):
-    config: RunConfig
-    folder: RunFolder
-
-
 def cells(
-    source: str, out: Path | None, changes: Mapping[str, Any], seeds: str, vary: list[str]
-) -> list[Cell]:
+    source: str, out: Path | None, changes: Values, seeds: str, vary: list[str], fresh: bool = False
+) -> list[RunRequest]:
     """Seeds change fastest. Every cell's config is checked before any runs."""
     axes = dict(map(_axis, vary))
-    if len(axes) < len(vary) or "seed" in axes or "seed" in changes:
+    if len({*map(aliases.current, axes)}) < len(vary) or "seed" in axes or "seed" in changes:
         raise InputError("--vary takes each key once, and seeds belong in --seeds.")
     for key in axes.keys() & (RunConfig.FREE_ON_RESUME - RunConfig.BUDGET):
         raise InputError(f"{key} does not change a run's result, so it cannot be varied.")
-    axes["seed"] = _seeds(seeds)
+    axes["seed"] = [*_seeds(seeds)]
     combinations = list(itertools.islice(itertools.product(*axes.values()), MOST_CELLS + 1))
     if len(combinations) > MOST_CELLS:
         raise InputError(f"A sweep may have at most {MOST_CELLS:,} cells.")
-    found: dict[str, Cell] = {}
+    found: dict[str, RunRequest] = {}
     for values in combinations:
         chosen = dict(zip(axes, values, strict=True))
-        config, alone = request.resolve(source, None, {**changes, **chosen})
+        own = {**dotted(changes), **dotted(chosen)}
         if out is None:
-            name = Path(source).stem if "env.id" in axes else alone.path.name.rpartition("-seed")[0]
-            out = Path("runs", f"sweep-{name or alone.path.name}")
+            alone = request.resolve(source, None, own, fresh=True).folder.path.name
+            name = Path(source).stem if "env.id" in axes else alone.rpartition("-seed")[0]
+            out = Path("runs", f"sweep-{name or alone}")
         name = ",".join(f"{_text(key)}={_text(value)}" for key, value in chosen.items())
         if name in found:
             raise InputError(f"The sweep has the cell {name} twice. Remove the repeated value.")
-        found[name] = Cell(config, RunFolder(out.expanduser().absolute() / name))
+        found[name] = request.resolve(source, out.expanduser().absolute() / name, own, fresh)
     return list(found.values())
 
 
@@ -60,17 +56,17 @@ def _seeds(text: str) -> list[int]:
     return seeds
 
 
-def _axis(assignment: str) -> tuple[str, list[Any]]:
+def _axis(assignment: str) -> tuple[str, list[object]]:
     key, _, text = (part.strip() for part in assignment.partition("="))
     if not key or not text:
         raise InputError(f"--vary {assignment} should have the form KEY=A,B.")
     values = parse_assignments([f"{key}=[{text}]"])[key]
     if not isinstance(values, list):  # bare words
-        values = [parse_assignments([f"{key}={word}"])[key] for word in text.split(",")]
+        return key, [parse_assignments([f"{key}={word}"])[key] for word in text.split(",")]
     return key, values
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     """Safe in a file name. A hash keeps apart the values that had to be changed for that."""
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     safe = re.sub(r"[^\w.+-]+", "_", text, flags=re.ASCII).strip("_")[-_LONGEST_VALUE:]

@@ -1,33 +1,35 @@
 """What must stay the same for a run to continue, and for it to continue exactly."""
 
-import contextlib
 import importlib.metadata
 import logging
 import platform
 from pathlib import Path
-from typing import Any
 
-from reverie.envs import robot_logs, user_code
+from llvmlite import binding
+
+from reverie import user_code
 from reverie.errors import InputError
-from reverie.methods import registry
-from reverie.methods.run_config import RunConfig
+from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets.reading import code_in
-from reverie.settings import flatten
+from reverie.settings import Values, flatten
+from reverie.storage import robot_logs
+from reverie.storage.checkpoints import Manifest
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
 
 log = logging.getLogger(__name__)
 
 
-def describe(config: RunConfig, accelerator: str) -> dict[str, Any]:
+def describe(config: RunConfig, preset: str | None, accelerator: str) -> Manifest:
     code = {key: user_code.fingerprint(name) for key, name in code_in(config).items()}
     code |= {"data": robot_logs.fingerprint(config.logs)} if config.logs else {}
     return {
         "config": config.model_dump(mode="json"),
+        "preset": preset,
         "code": code,
         "platform": {
             "Python": platform.python_version(),
-            "CPU": _cpu(),
+            "CPU": f"{platform.machine()} {binding.get_host_cpu_name()}",
             "the device for gradients": accelerator,
             "the workers' device": "gpu" if config.devices else "cpu",
             **{name: importlib.metadata.version(name) for name in _PACKAGES},
@@ -35,21 +37,7 @@ def describe(config: RunConfig, accelerator: str) -> dict[str, Any]:
     }
 
 
-def _cpu() -> str:
-    name = platform.machine()
-    with contextlib.suppress(OSError):
-        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-        facts = {
-            key.strip(): value
-            for key, _, value in (line.partition(":") for line in first.splitlines())
-        }
-        name += "".join(
-            facts.get(key, "") for key in ("model name", "cpu family", "model", "CPU part")
-        )
-    return name
-
-
-def require_same_run(before: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
+def require_same_run(before: Manifest, now: Manifest, folder: Path) -> None:
     old, new = _fixed(before), _fixed(now)
     changed = [
         f"  {key} is {old.get(key)!r} in the run, but {new.get(key)!r} now"
@@ -64,7 +52,7 @@ def require_same_run(before: dict[str, Any], now: dict[str, Any], folder: Path) 
             "Undo them to continue it, choose another --out, or add --fresh to move it aside."
         )
     for name, was in before["platform"].items():
-        if now["platform"].get(name) != was:
+        if now["platform"].get(name, was) != was:
             log.warning(
                 "The run continues, but is not exact: %s was %s and is now %s.",
                 name,
@@ -73,9 +61,9 @@ def require_same_run(before: dict[str, Any], now: dict[str, Any], folder: Path) 
             )
 
 
-def _fixed(identity: dict[str, Any]) -> dict[str, Any]:
+def _fixed(identity: Manifest) -> Values:
     # Parsed again, so that a key added since the run began has its default.
-    config = registry.parse(identity["config"])
+    config = parse_config(identity["config"])
     return (
         flatten(config.model_dump(mode="json", exclude=set(config.FREE_ON_RESUME)))
         | identity["code"]

@@ -1,24 +1,26 @@
-"""Iterate, check, save, and stop."""
+"""Iterate, evaluate, save, and stop."""
 
-import hashlib
 import math
 import time
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from reverie import seeds, stopping
+from reverie import aliases, seeds, stopping
 from reverie.agents import agent_file
 from reverie.errors import RunError, Stopped
-from reverie.methods.method import Method, Report
-from reverie.methods.run_config import RunConfig
-from reverie.reporting.meter import Meter
+from reverie.methods.common.config import RunConfig
+from reverie.methods.common.method import AnyMethod, StepLog
+from reverie.progress import ProgressBar
 from reverie.storage import files
+from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
-from reverie.training.ledger import Ledger, Progress
+from reverie.training import callbacks
+from reverie.training.checkpointer import Checkpointer, Progress
+from reverie.training.request import SessionOptions
 from reverie.training.status import Status
 
 
-class Ending(NamedTuple):
+class LoopResult(NamedTuple):
     progress: Progress
     reason: str
 
@@ -27,59 +29,63 @@ class Loop:
     def __init__(
         self,
         config: RunConfig,
-        method: Method,
+        method: AnyMethod,
         folder: RunFolder,
-        ledger: Ledger,
-        meter: Meter,
+        checkpointer: Checkpointer,
+        bar: ProgressBar,
     ) -> None:
         self._config, self._method = config, method
-        self._folder, self._ledger, self._meter = folder, ledger, meter
+        self._folder, self._checkpointer, self._bar = folder, checkpointer, bar
 
-    def run(self, progress: Progress, began: float, pause_after: float) -> Ending:
+    def run(self, progress: Progress, options: SessionOptions) -> LoopResult:
         """Train until the budget ends. However this returns, the last whole iteration is saved.
 
-        After `pause_after` seconds it stops between two iterations, as if at a signal.
+        After `options.pause_after` seconds it stops between two iterations, as if at a signal.
         """
-        self._zero = began - progress.seconds
-        status = Status(self._meter, self._config, progress)
+        self._zero, self._told_to_stop = options.began - progress.seconds, False
+        status = Status(self._bar, self._config, progress)
         self._save(progress)
         try:
             while not (reason := self._reason_to_stop(progress)):
                 stopping.check()
                 progress, row = self._iterate(progress)
                 status.update(progress, row)
-                if time.monotonic() - began > pause_after and not self._reason_to_stop(progress):
+                self._told_to_stop = callbacks.asks_to_stop(options.callback, row)
+                paused = time.monotonic() - options.began > options.pause_after
+                if paused and not self._reason_to_stop(progress):
                     raise Stopped
-                if self._ledger.due():
+                if self._checkpointer.due():
                     self._save(progress)
         finally:
             self._save(progress)
         # The newest agent gets its chance too. Checkpoints omit this, as a longer run skips it.
-        progress, _ = self._check(progress)
+        progress, _ = self._evaluate(progress)
         files.write_atomically(self._folder.agent, progress.best)
-        return Ending(replace(progress, seconds=self._seconds()), reason)
+        return LoopResult(replace(progress, seconds=self._seconds()), reason)
 
     def _seconds(self) -> float:
         return time.monotonic() - self._zero
 
     def _reason_to_stop(self, progress: Progress) -> str:
         config, best = self._config, progress.best_score
+        if self._told_to_stop:
+            return "Stopped by the callback"
         if config.target is not None and best is not None and best >= config.target:
             return f"Reached the target of {config.target:g}"
         if config.iterations is not None and progress.iteration >= config.iterations:
             return "Finished"
         if config.steps is not None and progress.env_steps >= config.steps:
             return "Finished"
-        needed = progress.iteration_seconds + progress.check_seconds
+        needed = progress.iteration_seconds + progress.eval_seconds
         if config.minutes is not None and self._seconds() + needed >= 60 * config.minutes:
             return "Time is up"
         return ""
 
-    def _iterate(self, progress: Progress) -> tuple[Progress, dict[str, Any]]:
+    def _iterate(self, progress: Progress) -> tuple[Progress, Row]:
         began, iteration = self._seconds(), progress.iteration + 1
         stage = self._method.stage(iteration)
-        state, report = self._method.step(progress.state, iteration)
-        for name, value in report.metrics.items():
+        state, log = self._method.step(progress.state, iteration)
+        for name, value in log.metrics.items():
             if not math.isfinite(value):
                 raise RunError(
                     f"Training diverged: {name} is {value} in iteration {iteration} ({stage}). "
@@ -89,40 +95,40 @@ class Loop:
             progress,
             state=state,
             iteration=iteration,
-            env_steps=progress.env_steps + report.env_steps,
+            env_steps=progress.env_steps + log.env_steps,
             iteration_seconds=self._seconds() - began,
         )
-        self._say(report)
-        every, most = self._config.eval.every, self._config.eval.most or math.inf
-        if iteration % every == 0 and progress.checks + 1 < most:  # one is kept for the end
-            progress, checked = self._check(progress)
-            report = report.joined(checked)
+        self._say(log)
+        every, most = self._config.eval.every, self._config.eval.max_evals or math.inf
+        if iteration % every == 0 and progress.evaluations + 1 < most:  # one is kept for the end
+            progress, evaluated = self._evaluate(progress)
+            log = log.joined(evaluated)
         seconds = self._seconds()
         row = {
             "iteration": iteration,
             "env_steps": progress.env_steps,
             "seconds": round(seconds, 3),
             "stage": stage,
-            **report.metrics,
+            **aliases.with_old_metrics(log.metrics),
         }
-        log_bytes = progress.log_bytes | self._folder.logs.append(
-            row, report.tables, report.histograms
-        )
+        log_bytes = progress.log_bytes | self._folder.logs.append(row, log.tables, log.histograms)
         return replace(progress, seconds=seconds, log_bytes=log_bytes), row
 
-    def _check(self, progress: Progress) -> tuple[Progress, Report]:
+    def _evaluate(self, progress: Progress) -> tuple[Progress, StepLog]:
         """Score the present agent on the held-out seeds, and keep it if it is the best so far."""
-        began, brain = self._seconds(), self._method.agent(progress.state)
-        digest = hashlib.sha256(files.pack(agent_file.FORMAT, brain.parameters)).hexdigest()
-        if digest == progress.checked:
-            return progress, Report({})
-        played = self._method.trial(progress.state, seeds.for_selection(self._config.eval.episodes))
+        began, bundle = self._seconds(), self._method.agent(progress.state)
+        digest = files.digest(bundle.parameters)
+        if digest == progress.evaluated:
+            return progress, StepLog({})
+        result = self._method.evaluate(
+            progress.state, seeds.for_selection(self._config.eval.episodes)
+        )
         score, spread, before = (
-            float(played.returns.mean()),
-            float(played.returns.std()),
+            float(result.returns.mean()),
+            float(result.returns.std()),
             progress.best_score,
         )
-        state, review = self._method.review(progress.state, played)
+        state, review = self._method.on_eval(progress.state, result)
         self._say(review)
         if before is None or score > before:
             progress = replace(
@@ -134,33 +140,35 @@ class Loop:
         progress = replace(
             progress,
             state=state,
-            checked=digest,
-            checks=progress.checks + 1,
-            env_steps=progress.env_steps + int(played.steps.sum()),
-            check_seconds=self._seconds() - began,
+            evaluated=digest,
+            evaluations=progress.evaluations + 1,
+            env_steps=progress.env_steps + int(result.steps.sum()),
+            eval_seconds=self._seconds() - began,
         )
         test = {
             "mean": score,
             "std": spread,
-            "episodes": len(played.returns),
+            "episodes": len(result.returns),
             "best_before": before,
         }
         test["improvement"] = None if before is None else score - before
-        report = Report({"eval_mean": score, "eval_std": spread}, tables={"tests": [test]})
-        return progress, report.joined(review)
+        log = StepLog({"eval_mean": score, "eval_std": spread}, tables={"tests": [test]})
+        return progress, log.joined(review)
 
-    def _say(self, report: Report) -> None:
-        for note in report.notes:
-            self._meter.say(note)
+    def _say(self, log: StepLog) -> None:
+        for note in log.notes:
+            self._bar.say(note)
 
     def _agent_file(self, progress: Progress) -> bytes:
-        brain, stage = (
+        bundle, stage = (
             self._method.agent(progress.state),
             self._method.stage(max(progress.iteration, 1)),
         )
         return agent_file.pack(
-            agent_file.SavedAgent(brain, self._config.env, progress.iteration, stage)
+            agent_file.SavedAgent(bundle, self._config.env, progress.iteration, stage)
         )
 
     def _save(self, progress: Progress) -> None:
-        self._ledger.save(progress, self._agent_file(progress), self._method.shards(progress.state))
+        self._checkpointer.save(
+            progress, self._agent_file(progress), self._method.shards(progress.state)
+        )

@@ -3,68 +3,111 @@
 import math
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from reverie import user_code
 from reverie.engines import mpi_ranks
-from reverie.envs import user_code
-from reverie.envs.recipe import CALLABLE, Factory, name_of
+from reverie.envs.factory import CALLABLE, EnvFunction, name_of
+from reverie.envs.settings import NO_ENVIRONMENT
 from reverie.errors import InputError
-from reverie.methods import registry
-from reverie.methods.run_config import RunConfig
+from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets import reading
-from reverie.settings import BadSetting, flatten, nest
+from reverie.settings import BadSetting, Seed, Settings, Values, dotted, flatten, nest, validate
 from reverie.storage.run_folder import RunFolder
+from reverie.training import stored_values
+from reverie.training.callbacks import Callback
 
 
-class Turn(NamedTuple):
-    """What belongs to one process's turn at a run, and not to its config."""
+class RunRequest(NamedTuple):
+    config: RunConfig
+    folder: RunFolder
+    preset: str | None = None  # the shipped one that its settings start from
+    kept: str = ""  # a line about the stored values that it keeps in place of today's defaults
+
+
+class SessionOptions(NamedTuple):
+    """What belongs to one process's work on a run, and not to its config."""
 
     began: float
     fresh: bool = False
     quiet: bool = False
     pause_after: float = math.inf
+    callback: Callback | None = None
 
 
-def changes_from(
-    settings: Mapping[str, Any] | None, env: str | Factory | None, **named: Any
-) -> dict[str, Any]:
+class _Naming(Settings):
+    seed: Seed = 0
+    subject: str
+
+
+def changes_from(settings: Values | None, env: str | EnvFunction | None, **named: object) -> Values:
     """Config keys from `--set`, under those from the options that were given."""
     named["env.id"] = None if env is None else name_of(env)
-    given = {key: value for key, value in named.items() if value is not None}
-    changes = flatten(settings or {}) | given
+    changes = flatten(settings or {}) | {key: own for key, own in named.items() if own is not None}
     if str(changes.get("engine")).lower() == "mpi":
         mpi_ranks.join()  # before any file is read, and so that only one rank reports an error
     return changes
 
 
 def resolve(
-    source: str | os.PathLike[str], out: str | Path | None, changes: Mapping[str, Any]
-) -> tuple[RunConfig, RunFolder]:
-    source, name = os.fspath(source), Path(source).stem
-    folder = RunFolder(Path(source).expanduser())
+    source: str | os.PathLike[str], out: str | Path | None, changes: Values, fresh: bool = False
+) -> RunRequest:
+    name, (asked, home) = Path(source).stem, _read(os.fspath(source), changes)
+    path = Path(out).expanduser() if out is not None else home or _default_folder(name, asked)
+    folder = RunFolder(path) if path else None
+    stored = (
+        folder.checkpoints.newest_manifest() if folder and folder.is_run() and not fresh else None
+    )
+    preset, kept = asked.preset, ""
+    if stored and stored_values.is_same_start(stored, asked):
+        config = _parse(stored_values.under(stored, asked), os.fspath(source), changes)
+        preset, kept = preset or stored_values.preset_of(stored), stored_values.note(config, asked)
+    else:
+        config = _parse(asked.values, os.fspath(source), changes)
+    if folder is None or not (config.logs or config.env.id):
+        raise InputError(NO_ENVIRONMENT)
+    return RunRequest(config, folder, preset, kept)
+
+
+def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
+    """The settings, and the run's folder if the source is one."""
+    folder, home = RunFolder(Path(source).expanduser()), None
     if source not in reading.PRESETS and folder.path.is_dir():
         if not folder.is_run() or not folder.config.is_file():
             raise InputError(
                 f"{source} is a folder, but not a run. Name a preset, a TOML file or a run."
             )
-        source, out = str(folder.config), out or folder.path
-    values = reading.overlay(reading.read(source, Path.cwd()), flatten(changes), Path.cwd())
+        source, home = str(folder.config), folder.path
+    return reading.read(source, Path.cwd()).under(dotted(changes), Path.cwd()), home
+
+
+def _parse(values: Values, source: str, changes: Values) -> RunConfig:
     try:
-        config = registry.parse(nest(values))
+        return parse_config(nest(values))
     except BadSetting as error:
         file = Path(source).expanduser()
+        file = RunFolder(file).config if file.is_dir() else file
         in_file = (
-            source not in reading.PRESETS and file.is_file() and error.key not in flatten(changes)
+            source not in reading.PRESETS and file.is_file() and error.key not in dotted(changes)
         )
         if line := in_file and reading.line_of(error.key, file):
             raise InputError(f"In line {line} of {file}: {error}") from None
         raise
-    subject = Path(config.logs).stem if config.logs else _short(config.env.required_id)
-    if out is None:
-        out = Path("runs", f"{_slug(name)}-{_slug(subject)}-seed{config.seed}")
-    return config, RunFolder(Path(out).expanduser())
+
+
+def _default_folder(name: str, asked: reading.Source) -> Path | None:
+    """None if the settings that name it are wrong, which parsing them all will explain."""
+    logs = asked.values.get("data")
+    try:
+        naming = validate(
+            _Naming,
+            {"seed": asked.values.get("seed", 0), "subject": logs or asked.values.get("env.id")},
+        )
+    except InputError:
+        return None
+    subject = Path(naming.subject).stem if logs else _short(naming.subject)
+    return Path("runs", f"{_slug(name)}-{_slug(subject)}-seed{naming.seed}")
 
 
 def _short(env_id: str) -> str:

@@ -2,18 +2,20 @@
 
 import os
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from reverie import stopping
 from reverie.engines import Engine
 from reverie.engines.choice import open_engine
-from reverie.envs.recipe import Factory
-from reverie.methods.run_config import RunConfig
+from reverie.envs.factory import EnvFunction
+from reverie.errors import InputError
+from reverie.settings import Values
+from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
-from reverie.training import environment, request
+from reverie.training import env_info, request
+from reverie.training.callbacks import Callback, CallbackError
+from reverie.training.request import RunRequest, SessionOptions
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Run:
     """The best agent's mean on the held-out seeds that chose it. `evaluate` gives a fair one."""
 
     @property
-    def metrics(self) -> list[dict[str, Any]]:
+    def metrics(self) -> list[Row]:
         """The rows of `metrics.jsonl`, one for each iteration."""
         return RunFolder(self.path).logs.read_metrics()
 
@@ -38,7 +40,7 @@ class Run:
 def train(
     source: str | os.PathLike[str],
     *,
-    env: str | Factory | None = None,
+    env: str | EnvFunction | None = None,
     out: str | Path | None = None,
     seed: int | None = None,
     iterations: int | None = None,
@@ -46,7 +48,8 @@ def train(
     fresh: bool = False,
     engine: str | None = None,
     workers: int | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Values | None = None,
+    callback: Callback | None = None,
 ) -> Run:
     """Train from a preset's name, a TOML file or a run folder. The same call continues the run.
 
@@ -54,10 +57,14 @@ def train(
     environment. `iterations` and `minutes` are totals for the run. `settings` holds any config
     keys, dotted or nested. With `fresh`, an earlier run in `out` is moved aside.
 
+    `callback` is called in this process with each new row of `metrics.jsonl`. If it returns True,
+    the run ends there, as it would at a budget. It cannot change the run's result.
+
     Raises `InputError` before any work if something is wrong with the request, `RunError` if the
-    run fails, and `KeyboardInterrupt` after a signal. The last two leave the run ready to resume.
+    run fails, and `KeyboardInterrupt` after a signal. The last two leave the run ready to resume,
+    as does an error in `callback`.
     """
-    turn = request.Turn(time.monotonic(), fresh)
+    options = SessionOptions(time.monotonic(), fresh, callback=callback)
     with stopping.deferred():
         changes = request.changes_from(
             settings,
@@ -68,19 +75,23 @@ def train(
             engine=engine,
             workers=workers,
         )
-        config, folder = request.resolve(source, out, changes)
-        with open_engine(config.engine, config.terms) as workforce:
-            return train_on(workforce, config, folder, turn, env if callable(env) else None)
+        if callback is not None and not callable(callback):
+            raise InputError(
+                f"callback must be a function of one row of metrics, not {callback!r}."
+            )
+        asked = request.resolve(source, out, changes, fresh)
+        try:
+            with open_engine(asked.config.engine, asked.config.engine_options) as pool:
+                return train_on(pool, asked, options, env if callable(env) else None)
+        except CallbackError as carried:
+            error = carried.error
+    raise error
 
 
 def train_on(
-    engine: Engine,
-    config: RunConfig,
-    folder: RunFolder,
-    turn: request.Turn,
-    factory: Factory | None = None,
+    engine: Engine, asked: RunRequest, options: SessionOptions, function: EnvFunction | None = None
 ) -> Run:
-    meeting = environment.meet(config, factory, engine)
-    from reverie.training.session import conduct  # after the checks, as it imports JAX
+    info = env_info.examine(asked.config, function, engine)
+    from reverie.training.session import run_session  # after the checks, as it imports JAX
 
-    return Run(folder.path.absolute(), *conduct(config, folder, engine, meeting, turn))
+    return Run(asked.folder.path.absolute(), *run_session(asked, engine, info, options))

@@ -1,5 +1,6 @@
-"""One process's turn at a run: claim the folder, resume or start, loop, and sum up."""
+"""One process's work on a run: claim the folder, resume or start, loop, and sum up."""
 
+import logging
 import os
 import shlex
 
@@ -8,76 +9,80 @@ from threadpoolctl import threadpool_limits
 
 from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
-from reverie.envs.recipe import CALLABLE, is_user_code
+from reverie.envs.factory import CALLABLE, is_user_code
 from reverie.errors import InputError, Stopped
-from reverie.methods import registry
-from reverie.methods.method import Method, Workshop
-from reverie.methods.run_config import RunConfig
+from reverie.evaluation import eval_env, final_eval
+from reverie.evaluation.video import pictures
+from reverie.methods.common.config import RunConfig
+from reverie.methods.common.method import AnyMethod, RunContext, build_method
 from reverie.presets.reading import code_in
 from reverie.presets.writing import to_toml
-from reverie.reporting import pictures, verdict
-from reverie.reporting.meter import Meter, clock
-from reverie.rollouts.arena import Arena
+from reverie.progress import ProgressBar, clock
+from reverie.rollouts.runner import RolloutRunner
 from reverie.storage import files
+from reverie.storage.final_eval_file import FinalEval
 from reverie.storage.run_folder import RunFolder
 from reverie.training import identity
-from reverie.training.environment import Meeting
-from reverie.training.ledger import Ledger, Progress
-from reverie.training.loop import Ending, Loop
-from reverie.training.request import Turn
+from reverie.training.checkpointer import Checkpointer, Progress
+from reverie.training.env_info import EnvInfo
+from reverie.training.loop import Loop, LoopResult
+from reverie.training.request import RunRequest, SessionOptions
+
+_NAMED_AGAIN = "network.file", "reward.function"  # in order to load the agent
+
+log = logging.getLogger(__name__)
 
 
-def conduct(
-    config: RunConfig, folder: RunFolder, engine: Engine, meeting: Meeting, turn: Turn
+def run_session(
+    asked: RunRequest, engine: Engine, info: EnvInfo, options: SessionOptions
 ) -> tuple[int, str, float]:
     """Returns the iteration and the stage reached, and the best held-out score."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers may share the GPU
-    accelerator, fresh = jax.default_backend(), turn.fresh
+    config, folder = asked.config, asked.folder
+    accelerator, fresh = jax.default_backend(), options.fresh
     accelerated = engine if accelerator == "cpu" else InlineEngine()
-    now = identity.describe(config, accelerator)
-    arena = Arena(engine, meeting.recipe, meeting.job_size)
+    now = identity.describe(config, asked.preset, accelerator)
+    runner = RolloutRunner(engine, info.factory, info.job_size)
     # One maths thread here too, so that results do not depend on the number of cores.
-    with threadpool_limits(1), Meter(config.progress and not turn.quiet) as meter:
-        method = registry.build(
+    with threadpool_limits(1), ProgressBar(config.progress and not options.quiet) as bar:
+        method = build_method(
             config,
-            Workshop(
-                meeting.interface, meeting.step_limit, engine, accelerated, arena, folder.episodes
+            RunContext(
+                info.preprocessor, info.step_limit, engine, accelerated, runner, folder.episodes
             ),
         )
         # This reads the earlier agents that a config names, so it comes before any writing.
-        start = method.start() if fresh or not folder.checkpoints.iterations() else None
+        start = method.init() if fresh or not folder.checkpoints.iterations() else None
         with folder.claim(fresh):
-            ledger = Ledger(folder, config.checkpoint, now)
+            checkpointer = Checkpointer(folder, config.checkpoint, now)
             if manifest := folder.checkpoints.newest_intact(folder.episodes):
                 identity.require_same_run(manifest, now, folder.path)
-                progress = ledger.restore(manifest)
-                meter.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
+                progress = checkpointer.restore(manifest)
+                if asked.kept:
+                    log.warning("%s", asked.kept)
+                bar.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
             elif folder.logs.metrics.exists() and folder.logs.metrics.stat().st_size:
                 raise InputError(
                     f"{folder.path} has lost its checkpoints, so it cannot continue. Choose "
                     "another --out, or add --fresh to move it aside."
                 )
             else:
-                progress = Progress(start or method.start())
-                meter.say(
-                    f"Training in {folder.path}. Stop at any time: the same command continues."
-                )
+                progress = Progress(start or method.init())
+                bar.say(f"Training in {folder.path}. Stop at any time: the same command continues.")
             try:
                 files.write_atomically(folder.config, to_toml(config).encode())
-                if meeting.interface.observations.channels and not folder.seen.exists():
-                    [picture] = engine.map(
-                        pictures.first_sight, meeting.interface, [meeting.recipe]
-                    )
+                if info.preprocessor.observations.channels and not folder.seen.exists():
+                    [picture] = engine.map(pictures.preview, info.preprocessor, [info.factory])
                     files.write_atomically(folder.seen, picture)
-                    meter.say(f"What the agent sees: {folder.seen}")
-                loop = Loop(config, method, folder, ledger, meter)
-                ending = loop.run(progress, turn.began, turn.pause_after)
+                    bar.say(f"What the agent sees: {folder.seen}")
+                loop = Loop(config, method, folder, checkpointer, bar)
+                ending = loop.run(progress, options)
                 stage = method.stage(max(ending.progress.iteration, 1))
-                meter.say(_summary(config, folder, ending, stage))
-                _report(config, folder, engine, meeting, method, ending.progress, meter)
+                bar.say(_summary(config, folder, ending, stage))
+                _report(config, folder, info, method, ending.progress, bar)
             except Stopped:
                 reached = max(folder.checkpoints.iterations(), default=0)
-                meter.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
+                bar.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
                 raise
     assert ending.progress.best_score is not None
     return ending.progress.iteration, stage, ending.progress.best_score
@@ -86,24 +91,22 @@ def conduct(
 def _report(
     config: RunConfig,
     folder: RunFolder,
-    engine: Engine,
-    meeting: Meeting,
-    method: Method,
+    info: EnvInfo,
+    method: AnyMethod,
     progress: Progress,
-    meter: Meter,
+    bar: ProgressBar,
 ) -> None:
-    meter.show("writing the report", None)
-    situations = () if config.logs else method.situations
-    brain = method.agent(progress.state)
-    reached = {"iteration": progress.iteration, "env_steps": progress.env_steps}
-    verdict.record(folder, reached, brain, meeting.scoring, engine, config.report, situations)
+    bar.show("writing the report", None)
+    policy = method.agent(progress.state).policy
+    reached: FinalEval = {"iteration": progress.iteration, "env_steps": progress.env_steps}
+    final_eval.record(folder, reached, method, policy, info.scoring, config.report)
     if config.report.page:
         from reverie.reporting.report import report  # late, as it imports Matplotlib
 
-        meter.say(f"Report: {report([folder.path])}")
+        bar.say(f"Report: {report([folder.path])}")
 
 
-def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -> str:
+def _summary(config: RunConfig, folder: RunFolder, ending: LoopResult, stage: str) -> str:
     progress, env_id = ending.progress, config.env.id
     reached = (
         f"{ending.reason} at iteration {progress.iteration} ({stage}), "
@@ -115,19 +118,23 @@ def _summary(config: RunConfig, folder: RunFolder, ending: Ending, stage: str) -
             f"prediction error of {-(progress.best_score or 0):.3g} times that of guessing that "
             "nothing changes."
         )
-    reward = code_in(config).get("reward.function", "")
+    code = {
+        key: name
+        for key, name in code_in(config).items()
+        if key in _NAMED_AGAIN and is_user_code(name)
+    }
     command = [
         "reverie",
         "eval",
         str(folder.path),
         *(["--env", env_id] if is_user_code(env_id) else []),
-        *(["--set", f"reward.function={reward}"] if is_user_code(reward) else []),
+        *eval_env.options(code),
     ]
     how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
     return (
         f"{reached}The best agent, from iteration {progress.best_iteration}, "
         f"scored {progress.best_score:.1f} "
-        f"on the {config.eval.episodes} episodes of {config.env.stand_in or env_id} "
+        f"on the {config.eval.episodes} episodes of {config.env.train_id or env_id} "
         "that chose it.\n"
         f"For a fair score in {env_id}: {how}"
     )

@@ -1,21 +1,20 @@
 """The line of progress: stage, score, speed and time left."""
 
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
 
-from reverie.methods.run_config import RunConfig
-from reverie.reporting.meter import Meter, clock
-from reverie.training.ledger import Progress
+from reverie.methods.common.config import RunConfig
+from reverie.progress import ProgressBar, clock
+from reverie.storage.logs import Row
+from reverie.training.checkpointer import Progress
 
 
 class Status:
-    def __init__(self, meter: Meter, config: RunConfig, progress: Progress) -> None:
-        self._meter, self._config, self._last = meter, config, progress
+    def __init__(self, bar: ProgressBar, config: RunConfig, progress: Progress) -> None:
+        self._bar, self._config, self._last = bar, config, progress
         self._durations: deque[float] = deque(maxlen=config.eval.every)
         self._stage = ""
 
-    def update(self, progress: Progress, row: Mapping[str, Any]) -> None:
+    def update(self, progress: Progress, row: Row) -> None:
         total = f"/{self._config.iterations}" if self._config.iterations else ""
         seconds = max(progress.seconds - self._last.seconds, 1e-6)
         parts = [f"{progress.iteration}{total}", row["stage"]]
@@ -33,7 +32,7 @@ class Status:
         if left is not None:
             parts.append(f"{clock(left)} left")
         share_done = None if left is None else progress.seconds / (progress.seconds + left)
-        self._meter.show(" | ".join(parts), share_done, milestone=row["stage"] != self._stage)
+        self._bar.show(" | ".join(parts), share_done, milestone=row["stage"] != self._stage)
         self._last, self._stage = progress, row["stage"]
 
     def _seconds_left(self, progress: Progress) -> float | None:

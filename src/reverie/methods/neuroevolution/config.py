@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from reverie.methods.run_config import RunConfig
+from reverie.methods.common.config import RunConfig, UserNetworkSettings
 from reverie.search.settings import Decay, StrategySettings
 from reverie.settings import Count, NonNegative, Number, Positive, Schedule, Series, Settings, Whole
 
@@ -12,7 +12,7 @@ Few = Annotated[Count, Field(le=10_000)]
 Module = Literal["vision", "memory", "controller"]
 
 
-class NetworkSettings(Settings):
+class NetworkSettings(UserNetworkSettings):
     """The network. With no hidden layers and no memory it is linear."""
 
     hidden: Series[Count] = ()
@@ -43,7 +43,7 @@ class SearchSettings(StrategySettings):
     shared_episodes: bool = True
     """All candidates play the same seeds. If false, only mirrored pairs do."""
     step_size: Positive = 0.1
-    """The spread of the first generation's weights."""
+    """The spread of the first generation's weights (sigma)."""
     patience: Whole = 0
     """Give up a training episode after this many steps without a positive reward. 0: never."""
     length_cap: Annotated[Positive, Field(gt=1)] | None = None
@@ -62,7 +62,7 @@ class EvolutionSettings(Settings):
     patience: Whole = 0
     """Give up a training episode after this many steps without a positive reward. 0: never."""
     step_size: Positive = 0.03
-    """The spread of the noise that a mutation adds to each weight."""
+    """The spread of the noise that a mutation adds to each weight (sigma)."""
     step_decay: Decay = 1
     """That is multiplied by this in each generation."""
     step_floor: NonNegative = 0.01

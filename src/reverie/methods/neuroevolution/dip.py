@@ -9,35 +9,36 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from reverie import seeds
-from reverie.agents.policy import Brain
-from reverie.arrays import Array, Tree
-from reverie.engines.parcels import Blob
+from reverie.agents.network_policy import NetworkWeights
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
+from reverie.engines.serialization import Blob
 from reverie.errors import InputError
 from reverie.limits import require_memory
-from reverie.methods import evolving
-from reverie.methods.method import Method, Report, Workshop
+from reverie.methods.common import evolving
+from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.neuroevolution.config import DIPConfig
-from reverie.methods.neuroevolution.genome import Layout
-from reverie.rollouts import tally
-from reverie.rollouts.player import Played
+from reverie.methods.neuroevolution.genome import GenomeLayout
+from reverie.rollouts.spec import RolloutResult, Statistics, merged_statistics
 from reverie.search import pareto
 from reverie.search.settings import decayed
+from reverie.seeds import Purpose
 from reverie.settings import at
 
 Random = np.random.Generator
 
 
-class State(TypedDict):
+class DIPState(TypedDict):
     genomes: Array  # in order of merit, the elite first
     ages: Array
     ids: Array
-    sums: tally.Sums
+    statistics: Statistics
 
 
-class Member(NamedTuple):
+class Individual(NamedTuple):
     """A genome as it travels: a blob, and for a child the seed of its mutation."""
 
-    layout: Layout
+    layout: GenomeLayout
     origin: Blob
     id: int
     age: int
@@ -53,14 +54,14 @@ class Member(NamedTuple):
             part += np.float32(self.step_size) * random.standard_normal(len(part), np.float32)
         return genome
 
-    def __call__(self) -> Tree:
+    def __call__(self) -> NetworkWeights:
         return self.layout.weights(self.genome())
 
 
-class InnovationProtection(Method):
-    def __init__(self, config: DIPConfig, workshop: Workshop) -> None:
-        self.config, self.settings, self.workshop = config, config.evolution, workshop
-        self.layout = Layout.design(config.network, workshop.interface)
+class InnovationProtection(Method[DIPState]):
+    def __init__(self, config: DIPConfig, context: RunContext) -> None:
+        self.config, self.settings, self.context = config, config.evolution, context
+        self.layout = GenomeLayout.design(config.network, context.preprocessor)
         remedy = "Lower evolution.population or the network's size."
         require_memory(24.0 * self.settings.population * self.layout.size, "The population", remedy)
         self.mutable = [name for name in self.layout.modules if name in self.settings.mutable]
@@ -69,20 +70,23 @@ class InnovationProtection(Method):
                 f"evolution.mutable must name one of this network's: {list(self.layout.modules)}."
             )
 
-    def start(self) -> State:
-        random, count = seeds.stream(self.config.seed, "weights"), self.settings.population
+    def init(self) -> DIPState:
+        random, count = seeds.stream(self.config.seed, Purpose.WEIGHTS), self.settings.population
         genomes = [self.layout.draw(random, self.config.network.initial_bias) for _ in range(count)]
-        return State(
-            genomes=np.array(genomes), ages=np.zeros(count, int), ids=np.arange(count), sums={}
+        return DIPState(
+            genomes=np.array(genomes),
+            ages=np.zeros(count, int),
+            ids=np.arange(count),
+            statistics={},
         )
 
-    def step(self, state: State, iteration: int) -> tuple[State, Report]:
-        settings, random = self.settings, seeds.stream(self.config.seed, "evolution", iteration)
+    def step(self, state: DIPState, iteration: int) -> tuple[DIPState, StepLog]:
+        settings, random = self.settings, seeds.stream(self.config.seed, Purpose.DIP, iteration)
         step_size = decayed(
             settings.step_size, settings.step_decay, settings.step_floor, iteration - 1
         )
         parents = [
-            Member(self.layout, Blob(genome), int(name), int(age))
+            Individual(self.layout, Blob(genome), int(name), int(age))
             for genome, name, age in zip(state["genomes"], state["ids"], state["ages"], strict=True)
         ]
         children = self._breed(parents, iteration, step_size, random) if iteration > 1 else []
@@ -97,15 +101,15 @@ class InnovationProtection(Method):
         # The replay's scores are compared only with each other, and never kept.
         survivors = np.flatnonzero(fronts <= fronts[order[settings.population - 1]])
         highest = survivors[np.argsort(-scores[survivors], kind="stable")]
-        rivals = [0, *highest[highest != 0][: settings.elite_candidates].tolist()]
-        rematch, replayed = self._play(
-            state, [pool[row] for row in rivals], settings.elite_episodes, random
+        finalists = [0, *highest[highest != 0][: settings.elite_candidates].tolist()]
+        retried, replayed = self._play(
+            state, [pool[row] for row in finalists], settings.elite_episodes, random
         )
-        elite = rivals[rematch.argmax()]
+        elite = finalists[retried.argmax()]
         kept = np.append(elite, order[order != elite])[: settings.population]
 
         ids = np.array([member.id for member in pool])
-        report = evolving.generation_report(
+        log = evolving.generation_log(
             scores,
             step_size,
             float(played.steps.mean()),
@@ -114,8 +118,8 @@ class InnovationProtection(Method):
             front=fronts,
             survived=np.isin(ids, ids[kept]).astype(int),
         )
-        figures = {"elite_score": float(rematch.max()), "elite_id": int(ids[elite])}
-        figures["mean_age"] = float(ages[kept].mean())
+        metrics = {"elite_score": float(retried.max()), "elite_id": int(ids[elite])}
+        metrics["mean_age"] = float(ages[kept].mean())
         births = [
             {
                 "id": child.id,
@@ -126,17 +130,17 @@ class InnovationProtection(Method):
             for child in children
         ]
         steps = int(played.steps.sum() + replayed.steps.sum())
-        following = State(
+        after = DIPState(
             genomes=np.array([pool[row].genome() for row in kept]),
             ages=ages[kept],
             ids=ids[kept],
-            sums=tally.combine(state["sums"], played.sums),
+            statistics=merged_statistics(state["statistics"], played.statistics),
         )
-        return following, report.joined(Report(figures, steps, tables={"lineage": births}))
+        return after, log.joined(StepLog(metrics, steps, tables={"lineage": births}))
 
     def _breed(
-        self, parents: list[Member], iteration: int, step_size: float, random: Random
-    ) -> list[Member]:
+        self, parents: list[Individual], iteration: int, step_size: float, random: Random
+    ) -> list[Individual]:
         settings, children = self.settings, []
         for number in range(len(parents)):
             parent = parents[random.integers(len(parents), size=settings.tournament).min()]
@@ -160,24 +164,26 @@ class InnovationProtection(Method):
 
     def _play(
         self,
-        state: State,
-        members: list[Member],
+        state: DIPState,
+        members: list[Individual],
         episodes: int,
         random: Random,
         measuring: bool = False,
-    ) -> tuple[Array, Played]:
+    ) -> tuple[Array, RolloutResult]:
         """Each member's mean return, all on the same new seeds."""
-        played = self.workshop.arena.play(
+        played = self.context.runner.collect_episodes(
             self.agent(state),
             np.repeat(seeds.for_training(random, episodes), len(members)),
             members=members * episodes,
             patience=self.settings.patience,
-            tally=measuring,
+            measure=measuring,
         )
         return played.returns.reshape(episodes, -1).mean(axis=0), played
 
     def stage(self, iteration: int) -> str:
         return "dip" if self.settings.reset_age else "ga"
 
-    def agent(self, state: State) -> Brain:
-        return self.layout.brain(state["genomes"][0], state["sums"], self.workshop.interface)
+    def agent(self, state: DIPState) -> PolicyBundle:
+        return self.layout.agent(
+            state["genomes"][0], state["statistics"], self.context.preprocessor
+        )

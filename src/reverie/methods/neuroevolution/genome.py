@@ -1,44 +1,47 @@
 """A network's weights as one vector, and the scales that standardise its inputs."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from reverie.agents.network import NetworkPolicy
-from reverie.agents.policy import Brain
-from reverie.arrays import Array, Tree
-from reverie.envs.interface import Interface
-from reverie.methods import outputs
+from reverie.agents.network_policy import NetworkParameters, NetworkPolicy, NetworkWeights
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
+from reverie.envs.preprocessor import Preprocessor
+from reverie.methods.common import network_checks
 from reverie.methods.neuroevolution.config import NetworkSettings
-from reverie.nets.scaling import moments, scale_of
-from reverie.rollouts.tally import Sums
+from reverie.nets.normalisation import Scale, scale_of, unscaled
+from reverie.nets.types import Layer
+from reverie.rollouts.spec import Statistics
 
 
 @dataclass(frozen=True)
-class Layout:
+class GenomeLayout:
     """Where each layer lies in a genome. Every entry of one affects the agent's behaviour."""
 
     policy: NetworkPolicy
 
     @classmethod
-    def design(cls, settings: NetworkSettings, interface: Interface) -> Self:
-        seen, size = interface.observations, interface.observations.settings.size
-        if seen.channels:
-            outputs.check_patches("network", settings.patches, settings.channels, size)
+    def design(cls, settings: NetworkSettings, preprocessor: Preprocessor) -> Self:
+        image, vector = preprocessor.observations.image_shape, preprocessor.observations.vector_size
+        own = network_checks.user_network(settings, image, vector)
         policy = NetworkPolicy(
-            (*size, seen.channels) if seen.channels else None,
-            seen.vector_size,
-            interface.actions.layout,
-            settings.patches if seen.channels else (),
-            settings.channels if seen.channels else (),
+            image,
+            vector,
+            preprocessor.actions.layout,
+            *network_checks.patch_layers(
+                "network", settings.patches, settings.channels, None if own else image
+            ),
             settings.hidden,
             settings.memory,
             settings.binary_latents,
-            outputs.bins("network", settings.bins, interface.actions.space),
+            network_checks.bins("network", settings.bins, preprocessor.actions.space),
+            own,
         )
-        outputs.check_bias("network", settings.initial_bias, policy.outputs)
+        network_checks.check_bias("network", settings.initial_bias, policy.outputs)
         return cls(policy)
 
     @property
@@ -47,10 +50,13 @@ class Layout:
         sizes = {
             module: sum((inputs + 1) * units for inputs, units in layers)
             for module, layers in self.policy.shapes.items()
-            if layers
         }
+        if self.policy.user_network:
+            sizes["vision"] = self.policy.user_network.size
         edges = itertools.pairwise(itertools.accumulate(sizes.values(), initial=0))
-        return {module: slice(*ends) for module, ends in zip(sizes, edges, strict=True)}
+        return {
+            module: slice(*ends) for module, ends in zip(sizes, edges, strict=True) if sizes[module]
+        }
 
     @property
     def size(self) -> int:
@@ -60,43 +66,46 @@ class Layout:
         self, random: np.random.Generator, bias: tuple[float, ...], readout: float = 1
     ) -> Array:
         """A new genome. `readout` scales the controller's weights."""
-        layers = itertools.chain(*self.policy.shapes.values())
-        parts = [
+        own = self.policy.user_network
+        parts = [leaf.ravel() for leaf in own.init(random)] if own else []
+        parts += [
             np.append(random.normal(0, inputs**-0.5, inputs * units), np.zeros(units))
-            for inputs, units in layers
+            for inputs, units in itertools.chain(*self.policy.shapes.values())
         ]
         parts[-1] *= readout
         parts[-1][-self.policy.outputs :] = bias or 0
         return np.concatenate(parts, dtype=np.float32)
 
-    def weights(self, genomes: Array) -> Tree:
-        """The policy's layers, for one genome or with a row for each of several."""
-        tree: Tree = {module: [] for module in self.policy.shapes}
-        rest = genomes.astype(np.float32)
-        for module, layers in self.policy.shapes.items():
-            for inputs, units in layers:
-                matrix, bias, rest = np.split(rest, [inputs * units, (inputs + 1) * units], axis=-1)
-                matrix = matrix.reshape(*genomes.shape[:-1], inputs, units)
-                tree[module].append({"weights": matrix.copy(), "bias": bias.copy()})
-        return tree
+    def weights(self, genomes: Array) -> NetworkWeights:
+        """The policy's weights, for one genome or with a row for each of several."""
+        rest, own = genomes.astype(np.float32), self.policy.user_network
 
-    def brain(self, genome: Array, sums: Sums, interface: Interface) -> Brain:
-        return Brain(self.policy, self.weights(genome) | {"scales": self._scales(sums)}, interface)
+        def take(*shape: int) -> Array:
+            nonlocal rest
+            part, rest = np.split(rest, [math.prod(shape)], axis=-1)
+            return part.reshape((*genomes.shape[:-1], *shape)).copy()
 
-    def _scales(self, sums: Sums) -> Tree:
+        user = [take(*shape) for shape in own.shapes] if own else []
+        vision, memory, controller = (
+            [Layer(weights=take(inputs, units), bias=take(units)) for inputs, units in layers]
+            for layers in self.policy.shapes.values()
+        )
+        weights = NetworkWeights(vision=vision, memory=memory, controller=controller)
+        return {**weights, "user": user} if own else weights
+
+    def agent(
+        self, genome: Array, statistics: Statistics, preprocessor: Preprocessor
+    ) -> PolicyBundle:
+        parameters = NetworkParameters(**self.weights(genome), scales=self._scales(statistics))
+        return PolicyBundle(self.policy, parameters, preprocessor)
+
+    def _scales(self, statistics: Statistics) -> dict[str, Scale]:
         """Pixels share one spread, or else one that hardly ever changes would drown the rest."""
-        scales = {}
+        scales, image, vector = {}, statistics.get("image"), statistics.get("vector")
         if self.policy.image:
-            mean, variance = _moments(sums, "image", np.full(self.policy.image, 128), 64**2)
-            scales["image"] = {"mean": mean, "std": np.sqrt(variance.mean() + 1)}
+            mean = image["mean"] if image else np.full(self.policy.image, 128)
+            std = np.sqrt((image["variance"].mean() if image else 64**2) + 1)
+            scales["image"] = Scale(mean=mean.astype(np.float32), std=np.array(std, np.float32))
         if self.policy.vector:
-            scales["vector"] = scale_of(*_moments(sums, "vector", np.zeros(self.policy.vector), 1))
-        return {
-            part: {name: np.asarray(values, np.float32) for name, values in scale.items()}
-            for part, scale in scales.items()
-        }
-
-
-def _moments(sums: Sums, part: str, mean: Array, variance: float) -> tuple[Array, Array]:
-    """As measured, or else as given."""
-    return moments(sums[part]) if part in sums else (mean, np.full(mean.shape, variance))
+            scales["vector"] = scale_of(vector) if vector else unscaled(self.policy.vector)
+        return scales

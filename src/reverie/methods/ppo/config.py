@@ -1,11 +1,11 @@
 """The settings of `ppo` and `pbt`. A key typed as a schedule takes one value for each phase."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from reverie.methods.run_config import RunConfig
+from reverie.methods.common.config import RunConfig, UserNetworkSettings
 from reverie.settings import (
     Count,
     NonNegative,
@@ -51,53 +51,53 @@ class PolicySettings(Settings):
 
 
 class UpdateSettings(Settings):
-    """An update: a segment of play in every copy of the environment, then gradient steps on it."""
+    """An update: a segment of rollouts in every copy of the environment, then gradient steps."""
 
     envs: Annotated[Count, Field(le=100_000)] = 16
-    """Copies of the environment."""
-    decisions: Count = 128
+    """Copies of the environment (n_envs)."""
+    n_steps: Count = 128
     """Decisions in a segment, in each copy."""
     epochs: Annotated[Count, Field(le=1000)] = 10
     """Passes over the segment."""
     batch_size: Annotated[Count, Field(ge=2)] = 64
-    """Decisions in a gradient step."""
+    """Decisions in a gradient step (the minibatch size)."""
     phase: Count = 100
     """Updates in a phase."""
     learning_rate: Schedule[Positive] = (3e-4,)
     """Adam's learning rate, by phase."""
     discount: Schedule[Share] = (0.99,)
-    """The discount for each decision, by phase."""
+    """The discount for each decision (gamma), by phase."""
     entropy_weight: Schedule[NonNegative] = (0,)
-    """Weight of the entropy bonus, by phase."""
+    """Weight of the entropy bonus (ent_coef), by phase."""
     gae_lambda: Share = 0.95
-    """Lambda of generalised advantage estimation."""
+    """Lambda of generalised advantage estimation (GAE)."""
     clip: Positive = 0.2
-    """How far an action's probability ratio may move from 1 and still gain."""
+    """How far an action's probability ratio may move from 1 and still gain (clip_range)."""
     clip_values: bool = False
     """Clip the change of the value by the same amount."""
     value_weight: NonNegative = 0.5
-    """Weight of half the value's squared error."""
+    """Weight of half the value's squared error (vf_coef)."""
     normalise_values: bool = True
     """Learn the value in standard units, so that the size of the rewards does not matter."""
     gradient_norm: Positive = 0.5
-    """The gradient is shortened to this length."""
+    """The gradient is shortened to this length (max_grad_norm)."""
 
 
-class Stage(Settings):
+class CurriculumStage(Settings):
     update: Whole = 0
     kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
-class CurriculumSettings(Settings):
-    """Keywords for the environment, which change in training. Checks use env.kwargs alone."""
+class StageSettings(Settings):
+    """Keywords for the environment, which change in training. Evaluations use env.kwargs alone."""
 
-    stages: Series[Stage] = ()
+    stages: Series[CurriculumStage] = ()
     """Tables of `kwargs`, each for the episodes that begin after its `update`."""
     random: bool = False
     """Each episode draws one of the stages reached so far. If false, it takes the latest."""
 
 
-class StartSettings(Settings):
+class StartAgentSettings(Settings):
     """Starting from an earlier agent."""
 
     agent: str | None = None
@@ -124,12 +124,11 @@ class PopulationSettings(Settings):
 
 
 class PPOConfig(RunConfig):
-    TRAINS_TEAMS: ClassVar[bool] = True
-
     policy: PolicySettings = PolicySettings()
+    network: UserNetworkSettings = UserNetworkSettings()
     ppo: UpdateSettings = UpdateSettings()
-    curriculum: CurriculumSettings = CurriculumSettings()
-    start: StartSettings = StartSettings()
+    curriculum: StageSettings = StageSettings()
+    start: StartAgentSettings = StartAgentSettings()
 
 
 class PBTConfig(PPOConfig):

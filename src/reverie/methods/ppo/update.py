@@ -1,23 +1,39 @@
-"""The job that improves one network on one segment of play."""
+"""The job that improves one network on one segment of rollouts."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
-from reverie.arrays import Array, Tree
+from reverie.arrays import Array
+from reverie.learning import critics, transitions
+from reverie.learning.returns import generalised_advantages
 from reverie.methods.ppo.config import UpdateSettings
-from reverie.nets import descent, scaling
-from reverie.nets.actor_critic import ActorCritic
+from reverie.nets import normalisation
+from reverie.nets.actor_critic import (
+    ActorCritic,
+    ActorCriticParameters,
+    ActorCriticScales,
+    ActorCriticWeights,
+)
 from reverie.nets.chunks import in_chunks
+from reverie.nets.normalisation import RunningMeanStd, scale_of, statistics_of
+from reverie.nets.optimiser import Adam, TrainState
+from reverie.nets.types import Observation, Tensor, Terms
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _CHUNK = 512
 _VALUE_MEMORY = 0.95  # how much of the value's old scale an update keeps
+_TERMS = "policy_loss", "value_loss", "entropy", "approximate_kl", "clip_fraction"
+
+
+class NetworkState(TypedDict):
+    train_state: TrainState[ActorCriticWeights]
+    scales: ActorCriticScales
+    statistics: RunningMeanStd  # of all the vectors that it has observed
 
 
 class Rates(NamedTuple):
@@ -29,9 +45,9 @@ class Rates(NamedTuple):
     clip: float
 
 
-class Lesson(NamedTuple):
+class UpdateJob(NamedTuple):
     net: ActorCritic
-    student: Tree  # `learner`, `scales`, and the `sums` of all observed numbers
+    state: NetworkState
     shard: Shard
     capacity: int  # the most decisions that a segment can hold
     normalise: bool
@@ -39,128 +55,138 @@ class Lesson(NamedTuple):
     random: np.random.Generator
 
 
-def learn(settings: UpdateSettings, lesson: Lesson) -> tuple[Tree, dict[str, float]]:
-    net, student, shard = lesson.net, lesson.student, lesson.shard
-    scales, learner = student["scales"], student["learner"]
-    rows = _assessed(net, learner["weights"], scales, shard)
-    values = scales["value"]["mean"] + scales["value"]["std"] * rows["value"].astype(float)
-    gains = advantages(shard, values, lesson.rates.discount, settings.gae_lambda)
-    acted = np.delete(np.arange(len(values)), np.cumsum(shard["lengths"]) - 1)
-    values, gains = values[acted], gains[acted]
-    targets, scale = values + gains, scales["value"]
-    if settings.normalise_values:
-        scale = _followed(scale, targets, _VALUE_MEMORY * (learner["count"] > 0))
-        weights = learner["weights"]
-        critic = {name: part.copy() for name, part in weights["critic"].items()}
-        scaling.rescale_outputs(critic, scales["value"], scale)
-        learner = learner | {"weights": weights | {"critic": critic}}
+class Decisions(TypedDict):
+    """With the log-probability and the standardised value under the weights that made them."""
 
-    filled = np.resize(np.arange(len(acted)), lesson.capacity)
-    table = jax.tree.map(lambda column: column[acted[filled]], rows)
-    for name, column in (("value", values), ("target", targets)):
-        table[name] = np.float32((column[filled] - scale["mean"]) / scale["std"])
-    table["gain"] = np.float32(gains[filled])
-    size = min(settings.batch_size, lesson.capacity)
-    each, most = -(-len(acted) // size), -(-lesson.capacity // size)
-    passes = [lesson.random.permutation(len(acted)) for _ in range(settings.epochs)]
+    inputs: Observation
+    action: Tensor
+    log_prob: Tensor
+    value: Tensor
+
+
+class Batch(Decisions):
+    advantage: Tensor
+    target: Tensor
+
+
+def update_network(
+    settings: UpdateSettings, job: UpdateJob
+) -> tuple[NetworkState, dict[str, float]]:
+    net, shard = job.net, job.shard
+    scales, train_state = job.state["scales"].copy(), job.state["train_state"]
+    decisions = _decisions(net, {"weights": train_state["weights"], "scales": scales}, shard)
+    values = scales["value"]["mean"] + scales["value"]["std"] * np.asarray(
+        decisions["value"], float
+    )
+    advantages = generalised_advantages(shard, values, job.rates.discount, settings.gae_lambda)
+    acted = episodes.action_rows(shard)
+    values, advantages = values[acted], advantages[acted]
+    targets = values + advantages
+    if settings.normalise_values:
+        weights, kept = train_state["weights"], _VALUE_MEMORY * bool(train_state["count"])
+        critic, scales["value"] = critics.rescaled(
+            weights["critic"], scales["value"], targets, kept
+        )
+        train_state = {**train_state, "weights": {**weights, "critic": critic}}
+
+    # Rows repeat up to the capacity, so that every update has the same shapes.
+    filled, (mean, std) = (
+        np.resize(np.arange(len(acted)), job.capacity),
+        (scales["value"]["mean"], scales["value"]["std"]),
+    )
+    table: Batch = {
+        **transitions.rows_of(decisions, acted[filled]),
+        "value": ((values[filled] - mean) / std).astype(np.float32),
+        "target": ((targets[filled] - mean) / std).astype(np.float32),
+        "advantage": advantages[filled].astype(np.float32),
+    }
+    size = min(settings.batch_size, job.capacity)
+    each, most = -(-len(acted) // size), -(-job.capacity // size)
+    passes = [job.random.permutation(len(acted)) for _ in range(settings.epochs)]
     order = np.concatenate([np.resize(one, each * size) for one in passes], dtype=np.int32)
     order = np.resize(order, (settings.epochs * most, size))
-    learner, terms = jax.device_get(
-        _descend(net, settings, learner, table, order, settings.epochs * each, lesson.rates)
+    train_state, terms = jax.device_get(
+        _train(net, settings, train_state, table, order, settings.epochs * each, job.rates)
     )
 
-    sums, scales = student["sums"], scales | {"value": scale}
-    if lesson.normalise and net.vector:
-        sums = sums + scaling.summed(shard["vector"][acted])
-        scales["vector"] = scaling.scale_of(*scaling.moments(sums))
-    explained = 1 - gains.var() / targets.var() if targets.var() > 0 else 0
-    figures = {name: float(value) for name, value in terms.items()}
-    student = {"learner": learner, "scales": scales, "sums": sums}
-    return student, figures | {"explained_variance": float(explained)}
+    statistics = job.state["statistics"]
+    if job.normalise and net.vector:
+        statistics = normalisation.merged(statistics, statistics_of(shard["vector"][acted]))
+        scales["vector"] = scale_of(statistics)
+    explained = 1 - advantages.var() / targets.var() if targets.var() > 0 else 0
+    metrics = {name: float(value) for name, value in terms.items()}
+    state = NetworkState(train_state=train_state, scales=scales, statistics=statistics)
+    return state, metrics | {"explained_variance": float(explained)}
 
 
-def advantages(shard: Shard, values: Array, discount: float, smoothing: float) -> Array:
-    """Where a life was only cut off, the value of its last observation stands for the rest."""
-    onward = discount * ~shard["terminated"]
-    surprises = shard["reward"] + onward * np.roll(values, -1) - values
-    gains, finals = np.zeros(len(values)), np.cumsum(shard["lengths"]) - 1
-    for back in range(1, shard["lengths"].max()):
-        rows = finals[shard["lengths"] > back] - back
-        gains[rows] = surprises[rows] + smoothing * onward[rows] * gains[rows + 1]
-    return gains
+def _decisions(net: ActorCritic, parameters: ActorCriticParameters, shard: Shard) -> Decisions:
+    parameters = jax.device_put(parameters)
 
-
-def _followed(scale: Tree, targets: Array, kept: float) -> Tree:
-    old_mean, old_std = scale["mean"].astype(float), scale["std"].astype(float)
-    mean = kept * old_mean + (1 - kept) * targets.mean()
-    variance = kept * (old_std**2 + (old_mean - mean) ** 2)
-    return scaling.scale_of(mean, variance + (1 - kept) * np.square(targets - mean).mean())
-
-
-def _assessed(net: ActorCritic, weights: Tree, scales: Tree, shard: Shard) -> Tree:
-    """Each row's inputs, action, log-probability and value, under the weights that played it."""
-    parameters = jax.device_put((weights, scales))
-
-    def compute(rows: Array) -> Tree:
-        seen = episodes.observations(shard, rows, net.image)
-        return _assess(net, *parameters, seen, shard["drawn"][rows, : net.actions.size])
+    def compute(rows: Array) -> Decisions:
+        observation = episodes.observations(shard, rows, net.image)
+        return _replayed(
+            net, parameters, observation, shard["raw_action"][rows, : net.actions.size]
+        )
 
     return in_chunks(compute, len(shard["reward"]), _CHUNK)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _assess(net: ActorCritic, weights: Tree, scales: Tree, seen: Tree, drawn: jax.Array) -> Tree:
-    inputs = net.inputs(scales, seen)
-    outputs, value = net.outputs(weights, inputs)
-    log_chance, _ = net.likelihood(weights, outputs, drawn)
-    return {"inputs": inputs, "drawn": drawn, "log_chance": log_chance, "value": value}
+def _replayed(
+    net: ActorCritic, parameters: ActorCriticParameters, observation: Observation, action: Tensor
+) -> Decisions:
+    inputs = net.inputs(parameters["scales"], observation)
+    distribution, value = net.apply(parameters["weights"], inputs)
+    log_prob, _ = distribution.log_prob_and_entropy(action)
+    return {"inputs": inputs, "action": action, "log_prob": log_prob, "value": value}
 
 
-def _loss(
-    weights: Tree, net: ActorCritic, settings: UpdateSettings, rates: Rates, batch: Tree
-) -> tuple[jax.Array, dict[str, jax.Array]]:
-    outputs, value = net.outputs(weights, batch["inputs"])
-    log_chance, entropy = net.likelihood(weights, outputs, batch["drawn"])
-    gain = (batch["gain"] - batch["gain"].mean()) / (batch["gain"].std() + 1e-8)
-    shift = log_chance - batch["log_chance"]
-    ratio = jnp.exp(shift)
-    surrogate = jnp.minimum(ratio * gain, jnp.clip(ratio, 1 - rates.clip, 1 + rates.clip) * gain)
-    error = jnp.square(value - batch["target"])
-    if settings.clip_values:
-        held = batch["value"] + jnp.clip(value - batch["value"], -rates.clip, rates.clip)
-        error = jnp.maximum(error, jnp.square(held - batch["target"]))
+def loss(
+    net: ActorCritic,
+    settings: UpdateSettings,
+    rates: Rates,
+    weights: ActorCriticWeights,
+    batch: Batch,
+) -> tuple[jax.Array, Terms]:
+    distribution, value = net.apply(weights, batch["inputs"])
+    log_prob, entropy = distribution.log_prob_and_entropy(batch["action"])
+    advantage = (batch["advantage"] - batch["advantage"].mean()) / (batch["advantage"].std() + 1e-8)
+    log_ratio = log_prob - batch["log_prob"]
+    ratio = jnp.exp(log_ratio)
+    clipped = jnp.clip(ratio, 1 - rates.clip, 1 + rates.clip)
+    value_clip = rates.clip if settings.clip_values else None
     terms = {
-        "policy_loss": -surrogate.mean(),
-        "value_loss": error.mean() / 2,
+        "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage).mean(),
+        "value_loss": critics.value_loss(value, batch["target"], batch["value"], value_clip),
         "entropy": entropy.mean(),
-        "approximate_kl": (ratio - 1 - shift).mean(),
+        "approximate_kl": (ratio - 1 - log_ratio).mean(),
         "clip_fraction": (jnp.abs(ratio - 1) > rates.clip).mean(),
     }
-    loss = terms["policy_loss"] + settings.value_weight * terms["value_loss"]
-    return loss - rates.entropy_weight * terms["entropy"], terms
+    total = terms["policy_loss"] + settings.value_weight * terms["value_loss"]
+    return total - rates.entropy_weight * terms["entropy"], terms
+
+
+_Totals = tuple[TrainState[ActorCriticWeights], Terms]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _descend(
+def _train(
     net: ActorCritic,
     settings: UpdateSettings,
-    learner: Tree,
-    table: Tree,
-    order: jax.Array,
+    state: TrainState[ActorCriticWeights],
+    table: Batch,
+    order: Array,
     steps: int,
     rates: Rates,
-) -> tuple[Tree, Tree]:
-    def measure(weights: Tree, at: int) -> Tree:
-        batch = jax.tree.map(lambda column: column[order[at]], table)
-        return jax.grad(_loss, has_aux=True)(weights, net, settings, rates, batch)
+) -> _Totals:
+    adam, objective = (
+        Adam(1e-5, max_norm=settings.gradient_norm),
+        functools.partial(loss, net, settings, rates),
+    )
 
-    def step(at: int, before: Tree) -> Tree:
-        learner, totals = before
-        gradients, terms = measure(learner["weights"], at)
-        share = jnp.minimum(1, settings.gradient_norm / (optax.tree.norm(gradients) + 1e-6))
-        gradients = jax.tree.map(lambda gradient: share * gradient, gradients)
-        learner = descent.adam(learner, gradients, rates.learning_rate, epsilon=1e-5)
-        return learner, jax.tree.map(lambda total, term: total + term / steps, totals, terms)
+    def step(at: int, before: _Totals) -> _Totals:
+        batch = transitions.rows_of(table, order[at])
+        after, _, terms = adam.step(objective, before[0], batch, rates.learning_rate)
+        return after, {name: before[1][name] + term / steps for name, term in terms.items()}
 
-    names = "policy_loss", "value_loss", "entropy", "approximate_kl", "clip_fraction"
-    return jax.lax.fori_loop(0, steps, step, (learner, dict.fromkeys(names, jnp.zeros(()))))
+    return jax.lax.fori_loop(0, steps, step, (state, dict.fromkeys(_TERMS, jnp.zeros(()))))

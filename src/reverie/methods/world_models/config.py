@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from reverie.methods import outputs
-from reverie.methods.run_config import RunConfig
+from reverie.methods.common import network_checks
+from reverie.methods.common.config import RunConfig
 from reverie.search.settings import StrategySettings
 from reverie.settings import (
     Count,
@@ -28,7 +28,7 @@ class CollectSettings(Settings):
     episodes: Count = 64
     """Episodes in an iteration."""
     held_out: Count = 8
-    """Further episodes in each round, on which V and M are judged and never trained."""
+    """Further episodes in each round, on which V and M are evaluated and never trained."""
     policy: str | None = None
     """What plays the first round, without noise: file.py:policy, or an earlier agent."""
     noise: Schedule[NonNegative] = (1.0, 0.3)
@@ -70,7 +70,7 @@ class VisionSettings(DescentSettings):
     leak: Share = 0.2
     """Slope of the patch layers' activation below zero. At 0, units may die and blur V."""
     kl_weight: NonNegative = 0.25
-    """Weight of the KL divergence beside the summed squared error."""
+    """Weight of the KL divergence beside the summed squared error (beta)."""
     emphasis: NonNegative = 0
     """Extra weight on unusual pixels, so that V keeps small things such as a ball or a shot."""
     kl_floor: NonNegative = 0
@@ -78,7 +78,7 @@ class VisionSettings(DescentSettings):
 
 
 class MemorySettings(DescentSettings):
-    """M, the LSTM with a mixture for each latent."""
+    """M, the MDN-RNN: an LSTM with a mixture for each latent."""
 
     hidden: Count = 64
     """Size of h."""
@@ -96,7 +96,7 @@ class MemorySettings(DescentSettings):
     """Weight of the cross-entropy of the episode's end."""
     end_emphasis: Positive = 1
     """How much more an ending counts in that than a step without one."""
-    verdict_steps: Count = 10
+    eval_horizon: Count = 10
     """Decisions ahead at which the many-step prediction error is measured."""
 
 
@@ -120,7 +120,7 @@ class ControllerSettings(StrategySettings):
     replay_pool: Count = 64
     """How many of the worst seeds are remembered."""
     step_size: Schedule[Positive] = (0.1,)
-    """The first step size, by round. A round that changes neither V nor M carries on."""
+    """The first step size (sigma), by round. A round that changes neither V nor M carries on."""
     whitening_floor: Positive = 0.01
     """Variance added to every direction of the features before they are whitened."""
     initial_bias: tuple[Number, ...] = ()
@@ -180,6 +180,11 @@ class WorldModelConfig(RunConfig):
     curriculum: CurriculumSettings = CurriculumSettings()
     start: StartSettings = StartSettings()
 
+    def stages(self, has_images: bool) -> dict[str, tuple[int, ...]]:
+        """Each stage's iterations, by round."""
+        names = ["collect", *["vision"] * has_images, "memory", "controller"]
+        return {name: getattr(self, name).iterations for name in names}
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         patches, size = self.vision.patches, self.observation.size
@@ -189,7 +194,7 @@ class WorldModelConfig(RunConfig):
                     "Convolutions need observation.size = 64 and four vision.channels."
                 )
         else:
-            outputs.check_patches("vision", patches, self.vision.channels, size)
+            network_checks.check_patches("vision", patches, self.vision.channels, size)
         stages = self.collect, self.vision, self.memory
         for turn in range(min(self.rounds, max(len(stage.iterations) for stage in stages))):
             collects, *trains = (at(stage.iterations, turn) for stage in stages)

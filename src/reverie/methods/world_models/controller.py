@@ -1,4 +1,4 @@
-"""Evolving C.
+"""Evolving the controller.
 
 The search runs in whitened feature space. The entries of z and h are strongly correlated and of
 unequal size, and CMA-ES would spend thousands of generations finding that out.
@@ -9,10 +9,11 @@ from typing import TypedDict
 import numpy as np
 
 from reverie import seeds
-from reverie.arrays import Array, Tree
-from reverie.methods import evolving
+from reverie.agents.world_model_policy import Controller
+from reverie.arrays import Array
+from reverie.methods.common import evolving
 from reverie.methods.world_models.config import ControllerSettings
-from reverie.search.strategies import Strategy
+from reverie.search.strategy import AnyStrategy, Search
 from reverie.settings import at
 
 _RIDGE = 0.01  # of the regression that carries a controller over to new features
@@ -21,19 +22,19 @@ _RIDGE = 0.01  # of the regression that carries a controller over to new feature
 class Evolution(TypedDict):
     whitening: Array  # maps (features, 1) to ones that are uncorrelated and centred, and the 1
     units: int  # of the first layer. The rest of a point in the search is the readout, if any.
-    search: Tree
+    search: Search
     best: evolving.Best | None
     hard_seeds: Array  # the episodes on which a population did worst
     hard_scores: Array
 
 
 def begin(
-    strategy: Strategy,
+    strategy: AnyStrategy,
     moments: Array,
     features: int,
     readout: Array | None,
     settings: ControllerSettings,
-    turn: int,
+    round_: int,
 ) -> Evolution:
     """Start a search on new features, from the best imitation of the controller that played.
 
@@ -53,41 +54,43 @@ def begin(
     return Evolution(
         whitening=whitening,
         units=len(imitation),
-        search=strategy.start(point, at(settings.step_size, turn)),
+        search=strategy.init(point, at(settings.step_size, round_)),
         best=None,
         hard_seeds=np.zeros(0, np.int64),
         hard_scores=np.zeros(0),
     )
 
 
-def weights(evolution: Evolution, points: Array) -> dict[str, Array]:
+def weights(evolution: Evolution, points: Array) -> Controller:
     """Points of the search as the parameters of controllers on the raw features."""
     whitening, units, leading = evolution["whitening"], evolution["units"], points.shape[:-1]
     first, rest = np.split(points, [units * len(whitening)], axis=-1)
-    layers = {"controller": first.reshape(*leading, units, -1) @ whitening}
+    layers = Controller(
+        controller=(first.reshape(*leading, units, -1) @ whitening).astype(np.float32)
+    )
     if rest.size:
-        layers["readout"] = rest.reshape(*leading, -1, units + 1)
-    return {name: layer.astype(np.float32) for name, layer in layers.items()}
+        layers["readout"] = rest.reshape(*leading, -1, units + 1).astype(np.float32)
+    return layers
 
 
 def ask(
-    strategy: Strategy,
+    strategy: AnyStrategy,
     evolution: Evolution,
     settings: ControllerSettings,
-    turn: int,
+    round_: int,
     random: np.random.Generator,
 ) -> tuple[Array, Array]:
     """A generation's candidates, and the seeds of the episodes that they all play."""
-    candidates = strategy.ask(evolution["search"], at(settings.population, turn), random)
-    episodes = at(settings.episodes, turn)
+    candidates = strategy.ask(evolution["search"], at(settings.population, round_), random)
+    episodes = at(settings.episodes, round_)
     hard = random.permutation(evolution["hard_seeds"])[
-        : int(episodes * at(settings.replay_share, turn))
+        : int(episodes * at(settings.replay_share, round_))
     ]
     return candidates, np.concatenate([hard, seeds.for_training(random, episodes - len(hard))])
 
 
 def tell(
-    strategy: Strategy,
+    strategy: AnyStrategy,
     evolution: Evolution,
     candidates: Array,
     episodes: Array,

@@ -1,4 +1,4 @@
-"""Scoring controllers inside M, a whole population in one compiled rollout."""
+"""Scoring controllers inside the model, a whole population in one compiled rollout."""
 
 import functools
 from typing import NamedTuple
@@ -8,118 +8,118 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie import seeds
-from reverie.agents.policy import Brain
-from reverie.agents.world_model import WorldModelPolicy
-from reverie.arrays import Array, Tree
+from reverie.agents.world_model_policy import Controller, WorldModelPolicy
+from reverie.arrays import Array
 from reverie.engines import Engine
-from reverie.methods.method import Report
+from reverie.methods.common.method import StepLog
 from reverie.methods.world_models.config import DreamSettings
-from reverie.nets import dreaming
-from reverie.rollouts.player import Played
+from reverie.methods.world_models.experience import Starts
+from reverie.models.latent import LatentWeights, step_keys
+from reverie.nets.layers import LSTMState
+from reverie.nets.types import Tensor
+from reverie.rollouts.spec import RolloutResult
+from reverie.seeds import Purpose
 
-_NEGLIGIBLE = 1e-3  # a rollout stops when no lane has more than this chance of being alive
+_NEGLIGIBLE = 1e-3  # a rollout stops when no dream has more than this chance of being alive
 
 
-class _Stage(NamedTuple):
+class DreamSpec(NamedTuple):
     policy: WorldModelPolicy
     settings: DreamSettings
-    lstm: Tree
-    model: Tree
+    model: LatentWeights
 
 
-class _Dreams(NamedTuple):
-    members: Tree
+class _DreamJob(NamedTuple):
+    members: Controller
     starts: Array
     seeds: Array
     decisions: int
 
 
+class _Dreams(NamedTuple):
+    time: jax.Array
+    carry: LSTMState
+    latents: jax.Array
+    alive: jax.Array  # the chance of it
+    returns: jax.Array
+    lived: jax.Array  # decisions in all
+
+
 def play(
     engine: Engine,
-    brain: Brain,
-    settings: DreamSettings,
-    starts: Tree,
-    members: Tree,
+    spec: DreamSpec,
+    starts: Starts,
+    members: Controller,
     episodes: Array,
     decisions: int,
 ) -> tuple[Array, int]:
     """Every member's return in every episode, (episodes, members), and the decisions dreamed."""
-    assert isinstance(brain.policy, WorldModelPolicy)
-    first = np.array([_start(starts, seed, settings) for seed in episodes.tolist()], np.float32)
-    cuts = [slice(at, at + settings.job_size) for at in range(0, len(episodes), settings.job_size)]
-    model = {key: brain.model[key] for key in ("memory", "reward", "ends")}
-    parts = engine.map(
-        _job,
-        _Stage(brain.policy, settings, brain.parameters["lstm"], model),
-        [_Dreams(members, first[cut], episodes[cut].astype(np.uint32), decisions) for cut in cuts],
+    first = np.array(
+        [_start(starts, seed, spec.settings) for seed in episodes.tolist()], np.float32
     )
+    size = spec.settings.job_size
+    cuts = [slice(at, at + size) for at in range(0, len(episodes), size)]
+    jobs = [
+        _DreamJob(members, first[cut], episodes[cut].astype(np.uint32), decisions) for cut in cuts
+    ]
+    parts = engine.map(_job, spec, jobs)
     return np.concatenate([returns for returns, _ in parts]), sum(lived for _, lived in parts)
 
 
-def _start(starts: Tree, seed: int, settings: DreamSettings) -> Array:
-    random = seeds.stream(seed, "dream start")
+def _start(starts: Starts, seed: int, settings: DreamSettings) -> Array:
+    random = seeds.stream(seed, Purpose.DREAM_START)
     row = random.integers(len(starts["latents"]))
     spread = np.hypot(starts["spread"][row], settings.start_noise)
     return starts["latents"][row] + spread * random.standard_normal(len(spread))
 
 
-def _job(stage: _Stage, dreams: _Dreams) -> tuple[Array, int]:
-    returns, lived = _rollout(*stage, dreams)
+def _job(spec: DreamSpec, job: _DreamJob) -> tuple[Array, int]:
+    returns, lived = _rollout(*spec, job)
     return np.asarray(returns, float), round(float(lived))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _rollout(
-    policy: WorldModelPolicy, settings: DreamSettings, lstm: Tree, model: Tree, dreams: _Dreams
+    policy: WorldModelPolicy, settings: DreamSettings, weights: LatentWeights, job: _DreamJob
 ) -> tuple[jax.Array, jax.Array]:
-    """Lanes are episode-major. Members share each episode's luck, so only they differ."""
-    episodes, population = len(dreams.seeds), len(dreams.members["controller"])
-    members = jax.tree.map(lambda leaf: jnp.concatenate([leaf] * episodes), dreams.members)
+    """Rows are episode-major. Members share each episode's noise, so only they differ."""
+    model, episodes, population = policy.world_model, len(job.seeds), len(job.members["controller"])
+    members = jax.tree.map(lambda leaf: jnp.concatenate([leaf] * episodes), job.members)
+    parameters = members | {"lstm": weights["rnn"]["lstm"]}
 
-    def for_each_member(rows: jax.Array | Array) -> jax.Array:
+    def for_each_member(rows: Tensor) -> jax.Array:
         return jnp.repeat(rows, population, axis=0)
 
-    def step(now: Tree) -> Tree:
-        _, memory, _ = policy.decide(members | {"lstm": lstm}, now["memory"], now["latents"])
-        luck = jax.tree.map(
-            for_each_member, dreaming.draw_luck(policy.memory, dreams.seeds, now["time"])
-        )
-        latents, reward, ending = dreaming.imagine(
-            policy.memory, model, memory["h"], now["latents"], luck, settings.temperature
+    def step(now: _Dreams) -> _Dreams:
+        _, carry, _ = policy.decide(parameters, now.carry, now.latents)
+        noise = jax.tree.map(for_each_member, model.noise(step_keys(job.seeds, now.time)))
+        latents, reward, ending = model.outcome(
+            weights, carry, now.latents, noise, settings.temperature
         )
         survival = {
             "expected": 1 - ending,
-            "sampled": ending <= luck.uniform,
+            "sampled": ending <= noise.uniform,
             "threshold": ending <= settings.end_threshold,
         }[settings.ending]
-        return {
-            "time": now["time"] + 1,
-            "memory": memory,
-            "latents": latents,
-            "alive": now["alive"] * survival,
-            "returns": now["returns"] + now["alive"] * reward,
-            "lived": now["lived"] + now["alive"].sum(),
-        }
+        returns, lived = now.returns + now.alive * reward, now.lived + now.alive.sum()
+        return _Dreams(now.time + 1, carry, latents, now.alive * survival, returns, lived)
 
-    lanes = episodes * population
-    blank = jnp.zeros((lanes, policy.memory.hidden))
-    start: Tree = {
-        "time": 0,
-        "memory": {"h": blank, "c": blank},
-        "latents": for_each_member(dreams.starts),
-        "alive": jnp.ones(lanes),
-        "returns": jnp.zeros(lanes),
-        "lived": 0.0,
-    }
-    end = jax.lax.while_loop(
-        lambda now: (now["time"] < dreams.decisions) & (now["alive"].max() > _NEGLIGIBLE),
-        step,
-        start,
+    rows, latents = episodes * population, for_each_member(job.starts)
+    start = _Dreams(
+        jnp.array(0),
+        policy.rnn.blank(rows),
+        latents,
+        jnp.ones(rows),
+        jnp.zeros(rows),
+        jnp.zeros(()),
     )
-    return end["returns"].reshape(episodes, population), end["lived"]
+    end = jax.lax.while_loop(
+        lambda now: (now.time < job.decisions) & (now.alive.max() > _NEGLIGIBLE), step, start
+    )
+    return end.returns.reshape(episodes, population), end.lived
 
 
-def compare(dreamed: Array, real: Played, cap: int, settings: DreamSettings) -> Report:
+def compare(dreamed: Array, real: RolloutResult, cap: int, settings: DreamSettings) -> StepLog:
     """Set an agent's dream beside reality, with real episodes scaled down to the dream's cap."""
     comparable = real.returns * np.minimum(1, cap / real.steps)
     dream, reality = float(dreamed.mean()), float(comparable.mean())
@@ -132,4 +132,4 @@ def compare(dreamed: Array, real: Played, cap: int, settings: DreamSettings) -> 
         note += f" ({reality:.1f} within the dream's {cap} steps)"
     if exploiting:
         note += ". The controller is exploiting the dream: raise dream.temperature, or add rounds"
-    return Report({"dream_score": dream, "exploiting": bool(exploiting)}, notes=(f"{note}.",))
+    return StepLog({"dream_score": dream, "exploiting": bool(exploiting)}, notes=(f"{note}.",))

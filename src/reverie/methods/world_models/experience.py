@@ -1,151 +1,140 @@
-"""A run's recorded episodes: collecting them, measuring them, and passing them through V."""
+"""A run's replay buffers: collecting into them, measuring them, and encoding them."""
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
 
 from reverie import seeds
-from reverie.agents.policy import Brain
-from reverie.agents.world_model import WorldModelPolicy
-from reverie.arrays import Array, Tree
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
 from reverie.errors import RunError
+from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.limits import require_memory
-from reverie.methods.method import Report, Workshop
-from reverie.methods.world_models import learning
+from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.rounds import Position
+from reverie.methods.world_models import jobs
 from reverie.methods.world_models.config import WorldModelConfig
-from reverie.methods.world_models.schedule import Position
-from reverie.nets.scaling import scale_of
-from reverie.rollouts.teacher import Teacher
+from reverie.models.latent import LatentScales, RewardScale
+from reverie.nets.normalisation import Scale, measured
+from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.settings import at
+from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _STARTS = 1000
 
 
-class Shelf(TypedDict):
-    recorded: list[str]  # shards of episodes
+class Replay(TypedDict):
+    """The names of each buffer's shards."""
+
+    recorded: list[str]
     newest: int  # how many of those, at the end, come from the latest round that collected
-    held_out: list[str]  # that round's episodes for judging V and M
+    held_out: list[str]  # that round's episodes for evaluating the model
     encoded: list[str]  # `recorded` as latents; empty when that is out of date
 
 
+class Starts(TypedDict):
+    """The latents of first observations, for dreams to start from."""
+
+    latents: Array
+    spread: Array
+
+
 class Experience:
-    def __init__(self, config: WorldModelConfig, workshop: Workshop) -> None:
-        self._config, self._workshop, self._store = config, workshop, workshop.store
+    def __init__(self, config: WorldModelConfig, context: RunContext) -> None:
+        self._config, self._context = config, context
+
+    def buffer(self, names: list[str]) -> ReplayBuffer:
+        return ReplayBuffer(self._context.store, names)
 
     def collect(
         self,
-        shelf: Shelf,
-        brain: Brain,
-        teacher: Teacher | None,
+        replay: Replay,
+        explorer: PolicyBundle,
+        behaviour: BehaviourPolicy | None,
         now: Position,
         random: np.random.Generator,
-    ) -> tuple[Shelf, Report]:
-        settings = self._config.collect
-        assert isinstance(brain.policy, WorldModelPolicy)
-        noise, persistence = at(settings.noise, now.round), settings.noise_persistence
-        explorer = replace(
-            brain, policy=replace(brain.policy, noise=noise, noise_persistence=persistence)
-        )
-        steps = 0
+    ) -> tuple[Replay, StepLog]:
+        settings, steps = self._config.collect, 0
 
         def record(label: str, chosen: Array) -> tuple[list[str], Array]:
             nonlocal steps
-            played = self._workshop.arena.play(
+            played = self._context.runner.collect_episodes(
                 explorer,
                 chosen,
                 patience=self._config.controller.patience,
                 record=True,
-                teacher=teacher,
+                behaviour=behaviour,
             )
             steps += int(played.steps.sum())
-            names = [
-                f"{label}-{now.iteration:06d}-{index:04d}" for index in range(len(played.shards))
-            ]
-            for name, shard in zip(names, played.shards, strict=True):
-                self._store.write(name, shard)
-            return names, played.returns
+            buffer = self.buffer([]).extended(f"{label}-{now.iteration:06d}", played.shards)
+            return buffer.names, played.returns
 
         chosen = seeds.for_training(random, settings.episodes)
         if not now.done:
             held_out, _ = record("held-out", seeds.for_training(random, settings.held_out))
             self._require_room(held_out, settings.episodes * at(settings.iterations, now.round))
-            shelf = {**shelf, "held_out": held_out, "newest": 0}
+            replay = {**replay, "held_out": held_out, "newest": 0}
         names, returns = record("played", chosen)
-        return (
-            {
-                **shelf,
-                "recorded": shelf["recorded"] + names,
-                "newest": shelf["newest"] + len(names),
-                "encoded": [],
-            },
-            Report({"score": float(returns.mean())}, steps),
-        )
+        recorded, newest = replay["recorded"] + names, replay["newest"] + len(names)
+        replay = {**replay, "recorded": recorded, "newest": newest, "encoded": []}
+        return replay, StepLog({"score": float(returns.mean())}, steps)
 
-    def _require_room(self, sample: list[str], episodes: int) -> None:
+    def _require_room(self, sample: list[str], count: int) -> None:
+        store = self._context.store
         each = (
-            sum(self._store.path(name).stat().st_size for name in sample)
-            / self._config.collect.held_out
+            sum(store.path(name).stat().st_size for name in sample) / self._config.collect.held_out
         )
-        free = shutil.disk_usage(self._store.folder).free
-        if each * episodes > free:
+        free = shutil.disk_usage(store.folder).free
+        if each * count > free:
             raise RunError(
-                f"This round's {episodes:,} episodes need about {each * episodes / 1e9:,.1f} GB, "
+                f"This round's {count:,} episodes need about {each * count / 1e9:,.1f} GB, "
                 f"and {free / 1e9:,.1f} GB is free. Make room, or start a run that collects less."
             )
         remedy = "Start a run with lower collect.episodes, and more collect.iterations."
         require_memory(each * self._config.collect.episodes, "An iteration's episodes", remedy)
 
-    def encode(self, shelf: Shelf, encoding: learning.Encoding, iteration: int) -> Shelf:
-        engine, recorded = self._workshop.engine, shelf["recorded"]
-        names = [f"latents-{iteration:06d}-{index:04d}" for index in range(len(recorded))]
+    def encode(self, replay: Replay, encoding: jobs.Encoding, iteration: int) -> Replay:
+        engine, recorded = self._context.engine, replay["recorded"]
         at_once = 4 * engine.workers  # bounds memory, and has no bearing on the result
-        for start in range(0, len(recorded), at_once):
-            shards = engine.map(
-                learning.encode, encoding, map(self._store.read, recorded[start : start + at_once])
-            )
-            for name, shard in zip(names[start:], shards, strict=False):
-                self._store.write(name, shard)
-        return {**shelf, "encoded": names}
+        parts = (
+            self.buffer(recorded[first : first + at_once])
+            for first in range(0, len(recorded), at_once)
+        )
+        shards = (
+            shard for part in parts for shard in engine.map(jobs.encode, encoding, part.shards())
+        )
+        return {
+            **replay,
+            "encoded": self.buffer([]).extended(f"latents-{iteration:06d}", shards).names,
+        }
 
-    def newest(self, shelf: Shelf) -> Iterator[Shard]:
-        return map(self._store.read, shelf["encoded"][-shelf["newest"] :])
+    def newest(self, replay: Replay) -> Iterator[Shard]:
+        return self.buffer(replay["encoded"][-replay["newest"] :]).shards()
 
-    def starts(self, shelf: Shelf, sampled: bool) -> Tree:
-        """The latents of first observations, for dreams to start from."""
+    def starts(self, replay: Replay, sampled: bool) -> Starts:
         firsts = [
             np.stack([shard["latents"], shard["spread"] * sampled])[
-                :, np.cumsum(shard["lengths"]) - shard["lengths"]
+                :, episodes.last_rows(shard) + 1 - shard["lengths"]
             ]
-            for shard in self.newest(shelf)
+            for shard in self.newest(replay)
         ]
         latents, spread = np.concatenate(firsts, axis=1)[:, :_STARTS]
         return {"latents": latents, "spread": spread}
 
-    def scales(self, shelf: Shelf) -> Tree:
-        """What standardises the reward and the observation's vector, and the reward's range.
+    def scales(self, replay: Replay) -> LatentScales:
+        buffer, low, high, ends = self.buffer(replay["recorded"]), np.inf, -np.inf, False
 
-        `ends` says whether any episode has terminated. M alone never quite rules an ending out.
-        """
-        scales = {"reward": self._measure(shelf["recorded"], "reward")}
-        if self._workshop.interface.observations.vector_size:
-            scales["vector"] = self._measure(shelf["recorded"], "vector")
-        low, high, ends = np.inf, -np.inf, False
-        for name in shelf["recorded"]:
-            shard = self._store.read(name, ("reward", "terminated", "lengths"))
+        def scale(column: str) -> Scale:
+            return measured(shard[column] for shard in buffer.shards(column))
+
+        for shard in buffer.shards("reward", "terminated", "lengths"):
             ends |= bool(shard["terminated"].any())
-            rewards = np.delete(shard["reward"], np.cumsum(shard["lengths"]) - 1)
+            rewards = shard["reward"][episodes.action_rows(shard)]
             low, high = min(low, rewards.min()), max(high, rewards.max())
-        scales["reward"] |= {"low": np.array(low), "high": np.array(high)}
-        return scales | {"ends": ends}
-
-    def _measure(self, names: list[str], column: str) -> Tree:
-        def parts() -> Iterator[Array]:
-            return (self._store.read(name, [column])[column].astype(float) for name in names)
-
-        count = sum(map(len, parts()))
-        mean = sum(part.sum(axis=0) for part in parts()) / count
-        return scale_of(mean, sum(np.square(part - mean).sum(axis=0) for part in parts()) / count)
+        reward = RewardScale(**scale("reward"), low=np.array(low), high=np.array(high))
+        scales = LatentScales(reward=reward, ends=ends)
+        has_vector = self._context.preprocessor.observations.vector_size
+        return {**scales, "vector": scale("vector")} if has_vector else scales

@@ -1,179 +1,180 @@
-"""The method, in the paper's order: collect, train V, train M, evolve C. Then again."""
+"""World Models, in rounds: collect, train the VAE, train the MDN-RNN, evolve the controller."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import TypedDict, TypeVar, cast
 
 import jax
 import numpy as np
 
 from reverie import seeds
-from reverie.agents.policy import Brain
-from reverie.arrays import Array, Tree
-from reverie.methods import evolving
-from reverie.methods.method import Method, Report, Workshop
+from reverie.agents.policy import PolicyBundle
+from reverie.agents.world_model_policy import Controller, WorldModelParameters
+from reverie.arrays import Array
+from reverie.methods.common import evolving
+from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.rounds import Position, position
 from reverie.methods.world_models import (
-    blueprint,
+    build,
     controller,
     curriculum,
-    dream,
-    footprint,
-    learning,
-    verdict,
+    jobs,
+    memory_estimate,
+    model_eval,
 )
-from reverie.methods.world_models.config import DescentSettings, DreamConfig, WorldModelConfig
-from reverie.methods.world_models.experience import Experience, Shelf
-from reverie.methods.world_models.schedule import Position, position
-from reverie.nets.descent import new_learner
-from reverie.rollouts.player import Played
-from reverie.search.strategies import Strategy
+from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
+from reverie.methods.world_models.experience import Experience, Replay, Starts
+from reverie.models.latent import LatentScales, LatentWeights, encoder_of
+from reverie.nets.mdn_rnn import MDNRNNWeights
+from reverie.nets.optimiser import TrainState, new_train_state
+from reverie.nets.vae import VAEWeights
+from reverie.rollouts.spec import RolloutResult
+from reverie.search.strategies import strategy_for
+from reverie.seeds import Purpose
 from reverie.settings import at
 from reverie.storage.episodes import Shard
 
 Random = np.random.Generator
+W = TypeVar("W")
+L = TypeVar("L")
 
 
-class State(TypedDict):
-    shelf: Shelf
-    vision: Tree  # a learner, or None without images
-    memory: Tree
-    scales: Tree
-    # The agent keeps the V and M that its controller knows until C has moved to the new ones.
-    model: Tree
-    acting: Tree
-    evolution: controller.Evolution | None  # None when V or M has changed since it began
+class WorldModelState(TypedDict):
+    replay: Replay
+    vae: TrainState[VAEWeights] | None
+    rnn: TrainState[MDNRNNWeights]
+    scales: LatentScales
+    # The agent keeps the model that its controller knows until that has moved to the new one.
+    model: LatentWeights | None
+    parameters: WorldModelParameters
+    evolution: controller.Evolution | None  # None when the model has changed since it began
     curriculum: curriculum.Curriculum
-    starts: Tree
+    starts: Starts | None
     dream_steps: int
 
 
-class WorldModels(Method):
-    """C is evolved in the real environment."""
+Stepped = tuple[WorldModelState, StepLog]
 
-    def __init__(self, config: WorldModelConfig, workshop: Workshop) -> None:
-        self.config, self.workshop = config, workshop
-        self.policy = blueprint.design(config, workshop.interface)
-        footprint.require_room(config, self.policy)
+
+class WorldModels(Method[WorldModelState]):
+    """The controller is evolved in the real environment."""
+
+    def __init__(self, config: WorldModelConfig, context: RunContext) -> None:
+        self.config, self.context = config, context
+        self.policy = build.design(config, context.preprocessor)
+        memory_estimate.require_room(config, self.policy)
         size = sum(map(math.prod, self.policy.controller_shapes.values()))
-        self.strategy = Strategy(config.controller, size)
-        self.experience = Experience(config, workshop)
-        self.step_limit = workshop.step_limit
+        self.strategy = strategy_for(config.controller, size)
+        self.experience = Experience(config, context)
+        self.step_limit = context.step_limit
 
-    def start(self) -> State:
-        blueprint.teacher(self.config.collect.policy)  # so that a wrong name fails now
-        model = blueprint.first_model(self.config, self.policy, self.workshop.interface)
-        return State(
-            shelf=Shelf(recorded=[], newest=0, held_out=[], encoded=[]),
-            vision=model["vision"] and new_learner(model["vision"]),
-            memory=new_learner(model["memory"]),
-            scales={key: model[key] for key in ("vector", "reward", "ends") if key in model},
+    def init(self) -> WorldModelState:
+        build.behaviour_policy(self.config.collect.policy)  # so that a wrong name fails now
+        model = build.first_model(self.config, self.policy, self.context.preprocessor)
+        scales = {key: own for key, own in model.items() if key in LatentScales.__optional_keys__}
+        return WorldModelState(
+            replay=Replay(recorded=[], newest=0, held_out=[], encoded=[]),
+            vae=new_train_state(model["vae"]) if model["vae"] else None,
+            rnn=new_train_state(model["rnn"]),
+            scales=cast(LatentScales, scales),
             model=None,
-            acting=blueprint.first_parameters(self.config, self.policy, model),
+            parameters=build.first_parameters(self.config, self.policy, model),
             evolution=None,
             curriculum=curriculum.begin(self.config.curriculum, self.step_limit),
             starts=None,
             dream_steps=0,
         )
 
-    def step(self, state: State, iteration: int) -> tuple[State, Report]:
+    def step(self, state: WorldModelState, iteration: int) -> Stepped:
         now = self._position(iteration)
-        work = {
-            "collect": self._collect,
-            "vision": self._train_vision,
-            "memory": self._train_memory,
-            "controller": self._evolve,
-        }
-        return work[now.stage](state, now, seeds.stream(self.config.seed, now.stage, iteration))
+        work, purpose = {
+            "collect": (self._collect, Purpose.COLLECT),
+            "vision": (self._train_vae, Purpose.VAE),
+            "memory": (self._train_rnn, Purpose.RNN),
+            "controller": (self._evolve, Purpose.CONTROLLER),
+        }[now.stage]
+        return work(state, now, seeds.stream(self.config.seed, purpose, iteration))
 
     def stage(self, iteration: int) -> str:
-        now = self._position(iteration)
-        return f"round {now.round + 1} {now.stage}"
+        return str(self._position(iteration))
 
-    def agent(self, state: State) -> Brain:
-        return Brain(self.policy, state["acting"], self.workshop.interface, state["model"])
+    def agent(self, state: WorldModelState) -> PolicyBundle:
+        return PolicyBundle(
+            self.policy, state["parameters"], self.context.preprocessor, state["model"]
+        )
 
-    def shards(self, state: State) -> list[str]:
-        shelf = state["shelf"]
-        return shelf["recorded"] + shelf["held_out"] + shelf["encoded"]
+    def shards(self, state: WorldModelState) -> list[str]:
+        replay = state["replay"]
+        return replay["recorded"] + replay["held_out"] + replay["encoded"]
 
-    def review(self, state: State, real: Played) -> tuple[State, Report]:
+    def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
         if evolution := state["evolution"]:
-            search, best = evolving.after_check(
-                self.strategy,
-                evolution["search"],
-                evolution["best"],
-                float(real.returns.mean()),
-                self.config.controller,
+            score, settings = float(result.returns.mean()), self.config.controller
+            search, best = evolving.after_eval(
+                self.strategy, evolution["search"], evolution["best"], score, settings
             )
-            state = _following(state, {**evolution, "search": search, "best": best})
-        return state, Report({})
+            state = _with_evolution(state, {**evolution, "search": search, "best": best})
+        return state, StepLog({})
 
     def _position(self, iteration: int) -> Position:
-        return position(self.config, self.policy.vision is not None, iteration)
-
-    def _collect(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
-        teacher = blueprint.teacher(None if now.round else self.config.collect.policy)
-        shelf, report = self.experience.collect(
-            state["shelf"], self.agent(state), teacher, now, random
+        return position(
+            self.config.stages(self.policy.vae is not None), self.config.rounds, iteration
         )
-        return {**state, "shelf": shelf}, report
 
-    def _train_vision(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
-        assert self.policy.vision is not None
-        shelf, loss = state["shelf"], learning.VisionLoss(self.policy.vision, self.config.vision)
+    def _collect(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
+        settings = self.config.collect
+        noise, persistence = at(settings.noise, now.round), settings.noise_persistence
+        explorer = replace(self.policy, noise=noise, noise_persistence=persistence)
+        behaviour = build.behaviour_policy(None if now.round else settings.policy)
+        replay, log = self.experience.collect(
+            state["replay"], replace(self.agent(state), policy=explorer), behaviour, now, random
+        )
+        return {**state, "replay": replay}, log
+
+    def _train_vae(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
+        assert self.policy.vae is not None
+        assert state["vae"] is not None
+        replay, loss = state["replay"], jobs.VAELoss(self.policy.vae, self.config.vision)
+        sample = self.experience.buffer(replay["recorded"]).sample_images
+        vae, log = self._train(jobs.train_vae, loss, state["vae"], sample, now, random)
+        return {**state, "vae": vae, "replay": {**replay, "encoded": []}, "evolution": None}, log
+
+    def _train_rnn(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
+        state, loss = self._encoded(state, now), jobs.RNNLoss(self.policy.rnn, self.config.memory)
+        buffer = self.experience.buffer(state["replay"]["encoded"])
 
         def sample(count: int, random: Random) -> Shard:
-            return self.workshop.store.sample_images(shelf["recorded"], count, random)
+            return buffer.sample_windows(count, loss.settings.window, random)
 
-        vision, report = self._descend(
-            learning.train_vision, loss, state["vision"], sample, now, random
-        )
-        return {
-            **state,
-            "vision": vision,
-            "shelf": {**shelf, "encoded": []},
-            "evolution": None,
-        }, report
+        rnn, log = self._train(jobs.train_rnn, loss, state["rnn"], sample, now, random)
+        return {**state, "rnn": rnn, "evolution": None}, log
 
-    def _train_memory(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
-        state, loss = (
-            self._encoded(state, now),
-            learning.MemoryLoss(self.policy.memory, self.config.memory),
-        )
-
-        def sample(count: int, random: Random) -> Shard:
-            return self.workshop.store.sample_windows(
-                state["shelf"]["encoded"], count, loss.settings.window, random
-            )
-
-        memory, report = self._descend(
-            learning.train_memory, loss, state["memory"], sample, now, random
-        )
-        return {**state, "memory": memory, "evolution": None}, report
-
-    def _descend(
+    def _train(
         self,
-        train: Callable[[Any, learning.Lesson], tuple[Tree, dict[str, float]]],
-        loss: learning.VisionLoss | learning.MemoryLoss,
-        learner: Tree,
+        train: Callable[[L, jobs.TrainJob[W]], tuple[TrainState[W], dict[str, float]]],
+        loss: L,
+        start: TrainState[W],
         sample: Callable[[int, Random], Shard],
         now: Position,
         random: Random,
-    ) -> tuple[Tree, Report]:
+    ) -> tuple[TrainState[W], StepLog]:
         """Each replica takes its own gradient steps from the same start, and they are averaged."""
-        settings = loss.settings
-        count, rates = settings.steps * settings.batch_size, _rates(settings, now)
+        settings: DescentSettings = getattr(self.config, now.stage)
+        count, iterations = settings.steps * settings.batch_size, at(settings.iterations, now.round)
         streams = [random, *random.spawn(settings.replicas - 1)]
-        lessons = (learning.Lesson(learner, sample(count, own), rates, own) for own in streams)
-        results = self.workshop.accelerated.map(train, loss, lessons)
-        learner, terms = jax.tree.map(_average, *results)
-        return learner, Report({name: float(value) for name, value in terms.items()})
+        replicas = (
+            jobs.TrainJob(start, sample(count, own), now.done, iterations, own) for own in streams
+        )
+        trained, terms = jax.tree.map(
+            _average, *self.context.accelerated.map(train, loss, replicas)
+        )
+        return trained, StepLog({name: float(value) for name, value in terms.items()})
 
-    def _evolve(self, state: State, now: Position, random: Random) -> tuple[State, Report]:
-        judged = Report({})
+    def _evolve(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
+        model_log = StepLog({})
         if state["evolution"] is None:
-            state, judged = self._adopt_model(state, now)
+            state, model_log = self._adopt_model(state, now)
         evolution, settings = state["evolution"], self.config.controller
         assert evolution is not None
         candidates, episodes = controller.ask(self.strategy, evolution, settings, now.round, random)
@@ -183,137 +184,83 @@ class WorldModels(Method):
         evolution, fitness = controller.tell(
             self.strategy, evolution, candidates, episodes, returns, settings
         )
-        report = evolving.generation_report(
+        log = evolving.generation_log(
             fitness,
             evolution["search"]["step_size"],
             (spent.env_steps + state["dream_steps"] - dreamed) / returns.size,
         )
         if self.config.curriculum.start:
-            report.metrics["episode_cap"] = cap
-        course = curriculum.after(
+            log.metrics["episode_cap"] = cap
+        grown = curriculum.after(
             state["curriculum"], float(returns.mean()), self.config.curriculum, self.step_limit
         )
-        state = {**_following(state, evolution), "curriculum": course}
-        return state, report.joined(spent).joined(judged)
+        state = {**_with_evolution(state, evolution), "curriculum": grown}
+        return state, log.joined(spent).joined(model_log)
 
     def _play(
-        self, state: State, members: Tree, episodes: Array, cap: int
-    ) -> tuple[State, Array, Report]:
+        self, state: WorldModelState, members: Controller, episodes: Array, cap: int
+    ) -> tuple[WorldModelState, Array, StepLog]:
         """Every member's return in every episode: (episodes, members)."""
         # A job holds many members on one seed, so that its episodes end at about the same time.
-        played = self.workshop.arena.play(
+        played = self.context.runner.collect_episodes(
             self.agent(state),
             np.repeat(episodes, len(members["controller"])),
-            members={key: np.tile(rows, (len(episodes), 1, 1)) for key, rows in members.items()},
+            members=jax.tree.map(lambda rows: np.tile(rows, (len(episodes), 1, 1)), members),
             patience=self.config.controller.patience,
             cap=cap,
         )
-        return state, played.returns.reshape(len(episodes), -1), Report({}, int(played.steps.sum()))
-
-    def _adopt_model(self, state: State, now: Position) -> tuple[State, Report]:
-        """Give the agent the new V and M, judge them, and carry C over to their features."""
-        state, engine = self._encoded(state, now), self.workshop.engine
-        model, shelf = _model(state), state["shelf"]
-        trial = verdict.Trial(self._encoding(state), model, self.config.memory.verdict_steps)
-        errors = engine.map(verdict.errors, trial, map(self.workshop.store.read, shelf["held_out"]))
-        lstm = model["memory"]["lstm"]
-        moments = engine.map(
-            learning.feature_moments, (self.policy, lstm), self.experience.newest(shelf)
+        return (
+            state,
+            played.returns.reshape(len(episodes), -1),
+            StepLog({}, int(played.steps.sum())),
         )
-        readout = state["acting"].get("readout")
+
+    def _adopt_model(self, state: WorldModelState, now: Position) -> Stepped:
+        """Give the agent the new model, evaluate that, and carry the controller over to it."""
+        state, engine = self._encoded(state, now), self.context.engine
+        model, replay, horizon = _model(state), state["replay"], self.config.memory.eval_horizon
+        subject = model_eval.Subject(self._encoding(state), model, horizon)
+        errors = engine.map(
+            model_eval.errors, subject, self.experience.buffer(replay["held_out"]).shards()
+        )
+        shared = self.policy, model["rnn"]["lstm"]
+        moments = np.sum(
+            engine.map(jobs.feature_moments, shared, self.experience.newest(replay)), axis=0
+        )
+        readout, settings = state["parameters"].get("readout"), self.config.controller
         return {
             **state,
             "model": model,
-            "acting": state["acting"] | blueprint.perception(model),
+            "parameters": build.with_model(state["parameters"], model),
             "evolution": controller.begin(
-                self.strategy,
-                np.sum(moments, axis=0),
-                self.policy.features,
-                readout,
-                self.config.controller,
-                now.round,
+                self.strategy, moments, self.policy.features, readout, settings, now.round
             ),
-            "starts": self.experience.starts(shelf, self.config.memory.sample_latents),
-        }, verdict.summarise(errors, trial.horizon)
+            "starts": self.experience.starts(replay, self.config.memory.sample_latents),
+        }, model_eval.summarise(errors, horizon)
 
-    def _encoded(self, state: State, now: Position) -> State:
-        """Pass every recorded episode through the present V, unless that has been done."""
-        if state["shelf"]["encoded"]:
+    def _encoded(self, state: WorldModelState, now: Position) -> WorldModelState:
+        """Pass every recorded episode through the present VAE, unless that has been done."""
+        if state["replay"]["encoded"]:
             return state
-        if (
-            now.stage == "memory" or "reward" not in state["scales"]
-        ):  # else M relies on the old ones
-            state = {**state, "scales": self.experience.scales(state["shelf"])}
-        return {
-            **state,
-            "shelf": self.experience.encode(state["shelf"], self._encoding(state), now.iteration),
-        }
+        if now.stage == "memory" or "reward" not in state["scales"]:  # else the RNN needs the old
+            state = {**state, "scales": self.experience.scales(state["replay"])}
+        replay = self.experience.encode(state["replay"], self._encoding(state), now.iteration)
+        return {**state, "replay": replay}
 
-    def _encoding(self, state: State) -> learning.Encoding:
-        senses = blueprint.perception(_model(state))["senses"]
-        return learning.Encoding(self.policy, senses, state["scales"]["reward"])
+    def _encoding(self, state: WorldModelState) -> jobs.Encoding:
+        return jobs.Encoding(self.policy, encoder_of(_model(state)), state["scales"]["reward"])
 
 
-class Dream(WorldModels):
-    """C is evolved inside M. The real environment only supplies episodes and checks."""
-
-    def __init__(self, config: DreamConfig, workshop: Workshop) -> None:
-        super().__init__(config, workshop)
-        self.settings = config.dream
-        self.step_limit = min(self.step_limit, config.dream.max_steps or self.step_limit)
-
-    def agent(self, state: State) -> Brain:
-        brain, temperature = super().agent(state), self.settings.temperature
-        return replace(brain, model=brain.model and brain.model | {"temperature": temperature})
-
-    def review(self, state: State, real: Played) -> tuple[State, Report]:
-        if state["model"] is None:
-            return state, Report({})
-        members = {key: state["acting"][key][None] for key in self.policy.controller_shapes}
-        _, dreamed, _ = self._play(
-            state, members, seeds.for_selection(len(real.returns)), self.step_limit
-        )
-        state, _ = super().review(state, real)
-        return state, dream.compare(dreamed, real, self.step_limit, self.settings)
-
-    def _play(
-        self, state: State, members: Tree, episodes: Array, cap: int
-    ) -> tuple[State, Array, Report]:
-        decisions = math.ceil(cap / self.config.action_repeat)
-        returns, lived = dream.play(
-            self.workshop.accelerated,
-            self.agent(state),
-            self.settings,
-            state["starts"],
-            members,
-            episodes,
-            decisions,
-        )
-        steps = state["dream_steps"] + lived * self.config.action_repeat
-        return {**state, "dream_steps": steps}, returns, Report({"dream_steps": steps})
-
-
-def _following(state: State, evolution: controller.Evolution) -> State:
+def _with_evolution(state: WorldModelState, evolution: controller.Evolution) -> WorldModelState:
     """The agent acts with the search's mean."""
     weights = controller.weights(evolution, evolution["search"]["mean"])
-    return {**state, "evolution": evolution, "acting": state["acting"] | weights}
+    return {**state, "evolution": evolution, "parameters": {**state["parameters"], **weights}}
 
 
-def _model(state: State) -> Tree:
-    vision = state["vision"] and state["vision"]["weights"]
-    return {"vision": vision, "memory": state["memory"]["weights"], **state["scales"]}
+def _model(state: WorldModelState) -> LatentWeights:
+    vae = state["vae"]["weights"] if state["vae"] else None
+    return cast(LatentWeights, {**state["scales"], "vae": vae, "rnn": state["rnn"]["weights"]})
 
 
-def _average(*values: Any) -> Array:
+def _average(*values: Array) -> Array:
     return np.asarray(np.mean(values, axis=0), np.asarray(values[0]).dtype)
-
-
-def _rates(settings: DescentSettings, now: Position) -> Array:
-    """The learning rates of one iteration's steps: half a cosine over the round."""
-    through = (now.done + np.arange(settings.steps) / settings.steps) / at(
-        settings.iterations, now.round
-    )
-    fading = (1 + np.cos(math.pi * through)) / 2
-    return settings.learning_rate * (
-        settings.final_rate_share + (1 - settings.final_rate_share) * fading
-    )

@@ -1,0 +1,167 @@
+"""The planner as a policy. This adapter chooses the weights that it plans with, and adapts them."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NotRequired, Self, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.planning import configuring, rewards
+from reverie.agents.planning.adaptation import Adaptation, AdaptationState, Prior
+from reverie.agents.planning.planner import Planner, PlannerCarry
+from reverie.agents.planning.settings import MPCSettings
+from reverie.agents.policy import RNG, Extras, PolicyBundle, for_each_slot, new_rng, next_keys
+from reverie.agents.protocols import Overrides, Transition
+from reverie.arrays import Array
+from reverie.envs.actions import ActionLayout, Bounds
+from reverie.errors import InputError
+from reverie.models.ensemble import EnsembleModel, EnsembleWeights
+from reverie.nets.dynamics import Dynamics, conditioned
+from reverie.nets.types import Observation, Tensor, Unstored
+
+
+class PlanningParameters(Prior):
+    situation: Array  # the one that it assumes, if it does not adapt
+
+
+class PlanningCarry(PlannerCarry):
+    rng: RNG
+    obs: Tensor
+    acted: Tensor  # whether `obs` and `action` await their outcome
+    adaptation: NotRequired[AdaptationState]
+
+
+@dataclass(frozen=True)
+class PlanningPolicy:
+    kind: ClassVar[str] = "planning"
+    LASTING: ClassVar[tuple[str, ...]] = "adaptation", "goal"
+
+    model: Dynamics
+    actions: ActionLayout
+    bounds: Bounds
+    situations: tuple[str, ...]
+    settings: MPCSettings
+    knows_reward: bool = True  # false if it was trained on logs that have none
+    reward: Unstored = None  # a `rewards.Source`, in place of the learned reward
+
+    @property
+    def planner(self) -> Planner:
+        return Planner(
+            EnsembleModel(self.model), self.actions, self.bounds, self.settings, self.reward
+        )
+
+    @property
+    def adaptation(self) -> Adaptation | None:
+        settings = self.settings.adapt
+        return None if settings.mode == "off" else Adaptation(self.model, settings)
+
+    @property
+    def goal_size(self) -> int:
+        return 0 if self.reward is None else len(self.settings.reward.goal)
+
+    @property
+    def fits_on_reset(self) -> bool:
+        return self.settings.adapt.mode == "episodic" and self.settings.adapt.steps > 0
+
+    def with_determinism(self, deterministic: bool) -> Self:
+        return self
+
+    def with_settings(self, settings: MPCSettings, reward: rewards.Source | None = None) -> Self:
+        """Once they have been checked against it."""
+        configuring.check(replace(self.planner, settings=settings))
+        reward = configuring.reward_for(self.model, settings.reward, reward)
+        return replace(self, settings=settings, reward=reward)
+
+    def configured(self, bundle: PolicyBundle, overrides: Overrides) -> PolicyBundle:
+        settings = configuring.overridden(self.settings, overrides, self.knows_reward)
+        policy, window = self.with_settings(settings, overrides.reward), self.settings.adapt.window
+        if bundle.carry and settings.adapt.window != window:
+            raise InputError(
+                f"This agent was saved with a window of {window} transitions, so adapt.window "
+                "cannot change."
+            )
+        return replace(bundle, policy=policy, carry=bundle.carry if policy.adaptation else {})
+
+    def initial_carry(self, seeds: Array) -> PlanningCarry:
+        slot = {**self.planner.initial_carry(), "obs": np.zeros(self.model.state, np.float32)}
+        slots = for_each_slot(self.forget(cast(PlanningCarry, slot)), len(seeds))
+        return {**slots, "rng": new_rng(seeds)}
+
+    def step(
+        self, parameters: PlanningParameters, carry: PlanningCarry, observation: Observation
+    ) -> tuple[jax.Array, PlanningCarry, Extras]:
+        def decide(slot: tuple[PlanningCarry, jax.Array, Array]) -> PlanningCarry:
+            own, obs, situation = slot
+            return self._decide({**parameters, "situation": situation}, own, obs)
+
+        assumed = jnp.broadcast_to(parameters["situation"], len(observation["vector"]))
+        carry = jax.lax.map(decide, (carry, observation["vector"], assumed))
+        return jnp.asarray(carry["action"]), carry, {}
+
+    def _decide(
+        self, prior: PlanningParameters, carry: PlanningCarry, obs: jax.Array
+    ) -> PlanningCarry:
+        key, rng = next_keys(carry["rng"])
+        keys = jax.random.split(key, 3)
+        if adaptation := self.adaptation:
+            before, zero = carry["adaptation"], jnp.zeros(())
+            transition = Transition(
+                obs=carry["obs"], action=carry["action"], next_obs=obs, reward=zero, has_reward=zero
+            )
+            recorded = jax.lax.cond(
+                carry["acted"], lambda: adaptation.record(prior, before, transition), lambda: before
+            )
+            carry = {**carry, "adaptation": adaptation.online(prior, recorded, keys[0])}
+        planned = self.planner.plan(self._weights(prior, carry), carry, obs, keys[1:])
+        return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
+
+    def _weights(self, prior: PlanningParameters, carry: PlanningCarry) -> EnsembleWeights:
+        if self.adaptation:
+            return EnsembleWeights(
+                self.adaptation.weights(prior, carry["adaptation"]), prior["scales"]
+            )
+        return EnsembleWeights(conditioned(prior["weights"], prior["situation"]), prior["scales"])
+
+    def record(
+        self, parameters: PlanningParameters, carry: PlanningCarry, transition: Transition
+    ) -> PlanningCarry:
+        carry = {**carry, "action": transition["action"], "acted": jnp.array(False)}
+        if self.adaptation:
+            carry["adaptation"] = self.adaptation.record(
+                parameters, carry["adaptation"], transition
+            )
+        return carry
+
+    def fit(self, parameters: PlanningParameters, carry: PlanningCarry) -> PlanningCarry:
+        adaptation, (key, rng) = self.adaptation, next_keys(carry["rng"])
+        assert adaptation is not None
+
+        def fitted() -> PlanningCarry:
+            state = adaptation.at_once(parameters, carry["adaptation"], key)
+            return {**carry, "adaptation": state, "rng": rng}
+
+        return jax.lax.cond(carry["adaptation"]["count"] > 0, fitted, lambda: carry)
+
+    def forget(self, carry: PlanningCarry) -> PlanningCarry:
+        carry = {**carry, "acted": np.array(False)}
+        return {**carry, "adaptation": self.adaptation.blank()} if self.adaptation else carry
+
+    def belief(self, parameters: PlanningParameters, carry: PlanningCarry) -> jax.Array:
+        if self.adaptation:
+            return jax.nn.softmax(self.adaptation.evidence(carry["adaptation"]))
+        return jax.nn.one_hot(parameters["situation"], len(self.situations))
+
+    def predict(
+        self, parameters: PlanningParameters, carry: PlanningCarry, transition: Transition
+    ) -> jax.Array:
+        model, weights = self.planner.model, self._weights(parameters, carry)
+        state = model.observe(weights, {"vector": transition["obs"][None]})
+        state = model.imagine(weights, state, transition["action"][None]).state
+        return jnp.asarray(model.decode(weights, state)["vector"][0])
+
+    def saved(self, bundle: PolicyBundle, carry: PlanningCarry) -> PolicyBundle:
+        reward = self.settings.reward.model_copy(update={"goal": tuple(carry["goal"].tolist())})
+        policy = replace(self, settings=self.settings.model_copy(update={"reward": reward}))
+        kept = {"adaptation": carry["adaptation"]} if self.adaptation else {}
+        return replace(bundle, policy=policy, carry=kept)

@@ -1,0 +1,73 @@
+"""Reward functions for a planner: (observation, action, next observation, goal), in rows."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie import user_code
+from reverie.arrays import Array
+from reverie.errors import InputError
+from reverie.nets.types import Tensor
+
+Function = Callable[[Any, Any, Any, Any], Any]
+Source = user_code.Bundle | Function
+
+
+log = logging.getLogger(__name__)
+
+
+def _reach(obs: jax.Array, action: jax.Array, next_obs: jax.Array, goal: jax.Array) -> jax.Array:
+    return jnp.exp(-jnp.linalg.norm(next_obs[:, -len(goal) :] - goal, axis=-1))
+
+
+BUILT_IN: dict[str, Function] = {"reach": _reach}
+
+
+def apply(source: Source, *arguments: Tensor, trial: bool = False) -> jax.Array:
+    """Compile the function into the planner if JAX can trace it, and else call it with NumPy."""
+    function = source.load() if isinstance(source, user_code.Bundle) else source
+    rows = len(arguments[0])
+
+    def on_host(*values: Tensor) -> Array:
+        rewards = np.asarray(function(*map(np.array, values)), np.float32)
+        _check_shape(rewards, rows)
+        return rewards
+
+    try:
+        rewards = jnp.asarray(function(*arguments), jnp.float32)
+    except Exception as error:  # of any class, from any library. It is the tracer's if NumPy works.
+        if trial:
+            with np.errstate(all="ignore"):
+                on_host(*(np.zeros(value.shape, np.float32) for value in arguments))
+            log.warning(
+                "JAX cannot trace the reward function (%s), so it is called with NumPy, which is "
+                "slower. Write it with jax.numpy to compile it.",
+                type(error).__name__,
+            )
+        return jax.pure_callback(on_host, jax.ShapeDtypeStruct((rows,), jnp.float32), *arguments)
+    _check_shape(rewards, rows)
+    return rewards
+
+
+def check(source: Source, *arguments: Array) -> None:
+    try:
+        jax.eval_shape(lambda *traced: apply(source, *traced, trial=True), *arguments)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            "The reward function must take (observation, action, next_observation, goal), the "
+            f"first three with a row for each step. It raised {type(error).__name__}: {error}"
+        ) from None
+
+
+def _check_shape(rewards: Tensor, rows: int) -> None:
+    if rewards.shape != (rows,):
+        raise InputError(
+            f"The reward function must return one number for each of the {rows} rows that it is "
+            f"given, not an array of shape {rewards.shape}."
+        )

@@ -1,0 +1,114 @@
+"""What a policy may offer besides its step. Commands ask for these, and never for a class."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, TypedDict, runtime_checkable
+
+import jax
+
+from reverie.agents.policy import AnyPolicy, C, P_contra, PolicyBundle
+from reverie.arrays import Tree
+from reverie.envs.factory import EnvFactory
+from reverie.errors import InputError
+from reverie.models.world_model import ModelState, WorldModel
+from reverie.nets.types import Tensor
+from reverie.nets.user_network import UserNetwork
+from reverie.settings import Values
+
+
+class Overrides(NamedTuple):
+    """What a user changes or supplies in opening a saved agent."""
+
+    settings: Values
+    reward: Callable[..., object] | None = None
+    command: Sequence[str] = ()  # the command line that they ran, if any
+
+    def how_to_name(self, key: str, code: str) -> str:
+        if self.command:
+            return shlex.join([*self.command, "--set", f"{key}={code}"])
+        if key == "reward.function":
+            return f"reverie.load(path, reward=function)  # {code}"
+        return f"reverie.load(path, settings={{{key!r}: {code!r}}})"
+
+    def refuse(self) -> None:
+        """For a policy that takes none of them."""
+        if self.settings or self.reward:
+            raise InputError(
+                f"{next(iter(self.settings), 'A reward')} cannot be set here: this agent is fixed "
+                "once trained. Only env.kwargs.NAME, env.faults.* and env.max_steps can."
+            )
+
+
+@runtime_checkable
+class Configurable(Protocol):
+    def configured(self, bundle: PolicyBundle, overrides: Overrides) -> PolicyBundle:
+        """It is called whenever the agent is opened, also with nothing to change."""
+
+
+@runtime_checkable
+class FitsEnv(Protocol):
+    def fitted_to(self, bundle: PolicyBundle, factory: EnvFactory) -> PolicyBundle:
+        """For a script that depends on the keywords of the environment that it is shown in."""
+
+
+@runtime_checkable
+class HasUserNetwork(Protocol):
+    @property
+    def user_network(self) -> UserNetwork | None: ...
+
+    def with_user_network(self, network: UserNetwork) -> AnyPolicy: ...
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    def graphs(self, parameters: Tree) -> list[tuple[AnyPolicy, Tree]]:
+        """The policy and parameters to trace: one pair, or one for each agent of a team."""
+
+
+@runtime_checkable
+class HasModel(Protocol):
+    """The model's weights are the bundle's `model`, once there are any."""
+
+    @property
+    def world_model(self) -> WorldModel[Any]: ...
+
+    def act_in_model(self, parameters: Tree, state: ModelState) -> jax.Array: ...
+
+
+class Transition(TypedDict):
+    obs: Tensor
+    action: Tensor
+    next_obs: Tensor
+    reward: Tensor
+    has_reward: Tensor
+
+
+@runtime_checkable
+class Adaptive(Protocol[P_contra, C]):
+    """It may learn as it acts. These methods are pure, and take the carry of a single slot."""
+
+    LASTING: ClassVar[tuple[str, ...]]  # the entries of the carry that outlast an episode
+
+    @property
+    def situations(self) -> tuple[str, ...]: ...
+
+    @property
+    def goal_size(self) -> int:
+        """0 if it has no goal."""
+
+    @property
+    def fits_on_reset(self) -> bool: ...
+
+    def record(self, parameters: P_contra, carry: C, transition: Transition) -> C: ...
+
+    def fit(self, parameters: P_contra, carry: C) -> C:
+        """Between episodes."""
+
+    def forget(self, carry: C) -> C: ...
+
+    def belief(self, parameters: P_contra, carry: C) -> jax.Array: ...
+
+    def predict(self, parameters: P_contra, carry: C, transition: Transition) -> jax.Array: ...
+
+    def saved(self, bundle: PolicyBundle, carry: C) -> PolicyBundle:
+        """The bundle that begins each episode with what this carry has learned."""

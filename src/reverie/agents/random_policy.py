@@ -1,0 +1,52 @@
+"""Random play."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.policy import RNG, Extras, new_rng, normal
+from reverie.arrays import Array
+from reverie.envs.actions import ActionLayout
+from reverie.nets.distributions import choose
+from reverie.nets.types import Observation, Tensor
+
+
+class RandomCarry(TypedDict):
+    rng: RNG
+    drift: Tensor
+
+
+@dataclass(frozen=True)
+class RandomPolicy:
+    """Each action is uniform over its space, and may be correlated with the one before."""
+
+    kind: ClassVar[str] = "random"
+
+    actions: ActionLayout
+    persistence: float = 0.0
+    reach: float = 1.0  # the share of a Box's range that is used
+
+    def with_determinism(self, deterministic: bool) -> Self:
+        return self
+
+    def initial_carry(self, seeds: Array) -> RandomCarry:
+        return {
+            "rng": new_rng(seeds),
+            "drift": np.zeros((len(seeds), self.actions.size), np.float32),
+        }
+
+    def step(
+        self, parameters: object, carry: RandomCarry, observation: Observation
+    ) -> tuple[jax.Array, RandomCarry, Extras]:
+        kept = self.persistence * jnp.asarray(carry["rng"]["time"] > 0)[:, None]
+        noise, rng = normal(carry["rng"], self.actions.size)
+        drift = kept * carry["drift"] + (1 - kept**2) ** 0.5 * noise
+        if self.actions.kind == "range":
+            action = self.reach * jax.lax.erf(drift / math.sqrt(2))
+        else:
+            action = choose(self.actions, drift)
+        return action, {"rng": rng, "drift": drift}, {}

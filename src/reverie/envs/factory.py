@@ -1,0 +1,173 @@
+"""How an environment is named, and how it is made from its name."""
+
+import json
+import pkgutil
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version
+
+from reverie import extras, user_code
+from reverie.envs import registration, vizdoom_games
+from reverie.envs.faults import KEYWORD, Faults, Faulty
+from reverie.errors import InputError
+
+Env = gymnasium.Env[Any, Any]
+EnvFunction = Callable[..., Env]
+Keywords = Mapping[str, Any]
+
+CALLABLE = "<callable>:"  # starts the id of an environment that was passed as a Python object
+DEFAULT_STEP_LIMIT = 2000
+
+
+def name_of(env: str | EnvFunction) -> str:
+    """The `env.id` for what a user passed as the environment."""
+    if isinstance(env, str):
+        return user_code.anchored(env, Path.cwd())
+    if isinstance(env, gymnasium.Env) or not callable(env):
+        raise InputError("env must be an id, or a function that makes a new environment each call.")
+    return CALLABLE + getattr(env, "__qualname__", type(env).__qualname__)
+
+
+def is_user_code(env_id: str) -> bool:
+    """Whether making this environment would import something that the id itself names."""
+    return ":" in env_id or user_code.split(env_id) is not None
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    """All that a worker needs to make copies of an environment."""
+
+    id: str
+    kwargs: Keywords = field(default_factory=dict)
+    max_steps: int | None = None
+    rendered: bool = False
+    function: EnvFunction | None = None
+    spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
+    code: user_code.Bundle | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spec", gymnasium.registry.get(self.id))
+        object.__setattr__(self, "code", user_code.bundle(self.id))
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.id, self.kwargs, self.max_steps, self.rendered], sort_keys=True)
+
+    def step_limit(self, env: Env) -> int:
+        return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
+
+    def make(self, **more: object) -> Env:
+        maker, keywords = self._maker(), {**self.kwargs, **more}
+        faulty = keywords.pop(KEYWORD, None) is not None
+        try:
+            env = maker(**keywords)
+        except InputError:
+            raise
+        except Exception as error:
+            reason = str(error).partition(" was raised from the environment creator")[0]
+            raise InputError(
+                f"Cannot make the environment {self.id}: {type(error).__name__}: {reason}"
+                + (self.code.advice() if self.code else _successor(self.id, error))
+            ) from None
+        if not isinstance(env, gymnasium.Env):
+            return self._parallel(env, faulty)
+        env = (
+            vizdoom_games.LeavingNoFiles(env)
+            if type(env.unwrapped).__module__.startswith("vizdoom.")
+            else env
+        )
+        return Faulty(env, self.faults(more)) if faulty else env
+
+    def _parallel(self, env: object, faulty: bool) -> Env:
+        import pettingzoo
+
+        if not isinstance(env, pettingzoo.ParallelEnv):
+            raise InputError(
+                f"{self.id} must return a gymnasium.Env or a pettingzoo.ParallelEnv, not "
+                f"{type(env).__name__}."
+                + " Use its parallel_env."
+                * isinstance(env, pettingzoo.AECEnv)
+            )
+        if faulty:
+            raise InputError(f"Faults need a Gymnasium environment, and {self.id} is PettingZoo's.")
+        return env
+
+    def maker(self, drawn: bool) -> EnvFunction:
+        return self.make_renderable if drawn or self.rendered else self.make
+
+    def faults(self, more: Keywords) -> Faults:
+        """Its own, under those that these keywords carry."""
+        return Faults(**{**self.kwargs.get(KEYWORD, {}), **more.get(KEYWORD, {})})
+
+    def make_renderable(self, **more: object) -> Env:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Gymnasium's, if there is no such mode
+                return self.make(render_mode="rgb_array", **more)
+        except InputError:  # a factory need not take the keyword
+            return self.make(**more)
+
+    def _maker(self) -> EnvFunction:
+        if self.function is not None:
+            return self.function
+        if self.id.startswith(CALLABLE):
+            raise InputError(
+                f"The environment was the Python callable {self.id.removeprefix(CALLABLE)}. "
+                "Pass it again, as env= from Python."
+            )
+        if self.code and user_code.split(self.id):
+            return self.code.load()
+        if self.code:
+            self.code.install()
+        support = registration.support_for(self.id)
+        if support.make:
+            return pkgutil.resolve_name(support.make)
+        if support.module:
+            extras.require(support.module, support.extra)
+        if self.spec:
+            gymnasium.registry[self.id] = self.spec
+            if ".mujoco." in str(self.spec.entry_point):
+                extras.require("mujoco", "mujoco")
+        return self._registered
+
+    def _registered(self, **kwargs: Any) -> Any:
+        """From Gymnasium's registry, or else PettingZoo's."""
+        try:
+            return gymnasium.make(self.id, disable_env_checker=True, **kwargs)
+        except gymnasium.error.UnregisteredEnv:
+            import pettingzoo
+
+            if (name := self.id.rpartition(":")[2]) not in pettingzoo.parallel_registry:
+                raise
+        return pettingzoo.make("parallel", name, **kwargs)
+
+
+def _successor(name: str, error: Exception) -> str:
+    """Advice on an id from the old `gym`, where Gymnasium's own error has none."""
+    stem, _, version = name.rpartition("-v")
+    newest = find_highest_version(None, stem)
+    if isinstance(error, ImportError) and version.isdecimal() and int(version) < (newest or 0):
+        return f" Use {stem}-v{newest} instead."
+    if isinstance(error, gymnasium.error.NameNotFound) and version in ("0", "4"):
+        game = stem.removesuffix("NoFrameskip").removesuffix("Deterministic")
+        return f" If it is an Atari game, use ALE/{game}-v5."
+    return ""
+
+
+def wrappers_of(env: Env) -> Iterator[Env]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def own_step_limit(env: Env) -> int | None:
+    """The limit of the outermost `TimeLimit`, which `env.spec` misses for unregistered ones."""
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
+            return wrapper._max_episode_steps
+    cycles = getattr(env.unwrapped, "max_cycles", None)  # as PettingZoo's environments call it
+    return cycles if isinstance(cycles, int) else None

@@ -1,0 +1,119 @@
+"""Copies of any PettingZoo parallel environment, as a `VecEnv`."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from reverie import watchdog
+from reverie.arrays import AnySpace, Array
+from reverie.envs.agent_spaces import AgentSpaces
+from reverie.envs.factory import EnvFactory, Keywords
+from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv, SlotStep, opened, step_of
+from reverie.envs.vec_env import NewSlots, Step
+from reverie.errors import InputError
+
+ByAgent = dict[Any, Any]
+
+
+def open_vec_env(factory: EnvFactory, drawn: bool = False) -> GymnasiumVecEnv:
+    first = opened(factory.maker(drawn))
+    return (GymnasiumVecEnv if isinstance(first, gymnasium.Env) else ParallelVecEnv)(
+        factory, drawn, first
+    )
+
+
+class ParallelVecEnv(GymnasiumVecEnv):
+    team: AgentSpaces
+
+    def _spaces(self) -> tuple[AnySpace, AnySpace]:
+        env = self.envs[0]
+        if self._factory.rendered or not getattr(env, "possible_agents", None):
+            raise InputError(
+                f"{self._factory.id} must list its possible_agents, and cannot use env.rendered."
+            )
+        self._agents = list(env.possible_agents)
+        self._numbers = {agent: number for number, agent in enumerate(self._agents)}
+        spaces = (list(map(of, self._agents)) for of in (env.observation_space, env.action_space))
+        self.team = AgentSpaces(self._agents, *spaces)
+        return self.team.observation_space, self.team.action_space
+
+    def start(
+        self, indices: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
+    ) -> NewSlots:
+        firsts = super().start(indices, seeds, keywords).observations
+        present = [
+            self._in_slot(index, agent, seen)
+            for index, seen in zip(indices, firsts, strict=True)
+            for agent in self.envs[index].agents
+        ]
+        if not present:
+            raise InputError(f"{self._factory.id} has no agents after its reset.")
+        return _new_slots(present)
+
+    def start_one(self, seed: int, keywords: Keywords) -> ByAgent:
+        """Reset the first copy, for a caller that takes the agents' own observations."""
+        return super().start([0], [seed], [keywords]).observations[0]
+
+    def _in_slot(self, index: int, agent: object, observations: ByAgent) -> tuple[int, object]:
+        if agent not in self._numbers or agent not in observations:
+            raise InputError(
+                f"In {self._factory.id}, {agent!r} must be in possible_agents, and be given an "
+                "observation for as long as it acts."
+            )
+        number = self._numbers[agent]
+        return index * len(self._agents) + number, self.team.common_observation(
+            number, observations[agent]
+        )
+
+    def step_one(self, index: int, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent]:
+        """One step. An agent that is gone without either flag counts as terminated."""
+        watchdog.heartbeat()
+        env = self.envs[index]
+        seen, rewards, terminated, truncated, infos = self._checked(env.step(actions), "step", 5)
+        self._steps[index] += 1
+        self._infos[index] = {
+            key: value
+            for info in infos.values()
+            if isinstance(info, Mapping)
+            for key, value in info.items()
+        }
+        timed_out, present = self._steps[index] >= self.step_limit, set(env.agents)
+        agents = [*actions, *(agent for agent in env.agents if agent not in actions)]
+        cut = {agent: bool(truncated.get(agent) or timed_out) for agent in agents}
+        dead = {
+            agent: bool(terminated.get(agent)) or (agent not in present and not cut[agent])
+            for agent in agents
+        }
+        return self._copied(index, seen), rewards, dead, cut
+
+    def step(self, slots: Array, actions: Array, repeat: int) -> Step:
+        rows, born, count = list[SlotStep](), list[tuple[int, object]](), len(self._agents)
+        pairs = zip(slots.tolist(), actions, strict=True)
+        for index, group in itertools.groupby(pairs, lambda pair: pair[0] // count):
+            held = {
+                self._agents[slot % count]: self.team.own_action(slot % count, action)
+                for slot, action in group
+            }
+            totals, outcomes = dict.fromkeys(held, 0.0), {}
+            for steps in range(1, repeat + 1):
+                seen, rewards, dead, cut = self.step_one(index, held)
+                for agent in held:
+                    totals[agent] += float(rewards.get(agent, 0))
+                    _, observation = self._in_slot(index, agent, seen)
+                    outcomes[agent] = observation, totals[agent], dead[agent], cut[agent], steps
+                going = [agent for agent in dead if not (dead[agent] or cut[agent])]
+                newborn = [agent for agent in going if agent not in held]
+                held = {agent: held[agent] for agent in going if agent in held}
+                if newborn or not held:  # a newborn has no action to hold
+                    born += [self._in_slot(index, agent, seen) for agent in newborn]
+                    break
+            rows += outcomes.values()
+        return step_of(rows)._replace(born=_new_slots(born) if born else None)
+
+
+def _new_slots(present: list[tuple[int, object]]) -> NewSlots:
+    slots, observations = zip(*sorted(present, key=lambda pair: pair[0]), strict=True)
+    return NewSlots(np.array(slots), observations)

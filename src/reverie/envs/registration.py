@@ -1,0 +1,28 @@
+"""What Reverie knows of some environments beyond their ids. Each part is an import string."""
+
+from typing import NamedTuple
+
+
+class EnvSupport(NamedTuple):
+    module: str = ""  # to import first, since it registers the id
+    extra: str = ""  # that installs the module
+    make: str = ""  # a function of the keywords, in place of `gymnasium.make`
+    vec_env: str = ""  # a faster `VecEnv` than one of plain copies, made from the `EnvFactory`
+    # A function of the keywords and the metrics' names. It lists the agents to score beside the
+    # user's, each as its name, its bundle and the metrics to show.
+    baselines: str = ""
+
+
+_BY_PREFIX = {
+    "ALE/": EnvSupport("ale_py", "atari", vec_env="reverie.envs.atari:AtariVecEnv"),
+    "Vizdoom": EnvSupport("vizdoom.gymnasium_wrapper", "doom"),
+    "mpe/": EnvSupport("mpe2", "mpe"),
+}
+
+
+def register(prefix: str, support: EnvSupport) -> None:
+    _BY_PREFIX[prefix] = support
+
+
+def support_for(env_id: str) -> EnvSupport:
+    return next((own for key, own in _BY_PREFIX.items() if env_id.startswith(key)), EnvSupport())

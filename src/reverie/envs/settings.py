@@ -1,0 +1,69 @@
+"""The table `env` of a config."""
+
+import json
+
+from pydantic import JsonValue, field_validator
+
+from reverie.envs.factory import EnvFactory, EnvFunction, Keywords
+from reverie.envs.faults import KEYWORD, Faults
+from reverie.errors import InputError
+from reverie.settings import Count, Settings
+
+NO_ENVIRONMENT = "No environment is named. Add --env ID, or set env.id."
+
+
+def _has_null(value: JsonValue) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
+    return value is None
+
+
+class EnvSettings(Settings):
+    """The environment."""
+
+    id: str | None = None
+    """The environment that scores the agent: a Gymnasium id, module:Id or file.py:factory."""
+    train_id: str | None = None
+    """A faster copy of it to train in. Unset: train in env.id itself."""
+    max_steps: Count | None = None
+    """Cut episodes off after this many steps. Unset: the environment's own limit, or else 2000."""
+    rendered: bool = False
+    """Observe the frames that the environment renders, in place of its own observations."""
+    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Keywords for the environment, and for the one to train in."""
+    train_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
+    """Further keywords for env.train_id alone."""
+    faults: Faults = Faults()
+
+    @field_validator("kwargs", "train_kwargs", mode="before")
+    @classmethod
+    def _storable(cls, keywords: object) -> object:
+        try:
+            plain = json.loads(json.dumps(keywords, allow_nan=False))
+        except (TypeError, ValueError):
+            plain = None
+        if _has_null(plain):
+            raise ValueError(
+                "env.kwargs and env.train_kwargs may hold only finite numbers, text, true, "
+                "false, lists and tables. Pass anything else inside a factory of your own."
+            )
+        return plain
+
+    @property
+    def required_id(self) -> str:
+        if not self.id:
+            raise InputError(NO_ENVIRONMENT)
+        return self.id
+
+    def scoring(self, function: EnvFunction | None = None) -> EnvFactory:
+        return self._factory(self.required_id, self.kwargs, function)
+
+    def training(self, function: EnvFunction | None = None) -> EnvFactory:
+        if self.train_id:
+            return self._factory(self.train_id, self.kwargs | self.train_kwargs, None)
+        return self.scoring(function)
+
+    def _factory(self, name: str, kwargs: Keywords, function: EnvFunction | None) -> EnvFactory:
+        if faults := self.faults.model_dump(exclude_defaults=True):
+            kwargs = {**kwargs, KEYWORD: faults}
+        return EnvFactory(name, kwargs, self.max_steps, self.rendered, function)

@@ -1,0 +1,51 @@
+"""The one interface through which episodes are played, whatever the environment.
+
+A `VecEnv` has copies of an environment, each with an episode. A slot is one agent's place in one
+copy: number `env index * agents + agent index`. Calls name the live slots, in order, and answer
+with a row for each. No copy resets by itself, so the observation that comes with an ending is the
+episode's true final one.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from reverie.arrays import Array
+from reverie.envs.factory import Keywords
+from reverie.envs.observations import Observations
+from reverie.envs.preprocessor import HasSpaces
+
+
+class NewSlots(NamedTuple):
+    slots: Array
+    observations: Observations
+
+
+class Step(NamedTuple):
+    observations: Observations
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    steps: Array  # fewer than the action repeat where the episode ended
+    born: NewSlots | None = None
+
+    def survivors(self, slots: Array) -> Array:
+        """The slots for the next step, given those of this one."""
+        going = slots[~(self.terminated | self.truncated)]
+        return np.union1d(going, self.born.slots) if self.born else going
+
+
+class VecEnv(HasSpaces, Protocol):
+    step_limit: int
+
+    def start(
+        self, indices: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
+    ) -> NewSlots:
+        """Begin an episode in each of these copies, optionally with keywords of its own."""
+
+    def step(self, slots: Array, actions: Array, repeat: int) -> Step:
+        """Hold each slot's action for `repeat` steps, or until its episode ends."""
+
+    def metrics(self, index: int, /) -> dict[str, float]:
+        """What the environment itself reported about a finished episode."""

@@ -1,0 +1,1 @@
+"""Playing finished agents: their scores, deployments and videos. Nothing here trains."""

@@ -1,0 +1,171 @@
+"""`eval --adapt`: one agent, which keeps what it learns, in rounds under a schedule of faults."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import numpy as np
+from gymnasium.wrappers import TimeLimit
+
+from reverie.agents.agent_file import SavedAgent
+from reverie.agents.planning.agent import PlanningAgent
+from reverie.agents.protocols import Adaptive
+from reverie.arrays import Array
+from reverie.envs import faults
+from reverie.envs.factory import EnvFactory, wrappers_of
+from reverie.envs.faults import Change
+from reverie.errors import InputError
+from reverie.evaluation.episode_stepper import EnvStep, EpisodeStepper
+from reverie.evaluation.video import output
+from reverie.settings import Count, Series, Settings
+from reverie.storage import files, robot_logs
+
+
+class DeploySettings(Settings):
+    """The course of a deployment."""
+
+    schedule: Series[Change] = ()
+    """Tables of faults, each in force from its `step` on. Its `kwargs` wait for the next reset."""
+    round_steps: Count | None = None
+    """A round is this many steps, with no time limit and no reset between. Unset: an episode."""
+    videos: str | None = None
+    """A folder for a GIF of each round."""
+    transitions: str | None = None
+    """A .npz file for all that was seen and done, which `data` can train on."""
+
+
+class DeploymentJob(NamedTuple):
+    saved: SavedAgent
+    factory: EnvFactory
+    settings: DeploySettings
+    seeds: Array  # one for each round
+    progress: bool
+
+
+class RoundResult(NamedTuple):
+    score: float
+    steps: int
+    metrics: dict[str, float]
+    belief: dict[str, float]
+
+
+def summary(score: float, belief: dict[str, float]) -> str:
+    if len(belief) < 2:
+        return f"{score:.1f}"
+    likeliest = max(belief, key=belief.__getitem__)
+    return f"{score:.1f}, believing {belief[likeliest]:.0%} in {likeliest}"
+
+
+def deploy(_: None, job: DeploymentJob) -> list[RoundResult]:
+    """A job."""
+    settings = job.settings
+    with contextlib.ExitStack() as stack:
+        stepper = EpisodeStepper(job.saved, job.factory, drawn=bool(settings.videos))
+        stack.callback(stepper.close)
+        deployment = _Deployment(job, stepper)
+        log = settings.transitions and stack.enter_context(
+            files.reserved(Path(settings.transitions))
+        )
+        rounds = [deployment.round(number) for number in range(len(job.seeds))]
+        if log:
+            files.write_durably(log, robot_logs.pack(deployment.log()))
+    return rounds
+
+
+class _Deployment:
+    def __init__(self, job: DeploymentJob, stepper: EpisodeStepper) -> None:
+        self._job, self._settings, self._stepper = job, job.settings, stepper
+        adapts = isinstance(stepper.bundle.policy, Adaptive)
+        self._adaptive = cast(PlanningAgent, stepper.agent) if adapts else None
+        self._schedule = {change.step: change for change in job.settings.schedule}
+        self._seeds, self._time, self._now = itertools.count(int(job.seeds[0])), 0, Change()
+        self._episodes: list[list[EnvStep]] = []  # a step for each decision
+        self._finals: list[Array] = []
+        if len(self._schedule) < len(job.settings.schedule):
+            raise InputError("Two entries of deploy.schedule have the same step.")
+        if stepper.vec_env.team:
+            raise InputError("--adapt deploys one agent, and this environment has several.")
+        if self._settings.transitions and stepper.preprocessor.observations.channels:
+            raise InputError("deploy.transitions needs observations that are numbers.")
+        for change in self._schedule.values():
+            faults.check(change, stepper.vec_env.observation_space, stepper.vec_env.action_space)
+            if change.goal and not self._adaptive:
+                raise InputError("A goal in deploy.schedule needs an agent that plans.")
+
+    def round(self, number: int) -> RoundResult:
+        rewards: list[float] = []
+        steps = self._steps(rewards)
+        if self._settings.videos:
+            stride = self._stepper.stride(light=True)
+            frames = (self._stepper.picture() for _ in steps if (len(rewards) - 1) % stride == 0)
+            with files.reserved(Path(self._settings.videos, f"round-{number + 1:03d}.gif")) as file:
+                output.show(frames, self._stepper.fps / stride, output.Outputs(file, ".gif", None))
+        for _ in steps:
+            pass
+        belief, adaptive = {}, self._adaptive
+        if adaptive:
+            belief = dict(zip(adaptive.situations, adaptive.belief.tolist(), strict=True))
+        if self._job.progress:
+            total = len(self._job.seeds)
+            print(f"{number + 1} of {total} | {summary(sum(rewards), belief)}", file=sys.stderr)
+        return RoundResult(sum(rewards), len(rewards), self._stepper.vec_env.metrics(0), belief)
+
+    def _steps(self, rewards: list[float]) -> Iterator[None]:
+        stepper, length = self._stepper, self._settings.round_steps
+        while True:
+            self._follow_schedule()
+            self._note(step := stepper.step())
+            rewards.append(step.reward)
+            self._time += 1
+            yield
+            if len(rewards) == length if length else stepper.ended:
+                return
+
+    def _follow_schedule(self) -> None:
+        stepper, change = self._stepper, self._schedule.get(self._time)
+        self._now = change or self._now
+        if change and change.goal and self._adaptive:
+            self._adaptive.goal = change.goal
+        if stepper.ended:
+            stepper.begin(next(self._seeds), self._now.keywords if self._schedule else {})
+            self._episodes.append([])
+            self._finals.append(stepper.observation)
+            self._began = self._time
+        for wrapper in wrappers_of(stepper.vec_env.envs[0]):
+            if change and isinstance(wrapper, faults.Faulty):
+                wrapper.set_faults(self._job.factory.faults(change.keywords))
+            if self._settings.round_steps and isinstance(wrapper, TimeLimit):
+                wrapper._max_episode_steps = sys.maxsize
+        if self._settings.round_steps:
+            stepper.vec_env.step_limit = sys.maxsize
+
+    def _note(self, step: EnvStep) -> None:
+        stepper, episode = self._stepper, self._episodes[-1]
+        if (self._time - self._began) % stepper.preprocessor.action_repeat:
+            held = episode.pop()
+            step = held._replace(reward=held.reward + step.reward, terminated=step.terminated)
+        if not self._settings.transitions:
+            episode.clear()
+        episode.append(step)
+        self._finals[-1] = stepper.observation
+        if stepper.ended and self._adaptive:
+            self._adaptive.observe(step.observation, step.action, stepper.observation)
+
+    def log(self) -> robot_logs.Log:
+        rows, starts = list[EnvStep](), list[bool]()
+        for episode, final in zip(self._episodes, self._finals, strict=True):
+            rows += [*episode, EnvStep(final, episode[-1].action, 0.0, False)]
+            starts += [True] + [False] * len(episode)
+        observations, actions, rewards, terminated = zip(*rows, strict=True)
+        preprocessor = self._stepper.preprocessor
+        return robot_logs.Log(
+            preprocessor.observations.encode(observations)["vector"],
+            np.reshape(actions, (len(rows), -1)),
+            np.array(starts),
+            preprocessor.actions.space,
+            np.array(rewards, np.float32),
+            np.array(terminated),
+        )

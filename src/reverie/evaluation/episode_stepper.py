@@ -1,0 +1,82 @@
+"""One `Agent` in one copy of an environment, a step at a time, as in its user's own loop."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reverie.agents.agent_file import SavedAgent
+from reverie.agents.loading import as_agent
+from reverie.arrays import Array
+from reverie.envs.factory import EnvFactory, Keywords
+from reverie.envs.parallel_vec_env import ParallelVecEnv, open_vec_env
+from reverie.envs.rendering import picture_of
+from reverie.errors import InputError, RunError
+from reverie.evaluation.video import output, pictures
+
+
+class NoPicture(InputError):
+    """The environment neither renders nor observes an image."""
+
+
+class EnvStep(NamedTuple):
+    observation: object
+    action: object
+    reward: float
+    terminated: bool
+
+
+class EpisodeStepper:
+    def __init__(self, saved: SavedAgent, factory: EnvFactory, drawn: bool) -> None:
+        self.vec_env, self._name = open_vec_env(factory, drawn), factory.id
+        self.preprocessor = saved.bundle.preprocessor.fitted_to(factory.id, self.vec_env)
+        self.bundle = replace(saved.bundle, preprocessor=self.preprocessor)
+        self.agent = as_agent(replace(saved, bundle=self.bundle))
+        self.fps = self.vec_env.envs[0].metadata.get("render_fps") or 30
+        self.observation: Any = None
+        self.ended = True
+
+    def close(self) -> None:
+        self.vec_env.close()
+
+    def begin(self, seed: int, keywords: Keywords | None = None) -> None:
+        self.agent.reset(seed)
+        self.ended = False
+        if isinstance(self.vec_env, ParallelVecEnv):
+            seen = self.vec_env.start_one(seed, keywords or {})
+            self.observation = {agent: seen[agent] for agent in self.vec_env.envs[0].agents}
+        else:
+            self.observation = self.vec_env.start([0], [seed], [keywords or {}]).observations[0]
+
+    def step(self) -> EnvStep:
+        seen, action = self.observation, self.agent.act(self.observation)
+        if isinstance(self.vec_env, ParallelVecEnv):
+            after, rewards, dead, cut = self.vec_env.step_one(0, action)
+            self.observation = {name: after[name] for name in dead if not (dead[name] or cut[name])}
+            reward, terminated = sum(rewards.values()), all(dead.values())
+            self.ended = not self.observation
+        else:
+            step = self.vec_env.step(np.array([0]), np.array([action]), 1)
+            self.observation, reward, terminated = (
+                step.observations[0],
+                step.rewards[0],
+                step.terminated[0],
+            )
+            self.ended = terminated or step.truncated[0]
+        if not np.isfinite(reward):
+            raise RunError(f"The reward of {self._name} is {reward}.")
+        return EnvStep(seen, action, float(reward), bool(terminated))
+
+    def stride(self, light: bool) -> int:
+        """Steps from one frame of a video to the next."""
+        return math.ceil(self.fps / output.GIF_FPS) if light else 1
+
+    def picture(self) -> Array:
+        if (rendered := picture_of(self.vec_env.envs[0])) is not None:
+            return rendered
+        if self.vec_env.team or not self.preprocessor.observations.channels:
+            raise NoPicture(f'{self._name} has no image to show. It needs render_mode="rgb_array".')
+        return pictures.of_image(
+            self.preprocessor.observations.encode([self.observation])["image"][0]
+        )

@@ -1,0 +1,95 @@
+"""Deciding which environment a saved agent is shown in."""
+
+import os
+import shlex
+from dataclasses import replace
+
+import tomlkit
+
+from reverie.agents import agent_file, loading
+from reverie.agents.agent_file import SavedAgent
+from reverie.agents.planning import rewards
+from reverie.agents.protocols import FitsEnv, Overrides
+from reverie.envs.factory import CALLABLE, EnvFactory, EnvFunction, is_user_code, name_of
+from reverie.envs.settings import EnvSettings
+from reverie.errors import InputError
+from reverie.settings import Settings, Values, dotted, flatten, nest, validate
+
+
+class _EnvOnly(Settings):
+    env: EnvSettings
+
+
+def prepare(
+    agent: str | os.PathLike[str],
+    env: str | EnvFunction | None,
+    settings: Values,
+    command: list[str],
+    reward: rewards.Function | None = None,
+) -> tuple[SavedAgent, EnvFactory]:
+    """The agent and its environment, each under the settings that concern it."""
+    changes, saved = dotted(settings), agent_file.read(agent_file.locate(agent))
+    about_env = {key: value for key, value in changes.items() if key.startswith("env.")}
+    own = {key: value for key, value in changes.items() if key not in about_env}
+    command, name = [*command, *options(changes)], env or changes.get("env.id") or saved.env.id
+    needed = isinstance(name, str) and not name.startswith(CALLABLE) and (env or is_user_code(name))
+    saved = loading.configured(
+        saved, Overrides(own, reward, [*command, *["--env", str(name)] * bool(needed)])
+    )
+    factory = factory_for(saved.env, env, about_env, command)
+    if isinstance(policy := saved.bundle.policy, FitsEnv):
+        saved = replace(saved, bundle=policy.fitted_to(saved.bundle, factory))
+    return saved, factory
+
+
+def options(settings: Values) -> list[str]:
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={_toml(value)}")]
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    row = tomlkit.array()
+    try:
+        row.append(value)
+    except tomlkit.exceptions.ConvertError:
+        return str(value).lower()
+    return row.as_string()[1:-1]
+
+
+def factory_for(
+    saved: EnvSettings,
+    env: str | EnvFunction | None,
+    settings: Values,
+    command: list[str],
+) -> EnvFactory:
+    """The agent's own environment, unless the user names another.
+
+    An agent file may come from a stranger, so code that it names is run only if the user names it
+    too. `command` is the command line to offer for that.
+    """
+    changes = dotted(settings)
+    for key in changes:
+        if not key.startswith("env.") or key.startswith("env.train_"):
+            raise InputError(
+                f"{key} cannot be set here. Only env.kwargs.NAME, env.faults.* and "
+                "env.max_steps can."
+            )
+    env = changes.pop("env.id", None) if env is None else env
+    saved_id = saved.id or ""
+    if env is None and saved_id.startswith(CALLABLE):
+        raise InputError(
+            "This agent was trained on a Python callable. Pass it again as env=, or name a "
+            f"factory:\n  {shlex.join([*command, '--env', 'FILE.py:FACTORY'])}"
+        )
+    if env is None and is_user_code(saved_id):
+        raise InputError(
+            "This agent's environment is code that the file only names. If you trust that code, "
+            f"name it yourself:\n  {shlex.join([*command, '--env', saved_id])}"
+        )
+    env_id = saved_id if env is None else name_of(env)
+    same = env_id in (saved_id, saved.train_id) or (is_user_code(env_id) and is_user_code(saved_id))
+    kept = {"env": saved.model_dump(include={"kwargs", "max_steps", "faults"})} if same else {}
+    changes = {"env.rendered": saved.rendered} | changes
+    chosen = validate(_EnvOnly, nest(flatten(kept) | changes | {"env.id": env_id}))
+    return chosen.env.scoring(env if callable(env) else None)

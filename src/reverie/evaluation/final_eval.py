@@ -1,0 +1,132 @@
+"""What a run plays when it ends, for its report: a fair score, random play, and videos."""
+
+import hashlib
+import logging
+import math
+import time
+from dataclasses import replace
+from typing import Protocol, cast, runtime_checkable
+
+import numpy as np
+
+from reverie import seeds
+from reverie.agents import agent_file
+from reverie.agents.agent_file import SavedAgent
+from reverie.agents.policy import AnyPolicy, PolicyBundle
+from reverie.agents.random_policy import RandomPolicy
+from reverie.engines import Engine
+from reverie.envs.factory import EnvFactory
+from reverie.envs.faults import Change
+from reverie.errors import InputError, RunError
+from reverie.evaluation import deployment, scores
+from reverie.evaluation.video import watch
+from reverie.methods.common.config import ReportSettings
+from reverie.methods.common.method import AnyMethod
+from reverie.rollouts import spec
+from reverie.rollouts.runner import RolloutRunner
+from reverie.rollouts.spec import RolloutResult
+from reverie.storage import files, final_eval_file
+from reverie.storage.final_eval_file import VIDEOS, FinalEval, Scores
+from reverie.storage.run_folder import RunFolder
+
+_FRAMES = 300
+
+log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class HasFaultSchedule(Protocol):
+    def fault_schedule(self) -> tuple[list[Change], int]:
+        """The faults under which the report shows the agent adapting, and for how long."""
+
+
+def record(
+    folder: RunFolder,
+    reached: FinalEval,
+    method: AnyMethod,
+    policy: AnyPolicy,
+    factory: EnvFactory | None,
+    settings: ReportSettings,
+) -> None:
+    """Mark the run as finished, and evaluate its best agent unless that has been done.
+
+    `policy` is the method's own, which holds the code that the agent's file only names.
+    """
+    subject = {"agent": hashlib.sha256(folder.agent.read_bytes()).hexdigest()}
+    subject |= {"settings": settings.model_dump_json()}
+    found, engine = final_eval_file.read(folder), method.context.engine
+    folder.report_files.mkdir(exist_ok=True)
+    if found.get("subject") != subject:
+        found = {"subject": subject}
+        for name in VIDEOS:
+            (folder.report_files / name).unlink(missing_ok=True)
+        if factory and settings.page:
+            saved = agent_file.read(folder.agent)
+            saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
+            try:
+                if settings.episodes:
+                    found |= _scores(saved, factory, engine, settings)
+                if settings.episodes and isinstance(method, HasFaultSchedule):
+                    found |= _beliefs(saved, factory, engine, *method.fault_schedule())
+                if settings.video:
+                    _videos(folder, saved, factory, engine)
+            except (InputError, RunError) as error:
+                log.warning("The run is saved, but its report is incomplete. %s", error)
+    final_eval_file.write(folder, found | reached)
+
+
+def _scores(
+    saved: SavedAgent, factory: EnvFactory, engine: Engine, settings: ReportSettings
+) -> FinalEval:
+    runner, preprocessor = RolloutRunner(engine, factory, job_size=1), saved.bundle.preprocessor
+    played = _for_a_while(runner, saved.bundle, settings.episodes, settings.seconds)
+    random_play = PolicyBundle(RandomPolicy(preprocessor.actions.layout), {}, preprocessor)
+    random = _for_a_while(runner, random_play, len(played.returns), settings.seconds / 2).returns
+    return {
+        "score": cast(Scores, scores.summarised(engine, factory, seeds.FINAL, played).to_dict()),
+        "random": {"mean": random.mean(), "episodes": len(random)},
+        "threshold": factory.spec.reward_threshold if factory.spec else None,
+    }
+
+
+def _for_a_while(
+    runner: RolloutRunner, bundle: PolicyBundle, most: int, seconds: float
+) -> RolloutResult:
+    """Double the episodes while there is time. The first two, which compile, are not charged."""
+    parts, count, deadline = list[RolloutResult](), 0, math.inf
+    while count < most:
+        began, more = time.monotonic(), min(max(count, 2), most - count)
+        parts.append(runner.collect_episodes(bundle, seeds.FINAL + count + np.arange(more)))
+        count, now = count + more, time.monotonic()
+        deadline = min(deadline, now + seconds)
+        if now + (now - began) * min(count, most - count) / more > deadline:
+            break
+    return spec.joined(parts)
+
+
+def _beliefs(
+    saved: SavedAgent, factory: EnvFactory, engine: Engine, schedule: list[Change], steps: int
+) -> FinalEval:
+    """A deployment with no reset, in rounds of one step."""
+    if not schedule:
+        return {}
+    settings = deployment.DeploySettings(schedule=tuple(schedule), round_steps=1)
+    job = deployment.DeploymentJob(saved, factory, settings, seeds.FINAL + np.arange(steps), False)
+    [rounds] = engine.map(deployment.deploy, None, [job])
+    return {
+        "beliefs": {
+            name: [round(one.belief[name], 3) for one in rounds] for name in rounds[0].belief
+        },
+        "truth": [(change.step, change.name) for change in schedule],
+    }
+
+
+def _videos(folder: RunFolder, saved: SavedAgent, factory: EnvFactory, engine: Engine) -> None:
+    dreams = [False, True] if saved.bundle.model else [False]
+    jobs = [
+        watch.VideoJob(factory, saved, seeds.FINAL, dream, _FRAMES // (1 + dream))
+        for dream in dreams
+    ]
+    for name, content in zip(VIDEOS, engine.map(watch.clip, None, jobs), strict=False):
+        if content:
+            files.write_atomically(folder.report_files / name, content)

@@ -1,0 +1,195 @@
+"""How good an agent is, on episodes that it has never seen."""
+
+import logging
+import math
+import os
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+from scipy import special
+
+from reverie import seeds, stopping
+from reverie.agents.planning import rewards
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
+from reverie.engines import Engine, EngineOptions
+from reverie.engines.local import LocalEngine
+from reverie.envs import registration
+from reverie.envs.factory import EnvFactory, EnvFunction
+from reverie.errors import InputError
+from reverie.evaluation import deployment, eval_env
+from reverie.progress import ProgressBar
+from reverie.rollouts.metrics import averaged, with_bars
+from reverie.rollouts.runner import RolloutRunner
+from reverie.rollouts.spec import RolloutResult
+from reverie.settings import Count, Seed, Settings, Values, Workers, dotted, nest, validate
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """An agent's scores. Episode i was played on seed `seed + i`."""
+
+    env: str
+    episodes: int
+    seed: int
+    mean: float
+    std: float
+    """The sample standard deviation of the returns."""
+    ci95: float | None
+    """Half the width of the mean's 95% confidence interval (Student's t). None for one episode."""
+    returns: list[float]
+    lengths: list[int]
+    metrics: dict[str, float]
+    """Means of the numbers that the environment reported in the last `info` of each episode."""
+    beliefs: list[dict[str, float]] = field(default_factory=list)
+    """In a deployment: the agent's belief in each situation, at the end of each round."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        last = self.seed + self.episodes - 1
+        if self.ci95 is None:
+            return f"{self.env}: {self.mean:.1f} in 1 episode (seed {last})"
+        return (
+            f"{self.env}: {self.mean:.1f} ± {self.std:.1f} over {self.episodes} episodes "
+            f"(seeds {self.seed} to {last}); 95% interval of the mean "
+            f"{self.mean - self.ci95:.1f} to {self.mean + self.ci95:.1f}"
+        )
+
+
+def half_width(values: Sequence[float]) -> float | None:
+    """Of the 95% confidence interval of their mean, by Student's t."""
+    if (count := len(values)) < 2:
+        return None
+    return float(special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(count)
+
+
+def in_full(result: Evaluation) -> str:
+    rounds = [
+        f"  round {number + 1}: {deployment.summary(result.returns[number], belief)}"
+        for number, belief in enumerate(result.beliefs)
+    ]
+    metrics = [f"  {name}: {value:.4g}" for name, value in with_bars(result.metrics)[0].items()]
+    return "\n".join([str(result), *rounds, *metrics])
+
+
+class _EvalRequest(Settings):
+    episodes: Annotated[Count, Field(le=1_000_000)]
+    seed: Seed
+    workers: Workers | None
+    deploy: deployment.DeploySettings = deployment.DeploySettings()
+
+
+def evaluate(
+    agent: str | os.PathLike[str],
+    *,
+    episodes: int = 100,
+    seed: int = seeds.FINAL,
+    env: str | EnvFunction | None = None,
+    settings: Values | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+    adapt: bool = False,
+    reward: rewards.Function | None = None,
+) -> Evaluation:
+    """Score an agent in its own, unmodified environment, or in `env`.
+
+    `agent` is anything that `load` takes. `settings` may hold `env.kwargs.NAME`, `env.faults.*`
+    and `env.max_steps`, and whatever `load` accepts for this agent.
+
+    With `adapt` it is a deployment: one agent plays every episode in turn and keeps what it learns,
+    and `settings` may also hold `deploy.*`.
+    """
+    changes = dotted(settings)
+    deploy_keys = {key: changes.pop(key) for key in list(changes) if key.startswith("deploy.")}
+    if deploy_keys and not adapt:
+        raise InputError(f"{next(iter(deploy_keys))} is for a deployment. Add --adapt.")
+    request = validate(
+        _EvalRequest, nest(deploy_keys) | {"episodes": episodes, "seed": seed, "workers": workers}
+    )
+    options = EngineOptions(1, timeout=0, retries=0) if adapt else EngineOptions(request.workers)
+    command = [
+        "reverie",
+        "eval",
+        os.fspath(agent),
+        "--episodes",
+        str(episodes),
+        "--seed",
+        str(seed),
+        *["--adapt"] * adapt,
+        *eval_env.options(deploy_keys),
+    ]
+    saved, factory = eval_env.prepare(agent, env, changes, command, reward)
+    chosen = np.arange(request.seed, request.seed + request.episodes)
+    if chosen[0] < seeds.FINAL and chosen[-1] >= seeds.SELECTION.start:
+        log.warning(
+            "Runs train and select on seeds %d to %d, so this score may flatter.",
+            seeds.SELECTION.start,
+            seeds.FINAL - 1,
+        )
+
+    beliefs: list[dict[str, float]] = []
+    with stopping.deferred(), LocalEngine(options) as engine:
+        if adapt:
+            job = deployment.DeploymentJob(saved, factory, request.deploy, chosen, progress)
+            [rounds] = engine.map(deployment.deploy, None, [job])
+            scores, steps, metrics, beliefs = map(list, zip(*rounds, strict=True))
+            played = RolloutResult(np.array(scores), np.array(steps), metrics, [], {})
+        else:
+            played = _play(engine, factory, saved.bundle, chosen, progress)
+        return summarised(engine, factory, request.seed, played, beliefs)
+
+
+def summarised(
+    engine: Engine,
+    factory: EnvFactory,
+    seed: int,
+    played: RolloutResult,
+    beliefs: Sequence[dict[str, float]] = (),
+) -> Evaluation:
+    count, averages = len(played.returns), averaged(played.metrics)
+    source, runner = (
+        registration.support_for(factory.id).baselines,
+        RolloutRunner(engine, factory, 50),
+    )
+    for name, bundle, keys in (
+        pkgutil.resolve_name(source)(factory.kwargs, averages) if source else ()
+    ):
+        theirs = averaged(runner.collect_episodes(bundle, seed + np.arange(count)).metrics)
+        averages |= {f"{name}_{key}": theirs[key] for key in keys if key in theirs}
+    return Evaluation(
+        env=factory.id,
+        episodes=count,
+        seed=seed,
+        mean=float(played.returns.mean()),
+        std=float(played.returns.std(ddof=1)) if count > 1 else 0.0,
+        ci95=half_width(played.returns.tolist()),
+        returns=played.returns.tolist(),
+        lengths=played.steps.tolist(),
+        metrics=averages,
+        beliefs=list(beliefs),
+    )
+
+
+def _play(
+    engine: Engine, factory: EnvFactory, bundle: PolicyBundle, chosen: Array, progress: bool
+) -> RolloutResult:
+    returns: list[float] = []
+    with ProgressBar(progress) as bar:
+
+        def show(part: RolloutResult) -> None:
+            returns.extend(part.returns)
+            text = f"{len(returns)} of {len(chosen)} episodes, mean {np.mean(returns):.1f}"
+            bar.show(text, len(returns) / len(chosen))
+
+        # One episode a job, so that an episode's result cannot depend on its neighbours.
+        return RolloutRunner(engine, factory, job_size=1).collect_episodes(
+            bundle, chosen, on_job=show
+        )

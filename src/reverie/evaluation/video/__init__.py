@@ -1,0 +1,1 @@
+"""Videos of an agent, and of what its model imagines."""

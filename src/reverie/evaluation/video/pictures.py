@@ -1,0 +1,63 @@
+"""Observations and latents as pictures."""
+
+import io
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from reverie import seeds
+from reverie.arrays import Array
+from reverie.envs.factory import EnvFactory
+from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.vec_env_cache import vec_env_for
+
+PANEL = 192
+_CAPTION, _GAP = 18, 4
+_PREVIEWED = (0, 10, 20, 40, 60)  # the steps that `preview` shows
+
+
+def of_image(image: Array) -> Array:
+    """Bytes with any number of channels as an RGB panel. Stacked images show their last."""
+    colours = image[..., -3:] if image.shape[-1] % 3 == 0 else image[..., -1:].repeat(3, axis=-1)
+    return np.asarray(Image.fromarray(colours).resize((PANEL, PANEL), Image.Resampling.NEAREST))
+
+
+def of_vector(values: Array) -> Array:
+    """Standardised numbers as bars, from -4 at the bottom to 4 at the top."""
+    heights = np.linspace(4, -4, PANEL)[:, None]
+    column = np.arange(PANEL) * len(values) / PANEL
+    tops = values[column.astype(int)]
+    inside = (
+        (heights >= np.minimum(tops, -0.03))
+        & (heights <= np.maximum(tops, 0.03))
+        & (column % 1 < 0.85)
+    )
+    return np.where(inside[..., None], (90, 170, 240), (30, 30, 40)).astype(np.uint8)
+
+
+def side_by_side(panels: Mapping[str, Array]) -> Array:
+    sheet = Image.new("RGB", (len(panels) * (PANEL + _GAP) - _GAP, PANEL + _CAPTION))
+    for place, (caption, panel) in enumerate(panels.items()):
+        sheet.paste(Image.fromarray(panel), (place * (PANEL + _GAP), _CAPTION))
+        ImageDraw.Draw(sheet).text((place * (PANEL + _GAP) + 4, 2), caption, "white", font_size=12)
+    return np.asarray(sheet)
+
+
+def preview(preprocessor: Preprocessor, factory: EnvFactory) -> bytes:
+    """A job: a PNG of a few moments of random play, as the agent sees them."""
+    vec_env, panels = vec_env_for(factory), {}
+    codec = preprocessor.fitted_to(factory.id, vec_env).observations
+    vec_env.action_space.seed(0)
+    (slots, observations), ended = vec_env.start([0], [seeds.TRAINING.start]), False
+    for time in range(_PREVIEWED[-1] + 1):
+        if time in _PREVIEWED or ended:
+            panels[f"step {time}"] = of_image(codec.encode(observations)["image"][0])
+        if ended:
+            break
+        step = vec_env.step(slots, np.array([vec_env.action_space.sample()] * len(slots)), 1)
+        observations, slots = step.observations, step.survivors(slots)
+        ended = not len(slots)
+    file = io.BytesIO()
+    Image.fromarray(side_by_side(panels)).save(file, "PNG")
+    return file.getvalue()

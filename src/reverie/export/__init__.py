@@ -1,0 +1,1 @@
+"""Agents as ONNX graphs."""

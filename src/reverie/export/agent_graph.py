@@ -1,0 +1,146 @@
+"""`reverie export`: an agent's deterministic `act` as one ONNX graph.
+
+The graph is traced from the same codecs and policy step that `act` runs.
+"""
+
+import importlib.metadata
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+from jax.flatten_util import ravel_pytree
+
+from reverie import extras
+from reverie.agents import agent_file, loading
+from reverie.agents.policy import PolicyBundle
+from reverie.agents.protocols import Exportable, Overrides
+from reverie.arrays import AnySpace
+from reverie.envs import observations
+from reverie.envs.actions import ActionCodec
+from reverie.errors import InputError
+from reverie.nets.types import Observation
+from reverie.settings import Values, dotted
+from reverie.storage import files, versions
+
+Parts = dict[observations.KeyPath, jax.Array]
+
+log = logging.getLogger(__name__)
+
+
+class _AgentGraph(NamedTuple):
+    suffix: str  # of its inputs' and outputs' names
+    bundle: PolicyBundle
+    space: AnySpace
+    actions: ActionCodec
+
+
+def export(agent: str | os.PathLike[str], out: Path, settings: Values | None = None) -> Path:
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"--out must end in .onnx, and {out} does not.")
+    saved = agent_file.read(agent_file.locate(agent))
+    if not isinstance(saved.bundle.policy, Exportable):
+        raise InputError(
+            "This agent is not a network: it searches for each action by sampling plans, and may "
+            "retrain its model as it goes. An ONNX graph holds neither. Use reverie.load."
+        )
+    command = ["reverie", "export", os.fspath(agent), "--out", str(out)]
+    saved = loading.configured(saved, Overrides(dotted(settings), None, command))
+    policy = saved.bundle.policy.with_determinism(True)
+    if policy != saved.bundle.policy:
+        log.warning("This agent was scored while sampling. The graph does not sample.")
+    with files.reserved(out) as partial:
+        model = _model(list(_graphs(replace(saved.bundle, policy=policy))))
+        facts = versions.ONNX.stamp() | {"env": saved.env.id or ""}
+        for key, value in (facts | {"reverie": importlib.metadata.version("reverie")}).items():
+            model.metadata_props.add(key=key, value=str(value))
+        partial.write_bytes(model.SerializeToString())
+    return out
+
+
+def _graphs(bundle: PolicyBundle) -> Iterator[_AgentGraph]:
+    """One, unless the agents of a team have networks of their own."""
+    preprocessor, team = bundle.preprocessor, bundle.preprocessor.team
+    parts = cast(Exportable, bundle.policy).graphs(bundle.parameters)
+    bundles = [PolicyBundle(*part, preprocessor) for part in parts]
+    if not team or len(parts) == 1:
+        yield _AgentGraph("", bundles[0], preprocessor.observations.space, preprocessor.actions)
+        return
+    for name, own, observed, acted in zip(
+        team.names, bundles, team.observation_spaces, team.action_spaces, strict=True
+    ):
+        yield _AgentGraph(f".{name}", own, observed, ActionCodec(acted))
+
+
+def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
+    codec = graph.bundle.preprocessor.observations
+    if graph.space == codec.space:
+        return codec.joined(lambda path, _: parts[path][None], jnp)
+    flat = [  # as `AgentSpaces.common_observation` gives it
+        observations.flat(parts[path][None], space, jnp).astype(np.float32)
+        for path, space in observations.parts_of(graph.space)
+    ]
+    gap = jnp.zeros((1, codec.vector_size - sum(part.shape[1] for part in flat)))
+    return {"vector": jnp.concatenate(flat + [gap] * bool(gap.size), axis=1)}
+
+
+def _stepper(graph: _AgentGraph) -> tuple[Callable[[Parts, jax.Array], list[jax.Array]], int]:
+    """One step, and the size of its state: the steps held, the action held, and the carry."""
+    bundle, size = graph.bundle, graph.actions.layout.size
+    first = bundle.initial_carry(np.zeros(1, int))
+    blank, rebuild = ravel_pytree(first)
+
+    def step(parts: Parts, state: jax.Array) -> list[jax.Array]:
+        carry = rebuild(state[1 + size :]) if blank.size else first
+        vector, carry, _ = bundle.policy.step(bundle.parameters, carry, _encoded(graph, parts))
+        fresh = jnp.concatenate([leaf.reshape(-1) for leaf in jax.tree.leaves((vector, carry))])
+        kept, held_for = jnp.where(state[:1] == 0, fresh, state[1:]), state[:1] + 1
+        held_for = jnp.where(held_for < bundle.preprocessor.action_repeat, held_for, 0)
+        action = _inside(graph.actions.space, graph.actions.values(kept[None, :size], jnp)[0])
+        return [action, jnp.concatenate([held_for, kept])]
+
+    return step, 1 + size + blank.size
+
+
+def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
+    """A bound that is a double may round outwards as a single."""
+    if not isinstance(space, Box) or space.dtype != np.float64:
+        return action
+    with np.errstate(over="ignore"):
+        low, high = space.low.astype(np.float32), space.high.astype(np.float32)
+    low = np.where(low < space.low, np.nextafter(low, high), low)
+    return jnp.clip(action, low, np.where(high > space.high, np.nextafter(high, low), high))
+
+
+def _model(graphs: list[_AgentGraph]) -> Any:
+    extras.require("onnx", "onnx", "Exporting")
+    from reverie.export.onnx_graph import Port, convert
+
+    def port(name: str, space: AnySpace) -> Port:
+        return Port(name, space.shape or (), np.dtype(space.dtype))
+
+    inputs, outputs, steps = list[Port](), list[Port](), []
+    for graph in graphs:
+        (step, size), parts = _stepper(graph), dict(observations.parts_of(graph.space))
+        steps.append((step, list(parts)))
+        for path, space in parts.items():
+            inputs.append(port(".".join([f"observation{graph.suffix}", *map(str, path)]), space))
+        inputs.append(Port(f"state{graph.suffix}", (size,), np.dtype(np.float32)))
+        outputs.append(port(f"action{graph.suffix}", graph.actions.space))
+        outputs.append(inputs[-1]._replace(name=f"next_state{graph.suffix}"))
+
+    def act(*values: jax.Array) -> list[jax.Array]:
+        given = iter(values)
+        return [
+            result
+            for step, paths in steps
+            for result in step({path: next(given) for path in paths}, next(given))
+        ]
+
+    return convert(act, inputs, outputs)

@@ -1,0 +1,1 @@
+"""What learners share: the replay buffer, returns, the critic's update, and fitting models."""

@@ -1,0 +1,142 @@
+"""Recorded episodes and logs as one table of transitions."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, TypeVar
+
+import jax
+import numpy as np
+
+from reverie.arrays import Array
+from reverie.envs.preprocessor import Preprocessor
+from reverie.errors import InputError
+from reverie.nets.dynamics import Dynamics, DynamicsScales
+from reverie.nets.normalisation import measured, unscaled
+from reverie.search import regulator
+from reverie.storage import episodes
+from reverie.storage.episodes import Shard
+from reverie.storage.robot_logs import Log
+
+_BLOCK = 25  # transitions that are held out together, as neighbours give each other away
+
+
+T = TypeVar("T")
+
+
+class Transitions(TypedDict):
+    obs: Array
+    action: Array
+    next_obs: Array
+    reward: Array
+    has_reward: Array
+    terminated: Array
+    situation: Array
+
+
+def of_shards(shards: Iterable[Shard], situation: int = 0) -> Transitions:
+    shard = episodes.concatenated([_with_rewards(shard) for shard in shards])
+    rows = episodes.action_rows(shard)
+    return Transitions(
+        obs=shard["vector"][rows],
+        action=shard["action"][rows].astype(np.float32),
+        next_obs=shard["vector"][rows + 1],
+        reward=shard["reward"][rows].astype(np.float32),
+        has_reward=shard["has_reward"][rows],
+        terminated=shard["terminated"][rows].astype(np.float32),
+        situation=np.full(len(rows), situation, np.int32),
+    )
+
+
+def _with_rewards(shard: Shard) -> Shard:
+    """A log may have none."""
+    known = np.full(len(shard["action"]), "reward" in shard, np.float32)
+    return {"reward": known, **shard, "has_reward": known}
+
+
+def rows_of(columns: T, rows: Array) -> T:
+    return jax.tree.map(lambda column: column[rows], columns)
+
+
+def shard_of(name: str, log: Log, preprocessor: Preprocessor) -> Shard:
+    size, space = preprocessor.observations.vector_size, preprocessor.actions.space
+    if log.observations.shape[1] != size or log.actions.shape[1] != math.prod(space.shape or ()):
+        raise InputError(
+            f"{name}.npz has {log.observations.shape[1]} observed numbers and actions in "
+            f"{log.action_space}, but the environment has {size} and {space}."
+        )
+    ended = np.zeros(len(log.actions)) if log.terminated is None else log.terminated
+    shard = {
+        "vector": log.observations,
+        "action": preprocessor.actions.encode(list(log.actions), f"An action in {name}.npz"),
+        "terminated": ended.astype(bool),
+        "lengths": log.lengths,
+    }
+    return shard if log.rewards is None else shard | {"reward": log.rewards.astype(np.float32)}
+
+
+def joined(parts: Sequence[Transitions]) -> Transitions:
+    return jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
+
+
+def split(table: Transitions, share: float) -> tuple[Transitions, Transitions]:
+    """Those to train on, and those held out: evenly spaced blocks, with at least one of each."""
+    count, period = len(table["obs"]), round(1 / share)
+    block = min(_BLOCK, max(count // period, 1))
+    held = (np.arange(count)[::-1] // block % period == 0) & (np.arange(count) > 0)
+    return rows_of(table, ~held), rows_of(table, held)
+
+
+def by_episode(table: Transitions, lengths: Array) -> Transitions:
+    """As many rows again, drawn evenly from each episode, whatever its length.
+
+    Scales come from these. Otherwise a few long, steady episodes would shrink them until the state
+    at a reset looked strange.
+    """
+    lengths = lengths[lengths > 0]
+    places = np.arange(lengths.sum()) * len(lengths)
+    episode, within = np.divmod(places, lengths.sum())
+    rows = (np.cumsum(lengths) - lengths)[episode] + within * lengths[episode] // lengths.sum()
+    return {
+        **rows_of(table, rows),
+        "terminated": table["terminated"],
+    }  # so that no ending is missed
+
+
+def first_scales(model: Dynamics) -> DynamicsScales:
+    gain = np.zeros((model.state, model.actions), np.float32)
+    return {
+        "inputs": unscaled(model.inputs),
+        "change": unscaled(model.state),
+        "reward": unscaled(1),
+        "ends": np.array(0, np.float32),
+        "regulator": {"state": gain[:, 0], "action": gain[0], "gain": gain},
+    }
+
+
+def scales_of(model: Dynamics, table: Transitions) -> DynamicsScales:
+    obs, action, rewards = (
+        table["obs"],
+        table["action"],
+        table["reward"][table["has_reward"] > 0, None],
+    )
+    changes = np.asarray(model.change(obs, table["next_obs"]))
+    mean_obs, mean_action = obs.mean(axis=0), action.mean(axis=0)
+    gain = regulator.gain(np.asarray(model.change(mean_obs, obs)), action - mean_action, changes)
+    return {
+        "inputs": measured([np.asarray(model.features(obs, action))]),
+        "change": measured([changes]),
+        "reward": measured([rewards]) if len(rewards) else unscaled(1),
+        "ends": np.array(table["terminated"].any(), np.float32),
+        "regulator": {"state": mean_obs, "action": mean_action, "gain": gain},
+    }
+
+
+def undeclared_angles(model: Dynamics, table: Transitions) -> list[int]:
+    """Features that stay within one turn, and now and then jump across nearly all of it."""
+    jumps = np.abs(model.change(table["obs"], table["next_obs"]))
+    span = np.ptp(table["obs"], axis=0)
+    found = np.zeros(model.state, bool)
+    for turn in (math.tau, 360):
+        crossings = (jumps > 0.85 * turn).mean(axis=0)
+        found |= (span <= 1.001 * turn) & (crossings > 0) & (crossings < 0.2)
+    return np.flatnonzero(found).tolist()

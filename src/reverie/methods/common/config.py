@@ -1,0 +1,154 @@
+"""The settings that every method has. A method's config adds its own tables to these."""
+
+import pkgutil
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from reverie import registry, seeds
+from reverie.engines import EngineName, EngineOptions
+from reverie.envs.observations import ObservationSettings
+from reverie.envs.settings import EnvSettings
+from reverie.errors import InputError, suggestion
+from reverie.settings import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Seed,
+    Settings,
+    Values,
+    Whole,
+    Workers,
+    validate,
+)
+
+
+class EvalSettings(Settings):
+    """Evaluations on held-out episodes during training, which pick the best agent."""
+
+    every: Count = 10
+    """Iterations between evaluations."""
+    episodes: Annotated[Count, Field(le=len(seeds.SELECTION))] = 32
+    """Episodes in an evaluation, played in the environment that training uses."""
+    max_evals: Count | None = None
+    """The most agents that a run evaluates, the last of them at its end."""
+
+
+class CheckpointSettings(Settings):
+    """Saving the state of the run."""
+
+    seconds: NonNegative = 15
+    """The shortest time between checkpoints."""
+    overhead: Annotated[Positive, Field(le=1)] = 0.02
+    """The largest share of the run's time that checkpoints may take."""
+    keep: Count = 3
+    """How many of the newest checkpoints are kept."""
+
+
+class ReportSettings(Settings):
+    """The page that a run ends with, report.html. Its time is on top of the budget."""
+
+    page: bool = True
+    """Write it. If false, nothing is played after training either."""
+    episodes: Annotated[Whole, Field(le=100_000)] = 100
+    """The most unseen episodes for its score, and for random play beside that. 0: none."""
+    seconds: NonNegative = 10
+    """Stop adding episodes when they would take longer than this. There are at least two."""
+    video: bool = True
+    """Show the agent playing."""
+
+
+class RunConfig(Settings):
+    BUDGET: ClassVar[frozenset[str]] = frozenset({"iterations", "minutes", "steps", "target"})
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = BUDGET | frozenset(
+        {
+            "notes",
+            "engine",
+            "workers",
+            "worker_jobs",
+            "timeout",
+            "retries",
+            "devices",
+            "progress",
+            "checkpoint",
+            "report",
+        }
+    )
+
+    method: str
+    """The training method."""
+    notes: str = ""
+    """Free text, kept with the run."""
+    seed: Seed = 0
+    """Everything random in the run derives from this."""
+    iterations: Whole | None = None
+    """Stop when the run has done this many iterations in all."""
+    minutes: Positive | None = None
+    """Stop when the run has taken this long in all."""
+    steps: Count | None = None
+    """Stop when the run has taken this many steps of the environment in all."""
+    target: Number | None = None
+    """Stop when an evaluation scores at least this."""
+    engine: EngineName = "local"
+    """Where jobs run: local, ray or mpi."""
+    workers: Workers | None = None
+    """Worker processes. Unset: one for each usable core. Under MPI there is one for each rank."""
+    timeout: Annotated[NonNegative, Field(le=1e6)] | None = None
+    """Seconds in one step or reset after which a job has hung. Unset: as measured. 0: never."""
+    retries: Whole = 2
+    """How many more times a job runs if it raises, crashes or hangs."""
+    devices: tuple[Whole, ...] = ()
+    """GPUs that the workers share, by number. Empty: workers stay on the CPU."""
+    worker_jobs: Count | None = None
+    """Replace a worker after this many jobs, for an environment that leaks memory."""
+    job_size: Count = 16
+    """Episodes that a worker plays side by side."""
+    progress: bool = True
+    """Show progress on standard error."""
+    action_repeat: Count = 1
+    """Steps of the environment for which each action is held."""
+    env: EnvSettings = EnvSettings()
+    observation: ObservationSettings = ObservationSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    report: ReportSettings = ReportSettings()
+
+    @property
+    def logs(self) -> str | None:
+        """Where the logs are, if the run learns from those."""
+        return None
+
+    @property
+    def engine_options(self) -> EngineOptions:
+        return EngineOptions(
+            self.workers, self.worker_jobs, self.timeout, self.retries, self.devices
+        )
+
+
+class UserNetworkSettings(Settings):
+    """A network of your own."""
+
+    file: str | None = None
+    """A Python file with `init` and `apply`, in place of the patch layers and the hidden layers."""
+    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Keywords for its `init`."""
+
+    @model_validator(mode="after")
+    def _kwargs_are_used(self) -> Self:
+        if self.kwargs and not self.file:
+            raise ValueError(
+                "network.kwargs are for a network of your own. Name it in network.file."
+            )
+        return self
+
+
+def parse_config(values: Values) -> RunConfig:
+    """From nested tables, as the config of the method that they name."""
+    name, methods = values.get("method"), registry.METHODS
+    if name is None:
+        raise InputError('The config names no method. Add a line such as extends = "world-model".')
+    name = name.lower() if isinstance(name, str) else name
+    if not isinstance(name, str) or name not in methods:
+        raise InputError(f"There is no method {name!r}. {suggestion(str(name), methods)}")
+    return validate(pkgutil.resolve_name(methods[name].config), {**values, "method": name})

@@ -1,0 +1,97 @@
+"""What the training loop needs from a method, and what it gives one to work with."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from reverie import registry
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
+from reverie.engines import Engine
+from reverie.envs.preprocessor import Preprocessor
+from reverie.methods.common.config import RunConfig
+from reverie.rollouts.runner import RolloutRunner
+from reverie.rollouts.spec import RolloutResult
+from reverie.storage.episodes import ShardStore
+from reverie.storage.events import Histogram
+from reverie.storage.logs import Row
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class RunContext:
+    preprocessor: Preprocessor
+    step_limit: int
+    engine: Engine
+    accelerated: Engine  # for gradients and dreams: this process if it has a GPU, else `engine`
+    runner: RolloutRunner
+    store: ShardStore
+
+
+class StepLog(NamedTuple):
+    """What an iteration, or a part of one, adds to the run's logs."""
+
+    metrics: dict[str, float]
+    env_steps: int = 0
+    notes: tuple[str, ...] = ()  # shown to the user
+    tables: Mapping[str, Sequence[Row]] = MappingProxyType({})  # rows for the CSVs
+    histograms: Mapping[str, Histogram] = MappingProxyType({})  # for TensorBoard
+
+    def joined(self, other: "StepLog") -> "StepLog":
+        return StepLog(
+            self.metrics | other.metrics,
+            self.env_steps + other.env_steps,
+            self.notes + other.notes,
+            {
+                name: [*self.tables.get(name, ()), *other.tables.get(name, ())]
+                for name in (*self.tables, *other.tables)
+            },
+            {**self.histograms, **other.histograms},
+        )
+
+
+class Method(ABC, Generic[S]):
+    """It is made from its config and a context, and keeps nothing between calls.
+
+    All that changes is in its state `S`, a tree.
+    """
+
+    context: RunContext
+
+    @abstractmethod
+    def init(self) -> S: ...
+
+    @abstractmethod
+    def step(self, state: S, iteration: int) -> tuple[S, StepLog]:
+        """Do one iteration, counted from 1. It may be abandoned, so `state` must stay as it is."""
+
+    @abstractmethod
+    def stage(self, iteration: int) -> str:
+        """What that iteration does, in a few words."""
+
+    @abstractmethod
+    def agent(self, state: S) -> PolicyBundle:
+        """The agent as it stands. There is one from the start, however poor."""
+
+    def shards(self, state: S) -> list[str]:
+        """The stored episodes that this state relies on."""
+        return []
+
+    def evaluate(self, state: S, seeds: Array) -> RolloutResult:
+        """Play the agent on held-out seeds."""
+        return self.context.runner.collect_episodes(self.agent(state), seeds)
+
+    def on_eval(self, state: S, result: RolloutResult) -> tuple[S, StepLog]:
+        """Whatever the method makes of that evaluation."""
+        return state, StepLog({})
+
+
+AnyMethod = Method[Any]
+
+
+def build_method(config: RunConfig, context: RunContext) -> AnyMethod:
+    return pkgutil.resolve_name(registry.METHODS[config.method].method)(config, context)

@@ -1,0 +1,190 @@
+"""What `mpc` and `famle` share: the agent's design, its transitions, and fitting its model."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import ClassVar, Literal, TypedDict, cast
+
+import numpy as np
+
+from reverie import seeds
+from reverie.agents.planning.policy import PlanningParameters, PlanningPolicy
+from reverie.agents.policy import PolicyBundle
+from reverie.agents.random_policy import RandomPolicy
+from reverie.arrays import Array
+from reverie.envs.spaces import angles_in
+from reverie.errors import InputError
+from reverie.learning import model_fitting, transitions
+from reverie.learning.model_fitting import Dataset, Fitted
+from reverie.learning.replay_buffer import ReplayBuffer
+from reverie.learning.transitions import Transitions
+from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.model_based_config import ModelBasedConfig, RandomSettings
+from reverie.nets.dynamics import Dynamics, DynamicsScales, DynamicsWeights
+from reverie.nets.optimiser import AdamState, TrainState, new_train_state
+from reverie.rollouts.spec import RolloutResult
+from reverie.seeds import Purpose
+from reverie.storage import robot_logs
+from reverie.storage.episodes import Shard
+
+
+class ModelBasedState(TypedDict):
+    weights: DynamicsWeights
+    moments: AdamState[Fitted]
+    scales: DynamicsScales
+    shards: list[list[str]]  # a replay buffer for each situation
+
+
+class ModelBasedMethod(Method[ModelBasedState]):
+    FITTED: ClassVar[tuple[Literal["members", "reward_head"], ...]]  # the weights that Adam trains
+
+    def __init__(
+        self,
+        config: ModelBasedConfig,
+        context: RunContext,
+        situations: list[str],
+        members: int = 1,
+        probabilistic: bool = False,
+        embedding: int = 0,
+    ) -> None:
+        self.context, self._config = context, config
+        seen, actions = context.preprocessor.observations, context.preprocessor.actions
+        if seen.channels:
+            raise InputError(
+                f"{config.method} needs observations that are numbers, and these are {seen}. For "
+                "images, use dream or world-model."
+            )
+        angles = angles_in(seen.space)
+        if config.model.angles is not None:
+            turn = 360.0 if config.model.degrees else math.tau
+            angles = {at: angles.get(at, (-turn / 2, turn)) for at in config.model.angles}
+        if max(angles, default=0) >= seen.vector_size:
+            raise InputError(f"model.angles must be places from 0 to {seen.vector_size - 1}.")
+        self.model = Dynamics(
+            seen.vector_size,
+            actions.layout.size,
+            config.model.hidden,
+            config.model.reward_hidden,
+            config.model.activation,
+            members,
+            probabilistic,
+            len(situations),
+            embedding,
+            angles=tuple(angles),
+            lowest=tuple(low for low, _ in angles.values()),
+            turns=tuple(turn for _, turn in angles.values()),
+        )
+        logs = robot_logs.read_all(config.data) if config.data else {}
+        self.logged = [transitions.shard_of(*log, context.preprocessor) for log in logs.items()]
+        rewarded = not logs or any("reward" in shard for shard in self.logged)
+        if not rewarded and config.env.id and not config.reward.function:
+            raise InputError("The logs have no rewards, so to play it needs a reward.function.")
+        self.policy = PlanningPolicy(
+            self.model, actions.layout, actions.bounds, tuple(situations), config.acting, rewarded
+        ).with_settings(config.acting)
+
+    def init(self) -> ModelBasedState:
+        weights = self.model.init(seeds.stream(self._config.seed, Purpose.WEIGHTS))
+        return ModelBasedState(
+            weights=weights,
+            moments=_moments(new_train_state(self._fitted_part(weights))),
+            scales=transitions.first_scales(self.model),
+            shards=[[] for _ in self.policy.situations],
+        )
+
+    def agent(self, state: ModelBasedState) -> PolicyBundle:
+        parameters = PlanningParameters(
+            weights=state["weights"], scales=state["scales"], situation=np.array(0, np.int32)
+        )
+        return PolicyBundle(self.policy, parameters, self.context.preprocessor)
+
+    def shards(self, state: ModelBasedState) -> list[str]:
+        return [name for names in state["shards"] for name in names]
+
+    def evaluate(self, state: ModelBasedState, seeds: Array) -> RolloutResult:
+        """With no environment, the score is minus the held-out error over its baseline."""
+        if self._config.env.id:
+            return super().evaluate(state, seeds)
+        share = 1.0
+        if self.shards(state):
+            found = self.errors(state, self.split(state)[1])
+            share = found["model_error"] / max(found["model_baseline"], 1e-30)
+        return RolloutResult(np.array([-share]), np.zeros(1, int), [{}], [], {})
+
+    def random_agent(self, settings: RandomSettings) -> PolicyBundle:
+        policy = RandomPolicy(self.policy.actions, settings.persistence, settings.reach)
+        return PolicyBundle(policy, {}, self.context.preprocessor)
+
+    def fixed_agent(self, state: ModelBasedState) -> PolicyBundle:
+        """The agent, with adaptation off."""
+        settings = self.policy.settings
+        off = settings.model_copy(
+            update={"adapt": settings.adapt.model_copy(update={"mode": "off"})}
+        )
+        return replace(self.agent(state), policy=replace(self.policy, settings=off))
+
+    def buffers(self, state: ModelBasedState) -> list[ReplayBuffer]:
+        return [ReplayBuffer(self.context.store, names) for names in state["shards"]]
+
+    def stored(
+        self, state: ModelBasedState, iteration: int, shards: list[list[Shard]]
+    ) -> ModelBasedState:
+        """`shards` has a list for each situation."""
+        names = [
+            buffer.extended(f"played-{iteration:06d}-{situation:03d}", own).names
+            for situation, (buffer, own) in enumerate(zip(self.buffers(state), shards, strict=True))
+        ]
+        return {**state, "shards": names}
+
+    def split(self, state: ModelBasedState) -> tuple[Transitions, Transitions]:
+        """The transitions to train on and those held out, in the order of their situations."""
+        parts = [
+            transitions.split(buffer.transitions(situation), self._config.fit.held_out)
+            for situation, buffer in enumerate(self.buffers(state))
+        ]
+        training, held_out = map(transitions.joined, zip(*parts, strict=True))
+        return training, held_out
+
+    def rescaled(
+        self, state: ModelBasedState, data: Transitions, first: bool
+    ) -> tuple[ModelBasedState, StepLog]:
+        """Take the scales from the data. What the weights have learned is carried over."""
+        scales, weights = transitions.scales_of(self.model, data), state["weights"]
+        notes: tuple[str, ...] = ()
+        if not first:
+            weights = self.model.rescaled(weights, state["scales"], scales)
+        elif angles := transitions.undeclared_angles(self.model, data):
+            notes = (f"Features {angles} look like angles that wrap. If so, set model.angles.",)
+        return {**state, "scales": scales, "weights": weights}, StepLog({}, notes=notes)
+
+    def fitted(
+        self,
+        state: ModelBasedState,
+        data: Transitions,
+        random: np.random.Generator,
+        resamples: Array | None = None,
+    ) -> tuple[ModelBasedState, StepLog]:
+        """`random` stays as it is, also where jobs run in this process."""
+        settings = self._config.fit
+        job = model_fitting.FitJob(
+            {**state["moments"], "weights": self._fitted_part(state["weights"])},
+            settings.learning_rate * np.linspace(1, 0.1, settings.steps),
+            settings.batch_size,
+            copy.deepcopy(random),
+            resamples,
+        )
+        dataset = Dataset(self.model, state["scales"], data)
+        [(trained, terms)] = self.context.accelerated.map(model_fitting.fit, dataset, [job])
+        weights = cast(DynamicsWeights, {**state["weights"], **trained["weights"]})
+        return {**state, "weights": weights, "moments": _moments(trained)}, StepLog(terms)
+
+    def errors(self, state: ModelBasedState, data: Transitions) -> dict[str, float]:
+        dataset = Dataset(self.model, state["scales"], data)
+        return self.context.engine.map(model_fitting.errors, dataset, [state["weights"]])[0]
+
+    def _fitted_part(self, weights: DynamicsWeights) -> Fitted:
+        return {name: weights[name] for name in self.FITTED}
+
+
+def _moments(state: TrainState[Fitted]) -> AdamState[Fitted]:
+    return {"count": state["count"], "mu": state["mu"], "nu": state["nu"]}

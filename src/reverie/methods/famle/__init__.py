@@ -1,0 +1,1 @@
+"""Meta-learning a model that adapts to faults."""

@@ -1,0 +1,1 @@
+"""Model-predictive control through a learned ensemble."""

@@ -1,0 +1,71 @@
+"""Model-predictive control after PETS (Chua et al., 2018): play an episode, refit, and again."""
+
+import numpy as np
+
+from reverie import seeds
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
+from reverie.learning import transitions
+from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
+from reverie.methods.mpc.config import MPCConfig
+from reverie.rollouts.spec import RolloutResult
+from reverie.seeds import Purpose
+
+
+class MPC(ModelBasedMethod):
+    FITTED = "members", "reward_head"
+
+    def __init__(self, config: MPCConfig, context: RunContext) -> None:
+        self.config = config
+        super().__init__(config, context, ["as trained"], config.model.members, probabilistic=True)
+
+    def stage(self, iteration: int) -> str:
+        return "fitting" if self.logged else "random" if iteration == 1 else "planning"
+
+    def step(self, state: ModelBasedState, iteration: int) -> tuple[ModelBasedState, StepLog]:
+        random, first = seeds.stream(self.config.seed, Purpose.MPC, iteration), iteration == 1
+        if self.logged:
+            state = self.stored(state, iteration, [self.logged]) if first else state
+            (data, held_out), log = self.split(state), StepLog({})
+            typical = data
+        else:
+            played = (
+                self._warm_up(random) if first else [self._episode(self.fixed_agent(state), random)]
+            )
+            shards = [shard for episode in played for shard in episode.shards]
+            metrics = {"score": float(np.mean([episode.returns for episode in played]))}
+            metrics |= {} if first else self.errors(state, transitions.of_shards(shards))
+            log = StepLog(metrics, sum(int(episode.steps.sum()) for episode in played))
+            state = self.stored(state, iteration, [shards])
+            [buffer] = self.buffers(state)
+            data, rows = buffer.transitions(), [own["lengths"] for own in buffer.shards("lengths")]
+            typical = transitions.by_episode(data, np.hstack(rows) - 1)
+
+        state, scaling = self.rescaled(state, typical, first)
+        state, fitting = self.fitted(state, data, random, self._resamples(len(data["obs"])))
+        if self.logged:
+            log = StepLog(self.errors(state, held_out))
+        return state, fitting.joined(scaling).joined(log)
+
+    def _warm_up(self, random: np.random.Generator) -> list[RolloutResult]:
+        bundle, played, steps = self.random_agent(self.config.collect), list[RolloutResult](), 0
+        while steps < self.config.collect.steps:
+            played.append(self._episode(bundle, random))
+            steps += int(played[-1].steps.sum())
+        return played
+
+    def _episode(self, bundle: PolicyBundle, random: np.random.Generator) -> RolloutResult:
+        return self.context.runner.collect_episodes(
+            bundle, seeds.for_training(random, 1), record=True
+        )
+
+    def _resamples(self, count: int) -> Array:
+        """A bootstrap for each member, which stays much the same as the data grow."""
+        streams = (
+            seeds.stream(self.config.seed, Purpose.BOOTSTRAP, index=member)
+            for member in range(self.model.members)
+        )
+        copies = (random.poisson(1, count) + (np.arange(count) == 0) for random in streams)
+        rows = [np.repeat(np.arange(count), each) for each in copies]
+        return np.array([own[np.arange(count) * len(own) // count] for own in rows])

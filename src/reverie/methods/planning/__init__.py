@@ -1,1 +1,0 @@
-"""Learning a model of the dynamics, and acting by planning through it."""

@@ -1,0 +1,135 @@
+"""`pbt`: population-based training of PPO learners. An iteration is a generation."""
+
+import functools
+from typing import NamedTuple, TypedDict
+
+import jax
+import numpy as np
+
+from reverie import seeds
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
+from reverie.engines.inline import InlineEngine
+from reverie.envs.factory import EnvFactory
+from reverie.limits import require_memory
+from reverie.methods.common import evolving
+from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.ppo.config import PBTConfig
+from reverie.methods.ppo.learner import Learner, LearnerState
+from reverie.methods.ppo.method import OnPolicyMethod
+from reverie.methods.ppo.update import NetworkState
+from reverie.rollouts.runner import RolloutRunner
+from reverie.rollouts.spec import RolloutResult
+from reverie.seeds import Purpose
+
+
+class Member(TypedDict):
+    id: int
+    state: LearnerState
+    factors: dict[str, float]  # of the settings that the population tunes
+
+
+class Population(TypedDict):
+    members: list[Member]  # in order of merit: those that go on unchanged come first
+
+
+class _Generation(NamedTuple):
+    learner: Learner
+    factory: EnvFactory
+    job_size: int
+    updates: range
+    held_out: Array
+
+
+class PBT(OnPolicyMethod[Population]):
+    def __init__(self, config: PBTConfig, context: RunContext) -> None:
+        super().__init__(config, context)
+        self.settings = config.population
+
+    def init(self) -> Population:
+        sample = self.learner.init(seeds.stream(self.seed, Purpose.WEIGHTS))["networks"]
+        size = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(sample))
+        remedy = "Lower population.size or the network's size."
+        require_memory(4.0 * size * self.settings.size, "The population", remedy)
+        members = [
+            Member(
+                id=number,
+                state=self.learner.init(seeds.stream(self.seed, Purpose.WEIGHTS, index=number)),
+                factors=dict.fromkeys(self.settings.tuned, 1.0),
+            )
+            for number in range(self.settings.size)
+        ]
+        return {"members": members}
+
+    def step(self, state: Population, iteration: int) -> tuple[Population, StepLog]:
+        settings, runner = self.settings, self.context.runner
+        random = seeds.stream(self.seed, Purpose.PBT, iteration)
+        updates = range((iteration - 1) * settings.updates, iteration * settings.updates)
+        held_out = seeds.for_fitness(random, settings.episodes)
+        generation = _Generation(self.learner, runner.factory, runner.job_size, updates, held_out)
+        jobs = zip(state["members"], random.spawn(settings.size), strict=True)
+        members, logs, results = zip(
+            *self.context.engine.map(_train_member, generation, jobs), strict=True
+        )
+
+        fitness = np.array([result.returns.mean() for result in results])
+        order = np.argsort(-fitness, kind="stable")
+        kept = order[: max(round(settings.parent_share * settings.size), 1)]
+        parents = [members[kept[at % len(kept)]] for at in range(settings.size - len(kept))]
+        children = [
+            self._child(parent, iteration * settings.size + number, random)
+            for number, parent in enumerate(parents)
+        ]
+
+        rates = [self.learner.rates(updates[0], member["factors"]) for member in members]
+        ranking = evolving.generation_log(
+            fitness,
+            settings.noise,
+            float(np.mean([result.steps for result in results])),
+            id=np.array([member["id"] for member in members]),
+            rank=np.argsort(order) + 1,
+            **{name: np.array([getattr(own, name) for own in rates]) for name in settings.tuned},
+        )
+        births = [
+            {"id": child["id"], "parent": parent["id"]}
+            for child, parent in zip(children, parents, strict=True)
+        ]
+        steps = sum(log.env_steps for log in logs) + sum(
+            int(result.steps.sum()) for result in results
+        )
+        log = logs[order[0]].joined(ranking).joined(StepLog({}, tables={"lineage": births}))
+        return {"members": [members[at] for at in kept] + children}, log._replace(env_steps=steps)
+
+    def _child(self, parent: Member, number: int, random: np.random.Generator) -> Member:
+        def perturbed(weights: Array) -> Array:
+            return weights + np.float32(random.normal(0, self.settings.noise, weights.shape))
+
+        networks: list[NetworkState] = []
+        for own in parent["state"]["networks"]:
+            weights = jax.tree.map(perturbed, own["train_state"]["weights"])
+            networks.append({**own, "train_state": {**own["train_state"], "weights": weights}})
+        factors = {
+            name: factor * self.settings.factor ** int(random.choice([-1, 1]))
+            for name, factor in sorted(parent["factors"].items())
+        }
+        return Member(id=number, state={**parent["state"], "networks": networks}, factors=factors)
+
+    def stage(self, iteration: int) -> str:
+        return "pbt"
+
+    def agent(self, state: Population) -> PolicyBundle:
+        return self.learner.agent(state["members"][0]["state"])
+
+
+def _train_member(
+    generation: _Generation, job: tuple[Member, np.random.Generator]
+) -> tuple[Member, StepLog, RolloutResult]:
+    """A job: one member's updates, and then its held-out episodes."""
+    (member, random), learner, engine = job, generation.learner, InlineEngine()
+    runner = RolloutRunner(engine, generation.factory, generation.job_size)
+    state, logs = member["state"], []
+    for done in generation.updates:
+        state, log = learner.update(state, done, random, runner, engine, member["factors"])
+        logs.append(log)
+    result = runner.collect_episodes(learner.agent(state), generation.held_out)
+    return {**member, "state": state}, functools.reduce(StepLog.joined, logs), result

@@ -1,0 +1,105 @@
+"""From a config to the agent's shape and first weights, fresh or taken from an earlier agent."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from reverie import seeds, user_code
+from reverie.agents import agent_file, loading
+from reverie.agents.policy import PolicyBundle
+from reverie.agents.world_model_policy import Controller, WorldModelParameters, WorldModelPolicy
+from reverie.envs.preprocessor import Preprocessor
+from reverie.errors import InputError
+from reverie.methods.common import network_checks
+from reverie.methods.world_models.config import WorldModelConfig
+from reverie.models.latent import LatentWeights, encoder_of
+from reverie.nets.conv_vae import ConvVAE
+from reverie.nets.mdn_rnn import MDNRNN
+from reverie.nets.normalisation import unscaled
+from reverie.nets.patch_vae import PatchVAE
+from reverie.rollouts.action_sources import BehaviourPolicy
+from reverie.seeds import Purpose
+
+
+def design(config: WorldModelConfig, preprocessor: Preprocessor) -> WorldModelPolicy:
+    observations, actions = preprocessor.observations, preprocessor.actions
+    v, m, c = config.vision, config.memory, config.controller
+    vae: PatchVAE | ConvVAE | None = None
+    if observations.channels:
+        shape = config.observation.size, observations.channels, v.latents
+        if v.layers == "convolutions":
+            vae = ConvVAE(*shape, v.channels)
+        else:
+            vae = PatchVAE(*shape, v.patches, v.channels, v.hidden, v.leak)
+    latents = (v.latents if vae else 0) + observations.vector_size
+    policy = WorldModelPolicy(
+        vae,
+        MDNRNN(latents, actions.layout.size, m.hidden, m.mixtures, m.head),
+        actions.layout,
+        c.sample_latents,
+        inputs=c.inputs,
+        hidden=c.hidden,
+        bins=network_checks.bins("controller", c.bins, actions.space),
+    )
+    network_checks.check_bias("controller", c.initial_bias, policy.outputs)
+    return policy
+
+
+def first_model(
+    config: WorldModelConfig, policy: WorldModelPolicy, preprocessor: Preprocessor
+) -> LatentWeights:
+    if config.start.model:
+        earlier = _earlier("start.model", config.start.model, policy)
+        if earlier.model is None:
+            raise InputError(f"start.model: {config.start.model} does not hold its V and M.")
+        return earlier.model
+    random, size = seeds.stream(config.seed, Purpose.WEIGHTS), preprocessor.observations.vector_size
+    fresh = LatentWeights(
+        vae=policy.vae.init(random) if policy.vae else None, rnn=policy.rnn.init(random)
+    )
+    return {**fresh, "vector": unscaled(size)} if size else fresh
+
+
+def first_parameters(
+    config: WorldModelConfig, policy: WorldModelPolicy, model: LatentWeights
+) -> WorldModelParameters:
+    """An earlier controller comes with the model that it knows, until it is carried over."""
+    if config.start.controller:
+        earlier = _earlier("start.controller", config.start.controller, policy).parameters
+        shapes = {key: earlier[key].shape for key in ("controller", "readout") if key in earlier}
+        if shapes != policy.controller_shapes:
+            raise InputError(
+                f"start.controller has the weights {shapes}, "
+                f"but this run needs {policy.controller_shapes}."
+            )
+        return earlier
+    first, *rest = layers = [
+        np.zeros(shape, np.float32) for shape in policy.controller_shapes.values()
+    ]
+    layers[-1][:, -1] = config.controller.initial_bias or 0
+    return with_model(
+        {"controller": first, "readout": rest[0]} if rest else {"controller": first}, model
+    )
+
+
+def with_model(controller: Controller, model: LatentWeights) -> WorldModelParameters:
+    """With the parts of a model that the agent needs in order to act."""
+    return {**controller, "encoder": encoder_of(model), "lstm": model["rnn"]["lstm"]}
+
+
+def _earlier(key: str, name: str, policy: WorldModelPolicy) -> PolicyBundle:
+    theirs, bundle = agent_file.read_kind(WorldModelPolicy, key, name)
+    for wanted, offered in ((policy.vae, theirs.vae), (policy.rnn, theirs.rnn)):
+        if wanted != offered:
+            raise InputError(
+                f"{key}: {name} has {offered}, but this run needs {wanted}. Set the same sizes."
+            )
+    return bundle
+
+
+def behaviour_policy(name: str | None) -> BehaviourPolicy | None:
+    if name is None:
+        return None
+    if user_code.split(name):
+        return user_code.bundle(name)
+    return replace(loading.open_agent(name).bundle, model=None)

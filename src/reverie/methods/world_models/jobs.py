@@ -1,0 +1,191 @@
+"""The jobs that train the VAE and the MDN-RNN, and that pass recorded episodes through them."""
+
+import functools
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypedDict, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from reverie.agents.world_model_policy import WorldModelPolicy
+from reverie.arrays import Array
+from reverie.methods.world_models.config import DescentSettings, MemorySettings, VisionSettings
+from reverie.models.latent import Encoder, LatentModel
+from reverie.nets.chunks import in_chunks
+from reverie.nets.layers import LSTMState
+from reverie.nets.mdn_rnn import MDNRNN, MDNRNNWeights
+from reverie.nets.normalisation import Scale
+from reverie.nets.optimiser import TrainState, train_steps
+from reverie.nets.types import Layer, Tensor, Terms
+from reverie.nets.vae import VAE, VAEWeights
+from reverie.storage import episodes
+from reverie.storage.episodes import Shard
+
+_ENCODING_BATCH = 64
+W = TypeVar("W")
+
+
+class TrainJob(NamedTuple, Generic[W]):
+    """One iteration's gradient steps."""
+
+    state: TrainState[W]
+    examples: Shard
+    done: int  # iterations of this stage before this one
+    iterations: int
+    random: np.random.Generator
+
+    def rates(self, settings: DescentSettings) -> Array:
+        """Half a cosine over the stage."""
+        schedule = optax.cosine_decay_schedule(
+            settings.learning_rate, self.iterations * settings.steps, settings.final_rate_share
+        )
+        with jax.enable_x64():  # so that each rate is rounded only once, where it is used
+            return np.asarray(
+                schedule(self.done * settings.steps + np.arange(float(settings.steps)))
+            )
+
+
+class ImageBatch(TypedDict):
+    image: Array
+    noise: Array
+
+
+class SequenceBatch(TypedDict):
+    """Each is (time, window, ...)."""
+
+    latents: Array
+    action: Array
+    reward: Array
+    terminated: Array
+    valid: Array
+
+
+@dataclass(frozen=True)
+class VAELoss:
+    net: VAE
+    settings: VisionSettings
+
+    def __call__(self, weights: VAEWeights, batch: ImageBatch) -> tuple[jax.Array, Terms]:
+        error, kl = self.net.losses(weights, batch["image"], batch["noise"], self.settings.emphasis)
+        charged = jnp.maximum(kl, self.settings.kl_floor * self.net.latents)
+        loss = error.mean() + self.settings.kl_weight * charged.mean()
+        return loss, {"reconstruction_loss": error.mean(), "kl_loss": kl.mean()}
+
+
+def train_vae(
+    loss: VAELoss, job: TrainJob[VAEWeights]
+) -> tuple[TrainState[VAEWeights], dict[str, float]]:
+    net, settings, state, size = loss.net, loss.settings, job.state, loss.settings.batch_size
+    if state["count"] == 0:
+        sample = episodes.images(
+            job.examples, range(min(len(job.examples["image_ends"]), 1024)), net.shape
+        )
+        state = {**state, "weights": net.fitted_to(state["weights"], sample)}
+    batches = (
+        ImageBatch(
+            image=episodes.images(job.examples, range(step * size, (step + 1) * size), net.shape),
+            noise=job.random.standard_normal((size, net.latents), np.float32),
+        )
+        for step in range(settings.steps)
+    )
+    return train_steps(loss, state, batches, job.rates(settings), settings.gradient_clip)
+
+
+@dataclass(frozen=True)
+class RNNLoss:
+    net: MDNRNN
+    settings: MemorySettings
+
+    def __call__(self, weights: MDNRNNWeights, batch: SequenceBatch) -> tuple[jax.Array, Terms]:
+        """A cut-off episode is no ending: only termination is."""
+        now, next_latents = jax.tree.map(lambda column: column[:-1], batch), batch["latents"][1:]
+        h = self.net.unroll(weights["lstm"], now["latents"], now["action"])["h"]
+        prediction, ended = self.net.predict(weights, h, now["latents"]), now["terminated"]
+        end_error = optax.sigmoid_binary_cross_entropy(
+            prediction.end_logit, ended.astype(jnp.float32)
+        )
+        errors = {
+            "latent_loss": -prediction.log_likelihood(next_latents).mean(axis=-1),
+            "reward_loss": jnp.square(prediction.reward - now["reward"]),
+            "end_loss": end_error * jnp.where(ended, self.settings.end_emphasis, 1),
+        }
+        terms = {
+            name: (error * now["valid"]).sum() / now["valid"].sum()
+            for name, error in errors.items()
+        }
+        loss = terms["latent_loss"] + self.settings.reward_weight * terms["reward_loss"]
+        return loss + self.settings.end_weight * terms["end_loss"], terms
+
+
+def train_rnn(
+    loss: RNNLoss, job: TrainJob[MDNRNNWeights]
+) -> tuple[TrainState[MDNRNNWeights], dict[str, float]]:
+    settings, size = loss.settings, loss.settings.batch_size
+
+    def batch(step: int) -> SequenceBatch:
+        rows = {
+            key: own[step * size : (step + 1) * size].swapaxes(0, 1)
+            for key, own in job.examples.items()
+        }
+        if settings.sample_latents:
+            noise = job.random.standard_normal(rows["latents"].shape, np.float32)
+            rows["latents"] = rows["latents"] + rows["spread"] * noise
+        return cast(SequenceBatch, rows)
+
+    batches = map(batch, range(settings.steps))
+    return train_steps(loss, job.state, batches, job.rates(settings), settings.gradient_clip)
+
+
+class Encoding(NamedTuple):
+    policy: WorldModelPolicy
+    encoder: Encoder
+    reward_scale: Scale
+
+
+_encode = jax.jit(LatentModel.encode, static_argnums=0)
+
+
+def encode(encoding: Encoding, shard: Shard) -> Shard:
+    """The episodes as the RNN sees them: latents for observations, and standardised rewards."""
+    policy, encoder = encoding.policy, jax.device_put(encoding.encoder)
+    shape = policy.vae.shape if policy.vae else None
+
+    def compute(rows: Array) -> tuple[Array, Array]:
+        return jax.device_get(
+            _encode(policy.world_model, encoder, episodes.observations(shard, rows, shape))
+        )
+
+    latents, spread = in_chunks(compute, len(shard["reward"]), _ENCODING_BATCH)
+    reward = (shard["reward"] - encoding.reward_scale["mean"]) / encoding.reward_scale["std"]
+    kept = {key: shard[key] for key in ("action", "terminated", "lengths")}
+    outputs = shard["outputs"] if "outputs" in shard else policy.imitation(shard["action"])
+    return kept | {"outputs": outputs, "latents": latents, "spread": spread, "reward": reward}
+
+
+def feature_moments(shared: tuple[WorldModelPolicy, Layer], shard: Shard) -> Array:
+    """The sum of x x' over an encoded shard's decisions, for x = (features, 1, outputs then)."""
+    policy, lstm = shared[0], jax.device_put(shared[1])
+    decisions = shard["lengths"] - 1
+    first = episodes.last_rows(shard) - decisions
+    carry, seen = policy.rnn.blank(len(first)), []
+    for time in range(decisions.max()):
+        rows = first + np.minimum(time, decisions)
+        features, carry = _replay(
+            policy, lstm, carry, shard["latents"][rows], shard["action"][rows]
+        )
+        seen.append(
+            np.hstack([features, np.ones((len(rows), 1)), shard["outputs"][rows]])[time < decisions]
+        )
+    x = np.concatenate(seen)
+    return x.T @ x
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _replay(
+    policy: WorldModelPolicy, lstm: Layer, carry: LSTMState, latents: Tensor, actions: Tensor
+) -> tuple[jax.Array, LSTMState]:
+    return policy.controller_inputs(latents, carry), policy.rnn.advance(
+        lstm, carry, latents, actions
+    )

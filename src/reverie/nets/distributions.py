@@ -1,0 +1,69 @@
+"""From a network's unbounded outputs to actions: the likeliest, a draw, and its probability."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.arrays import Array
+from reverie.envs.actions import ActionLayout
+from reverie.nets.types import Tensor
+
+_NOISE = {"range": jax.random.normal, "choice": jax.random.gumbel, "switch": jax.random.logistic}
+
+
+def choose(layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = ()) -> jax.Array:
+    """The action vector that the outputs stand for.
+
+    With `bins`, there is one output, which is cut into equal bins for those choices.
+    """
+    if bins:
+        chosen = ((jnp.tanh(outputs[:, 0]) + 1) / 2 * len(bins)).astype(int)
+        choices = np.eye(layout.size, dtype=np.float32)[list(bins)]
+        return jax.nn.one_hot(chosen.clip(max=len(bins) - 1), len(bins)) @ choices
+    if layout.kind == "range":
+        return jnp.tanh(outputs)
+    if layout.kind == "switch":
+        return (outputs > 0).astype(outputs.dtype)
+    groups = _groups(layout, outputs)
+    picks = [jax.nn.one_hot(group.argmax(axis=-1), group.shape[-1]) for group in groups]
+    return jnp.concatenate(picks, axis=-1)
+
+
+def _groups(layout: ActionLayout, outputs: jax.Array) -> list[jax.Array]:
+    return jnp.split(outputs, list(itertools.accumulate(layout.groups[:-1])), axis=-1)
+
+
+class ActionDistribution(NamedTuple):
+    """Gaussians for a range, a categorical for each choice, or a Bernoulli for each switch."""
+
+    layout: ActionLayout
+    outputs: jax.Array  # the means or the logits
+    log_std: Array
+
+    def mode(self) -> jax.Array:
+        """Like a sample, it is not clipped to its range."""
+        return self.outputs if self.layout.kind == "range" else choose(self.layout, self.outputs)
+
+    def sample(self, keys: jax.Array) -> jax.Array:
+        """With a key for each row."""
+        noise = jax.vmap(lambda key: _NOISE[self.layout.kind](key, (self.layout.size,)))(keys)
+        spread = jnp.exp(self.log_std) if self.layout.kind == "range" else 1
+        return self._replace(outputs=self.outputs + noise * spread).mode()
+
+    def log_prob_and_entropy(self, actions: Tensor) -> tuple[jax.Array, jax.Array]:
+        outputs, actions = self.outputs, jnp.asarray(actions)
+        if self.layout.kind == "range":
+            log_std, constant = self.log_std, math.log(math.tau) / 2
+            deviations = (actions - outputs) * jnp.exp(-log_std)
+            entropy = jnp.full(len(actions), (log_std + constant + 0.5).sum())
+            return -(jnp.square(deviations) / 2 + log_std + constant).sum(axis=1), entropy
+        if self.layout.kind == "switch":
+            logs = jax.nn.log_sigmoid(jnp.hstack([outputs, -outputs]))
+            actions = jnp.hstack([actions, 1 - actions])
+        else:
+            logs = jnp.hstack([jax.nn.log_softmax(one) for one in _groups(self.layout, outputs)])
+        return (logs * actions).sum(axis=1), -(logs * jnp.exp(logs)).sum(axis=1)

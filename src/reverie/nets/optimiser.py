@@ -1,0 +1,87 @@
+"""The one gradient step, with Adam's state as a plain tree."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypedDict, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from reverie import stopping
+from reverie.arrays import Array
+from reverie.nets.types import Terms
+
+W = TypeVar("W")
+B = TypeVar("B")
+
+Loss = Callable[[W, B], tuple[jax.Array, Terms]]
+"""From weights and a batch."""
+
+
+class AdamState(TypedDict, Generic[W]):
+    count: Array
+    mu: W
+    nu: W
+
+
+class TrainState(AdamState[W]):
+    weights: W
+
+
+def new_train_state(weights: W) -> TrainState[W]:
+    zeros = jax.tree.map(np.zeros_like, weights)
+    return {"weights": weights, "count": np.array(0, np.int32), "mu": zeros, "nu": zeros}
+
+
+def descended(weights: W, directions: W, rate: float | jax.Array) -> W:
+    return jax.tree.map(lambda old, way: old - rate * way, weights, directions)
+
+
+@dataclass(frozen=True)
+class Adam:
+    """The learning rate is an argument, so that changing it compiles nothing."""
+
+    epsilon: float = 1e-8
+    max_element: float = 0  # of the gradient, like the next. 0: any.
+    max_norm: float = 0
+
+    def step(
+        self, loss: Loss[W, B], state: TrainState[W], batch: B, rate: float | jax.Array
+    ) -> tuple[TrainState[W], jax.Array, Terms]:
+        """The next state, and the loss and its terms before the step."""
+        (total, terms), gradients = jax.value_and_grad(loss, has_aux=True)(state["weights"], batch)
+        limits = (self.max_element, optax.clip), (self.max_norm, optax.clip_by_global_norm)
+        for limit, clip in limits:
+            if limit:
+                gradients, _ = clip(limit).update(gradients, optax.EmptyState())
+        moments = optax.ScaleByAdamState(state["count"], state["mu"], state["nu"])
+        directions, (count, mu, nu) = optax.scale_by_adam(eps=self.epsilon).update(
+            gradients, moments
+        )
+        weights = descended(state["weights"], directions, rate)
+        return {"weights": weights, "count": count, "mu": mu, "nu": nu}, total, terms
+
+
+_compiled_step = jax.jit(Adam.step, static_argnums=(0, 1), donate_argnums=2)
+
+
+def train_steps(
+    loss: Loss[W, B],
+    state: TrainState[W],
+    batches: Iterable[B],
+    rates: Iterable[float],
+    clip: float = 0.0,
+) -> tuple[TrainState[W], dict[str, float]]:
+    """Take a step on each batch. Returns the new state, and the loss and its terms, averaged.
+
+    `loss` must be hashable, since compiled code is cached by it.
+    """
+    state, history, adam = jax.tree.map(jnp.array, state), [], Adam(max_element=clip)
+    for batch, rate in zip(batches, rates, strict=True):
+        stopping.check()
+        state, total, terms = _compiled_step(adam, loss, state, batch, float(rate))
+        history.append(jax.device_get(terms | {"loss": total}))
+    averages = {name: float(np.mean([terms[name] for terms in history])) for name in history[0]}
+    return jax.device_get(state), averages

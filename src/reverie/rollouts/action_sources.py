@@ -1,0 +1,109 @@
+"""Where a collector's actions come from: the policy, or a behaviour policy in its place."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import jax
+import numpy as np
+
+from reverie import user_code, watchdog
+from reverie.agents.agent import Agent
+from reverie.agents.policy import Extras, PolicyBundle, compiled_step
+from reverie.arrays import Array, Columns, Tree
+from reverie.envs.actions import ActionCodec
+from reverie.envs.observations import Observations
+from reverie.envs.vec_env import VecEnv
+from reverie.rollouts.slots import Slots
+
+BehaviourPolicy = user_code.Bundle | PolicyBundle
+"""`file.py:policy`, a function from a raw observation to an action, or an earlier agent."""
+
+# As episodes end, the policy's batch shrinks in steps of this many rows: each size is compiled.
+_ROWS_STEP = 8
+
+
+class ActionSource(Protocol):
+    def note(self, slots: Array, raw: Observations) -> None:
+        """These slots' newest observations, as the environment gave them."""
+
+    def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
+        """The live slots are now these rows of the last ones and then the `new`, in this order."""
+
+    def act(self, observations: Columns) -> tuple[Array, Extras]:
+        """An action vector for each live slot. The extras may have further rows."""
+
+
+class PolicyActions:
+    """One compiled step for all the live slots. Its batch has those, and then padding."""
+
+    def __init__(self, bundle: PolicyBundle, slots: Slots, members: Tree = None) -> None:
+        self._bundle, self._slots, self._rows = bundle, slots, 0
+        if isinstance(members, list):
+            members = jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
+        self._shared, self._by_env = jax.device_put(bundle.parameters), members or {}
+
+    def note(self, slots: Array, raw: Observations) -> None:
+        pass
+
+    def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
+        parts = [_rows(self._carry, kept)] if len(kept) else []
+        parts += [self._bundle.initial_carry(self._slots.policy_seeds(slots)) for slots in new]
+        self.carry = jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
+
+    @property
+    def carry(self) -> Tree:
+        """Of the live slots."""
+        return _rows(self._carry, np.arange(len(self._slots.live)))
+
+    @carry.setter
+    def carry(self, carry: Tree) -> None:
+        live = self._slots.live
+        rows = min(self._slots.count, -(-len(live) // _ROWS_STEP) * _ROWS_STEP)
+        if rows != self._rows:
+            watchdog.pause()  # the policy may be compiled next
+        self._rows, self._padded = rows, np.resize(np.arange(len(live)), rows)
+        members = _rows(self._by_env, live[self._padded] // self._slots.agents)
+        self._parameters = self._shared | jax.device_put(members) if members else self._shared
+        self._carry = _rows(carry, self._padded)
+
+    def act(self, observations: Columns) -> tuple[Array, Extras]:
+        live = len(self._slots.live)
+        batch = observations if live == self._rows else _rows(observations, self._padded)
+        actions, self._carry, extras = compiled_step(
+            self._bundle.policy, self._parameters, self._carry, batch
+        )
+        return np.asarray(actions)[:live], extras
+
+
+def _rows(tree: Tree, rows: Array) -> Tree:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[rows], tree)
+
+
+class BehaviourActions:
+    """A function for each slot, which is asked once a decision, whatever its own action repeat."""
+
+    def __init__(
+        self, policy: BehaviourPolicy, slots: Slots, vec_env: VecEnv, name: str, seeds: Array
+    ) -> None:
+        self._slots, self._codec = slots, ActionCodec(vec_env.action_space)
+        self._raw: dict[int, object] = {}
+        if isinstance(policy, user_code.Bundle):
+            self._functions = [policy.load()] * len(seeds)
+            return
+        preprocessor = policy.preprocessor.fitted_to(name, vec_env)
+        preprocessor.action_repeat = 1
+        agents = [Agent(replace(policy, preprocessor=preprocessor)) for _ in seeds]
+        for agent, seed in zip(agents, seeds.tolist(), strict=True):
+            agent.reset(seed)
+        self._functions = [agent.act for agent in agents]
+
+    def note(self, slots: Array, raw: Observations) -> None:
+        self._raw.update(zip(slots.tolist(), raw, strict=True))
+
+    def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
+        pass
+
+    def act(self, observations: Columns) -> tuple[Array, Extras]:
+        chosen = [self._functions[slot](self._raw[slot]) for slot in self._slots.live.tolist()]
+        return self._codec.encode(chosen), {}

@@ -1,0 +1,175 @@
+"""The one collector: it steps many episodes together, with one policy step for all of them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from reverie import stopping
+from reverie.arrays import Array, Columns
+from reverie.envs.factory import Keywords
+from reverie.envs.observations import BadObservation, Observations
+from reverie.envs.preprocessor import agents_per_env
+from reverie.envs.vec_env import NewSlots, VecEnv
+from reverie.envs.vec_env_cache import vec_env_for
+from reverie.errors import RunError
+from reverie.rollouts import recording
+from reverie.rollouts.action_sources import ActionSource, BehaviourActions, PolicyActions
+from reverie.rollouts.early_stopping import EarlyStopping
+from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
+from reverie.rollouts.slots import Slots
+from reverie.rollouts.spec import EpisodeJob, EpisodeResult, RolloutResult, RolloutSpec
+
+_NO_ROWS = np.arange(0)
+
+
+def collect_episodes(spec: RolloutSpec, job: EpisodeJob) -> RolloutResult:
+    """A job: whole episodes, one for each seed."""
+    vec_env, indices = vec_env_for(spec.factory), list(range(len(job.seeds)))
+    slots = new_slots(spec, vec_env, len(indices))
+    source: ActionSource
+    if spec.behaviour:
+        source = BehaviourActions(spec.behaviour, slots, vec_env, spec.factory.id, job.seeds)
+    else:
+        source = PolicyActions(spec.bundle, slots, job.members)
+    collector = Collector(spec, vec_env, slots, source)
+    collector.regroup([collector.start(indices, job.seeds, job.keywords)])
+    while len(slots.live):
+        collector.step()
+    return collector.result([collector.episode(index) for index in indices])
+
+
+def new_slots(spec: RolloutSpec, vec_env: VecEnv, envs: int) -> Slots:
+    return Slots(
+        envs, agents_per_env(vec_env), min(vec_env.step_limit, spec.cap or vec_env.step_limit)
+    )
+
+
+class Collector:
+    """`restart` is given the slots that go on, and may begin new episodes in the other copies."""
+
+    def __init__(
+        self,
+        spec: RolloutSpec,
+        vec_env: VecEnv,
+        slots: Slots,
+        source: ActionSource,
+        restart: Callable[[Array], list[NewSlots]] = lambda _: [],
+    ) -> None:
+        self._name, self._vec_env = spec.factory.id, vec_env
+        self._slots, self._source, self._restart = slots, source, restart
+        self._preprocessor = spec.bundle.preprocessor.fitted_to(self._name, vec_env)
+        self._recorder = EpisodeRecorder(slots.count) if spec.record else None
+        self._statistics = StatisticsRecorder() if spec.measure else None
+        self._stopping = EarlyStopping(slots, spec.patience) if spec.patience else None
+        self.observations: Columns = {}  # of the live slots
+
+    def start(self, indices: list[int], seeds: Array, keywords: Sequence[Keywords]) -> NewSlots:
+        """Reset these copies. Their slots are live once they have been passed to `regroup`."""
+        self._slots.begin(indices, seeds)
+        return self._vec_env.start(indices, seeds.tolist(), keywords)
+
+    def resume(self, observations: Columns) -> None:
+        """Go on with live slots that have been restored."""
+        self.observations = observations
+        if self._recorder:
+            self._recorder.begin(self._slots.live)
+
+    def step(self) -> None:
+        """Make one decision in every live slot."""
+        stopping.check()
+        slots, live, before = self._slots, self._slots.live, self.observations
+        if self._statistics:
+            self._statistics.add(before)
+        actions, extras = self._source.act(before)
+        self._require_finite(actions, "The agent's action")
+        decoded = self._preprocessor.actions.decode(actions)
+        step = self._vec_env.step(live, decoded, self._preprocessor.action_repeat)
+        slots.steps[live] += step.steps
+        slots.returns[live] += step.rewards
+        self._require_finite(step.rewards, "The environment's reward")
+        self.observations = self._encode(live, step.observations)
+        ended = step.terminated | step.truncated
+        if self._recorder:
+            row = {key: np.asarray(rows)[: len(live)] for key, rows in extras.items()}
+            row |= {"reward": step.rewards.astype(np.float32), "terminated": step.terminated}
+            self._recorder.add(live, before | row | {"action": actions})
+            recording.replace_blank_endings(before, self.observations, ended)
+        ended |= (slots.steps >= slots.caps)[live]
+        if self._stopping:
+            ended |= self._stopping.stop(step.rewards, ended)
+        if step.born or ended.any():
+            self.record_last(ended)
+            kept, joining = np.flatnonzero(~ended), slots.join(step.born) if step.born else []
+            staying = np.concatenate([live[kept], *(new.slots for new in joining)])
+            self.regroup(joining + self._restart(staying), kept)
+
+    def record_last(self, rows: Array | slice) -> None:
+        """End the recorded episodes of these live slots, with their present observations."""
+        if self._recorder:
+            last = {part: column[rows] for part, column in self.observations.items()}
+            self._recorder.add(self._slots.live[rows], last)
+
+    def regroup(self, new: list[NewSlots], kept: Array = _NO_ROWS) -> None:
+        """Keep these rows of the live slots and add the new ones, in the order of their slots."""
+        live = np.concatenate([self._slots.live[kept], *(one.slots for one in new)])
+        order = np.argsort(live)
+        self._slots.live = live[order]
+        if not len(live):
+            return
+        parts = (
+            [{part: rows[kept] for part, rows in self.observations.items()}] if len(kept) else []
+        )
+        for slots, raw in new:
+            parts.append(self._encode(slots, raw))
+            if self._recorder:
+                self._recorder.begin(slots)
+        self.observations = {
+            key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]
+        }
+        self._source.regroup(kept, [one.slots for one in new], order)
+
+    def episode(self, index: int) -> EpisodeResult:
+        slots, metrics = self._slots, self._vec_env.metrics(index)
+        returns = slots.by_env(slots.returns)[index]
+        if team := self._vec_env.team:
+            each = zip(team.names, returns.tolist(), strict=True)
+            metrics |= {f"return of {name}": own for name, own in each}
+        return EpisodeResult(
+            float(returns.sum()), int(slots.by_env(slots.steps)[index].max()), metrics
+        )
+
+    def result(self, episodes: list[EpisodeResult]) -> RolloutResult:
+        return RolloutResult(
+            np.array([episode.score for episode in episodes]),
+            np.array([episode.steps for episode in episodes], int),
+            [episode.metrics for episode in episodes],
+            [self._recorder.shard()] if self._recorder else [],
+            self._statistics.statistics() if self._statistics else {},
+        )
+
+    def _encode(self, slots: Array, raw: Observations) -> Columns:
+        self._source.note(slots, raw)
+        codec = self._preprocessor.observations
+        try:
+            encoded = codec.encode(raw)
+        except BadObservation:
+            for slot, observation in zip(slots, raw, strict=True):
+                try:
+                    codec.encode([observation])
+                except BadObservation as error:
+                    raise RunError(f"{error} {self._where(int(slot))}") from None
+            raise
+        if self._vec_env.team:
+            encoded["agent"] = (slots % self._slots.agents).astype(np.int32)
+        return encoded
+
+    def _require_finite(self, values: Array, quantity: str) -> None:
+        if not np.isfinite(values).all():
+            row = np.argwhere(~np.isfinite(values))[0][0]
+            raise RunError(f"{quantity} is {values[row]}. {self._where(self._slots.live[row])}")
+
+    def _where(self, slot: int) -> str:
+        return (
+            f"This was at step {self._slots.steps[slot]} of {self._name}, "
+            f"in the episode with seed {self._slots.seeds[slot // self._slots.agents]}."
+        )

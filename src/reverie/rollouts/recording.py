@@ -1,0 +1,55 @@
+"""What a collector may keep of its episodes: every step, or the observations' statistics."""
+
+import numpy as np
+
+from reverie.arrays import Array, Columns
+from reverie.nets.normalisation import statistics_of
+from reverie.rollouts.spec import Statistics, merged_statistics
+from reverie.storage.episodes import Shard, ShardWriter
+
+_PENDING = 64  # steps that are measured at once
+
+
+class EpisodeRecorder:
+    """Each agent's time in an episode is one episode of the shard."""
+
+    def __init__(self, slots: int) -> None:
+        self._writer, self._numbers, self._begun = ShardWriter(), np.zeros(slots, int), 0
+
+    def begin(self, slots: Array) -> None:
+        self._numbers[slots] = self._begun + np.arange(len(slots))
+        self._begun += len(slots)
+
+    def add(self, slots: Array, columns: Columns) -> None:
+        self._writer.add(self._numbers[slots], columns)
+
+    def shard(self) -> Shard:
+        return self._writer.shard()
+
+
+def replace_blank_endings(before: Columns, after: Columns, ended: Array) -> None:
+    """Some games, such as ViZDoom's, end on a blank frame that is no part of their world."""
+    for row in np.flatnonzero(ended) if "image" in before else ():
+        if not after["image"][row].any():
+            for part, rows in after.items():
+                rows[row] = before[part][row]
+
+
+class StatisticsRecorder:
+    def __init__(self) -> None:
+        self._statistics: Statistics = {}
+        self._pending: list[Columns] = []
+
+    def add(self, observations: Columns) -> None:
+        self._pending.append(observations)
+        if len(self._pending) == _PENDING or "image" in observations:
+            self.statistics()
+
+    def statistics(self) -> Statistics:
+        pending, self._pending = self._pending, []
+        parts = {
+            part: statistics_of(np.concatenate([step[part] for step in pending]))
+            for part in (pending[0] if pending else ())
+        }
+        self._statistics = merged_statistics(self._statistics, parts)
+        return self._statistics

@@ -1,0 +1,97 @@
+"""Cutting rollouts into jobs, by size and never by the number of workers."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array
+from reverie.engines import Engine
+from reverie.envs.factory import EnvFactory, Keywords
+from reverie.rollouts import collector, spec
+from reverie.rollouts.action_sources import BehaviourPolicy
+from reverie.rollouts.segments import CollectorState, Segment, SegmentJob, collect_segment
+from reverie.rollouts.spec import EpisodeJob, Members, RolloutResult, RolloutSpec
+
+log = logging.getLogger(__name__)
+
+
+class RolloutRunner:
+    """Collects in one environment on an engine, `job_size` copies of it to a job."""
+
+    def __init__(self, engine: Engine, factory: EnvFactory, job_size: int) -> None:
+        self._engine, self.factory, self.job_size = engine, factory, job_size
+        self._evolving = False
+
+    def collect_episodes(
+        self,
+        bundle: PolicyBundle,
+        seeds: Array,
+        *,
+        members: Members = None,
+        keywords: Sequence[Keywords] = (),
+        patience: int = 0,
+        cap: int | None = None,
+        record: bool = False,
+        behaviour: BehaviourPolicy | None = None,
+        measure: bool = False,
+        group: int | None = None,
+        on_job: Callable[[RolloutResult], None] | None = None,
+    ) -> RolloutResult:
+        """Play an episode on each seed.
+
+        With `patience`, an episode is given up after that many steps without a positive reward.
+        `cap` cuts episodes short, a `behaviour` policy acts in the bundle's place, and `measure`
+        takes the observations' statistics. No job spans two `group`s of episodes.
+        """
+        group = group or len(seeds)
+        cuts = [
+            slice(first + at, first + min(at + self.job_size, group))
+            for first in range(0, len(seeds), group)
+            for at in range(0, group, self.job_size)
+        ]
+        first_generation = members and not self._evolving
+        self._evolving |= bool(members)
+        if first_generation and len(cuts) < self._engine.workers:
+            log.warning(
+                "%d episodes in jobs of %d keep only %d of the %d workers busy. A smaller job_size "
+                "would use more.",
+                *(len(seeds), self.job_size, len(cuts), self._engine.workers),
+            )
+        jobs = (EpisodeJob(seeds[cut], _rows(members or {}, cut), keywords[cut]) for cut in cuts)
+        acting = replace(bundle, model=None)
+        shared = RolloutSpec(self.factory, acting, patience, cap, record, behaviour, measure)
+        return spec.joined(self._engine.map(collector.collect_episodes, shared, jobs, on_job))
+
+    def collect_steps(
+        self,
+        bundle: PolicyBundle,
+        envs: int,
+        n_steps: int,
+        states: list[CollectorState] | None,
+        random: np.random.Generator,
+        choices: Sequence[Keywords],
+    ) -> list[Segment]:
+        """Record that many decisions in each of `envs` copies, from where the `states` left off.
+
+        The first episodes are cut short by different amounts. Otherwise, where episodes have one
+        length, each segment would show only one phase of them.
+        """
+        shares = np.split(1 - np.arange(envs) / envs, range(self.job_size, envs, self.job_size))
+        jobs = [
+            SegmentJob(
+                number, shares[number], n_steps, states[number] if states else None, own, choices
+            )
+            for number, own in enumerate(random.spawn(len(shares)))
+        ]
+        shared = RolloutSpec(self.factory, bundle, record=True)
+        return self._engine.map(collect_segment, shared, jobs, sticky=True)
+
+
+def _rows(members: Members, cut: slice) -> Members:
+    return (
+        members[cut] if isinstance(members, list) else jax.tree.map(lambda leaf: leaf[cut], members)
+    )

@@ -1,0 +1,39 @@
+"""Where each episode of a collector stands."""
+
+import numpy as np
+
+from reverie.agents.policy import agent_seeds
+from reverie.arrays import Array
+from reverie.envs.vec_env import NewSlots
+
+
+class Slots:
+    """A column with an entry for each slot, as `envs.vec_env` numbers them."""
+
+    def __init__(self, envs: int, agents: int, cap: int) -> None:
+        self.agents, self.count = agents, envs * agents
+        self.live: Array = np.arange(0)
+        self.seeds: Array = np.zeros(envs, int)  # alone among these, by env index
+        self.returns: Array = np.zeros(self.count)
+        self.steps: Array = np.zeros(self.count, int)  # of its environment's episode
+        self.caps: Array = np.full(self.count, cap)
+
+    def by_env(self, column: Array) -> Array:
+        """A view with a row for each copy of the environment."""
+        return column.reshape(-1, self.agents)
+
+    def begin(self, indices: list[int], seeds: Array) -> None:
+        self.seeds[indices] = seeds
+        self.by_env(self.returns)[indices] = self.by_env(self.steps)[indices] = 0
+
+    def episode_steps(self) -> Array:
+        return self.by_env(self.steps).max(axis=1)
+
+    def join(self, new: NewSlots) -> list[NewSlots]:
+        """Agents that enter in mid-episode, but for those whose episode has just been cut off."""
+        self.steps[new.slots] = self.episode_steps()[new.slots // self.agents]
+        rows = np.flatnonzero((self.steps < self.caps)[new.slots]).tolist()
+        return [NewSlots(new.slots[rows], [new.observations[row] for row in rows])] if rows else []
+
+    def policy_seeds(self, slots: Array) -> Array:
+        return agent_seeds(self.seeds[slots // self.agents], slots % self.agents)

@@ -1,0 +1,73 @@
+"""What a rollout job is given, and what it returns."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array, Tree
+from reverie.envs.factory import EnvFactory, Keywords
+from reverie.nets import normalisation
+from reverie.nets.normalisation import RunningMeanStd
+from reverie.rollouts.action_sources import BehaviourPolicy
+from reverie.storage.episodes import Shard
+
+Statistics = dict[str, RunningMeanStd]
+"""Of each part of the observation."""
+
+Members = Tree
+"""The parameters that differ between episodes, with a row for each. Or a list of functions, each of
+which makes one episode's on the worker."""
+
+
+@dataclass(frozen=True)
+class RolloutSpec:
+    """What all the jobs of one `map` share."""
+
+    factory: EnvFactory
+    bundle: PolicyBundle
+    patience: int = 0
+    cap: int | None = None
+    record: bool = False
+    behaviour: BehaviourPolicy | None = None
+    measure: bool = False
+
+
+class EpisodeJob(NamedTuple):
+    seeds: Array
+    members: Members
+    keywords: Sequence[Keywords] = ()
+
+
+class EpisodeResult(NamedTuple):
+    score: float  # in a team, the sum of its agents' returns
+    steps: int
+    metrics: dict[str, float]
+
+
+class RolloutResult(NamedTuple):
+    returns: Array
+    steps: Array
+    metrics: list[dict[str, float]]
+    shards: list[Shard]
+    statistics: Statistics
+
+
+def merged_statistics(first: Statistics, second: Statistics) -> Statistics:
+    return first | {
+        part: normalisation.merged(first[part], own) if part in first else own
+        for part, own in second.items()
+    }
+
+
+def joined(parts: Sequence[RolloutResult]) -> RolloutResult:
+    return RolloutResult(
+        np.concatenate([part.returns for part in parts]),
+        np.concatenate([part.steps for part in parts]),
+        [metrics for part in parts for metrics in part.metrics],
+        [shard for part in parts for shard in part.shards],
+        functools.reduce(merged_statistics, (part.statistics for part in parts)),
+    )

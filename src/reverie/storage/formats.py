@@ -1,0 +1,39 @@
+"""A stored format: its name, its version, and the upgrades from the versions before."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
+
+from reverie.arrays import Tree
+from reverie.errors import InputError
+
+Upgrade = Callable[[Tree, Path], Tree]
+"""From the content of one version, and the file that it is from, to that of the next."""
+
+
+class Format(NamedTuple):
+    name: str
+    version: int
+    upgrades: Mapping[int, Upgrade] = MappingProxyType({})  # by the version that each one takes
+
+    def stamp(self) -> dict[str, str | int]:
+        return {"format": f"reverie-{self.name}", "version": self.version}
+
+    def check(self, header: object, path: Path) -> int:
+        """The file's version, if this Reverie can read it."""
+        stamp = header if isinstance(header, dict) else {}
+        version = stamp.get("version")
+        if stamp.get("format") != self.stamp()["format"] or type(version) is not int or version < 1:
+            raise InputError(f"{path} is not a Reverie {self.name} file.")
+        if version > self.version:
+            raise InputError(
+                f"{path} has {self.name} format {version}, and this Reverie reads up to "
+                f"{self.version}. Upgrade Reverie to open it."
+            )
+        return version
+
+    def upgraded(self, content: Tree, version: int, path: Path) -> Tree:
+        for older in range(version, self.version):
+            content = self.upgrades[older](content, path)
+        return content

@@ -1,0 +1,114 @@
+"""From each version of a format to the next. A function here is never changed once released."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from reverie import aliases
+from reverie.arrays import Array, Tree
+from reverie.errors import InputError
+from reverie.storage import files
+from reverie.storage.formats import Format
+
+_AGENT_1 = Format("agent", 1)
+
+
+def agent_from_1(agent: Tree, _: Path) -> Tree:
+    kind, policy, learned = agent["kind"], agent["policy"], agent.get("learned")
+    agent = _renamed(agent, interface="preprocessor", learned="carry")
+    agent["env"] = json.dumps(aliases.respelled_tables(json.loads(agent["env"]), "env."))
+    agent["parameters"], agent["model"] = _weights(agent["parameters"]), _model(agent["model"])
+    agent["carry"] = {} if learned is None else {"adaptation": _weights(learned)}
+    if kind == "world-model":
+        agent["policy"] = _renamed(policy, vision="vae", memory="rnn")
+    elif kind == "planning":
+        agent["policy"] = _renamed(policy, conduct="settings") | {
+            "settings": aliases.respelled_tables(policy["conduct"]),
+            "model": _renamed(policy["model"], judge="reward_hidden"),
+        }
+    return agent
+
+
+def state_from_1(state: Tree, _: Path) -> Tree:
+    if "shelf" in state:
+        state = _renamed(state, shelf="replay", vision="vae", memory="rnn", acting="parameters")
+        return state | {
+            "parameters": _weights(state["parameters"]),
+            "model": _model(state["model"]),
+        }
+    if "sums" in state:
+        statistics = {part: _statistics(sums) for part, sums in state["sums"].items()}
+        return _renamed(state, sums="statistics") | {"statistics": statistics}
+    if "students" in state:
+        return _learner(state)
+    if "members" in state:
+        return {"members": [own | {"state": _learner(own["state"])} for own in state["members"]]}
+    return _weights(state)
+
+
+def manifest_from_1(manifest: Tree, path: Path) -> Tree:
+    manifest = _renamed(
+        manifest, checked="evaluated", checks="evaluations", check_seconds="eval_seconds"
+    )
+    manifest["config"] = aliases.respelled_tables(manifest["config"])
+    manifest["code"] = aliases.respelled(manifest["code"])
+    manifest["platform"] = _renamed(manifest["platform"], CPU="CPU model")  # not LLVM's name of it
+    # That digest covers the parameters' names. A damaged agent is reported by its own hash.
+    with contextlib.suppress(InputError):
+        old = files.unpack(_AGENT_1, path.with_name("agent.safetensors"), verify=True)["parameters"]
+        if manifest["evaluated"] == files.digest(old):
+            manifest["evaluated"] = files.digest(_weights(old))
+    return manifest | {"preset": None}
+
+
+def _renamed(table: Tree, **names: str) -> Tree:
+    return {names.get(key, key): value for key, value in table.items()}
+
+
+def _weights(tree: Tree) -> Tree:
+    """Rename throughout a tree in which no key is the user's."""
+    if isinstance(tree, list):
+        return [_weights(part) for part in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if "senses" in tree:
+        tree = tree | {"senses": _renamed(tree["senses"], encoder="image")}
+    names = {"senses": "encoder", "eyes": "encoder", "judge": "reward_head"}
+    names |= {"learner": "train_state", "usual": "regulator", "rewarded": "has_reward"}
+    return {names.get(key, key): _weights(part) for key, part in tree.items()}
+
+
+def _model(model: Tree) -> Tree:
+    return model and _renamed(model, vision="vae", memory="rnn")
+
+
+def _statistics(sums: Array) -> Tree:
+    """From the count, the sum and the sum of squares, stacked."""
+    count = float(sums[0].max(initial=0))
+    mean, squares = sums[1:] / (count or 1)
+    return {"count": count, "mean": mean, "variance": np.maximum(squares - np.square(mean), 0)}
+
+
+def _learner(state: Tree) -> Tree:
+    networks = [
+        _renamed(_weights(own), sums="statistics") | {"statistics": _statistics(own["sums"])}
+        for own in state["students"]
+    ]
+    return {
+        "networks": networks,
+        "collectors": state["batons"] and [*map(_collector, state["batons"])],
+    }
+
+
+def _collector(baton: Tree) -> Tree:
+    envs = baton["worlds"]
+    if "openings" in envs:
+        envs = _renamed(envs, openings="episodes") | {"rows": _renamed(envs["rows"], lane="slot")}
+    return {key: baton[key] for key in ("seeds", "returns", "steps", "caps")} | {
+        "envs": envs,
+        "live": baton["alive"],
+        "observations": _renamed(baton["seen"], seat="agent"),
+        "carry": _renamed(baton["memory"], clock="rng"),
+    }

@@ -1,0 +1,12 @@
+"""The present version of every stored format, and how each older one is brought up to it."""
+
+from reverie.storage import migrations
+from reverie.storage.formats import Format
+
+AGENT = Format("agent", 2, {1: migrations.agent_from_1})
+CHECKPOINT = Format("checkpoint", 2, {1: migrations.manifest_from_1})
+STATE = Format("state", 2, {1: migrations.state_from_1})
+EPISODES = Format("episodes", 1)
+RUN = Format("run", 1)
+FINAL_EVAL = Format("verdict", 1)
+ONNX = Format("onnx", 1)

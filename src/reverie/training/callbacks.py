@@ -1,0 +1,25 @@
+"""The caller's own function, which sees each new row of the metrics and may end the run."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from reverie.storage.logs import Row
+
+Callback = Callable[[Row], object]
+
+
+class CallbackError(Exception):
+    """Carries the callback's error past the code that would take it for one of the run's own."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def asks_to_stop(callback: Callback | None, row: Row) -> bool:
+    """Only True does. A lambda around `file.write` returns a number without meaning to."""
+    try:
+        answer = callback(dict(row)) if callback else None
+    except Exception as error:
+        raise CallbackError(error) from None
+    return isinstance(answer, bool | np.bool_) and bool(answer)

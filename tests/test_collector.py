@@ -1,0 +1,158 @@
+"""The collector, and the replay buffer that its recordings go to."""
+
+import tracemalloc
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import TOYS
+
+from reverie import InputError, user_code
+from reverie.agents.policy import PolicyBundle
+from reverie.envs.factory import EnvFactory
+from reverie.envs.observations import ObservationSettings
+from reverie.envs.preprocessor import Preprocessor
+from reverie.learning.replay_buffer import ReplayBuffer
+from reverie.rollouts.collector import collect_episodes
+from reverie.rollouts.segments import SegmentJob, collect_segment
+from reverie.rollouts.spec import EpisodeJob, RolloutSpec
+from reverie.storage import episodes
+from reverie.storage.episodes import ShardStore
+
+
+@dataclass(frozen=True)
+class Counting:
+    """Acts with its own `level`, and remembers how many decisions it has made."""
+
+    def initial_carry(self, seeds):
+        return {"count": np.zeros(len(seeds), np.float32)}
+
+    def step(self, parameters, carry, observation):
+        action = jnp.broadcast_to(parameters["level"], carry["count"].shape)[:, None]
+        return action, {"count": carry["count"] + 1}, carry
+
+
+def spec_for(factory="Counter", repeat=1, max_steps=12, kwargs=None, **more):
+    factory = EnvFactory(f"{TOYS}:{factory}", kwargs or {}, max_steps)
+    env = factory.make()
+    preprocessor = Preprocessor(
+        env.observation_space, env.action_space, ObservationSettings(), repeat
+    )
+    return RolloutSpec(
+        factory, PolicyBundle(Counting(), {"level": np.float32(0)}, preprocessor), **more
+    )
+
+
+def test_each_slot_keeps_its_own_member_memory_and_final_observation_as_others_end():
+    seeds = np.arange(1, 21)
+    levels = np.float32(seeds / 100)
+    played = collect_episodes(spec_for(record=True), EpisodeJob(seeds, {"level": levels}))
+    lengths = np.where(seeds % 10, seeds % 10, 12)
+    np.testing.assert_array_equal(played.returns, lengths)
+    [shard] = played.shards
+    np.testing.assert_array_equal(shard["lengths"], lengths + 1)
+    for seed, level, length, end in zip(
+        seeds, levels, lengths, np.cumsum(lengths + 1), strict=True
+    ):
+        rows = slice(end - length - 1, end)
+        assert shard["vector"][rows].tolist() == [[seed, step] for step in range(length + 1)]
+        assert shard["action"][rows, 0].tolist() == [level] * length + [0]
+        assert shard["count"][rows].tolist() == [*range(length), 0]
+        # Reaching the time limit is no termination.
+        assert shard["terminated"][rows].tolist() == [False] * (length - 1) + [length < 12, False]
+
+
+def test_a_held_action_stops_at_the_end_of_the_episode():
+    played = collect_episodes(spec_for(repeat=5), EpisodeJob(np.array([3, 7, 10]), {}))
+    assert played.steps.tolist() == played.returns.tolist() == [3, 7, 12]
+
+
+def test_episodes_and_carries_run_on_from_one_segment_into_the_next():
+    job = SegmentJob(0, np.ones(2), 3, None, np.random.default_rng(0), [{}])
+    spec = spec_for("Slider", max_steps=5, record=True)
+    first = collect_segment(spec, job)
+    second = collect_segment(spec, job._replace(state=first.state))
+    assert [(one.steps, one.result.steps.tolist()) for one in (first, second)] == [
+        (6, []),
+        (6, [5, 5]),
+    ]
+    assert second.result.shards[0]["count"].tolist() == [3, 4, 0, 3, 4, 0, 0, 0, 0, 0]
+
+
+def test_each_episode_may_have_its_own_keywords():
+    seeds = np.array([3, 3])
+    assert collect_episodes(
+        spec_for(), EpisodeJob(seeds, {}, [{"rewards": [5]}, {}])
+    ).returns.tolist() == [
+        15,
+        3,
+    ]
+    assert collect_episodes(spec_for(), EpisodeJob(seeds, {})).returns.tolist() == [3, 3]
+
+
+def test_a_hopeless_episode_is_cut_short_and_charged_in_full():
+    kwargs, job = {"rewards": [-0.1, 4, -0.1]}, EpisodeJob(np.array([10]), {})
+    patient = collect_episodes(spec_for(max_steps=100, kwargs=kwargs), job)
+    hasty = collect_episodes(spec_for(max_steps=100, kwargs=kwargs, patience=5), job)
+    assert (patient.steps[0], hasty.steps[0]) == (100, 7)
+    assert hasty.returns[0] == pytest.approx(patient.returns[0])
+
+
+def test_a_cap_cuts_episodes_short():
+    assert collect_episodes(spec_for(cap=5), EpisodeJob(np.array([3, 9]), {})).steps.tolist() == [
+        3,
+        5,
+    ]
+
+
+def test_a_blank_last_frame_is_not_recorded():
+    [shard] = collect_episodes(
+        spec_for("Fading", record=True), EpisodeJob(np.array([0]), {})
+    ).shards
+    frames = episodes.images(shard, range(4), (64, 64, 3))
+    assert frames[:, 0, 0, 0].tolist() == [90, 60, 30, 30]
+
+
+def test_the_users_policy_collects_from_raw_observations():
+    behaviour = user_code.bundle(f"{TOYS}:count_up")
+    played = collect_episodes(
+        spec_for(record=True, behaviour=behaviour), EpisodeJob(np.array([1, 3]), {})
+    )
+    np.testing.assert_allclose(played.shards[0]["action"][:, 0], [0, 0, 0, 0.1, 0.2, 0], atol=1e-6)
+    with pytest.raises(InputError, match=r"collect\.policy's action must lie in Box"):
+        collect_episodes(spec_for(behaviour=behaviour), EpisodeJob(np.array([10]), {}))
+
+
+def test_sampled_windows_never_span_two_episodes(tmp_path):
+    store = ShardStore(tmp_path)
+    for name, seeds in {"a": [3, 13, 21], "b": [9, 30]}.items():
+        store.write(
+            name, collect_episodes(spec_for(record=True), EpisodeJob(np.array(seeds), {})).shards[0]
+        )
+    windows = ReplayBuffer(store, ["a", "b"]).sample_windows(500, 4, np.random.default_rng(0))
+    seed, step = windows["vector"].transpose(2, 0, 1)
+    assert (seed == seed[:, :1]).all()
+    assert set(seed[:, 0]) == {3, 13, 21, 9, 30}
+    np.testing.assert_array_equal(np.diff(step) == 1, windows["valid"][:, :-1])
+    assert windows["valid"][:, 0].all()
+
+
+def test_images_come_back_whole_and_sampling_memory_does_not_grow_with_the_store(tmp_path):
+    store, random = ShardStore(tmp_path), np.random.default_rng(0)
+    pictures = random.integers(256, size=(100, 32, 32, 3), dtype=np.uint8)
+    recorder = episodes.ShardWriter()
+    for picture in pictures:
+        recorder.add(np.array([0]), {"image": picture[None]})
+    names, peaks = [str(number) for number in range(40)], []
+    for name in names:
+        store.write(name, recorder.shard())
+    for count in (4, 40):
+        tracemalloc.start()
+        sample = ReplayBuffer(store, names[:count]).sample_images(200, random)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+    drawn = {picture.tobytes() for picture in episodes.images(sample, range(200), (32, 32, 3))}
+    assert len(drawn) > 70
+    assert drawn <= {picture.tobytes() for picture in pictures}
