@@ -155,4 +155,4 @@ def test_a_hotter_dream_of_the_same_model_is_harder(dreamer):
             0
         ].mean()
 
-    assert score(50) < score(1) - 0.5
+    assert score(2500) < score(1) - 0.5

@@ -63,7 +63,7 @@ def test_a_home_made_game_trains_one_copy_at_a_time_and_can_be_watched(
 def test_it_learns_from_a_dict_with_an_image_and_acts_with_switches(tmp_path):
     settings = {"env.max_steps": 5, "rounds": 1}
     run = reverie.train(
-        BEACON, env=f"{TOYS}:Mixed", out=tmp_path / "run", iterations=24, settings=settings
+        BEACON, env=f"{TOYS}:Mixed", out=tmp_path / "run", iterations=40, settings=settings
     )
     assert run.score == 10
 

@@ -25,7 +25,7 @@ class Dream(WorldModels):
         self.step_limit = min(self.step_limit, config.dream.max_steps or self.step_limit)
 
     def agent(self, state: WorldModelState) -> PolicyBundle:
-        bundle, temperature = super().agent(state), self.settings.temperature
+        bundle, temperature = super().agent(state), float(self.settings.temperature)
         return replace(bundle, model=bundle.model and bundle.model | {"temperature": temperature})
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
