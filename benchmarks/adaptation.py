@@ -18,7 +18,6 @@ import reverie
 from reverie import seeds
 from reverie.agents import loading
 from reverie.evaluation import deployment, eval_env
-from reverie.evaluation.scores import half_width
 from reverie.search import planners
 from reverie.simulators import arm
 from reverie.storage import episodes, robot_logs
@@ -86,7 +85,7 @@ def compare(pool, task: str, agents: dict[str, tuple[Path, dict]]) -> None:
         jobs = [(*agent, fault_for(task, at), length, STEPS // length, at) for at in range(SEEDS)]
         returns = np.array(pool.starmap(deploy, jobs, 1))
         means = {span * length: returns[:, :span].mean(axis=1) for span in spans}
-        cells = [f"{n} steps {own.mean():.1f} ± {half_width(own):.1f}" for n, own in means.items()]
+        cells = [f"{n} steps {own.mean():.1f} ± {own.std(ddof=1):.1f}" for n, own in means.items()]
         print(
             f"{name:14}", *cells, f"last round {returns[:, -1].mean():.1f}", sep=" | ", flush=True
         )

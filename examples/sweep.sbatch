@@ -11,9 +11,10 @@
 reverie sweep es --env LunarLander-v3 --seeds 0-9 --vary search.strategy=cma,pepg \
     --index "$SLURM_ARRAY_TASK_ID" "$@" &
 run=$!
+task="${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}"  # SLURM_JOB_ID may be the whole array's
 
 # A minute before the time limit: have the run save, and go back in the queue to continue it.
-trap 'kill -USR1 $run; wait $run; [ $? -eq 130 ] && scontrol requeue "$SLURM_JOB_ID"; exit' USR1
+trap 'kill -USR1 $run; wait $run; [ $? -eq 130 ] && scontrol requeue "$task"; exit' USR1
 # When preempted or cancelled: let it finish saving. Slurm requeues a preempted task by itself.
 trap 'kill -TERM $run; wait $run; exit' TERM
 wait $run

@@ -43,7 +43,8 @@ def here(monkeypatch):
         return contextlib.nullcontext(InlineEngine())
 
     monkeypatch.setattr("reverie.training.run.open_engine", engine)
-    monkeypatch.setattr("reverie.evaluation.scores.LocalEngine", engine)
+    for module in "evaluation.scores", "evaluation.video.watch", "training.check":
+        monkeypatch.setattr(f"reverie.{module}.LocalEngine", engine)
 
 
 @pytest.fixture(scope="session")

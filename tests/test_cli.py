@@ -53,8 +53,8 @@ def test_wrong_input_exits_2_with_a_short_message_and_writes_nothing(arguments, 
     assert not list(tmp_path.iterdir())
 
 
-def test_eval_offers_a_command_that_works_also_in_the_c_locale(unbroken, monkeypatch):
-    monkeypatch.setenv("LC_ALL", "C")
+def test_eval_offers_a_command_that_works_also_in_an_ascii_locale(unbroken, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     refused = cli("eval", unbroken.path, "--episodes", 3)
     assert refused.returncode == 2
     done = cli(*shlex.split(refused.stderr.splitlines()[-1])[1:])

@@ -70,9 +70,7 @@ def test_a_run_moves_between_engines_through_signals_and_a_lost_rank(gated, tmp_
 
 
 @pytest.mark.parametrize(("engine", "launcher"), [("mpi", ranks(2)), ("ray", ISOLATED)])
-def test_a_sweep_on_a_cluster_is_resumed_and_equals_a_plain_run(
-    engine, launcher, gated, tmp_path
-):
+def test_a_sweep_on_a_cluster_is_resumed_and_equals_a_plain_run(engine, launcher, gated, tmp_path):
     arguments = ["sweep", *gated.arguments, "--seeds=0-1", "--out", tmp_path, "--engine", engine]
     done = cli(*arguments, "--set=checkpoint.seconds=0.05", launcher=launcher)
     assert done.stdout.split() == [f"{tmp_path}/seed=0", f"{tmp_path}/seed=1"], done.stderr

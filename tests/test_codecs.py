@@ -5,7 +5,8 @@ from gymnasium import spaces
 
 from reverie import InputError
 from reverie.envs.actions import ActionCodec
-from reverie.envs.observations import ObservationCodec, ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.observations import ObservationCodec
 from reverie.envs.spaces import describe, rebuild
 from reverie.nets.distributions import choose
 from reverie.storage import files

@@ -11,7 +11,7 @@ from helpers import TOYS
 from reverie import InputError, user_code
 from reverie.agents.policy import PolicyBundle
 from reverie.envs.factory import EnvFactory
-from reverie.envs.observations import ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.preprocessor import Preprocessor
 from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.rollouts.collector import collect_episodes

@@ -150,7 +150,7 @@ def test_atari_ids_resolve_unaided_and_a_missing_extra_is_named(monkeypatch):
     with EnvFactory("ALE/SpaceInvaders-v5").make() as env:
         assert env.observation_space.shape == (210, 160, 3)
     monkeypatch.setitem(sys.modules, "ale_py", None)
-    with pytest.raises(reverie.InputError, match=r'pip install "reverie\[atari\]"'):
+    with pytest.raises(reverie.InputError, match=r'pip install ".\[atari\]"'):
         EnvFactory("ALE/Pong-v5").make()
 
 
@@ -170,7 +170,7 @@ def test_an_atari_game_restored_from_a_snapshot_plays_as_after_a_seeded_reset():
 
 def test_the_shipped_doom_agent_outlives_random_play():
     result = reverie.evaluate("zoo:doom-dream", episodes=8, workers=1)
-    assert (result.env, result.mean > 500) == (DOOM, True)  # random play: about 350
+    assert (result.env, result.mean > 500) == (DOOM, True)  # random play: about 280
 
 
 def test_mujoco_is_drawn_without_a_display_or_says_what_it_needs(monkeypatch):
@@ -178,7 +178,7 @@ def test_mujoco_is_drawn_without_a_display_or_says_what_it_needs(monkeypatch):
     assert "Findings: none" in check.check("InvertedPendulum-v5", {})
     monkeypatch.setenv("MUJOCO_GL", "glfw")
     done = cli("check", "--env", "InvertedPendulum-v5")
-    assert "apt-get install libosmesa6" in done.stderr
+    assert "apt-get install libosmesa6" in done.stdout
     assert "Traceback" not in done.stderr
 
 

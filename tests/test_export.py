@@ -14,7 +14,8 @@ import reverie
 from reverie.agents import agent_file
 from reverie.agents.policy import PolicyBundle
 from reverie.envs.agent_spaces import AgentSpaces
-from reverie.envs.observations import ObservationSettings, parts_of
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.parts import parts_of
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.settings import EnvSettings
 from reverie.export.agent_graph import export

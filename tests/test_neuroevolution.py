@@ -9,7 +9,7 @@ from helpers import HOMING, TOYS, cli, outcome, table
 
 import reverie
 from reverie.agents.policy import compiled_step
-from reverie.envs.observations import ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.preprocessor import Preprocessor
 from reverie.methods.neuroevolution.config import NetworkSettings
 from reverie.methods.neuroevolution.genome import GenomeLayout

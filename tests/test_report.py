@@ -3,16 +3,20 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
-from helpers import HOMING, cli, snapshot
+from helpers import HERE, HOMING, cli, snapshot
 from matplotlib.figure import Figure
 
 import reverie
-from reverie.reporting import charts
+from reverie.evaluation import final_eval
+from reverie.evaluation.video import pictures
+from reverie.reporting import charts, run_data
 from reverie.reporting.report import report
 
 HOSTILE = '=1+1 <b id="injected">$\\oops$ & "é"'
@@ -60,11 +64,11 @@ def test_a_run_ends_with_a_page_that_shows_its_verdict_video_and_dream(finished,
     seen = in_browser(folder / "report.html", tmp_path / "browser")
     env = json.loads((folder / "checkpoints/000040/manifest.json").read_text())["config"]["env"]
     fair = reverie.evaluate(folder, env=env["id"], episodes=6)
-    assert f"{fair.mean:.4g} ± {fair.ci95:.4g}" in seen["text"]
+    assert f"{fair.mean:.4g} ± {fair.std:.4g}" in seen["text"]
     assert seen["text"].index("Random play") < seen["text"].index("Curves")
     assert "jaxlib" in seen["text"]
     assert (seen["text"].count(HOSTILE), seen["injected"], seen["overflows"]) == (2, 0, False)
-    assert len(seen["widths"]) == 3
+    assert len(seen["widths"]) == 4
     assert len(seen["videos"]) == 2
     assert min(seen["widths"] + seen["videos"]) > 0
 
@@ -123,7 +127,7 @@ def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_flagged(tmp_pa
     assert (second["unfinished"], second["score"]) == ("1", "")
     seen = in_browser(page, tmp_path / "browser")
     assert "1 of these runs are unfinished" in seen["text"]
-    assert (seen["text"].count(HOSTILE), seen["injected"]) == (3, 0)
+    assert (seen["text"].count(HOSTILE), seen["injected"]) == (6, 0)
     assert min(seen["widths"]) > 0
     assert b"Unfinished: at iteration 3" in report([run.path]).read_bytes()
 
@@ -136,3 +140,48 @@ def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_flagged(tmp_pa
         report([run.path], table=run.path / "candidates.csv")
     with pytest.raises(reverie.InputError, match="neither a run nor"):
         report([tmp_path / "browser"])
+
+
+def test_the_page_has_the_closing_evaluation_and_the_runs_warnings(tmp_path, here):
+    settings = {"eval.every": 2, "eval.episodes": 4, "report.episodes": 0, "report.video": False}
+    run = reverie.train(
+        "es", env="CartPole-v1", out=tmp_path / "a", iterations=3, settings=settings
+    )
+    [data] = run_data.gather([run.path])
+    assert [row["iteration"] for row in data.evaluations] == [2, 3]
+    assert data.best_eval == run.score
+
+    settings = {"report": {"page": True, "episodes": 2, "video": False}}
+    early = reverie.train(HERE / "slider.toml", out=tmp_path / "b", iterations=1, settings=settings)
+    page = (early.path / "report.html").read_text()
+    assert re.search("The agent is untrained.*begins at iteration [2-9]", page)
+
+
+def test_a_final_evaluation_that_failed_is_tried_again(tmp_path, here, monkeypatch):
+    def fail(*_):
+        raise reverie.RunError("The robot is unplugged.")
+
+    with monkeypatch.context() as broken:
+        broken.setattr(final_eval, "_scores", fail)
+        reverie.train(
+            HOMING,
+            out=tmp_path,
+            iterations=1,
+            settings={"report": {"page": True, "episodes": 2, "video": False}},
+        )
+    assert "unplugged" in (tmp_path / "report.html").read_text()
+    reverie.train(tmp_path)
+    assert "unplugged" not in (tmp_path / "report.html").read_text()
+    assert run_data.gather([tmp_path])[0].final_eval["score"]["episodes"]
+
+
+def test_runs_are_found_deeper_down_and_named_apart(unbroken, tmp_path):
+    for name in "ab":
+        shutil.copytree(unbroken.path, tmp_path / name / "seed=0")
+    assert [run.name for run in run_data.gather([tmp_path])] == ["a/seed=0", "b/seed=0"]
+
+
+@pytest.mark.parametrize("channels", [2, 4, 5, 6])
+def test_a_picture_of_an_image_shows_every_channel(channels):
+    levels = np.arange(channels, dtype=np.uint8) + 200
+    assert np.isin(levels, pictures.of_image(np.tile(levels, (8, 8, 1)))).all()

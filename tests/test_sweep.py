@@ -81,11 +81,11 @@ def test_the_slurm_example_saves_and_requeues_before_the_time_limit(tmp_path):
     (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" > requeued\n')
     (tmp_path / "scontrol").chmod(0o755)
     path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
-    slurm = os.environ | {"PATH": path, "SLURM_ARRAY_TASK_ID": "13", "SLURM_JOB_ID": "77"}
+    slurm = os.environ | {"PATH": path, "SLURM_ARRAY_TASK_ID": "13", "SLURM_ARRAY_JOB_ID": "77"}
     script = ["bash", HERE.parent / "examples/sweep.sbatch", "--workers=1"]
     cell = tmp_path / "runs/sweep-es-LunarLander-v3/search.strategy=pepg,seed=3"
     with subprocess.Popen(script, cwd=tmp_path, env=slurm) as task:
         wait_until(lambda: rows_written(cell))
         task.send_signal(signal.SIGUSR1)
-    assert (tmp_path / "requeued").read_text() == "requeue 77\n"
+    assert (tmp_path / "requeued").read_text() == "requeue 77_13\n"
     assert (cell / f"checkpoints/{rows_written(cell):06d}").is_dir()

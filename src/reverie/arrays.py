@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import gymnasium
 from gymnasium import Space
 from numpy.typing import NDArray
 
@@ -18,3 +19,6 @@ This is for code that moves any tree. Code that looks inside one gives it a `Typ
 
 
 AnySpace = Space[Any]
+
+
+Env = gymnasium.Env[Any, Any]

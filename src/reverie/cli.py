@@ -1,6 +1,7 @@
 """The command line. Commands import what they need late, so that help answers at once."""
 
 import importlib.metadata
+import io
 import json
 import sys
 from pathlib import Path
@@ -262,6 +263,8 @@ def presets(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with stopping.deferred():
             app(prog_name="reverie")  # turns KeyboardInterrupt into status 130

@@ -1,4 +1,4 @@
-"""The three ways in which a command ends badly. Each has its own exit status."""
+"""The ways in which a command ends badly. Each has its own exit status."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The run failed: the environment raised, a worker kept dying, or training diverged."""
+
+
+class EnvError(InputError, RunError):
+    """A fault of the user's environment, which would stop a run and was found before it."""
 
 
 class Stopped(KeyboardInterrupt):

@@ -6,10 +6,10 @@ from types import ModuleType
 from reverie.errors import InputError
 
 
-def require(module: str, extra: str, user: str = "This environment") -> ModuleType:
+def require(module: str, install: str, user: str = "This environment") -> ModuleType:
+    """`install` is a package, or one of Reverie's extras as `.[name]`."""
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise InputError(
-            f'{user} needs the {extra} extra. Run: pip install "reverie[{extra}]"'
-        ) from None
+        where = ", in Reverie's folder" * install.startswith(".")
+        raise InputError(f'{user} needs {module}. Run{where}: pip install "{install}"') from None

@@ -16,6 +16,7 @@ class MethodEntry(NamedTuple):
     test_task: Mapping[str, object]  # the settings with which it solves the shared tests in seconds
     teams: bool = False  # whether it trains several agents
     images: bool = True
+    draws_codes: bool = False  # whether it is given a grid of codes as an image, to compress it
 
 
 _AGENTS, _METHODS = "reverie.agents", "reverie.methods"
@@ -53,6 +54,7 @@ METHODS = {
         _WORLD_MODEL,
         "many",
         _TINY_WORLD_MODEL | {"job_size": 64},
+        draws_codes=True,
     ),
     "dream": MethodEntry(
         f"{_METHODS}.world_models.config:DreamConfig",
@@ -60,6 +62,7 @@ METHODS = {
         _WORLD_MODEL,
         "some",
         _TINY_WORLD_MODEL,
+        draws_codes=True,
     ),
     "es": MethodEntry(
         f"{_METHODS}.neuroevolution.config:ESConfig",

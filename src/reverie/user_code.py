@@ -5,7 +5,9 @@ import atexit
 import hashlib
 import importlib.util
 import shutil
+import site
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from reverie.errors import InputError, suggestion
 
 _received: dict[str, "Bundle"] = {}
 _folders: dict["Bundle", Path] = {}
+_imported_before: dict["Bundle", set[str]] = {}
 
 
 def split(reference: str) -> tuple[Path, str] | None:
@@ -63,8 +66,28 @@ class Bundle:
                     (folder / path).write_bytes(content)
             if str(folder) not in sys.path:
                 sys.path.append(str(folder))
-            _folders[self] = folder
+            _folders[self], _imported_before[self] = folder, set(sys.modules)
         return _folders[self]
+
+    def untracked(self) -> list[Path]:
+        """Files imported since `install` that are neither these nor an installed package's."""
+        homes = [
+            *sysconfig.get_paths().values(),
+            *site.getsitepackages(),
+            site.getusersitepackages(),
+        ]
+        known = {Path(home).resolve() for home in homes} | {Path(__file__).resolve().parent}
+        known |= {(self.install() / path).resolve() for path, _ in self.files}
+        new = (sys.modules[name] for name in sys.modules.keys() - _imported_before[self])
+        origins = (getattr(module, "__dict__", {}).get("__file__") for module in new)
+        paths = {Path(origin).resolve() for origin in origins if isinstance(origin, str)}
+        return sorted(
+            path
+            for path in paths
+            if path.is_file()
+            and known.isdisjoint([path, *path.parents])
+            and "site-packages" not in path.parts
+        )
 
     def advice(self) -> str:
         """What to add to the message if this code fails."""
@@ -81,6 +104,7 @@ class Bundle:
         name = name or named
         path, shown = self.install() / relative, self.root / relative
         module_name = f"_reverie_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+        module_name = ".".join([*relative.parent.parts, module_name])  # for relative imports
         if module_name not in sys.modules:
             spec = importlib.util.spec_from_file_location(module_name, path)
             assert spec is not None
@@ -106,7 +130,9 @@ def bundle(reference: str) -> Bundle | None:
     if reference in _received:
         return _received[reference]
     if parts := split(reference):
-        root, waiting = parts[0].parent, [parts[0]]
+        root, waiting = _root_of(parts[0]), [parts[0]]
+        if root != parts[0].parent:
+            waiting += _module_files(root, parts[0].relative_to(root).parts[0])
     else:
         root = Path.cwd()
         waiting = _module_files(root, reference.partition(":")[0]) if ":" in reference else []
@@ -134,6 +160,23 @@ def _content(path: Path) -> bytes | None:
         return None
 
 
+def _root_of(file: Path) -> Path:
+    """Its own folder, or the one that holds its package if it has relative imports."""
+    statements = _parsed(_content(file) or b"").body
+    level = max((node.level for node in statements if isinstance(node, ast.ImportFrom)), default=0)
+    root = file.parents[min(level, len(file.parents) - 1)]
+    while level and (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    return root
+
+
+def _parsed(source: bytes) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):  # importing it will say so
+        return ast.Module([], [])
+
+
 def _module_files(root: Path, module: str) -> list[Path]:
     """All of the module's top-level package, or its one file, if that lies in `root`."""
     name = module.partition(".")[0]
@@ -143,11 +186,7 @@ def _module_files(root: Path, module: str) -> list[Path]:
 
 
 def _imports(source: bytes) -> Iterator[str]:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # importing it will say so
-        return
-    for node in ast.walk(tree):
+    for node in ast.walk(_parsed(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

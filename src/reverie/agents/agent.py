@@ -67,7 +67,7 @@ class Agent:
         if self._held_for == 0:
             self._carry, self._action = self._decide(self._carry, encoded)
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
-        return self._action.copy()
+        return preprocessor.actions.native(self._action)
 
     def _decide(self, carry: object, seen: Observation) -> tuple[Tree, Array]:
         vector, carry, _ = compiled_step(self._bundle.policy, self._bundle.parameters, carry, seen)
@@ -99,6 +99,8 @@ class Agent:
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
         held = {name: self._members[agent][1] for name, agent in numbers.items()}
         return {
-            name: team.own_action(numbers[name], action) if team else action.copy()
+            name: team.own_action(numbers[name], action)
+            if team
+            else preprocessor.actions.native(action)
             for name, action in held.items()
         }

@@ -4,22 +4,23 @@ import contextlib
 import functools
 import os
 import pkgutil
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar, cast
 
-import jax
-import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from reverie import registry
+from reverie.agents import validation
 from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.protocols import HasUserNetwork
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError, suggestion
 from reverie.storage import checkpoints, files, versions
+from reverie.storage.formats import Unreadable
 from reverie.storage.run_folder import RunFolder
 
 P = TypeVar("P", bound=AnyPolicy)
@@ -60,20 +61,25 @@ def read(path: Path) -> SavedAgent:
     with damage_reported(str(path)):
         tree = files.unpack(versions.AGENT, path, verify=True)
         if tree["kind"] not in registry.policies():
-            raise InputError(
-                f"{path} holds a kind of agent, {tree['kind']!r}, that needs a newer Reverie."
+            raise Unreadable(
+                f"{path} holds a kind of agent, {str(tree['kind'])[:40]!r}, that needs a newer "
+                "Reverie."
             )
-        policy = _adapter(tree["kind"]).validate_python(tree["policy"], extra="forbid")
-        preprocessor = Preprocessor.rebuild(tree["preprocessor"])
+        adapter, preprocessor = _adapter(tree["kind"]), Preprocessor.rebuild(tree["preprocessor"])
+        policy = adapter.validate_python(tree["policy"], extra="forbid")
+        validation.check_sizes(adapter.dump_python(policy), preprocessor.action_layouts)
         bundle = PolicyBundle(
-            policy, tree["parameters"], preprocessor, tree["model"], tree["carry"]
+            policy, tree["parameters"], preprocessor, tree["model"], dict(tree["carry"])
         )
+        validation.check_arrays(bundle)
         if not (
             isinstance(policy, HasUserNetwork) and policy.user_network
         ):  # else once it is named
-            check_shapes(bundle)
+            validation.check_shapes(bundle)
         env = EnvSettings.model_validate_json(tree["env"])
-        return SavedAgent(bundle, env, int(tree["iteration"]), str(tree["stage"]))
+        if type(tree["iteration"]) is not int:
+            raise ValueError(f"its iteration is {tree['iteration']!r}")
+        return SavedAgent(bundle, env, tree["iteration"], str(tree["stage"]))
 
 
 def read_kind(kind: type[P], key: str, name: str) -> tuple[P, PolicyBundle]:
@@ -88,25 +94,23 @@ def read_kind(kind: type[P], key: str, name: str) -> tuple[P, PolicyBundle]:
 
 @contextlib.contextmanager
 def damage_reported(name: str) -> Iterator[None]:
+    """Whatever goes wrong in reading a stranger's data is the fault of the data."""
     try:
-        yield
-    except InputError:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Unreadable:
         raise
     except ValidationError as error:
         first = next((one for one in error.errors() if "keyword" in one["type"]), error.errors()[0])
-        place = ".".join(map(str, first["loc"]))
-        raise InputError(f"{name} is a damaged agent file ({place}: {first['msg']}).") from None
-    except (LookupError, TypeError, ValueError, AssertionError, AttributeError) as error:
-        reason = str(error).partition("\n")[0]
+        place = ".".join(map(str, first["loc"]))[:100]
+        raise InputError(
+            f"{name} is a damaged agent file ({place}: {first['msg'][:200]})."
+        ) from None
+    except Exception as error:
+        reason = str(error).partition("\n")[0][:300].rstrip(".")
         raise InputError(
             f"{name} is a damaged agent file ({type(error).__name__}: {reason})."
         ) from None
-
-
-def check_shapes(bundle: PolicyBundle) -> None:
-    """Trace one step, so that weights which do not fit are found now rather than in mid-episode."""
-    carry, blank = bundle.initial_carry(np.zeros(1, int)), bundle.preprocessor.observations.blank()
-    jax.eval_shape(bundle.policy.step, bundle.parameters, carry, blank)
 
 
 def locate(agent: str | os.PathLike[str]) -> Path:

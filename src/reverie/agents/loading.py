@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reverie import user_code
-from reverie.agents import agent_file
+from reverie.agents import agent_file, validation
 from reverie.agents.agent import Agent
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.planning import rewards
@@ -58,7 +58,7 @@ def configured(saved: SavedAgent, overrides: Overrides) -> SavedAgent:
         network = _named_again(policy.user_network, overrides)
         bundle = replace(bundle, policy=policy.with_user_network(network))
         with agent_file.damage_reported("This"):
-            agent_file.check_shapes(bundle)
+            validation.check_shapes(bundle)
         others = {key: own for key, own in overrides.settings.items() if key != "network.file"}
         overrides = overrides._replace(settings=others)
     if isinstance(bundle.policy, Configurable):

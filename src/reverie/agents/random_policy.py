@@ -45,8 +45,6 @@ class RandomPolicy:
         kept = self.persistence * jnp.asarray(carry["rng"]["time"] > 0)[:, None]
         noise, rng = normal(carry["rng"], self.actions.size)
         drift = kept * carry["drift"] + (1 - kept**2) ** 0.5 * noise
-        if self.actions.kind == "range":
-            action = self.reach * jax.lax.erf(drift / math.sqrt(2))
-        else:
-            action = choose(self.actions, drift)
+        uniform = self.reach * jax.lax.erf(drift / math.sqrt(2))
+        action = jnp.where(self.actions.continuous(), uniform, choose(self.actions, drift))
         return action, {"rng": rng, "drift": drift}, {}

@@ -132,8 +132,8 @@ class WorldModelPolicy:
         if self.bins:
             middles = (2 * np.arange(len(self.bins)) + 1) / len(self.bins) - 1
             actions = actions[:, self.bins] @ middles[:, None]
-        elif self.actions.kind != "range":
-            actions = 2 * actions - 1
+        else:
+            actions = np.where(self.actions.continuous(), actions, 2 * actions - 1)
         return np.arctanh(np.clip(actions, -0.9, 0.9), dtype=np.float32)
 
 

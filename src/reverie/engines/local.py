@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import loky
 
+from reverie import limits
 from reverie.engines import EngineOptions
 from reverie.engines.pool import Pool, Worker
 from reverie.engines.process import Process
+
+_FILES_PER_WORKER, _OTHER_FILES = 10, 256
 
 
 def _cores(workers: int) -> list[int | None]:
@@ -28,6 +31,7 @@ class LocalEngine(Pool):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
         cores = _cores(options.workers or loky.cpu_count())
+        limits.allow_open_files(_FILES_PER_WORKER * len(cores) + _OTHER_FILES)
         self._processes = [Process(core, options.grace) for core in cores]
         self._all = [Worker(process, number) for number, process in enumerate(self._processes)]
 

@@ -32,12 +32,18 @@ _KILL, _RETIRE, _LEAVE = "kill", "retire", "leave"
 def join() -> Any:
     """Returns the communicator on rank 0. Any other rank serves until rank 0 exits, and exits."""
     if not any(name in os.environ for name in _LAUNCHER_VARIABLES):
-        extras.require("mpi4py", "mpi", "--engine mpi")
+        extras.require("mpi4py", ".[mpi]", "--engine mpi")
         command = shlex.join(["mpiexec", "-n", str(loky.cpu_count()), *sys.orig_argv])
         raise InputError(
             f"The mpi engine runs under mpiexec. Choose --engine local, or run:\n  {command}"
         )
-    world = extras.require("mpi4py.MPI", "mpi", "--engine mpi").COMM_WORLD.Dup()
+    try:
+        world = extras.require("mpi4py.MPI", ".[mpi]", "--engine mpi").COMM_WORLD.Dup()
+    except RuntimeError as error:
+        raise InputError(
+            f"mpi4py cannot use MPI: {str(error).splitlines()[0]}. Load your cluster's MPI module, "
+            "or run: pip install mpich"
+        ) from None
     if world.rank == 0:
         atexit.register(_tell_all, world, _LEAVE)
         return world

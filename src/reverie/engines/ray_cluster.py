@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import os
 import re
 import signal
@@ -40,6 +41,8 @@ class _Host:
         pass
 
     def run(self, request: JobRequest, digests: list[bytes], *blobs: bytes) -> Outcome:
+        if request.device is not None:  # Ray shows an actor only the card that it has a share of
+            request = request._replace(device=0)
         request.message.blobs.update(zip(digests, blobs, strict=True))
         return self._process.collect(self._process.submit(request))
 
@@ -75,11 +78,22 @@ class RayEngine(Pool):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
         self._ray, self._owned = _connect(options.workers)
-        self._host = self._ray.remote(num_cpus=1)(_Host)
+        self._host = self._ray.remote(num_cpus=1, num_gpus=self._gpu_share())(_Host)
         self._put = functools.lru_cache(_SHARED_BLOBS)(self._ray.put)
         self._actors: dict[Worker, _Actor] = {}
         self._wanted, self._counted_at, self._false_starts = 0, -1e9, 0
         self._warn_at = time.monotonic() + _SECONDS_BEFORE_WARNING
+
+    def _gpu_share(self) -> float:
+        if not self._options.devices:
+            return 0
+        resources = self._ray.cluster_resources()
+        if not (cards := resources.get("GPU")):
+            if self._owned:
+                self._ray.shutdown()
+            raise InputError("devices is set, but the Ray cluster has no GPU.")
+        workers = self._options.workers or resources.get("CPU", 1)
+        return 1 / math.ceil(workers / cards)
 
     def __exit__(self, *_: object) -> None:
         closing = [self._actors[worker].handle.retire.remote() for worker in self._started()]
@@ -149,10 +163,12 @@ def _connect(workers: int | None) -> tuple[Any, bool]:
     address = os.environ.get("RAY_ADDRESS")
     # Ray reads these on import. They keep it on loopback, and from reporting its use to anyone.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # Under `uv run`, Ray would send the current folder to each worker, and start it through uv.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     if not address:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.setdefault("RAY_worker_niceness", "0")
-    ray = extras.require("ray", "ray", "--engine ray")
+    ray = extras.require("ray", ".[ray]", "--engine ray")
     if ray.is_initialized():
         return ray, False
     _require_listener(address or "")

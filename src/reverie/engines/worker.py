@@ -33,7 +33,7 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
     # Else loky replaces a worker that has grown by 300 MB, as importing JAX makes it do.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
-    "SDL_VIDEODRIVER": "dummy",
+    "SDL_VIDEODRIVER": "offscreen",  # under "dummy", some games draw nothing
     "SDL_AUDIODRIVER": "dummy",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
@@ -58,11 +58,24 @@ Outcome = bytes | Exception
 def environment(device: int | None) -> dict[str, str]:
     if device is None:
         return _ENVIRONMENT
+    inherited = os.environ.get("CUDA_VISIBLE_DEVICES")  # the cards that this job may use
+    card = str(device) if inherited is None else "".join(inherited.split(",")[device : device + 1])
     return _ENVIRONMENT | {
         "JAX_PLATFORMS": "",
-        "CUDA_VISIBLE_DEVICES": str(device),
+        "CUDA_VISIBLE_DEVICES": card.strip(),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
+
+
+def require_gpu(devices: tuple[int, ...], _: int) -> None:
+    """A job."""
+    import jax
+
+    if jax.default_backend() == "cpu":
+        raise InputError(
+            f"devices is {list(devices)}, but a worker finds no such GPU. The numbers count from 0 "
+            'among the visible cards, and JAX needs its plugin: pip install ".[cuda]"'
+        )
 
 
 def prepare(parent: int, core: int | None, report: Path) -> None:

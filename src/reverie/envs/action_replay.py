@@ -10,7 +10,9 @@ import numpy as np
 
 from reverie.arrays import Array, Columns, Tree
 from reverie.envs.factory import Keywords
-from reverie.envs.observations import ObservationCodec, Observations, ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.observations import ObservationCodec
+from reverie.envs.parts import Observations
 from reverie.envs.preprocessor import agents_per_env
 from reverie.envs.vec_env import NewSlots, Step, VecEnv
 

@@ -1,6 +1,8 @@
 """Actions of any supported space, as one vector of floats."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -8,97 +10,197 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.arrays import AnySpace, Array
+from reverie.envs.parts import KeyPath, part_of, parts_of, sizes
 from reverie.errors import InputError
+
+_Simple = Literal["range", "choice", "switch"]
+_MOST_ENTRIES = 2**24
 
 
 class ActionLayout(NamedTuple):
     """What a policy has to know about the action vector.
 
     "range": a value in [-1, 1] for each entry. "choice": a one-hot group for each of `groups`.
-    "switch": 0 or 1 for each entry.
+    "switch": 0 or 1 for each entry. "mixed": several of those, end to end.
     """
 
-    kind: Literal["range", "choice", "switch"]
+    kind: _Simple | Literal["mixed"]
     size: int
     groups: tuple[int, ...] = ()
+    parts: tuple[tuple[_Simple, int, tuple[int, ...]], ...] = ()
+
+    def split(self) -> list[tuple[slice, "ActionLayout"]]:
+        """Where each part of a single kind lies."""
+        parts = [ActionLayout(*part) for part in self.parts] or [self]
+        edges = itertools.pairwise(itertools.accumulate((part.size for part in parts), initial=0))
+        return [(slice(*ends), part) for ends, part in zip(edges, parts, strict=True)]
+
+    def continuous(self) -> Array:
+        """Whether each entry is a range."""
+        return np.concatenate(
+            [np.full(part.size, part.kind == "range") for _, part in self.split()]
+        )
 
 
 Bounds = tuple[tuple[float, ...], tuple[float, ...]]
-"""The actions that -1 and 1 in the vector stand for."""
+"""The actions that -1 and 1 in the vector stand for. Other kinds than a range are as they are."""
 
 
-class ActionCodec:
+class _PartCodec:
+    """Between the entries of the vector for one simple space, and that space's flattened values."""
+
     _OPEN_SPAN = 10.0  # how far an unbounded side of a Box is taken to reach
     _HUGE = 1e30  # some environments write the largest float for "unbounded"
 
     def __init__(self, space: AnySpace) -> None:
-        self.space = space
+        self.space, self.count = space, math.prod(space.shape or ())
+        self.kind: _Simple
+        size, groups = self.count, list[int]()
         match space:
             case spaces.Box():
-                self.layout = ActionLayout("range", space.low.size)
+                self.kind = "range"
                 low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
-                self._low = np.where(low > -self._HUGE, low, np.minimum(high, 0) - self._OPEN_SPAN)
-                self._high = np.where(high < self._HUGE, high, np.maximum(low, 0) + self._OPEN_SPAN)
+                self.low = np.where(low > -self._HUGE, low, np.minimum(high, 0) - self._OPEN_SPAN)
+                self.high = np.where(high < self._HUGE, high, np.maximum(low, 0) + self._OPEN_SPAN)
             case spaces.Discrete() | spaces.MultiDiscrete():
-                sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-                self.layout = ActionLayout("choice", int(sizes.sum()), tuple(sizes.tolist()))
+                self.kind, groups = "choice", sizes(space).ravel().tolist()
+                if (size := sum(groups)) * len(groups) > _MOST_ENTRIES:
+                    raise InputError(f"The action space has {size:,} choices, which is too many.")
                 # The action that each entry of the vector stands for, in its group's column.
-                group = np.repeat(np.arange(len(sizes)), sizes)
-                value = np.concatenate([np.arange(size) for size in sizes.tolist()])
-                self._values = (
-                    np.eye(len(sizes))[group] * (value + np.ravel(space.start)[group])[:, None]
+                group = np.repeat(np.arange(len(groups)), groups)
+                value = (
+                    np.concatenate([np.arange(own) for own in groups])
+                    + np.ravel(space.start)[group]
                 )
+                self._values = np.eye(len(groups))[group] * value[:, None]
             case spaces.MultiBinary():
-                self.layout = ActionLayout("switch", int(np.prod(space.shape)))
+                self.kind = "switch"
             case _:
                 raise InputError(
-                    f"The action space is a {type(space).__name__}, which Reverie cannot control. "
-                    "Use Box, Discrete, MultiDiscrete or MultiBinary."
+                    f"The action space is a {type(space).__name__} or has one, which Reverie "
+                    "cannot control. Use Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple "
+                    "or Dict of them."
                 )
+        if self.kind != "range":
+            self.low, self.high = np.full(size, -1.0), np.ones(size)
+        self.layout = ActionLayout(self.kind, size, tuple(groups))
 
-    def decode(self, vectors: Array) -> Array:
-        """One valid action, with the space's shape and dtype, for each row."""
-        return self.values(vectors).astype(self.space.dtype)
-
-    def values(self, vectors: Any, xp: ModuleType = np) -> Any:
-        """The same as floats. With JAX as `xp` it can be traced."""
-        if self.layout.kind == "choice":
-            vectors = vectors @ self._values
-        elif self.layout.kind == "range":
-            vectors = self._low + (vectors + 1.0) * (0.5 * (self._high - self._low))
-            vectors = xp.minimum(xp.maximum(vectors, self._low), self._high)
+    def values(self, vectors: Array, xp: ModuleType) -> Array:
+        if self.kind == "choice":
+            return vectors @ self._values
+        if self.kind == "range":
+            vectors = self.low + (vectors + 1.0) * (0.5 * (self.high - self.low))
+            vectors = xp.minimum(xp.maximum(vectors, self.low), self.high)
             if not np.issubdtype(self.space.dtype, np.floating):
                 vectors = xp.rint(vectors)
-        return vectors.reshape(len(vectors), *(self.space.shape or ()))
+        return vectors
+
+    def vectors(self, values: Array) -> Array:
+        if self.kind == "choice":
+            return np.repeat(values, self.layout.groups, axis=1) == self._values.sum(axis=1)
+        if self.kind == "range":
+            return 2 * (values - self.low) / np.maximum(self.high - self.low, 1e-30) - 1
+        return values
 
     def nearest(self, vector: Array) -> Array:
-        """The valid vector that is most like this one."""
-        if self.layout.kind != "choice":
-            return vector if self.layout.kind == "range" else vector > 0.5
+        if self.kind != "choice":
+            return vector if self.kind == "range" else vector > 0.5
         groups = np.split(vector, np.cumsum(self.layout.groups)[:-1])
         return np.concatenate([np.arange(len(group)) == group.argmax() for group in groups])
 
+    def shaped(self, values: Array) -> Array:
+        return values.reshape(len(values), *(self.space.shape or ()))
+
+
+class ActionCodec:
+    """A batch of actions is always an array. For a Tuple or a Dict, its rows are the flattened
+    parts end to end, and `native` makes one of them into what the environment takes."""
+
+    def __init__(self, space: AnySpace) -> None:
+        self.space, self.nested = space, isinstance(space, spaces.Dict | spaces.Tuple)
+        self._parts = {path: _PartCodec(part) for path, part in parts_of(space)}
+        parts = list(self._parts.values())
+        if not (size := sum(part.layout.size for part in parts)):
+            raise InputError(f"The action space {space} is empty.")
+        mixed = ActionLayout(
+            "mixed",
+            size,
+            (),
+            tuple((one.kind, one.layout.size, one.layout.groups) for one in parts),
+        )
+        self._places, self._first = [place for place, _ in mixed.split()], parts[0]
+        groups = tuple(group for part in parts for group in part.layout.groups)
+        alike = all(part.kind == parts[0].kind for part in parts)
+        self.layout = ActionLayout(parts[0].kind, size, groups) if alike else mixed
+
     @property
     def bounds(self) -> Bounds:
-        """Kinds other than a range stand for themselves."""
-        if self.layout.kind != "range":
-            return (-1.0,) * self.layout.size, (1.0,) * self.layout.size
-        return tuple(self._low.tolist()), tuple(self._high.tolist())
+        parts = self._parts.values()
+        low, high = np.hstack([[part.low, part.high] for part in parts]).tolist()
+        return tuple(low), tuple(high)
+
+    def decode(self, vectors: Array) -> Array:
+        """One valid action for each row."""
+        if not self.nested:
+            return self._first.shaped(self._first.values(vectors, np)).astype(self.space.dtype)
+        return np.hstack(
+            [own.reshape(len(vectors), -1) for own in self.values(vectors)], dtype=float
+        )
+
+    def values(self, vectors: Array, xp: ModuleType = np) -> list[Array]:
+        """Each part of those actions, as floats. With JAX as `xp` it can be traced."""
+        pairs = zip(self._parts.values(), self._places, strict=True)
+        return [part.shaped(part.values(vectors[:, place], xp)) for part, place in pairs]
+
+    def native(self, row: Array) -> Any:
+        """An action as its space has it, with the right dtypes. It is a copy."""
+        if not self.nested:
+            return row.copy()
+        ends = itertools.accumulate(part.count for part in self._parts.values())
+        leaves = (
+            part.shaped(row[None, end - part.count : end]).astype(part.space.dtype)[0]
+            for part, end in zip(self._parts.values(), ends, strict=True)
+        )
+        return _assembled(self.space, leaves)
+
+    def rows(self, actions: Sequence[object]) -> Array:
+        """The inverse of `native`."""
+        if not self.nested:
+            return np.array(actions)
+        return np.hstack([self._flat(actions, path) for path in self._parts])
+
+    def sample(self, count: int) -> Array:
+        """One draw from the space, in each of that many rows."""
+        return self.rows([self.space.sample()] * count)
+
+    def nearest(self, vector: Array) -> Array:
+        """The valid vector that is most like this one."""
+        pairs = zip(self._parts.values(), self._places, strict=True)
+        return np.concatenate([part.nearest(vector[place]) for part, place in pairs])
 
     def encode(self, actions: Sequence[object], whose: str = "collect.policy's action") -> Array:
         """The vectors of actions that some other policy chose."""
         try:
-            values = np.array(actions, float).reshape(len(actions), *(self.space.shape or ()))
-            valid = np.isfinite(values).all() and all(
-                map(self.space.contains, values.astype(self.space.dtype))
+            pairs = [(part, self._flat(actions, path)) for path, part in self._parts.items()]
+            valid = all(
+                np.isfinite(values).all()
+                and all(map(part.space.contains, part.shaped(values).astype(part.space.dtype)))
+                for part, values in pairs
             )
-        except (TypeError, ValueError):
+        except (LookupError, TypeError, ValueError):
             valid = False
         if not valid:
             raise InputError(f"{whose} must lie in {self.space}. It was {list(actions)[:3]}.")
-        vectors = values.reshape(len(actions), -1)
-        if self.layout.kind == "choice":
-            vectors = np.repeat(vectors, self.layout.groups, axis=1) == self._values.sum(axis=1)
-        elif self.layout.kind == "range":
-            vectors = 2 * (vectors - self._low) / np.maximum(self._high - self._low, 1e-30) - 1
-        return vectors.astype(np.float32)
+        return np.hstack([part.vectors(values) for part, values in pairs]).astype(np.float32)
+
+    def _flat(self, actions: Sequence[object], path: KeyPath) -> Array:
+        values = np.array([part_of(action, path) for action in actions], float)
+        return values.reshape(len(actions), self._parts[path].count)
+
+
+def _assembled(space: AnySpace, leaves: Iterator[Array]) -> object:
+    if isinstance(space, spaces.Dict):
+        return {key: _assembled(part, leaves) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assembled(part, leaves) for part in space)
+    return next(leaves)

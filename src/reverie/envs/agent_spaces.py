@@ -49,9 +49,9 @@ class AgentSpaces:
     def own_action(self, agent: int, action: Array) -> Array:
         """An action of the common space, as that agent takes it."""
         if self._act_alike:
-            return action.copy()
+            return self._codecs[0].native(action)
         codec = self._codecs[agent]
-        return codec.decode(codec.nearest(action[: codec.layout.size])[None])[0]
+        return codec.native(codec.decode(codec.nearest(action[: codec.layout.size])[None])[0])
 
     def describe(self) -> Tree:
         both = zip(self.names, self.observation_spaces, self.action_spaces, strict=True)

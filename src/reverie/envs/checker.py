@@ -6,22 +6,28 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from reverie import seeds
-from reverie.arrays import AnySpace, Array
+from reverie.arrays import AnySpace, Array, Env
+from reverie.envs import survey
 from reverie.envs.agent_spaces import AgentSpaces
-from reverie.envs.factory import Env, EnvFactory, own_step_limit
-from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv
+from reverie.envs.factory import EnvFactory
+from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv, closed
+from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.parallel_vec_env import open_vec_env
 from reverie.envs.preprocessor import agents_per_env
-from reverie.envs.rendering import picture_of
+from reverie.envs.rendering import NoPicture, picture_of
+from reverie.envs.time_limits import own_step_limit
+from reverie.errors import InputError
 
 _SEED = seeds.TRAINING.start
+_FRAMES = 10
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,16 @@ class Description:
     observation_space: AnySpace
     action_space: AnySpace
     step_limit: int
-    has_step_limit: bool
+    own_step_limit: int | None
     team: AgentSpaces | None
+
+    def require_reachable(self, factory: EnvFactory) -> None:
+        if (factory.max_steps or 0) > self.step_limit:
+            raise InputError(
+                f"env.max_steps is {factory.max_steps}, but {factory.id} ends its own episodes "
+                f"after {self.step_limit} steps. Raise that limit through env.kwargs, or lower "
+                "env.max_steps."
+            )
 
 
 @dataclass(frozen=True)
@@ -39,41 +53,57 @@ class Behaviour:
     copies_interfere: bool
     sleeps: bool
     steps_per_second: float
+    untracked: list[Path]  # the user's modules that it imports, and that no fingerprint covers
+
+    def untracked_findings(self) -> list[str]:
+        return [
+            f"The environment imports {path}, which is neither checked for edits when a run "
+            "continues nor sent to other machines. Put it beside the environment's file, and "
+            "import it by name."
+            for path in self.untracked[:3]
+        ]
 
 
 @dataclass(frozen=True)
 class RawBehaviour:
     follows_seed: bool
     reuses_buffer: bool
-    renders: bool
+    no_picture: str  # why it cannot be filmed, if it cannot
 
 
 def describe(_: None, factory: EnvFactory) -> Description:
     with contextlib.closing(open_vec_env(factory)) as vec_env:
-        limited = bool(factory.max_steps or own_step_limit(vec_env.envs[0]))
         return Description(
             vec_env.observation_space,
             vec_env.action_space,
             vec_env.step_limit,
-            limited,
+            own_step_limit(vec_env.envs[0]),
             vec_env.team,
         )
 
 
-def behaviour(steps: int, factory: EnvFactory) -> Behaviour:
-    """Play the first steps twice alone, and once more beside a second copy."""
+class Examination(NamedTuple):
+    steps: int  # that are played again, to see whether they repeat
+    settings: ObservationSettings
+    draw_codes: bool
+
+
+def examine(how: Examination, factory: EnvFactory) -> tuple[survey.Survey, Behaviour]:
+    """Survey it. Then play its first steps twice alone, and once more beside a second copy."""
     with contextlib.closing(open_vec_env(factory)) as vec_env:
-        first, *_ = _first_steps(vec_env, steps, copies=1)
-        second, count, seconds, busy = _first_steps(vec_env, steps, copies=1)
+        found = survey.survey(vec_env, factory.id, how.settings, how.draw_codes)
+        first, *_ = _first_steps(vec_env, how.steps, copies=1)
+        second, count, seconds, busy = _first_steps(vec_env, how.steps, copies=1)
         repeatable = data_equivalence(first, second)
         if repeatable:
-            interfere = not data_equivalence(first, _first_steps(vec_env, steps, copies=2)[0])
+            interfere = not data_equivalence(first, _first_steps(vec_env, how.steps, copies=2)[0])
         else:  # there is nothing to compare with, so a shared display is reason enough
             interfere = "pygame" in sys.modules and bool(
                 sys.modules["pygame"].display.get_surface()
             )
     sleeps = seconds / count > 0.004 and busy < 0.3 * seconds
-    return Behaviour(repeatable, interfere, sleeps, count / seconds)
+    untracked = factory.code.untracked() if factory.code else []
+    return found, Behaviour(repeatable, interfere, sleeps, count / seconds, untracked)
 
 
 def _first_steps(
@@ -85,33 +115,36 @@ def _first_steps(
     seen: list[object] = [observations[0]]
     began, busy = time.perf_counter(), time.process_time()
     while len(seen) <= steps and (slots < agents_per_env(vec_env)).any():
-        step = vec_env.step(slots, np.array([vec_env.action_space.sample()] * len(slots)), 1)
+        step = vec_env.step(slots, vec_env.actions.sample(len(slots)), 1)
         seen.append((step.observations[0], step.rewards[0]))
         slots = step.survivors(slots)
     return seen, len(seen) - 1, time.perf_counter() - began, time.process_time() - busy
 
 
 def speed(_: None, factory: EnvFactory) -> float:
-    """Steps a second of random play, resets included."""
     with contextlib.closing(open_vec_env(factory)) as vec_env:
-        actions = np.array([vec_env.action_space.sample() for _ in range(100)])
-        slots = vec_env.start([0], [_SEED]).slots
-        vec_env.step(slots, actions[[0] * len(slots)], 1)  # which may compile something
-        steps, slots, began = 0, slots[:0], time.perf_counter()
-        while (seconds := time.perf_counter() - began) < 1:
-            slots = slots if len(slots) else vec_env.start([0], [_SEED + steps]).slots
-            step = vec_env.step(slots, actions[[steps % len(actions)] * len(slots)], 1)
-            steps, slots = steps + 1, step.survivors(slots)
-    return steps / seconds
+        return survey.speed(vec_env, factory.id)
 
 
 def raw_behaviour(steps: int, factory: EnvFactory) -> RawBehaviour:
     """What the environment does without a `VecEnv`'s help."""
-    with contextlib.closing(factory.make_renderable()) as env:
+    with contextlib.ExitStack() as stack:
+        stack.callback(closed, env := factory.make())
         kept = list(_raw_steps(env, 2))
         reuses = any(np.shares_memory(a, b) for a in _arrays(kept[0]) for b in _arrays(kept[1]))
         first, second = ([copy.deepcopy(seen) for seen in _raw_steps(env, steps)] for _ in range(2))
-        return RawBehaviour(data_equivalence(first, second), reuses, picture_of(env) is not None)
+        stack.callback(closed, drawn := factory.make_renderable())
+        return RawBehaviour(data_equivalence(first, second), reuses, _why_no_picture(drawn))
+
+
+def _why_no_picture(env: Env) -> str:
+    try:
+        frames = [picture_of(env).copy() for _ in _raw_steps(env, _FRAMES)]
+    except NoPicture as error:
+        return str(error)
+    if all(frame.min() == frame.max() == frames[0].min() for frame in frames):
+        return "Its render() gives blank frames. See that it draws, also with no window."
+    return ""
 
 
 def _raw_steps(env: Env, steps: int) -> Iterator[object]:

@@ -2,8 +2,10 @@
 
 import json
 import pkgutil
+import re
+import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,16 +14,17 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version
 
 from reverie import extras, user_code
+from reverie.arrays import Env
 from reverie.envs import registration, vizdoom_games
 from reverie.envs.faults import KEYWORD, Faults, Faulty
+from reverie.envs.rendering import choose_opengl
+from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit
 from reverie.errors import InputError
 
-Env = gymnasium.Env[Any, Any]
 EnvFunction = Callable[..., Env]
 Keywords = Mapping[str, Any]
 
 CALLABLE = "<callable>:"  # starts the id of an environment that was passed as a Python object
-DEFAULT_STEP_LIMIT = 2000
 
 
 def name_of(env: str | EnvFunction) -> str:
@@ -35,7 +38,11 @@ def name_of(env: str | EnvFunction) -> str:
 
 def is_user_code(env_id: str) -> bool:
     """Whether making this environment would import something that the id itself names."""
-    return ":" in env_id or user_code.split(env_id) is not None
+    module, colon, name = env_id.partition(":")
+    known = (
+        module == registration.support_for(name).module and name.isprintable() and ":" not in name
+    )
+    return (bool(colon) and not (module and known)) or user_code.split(env_id) is not None
 
 
 @dataclass(frozen=True)
@@ -62,14 +69,17 @@ class EnvFactory:
         return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
 
     def make(self, **more: object) -> Env:
+        choose_opengl()
         maker, keywords = self._maker(), {**self.kwargs, **more}
         faulty = keywords.pop(KEYWORD, None) is not None
         try:
-            env = maker(**keywords)
+            env = _called(maker, keywords)
         except InputError:
             raise
         except Exception as error:
-            reason = str(error).partition(" was raised from the environment creator")[0]
+            reason = re.split(
+                " was raised from the environment creator| Available environments", str(error)
+            )[0]
             raise InputError(
                 f"Cannot make the environment {self.id}: {type(error).__name__}: {reason}"
                 + (self.code.advice() if self.code else _successor(self.id, error))
@@ -77,21 +87,28 @@ class EnvFactory:
         if not isinstance(env, gymnasium.Env):
             return self._parallel(env, faulty)
         env = (
-            vizdoom_games.LeavingNoFiles(env)
+            vizdoom_games.StockScenario(env)
             if type(env.unwrapped).__module__.startswith("vizdoom.")
             else env
         )
+        if self.max_steps:
+            raise_limit(env, self.max_steps)
         return Faulty(env, self.faults(more)) if faulty else env
 
-    def _parallel(self, env: object, faulty: bool) -> Env:
+    def _parallel(self, env: Any, faulty: bool) -> Env:
         import pettingzoo
 
         if not isinstance(env, pettingzoo.ParallelEnv):
+            remedy = ""
+            if isinstance(env, pettingzoo.AECEnv):
+                remedy = " Use its parallel_env."
+            elif isinstance(env, gymnasium.vector.VectorEnv):
+                remedy = " Return one copy: Reverie makes the others itself."
+            elif hasattr(env, "reset") and hasattr(env, "step"):
+                remedy = " Subclass gymnasium.Env. For the old Gym's, wrap it with Shimmy."
             raise InputError(
                 f"{self.id} must return a gymnasium.Env or a pettingzoo.ParallelEnv, not "
-                f"{type(env).__name__}."
-                + " Use its parallel_env."
-                * isinstance(env, pettingzoo.AECEnv)
+                f"{type(env).__name__}.{remedy}"
             )
         if faulty:
             raise InputError(f"Faults need a Gymnasium environment, and {self.id} is PettingZoo's.")
@@ -123,27 +140,52 @@ class EnvFactory:
             return self.code.load()
         if self.code:
             self.code.install()
-        support = registration.support_for(self.id)
+        support = registration.support_for(self.id.rpartition(":")[2])
         if support.make:
             return pkgutil.resolve_name(support.make)
-        if support.module:
-            extras.require(support.module, support.extra)
+        # The user's own id may begin like a package's.
+        theirs = not self.spec or support.module.partition(".")[0] in str(self.spec.entry_point)
+        if support.module and theirs and not self.code:
+            extras.require(support.module, support.install)
+            if support.register and self.id not in gymnasium.registry:
+                pkgutil.resolve_name(support.register)()
         if self.spec:
             gymnasium.registry[self.id] = self.spec
             if ".mujoco." in str(self.spec.entry_point):
-                extras.require("mujoco", "mujoco")
+                extras.require("mujoco", ".[mujoco]")
         return self._registered
 
     def _registered(self, **kwargs: Any) -> Any:
-        """From Gymnasium's registry, or else PettingZoo's."""
+        """From Gymnasium's registry, a function in the id's module, or PettingZoo's."""
+        module, _, name = self.id.rpartition(":")
         try:
             return gymnasium.make(self.id, disable_env_checker=True, **kwargs)
         except gymnasium.error.UnregisteredEnv:
+            if callable(function := getattr(sys.modules.get(module), name, None)):
+                return function(**kwargs)
             import pettingzoo
 
-            if (name := self.id.rpartition(":")[2]) not in pettingzoo.parallel_registry:
+            specs = pettingzoo.parallel_registry | pettingzoo.aec_registry
+            namespaces = {spec.namespace for spec in specs.values()} - {None}
+            if name not in specs and name.rpartition("/")[0] not in namespaces:
                 raise
         return pettingzoo.make("parallel", name, **kwargs)
+
+
+def _called(maker: EnvFunction, keywords: Keywords) -> Env:
+    """A config cannot hold a tuple, so its lists stand for tuples where the environment insists."""
+    try:
+        return maker(**keywords)
+    except (TypeError, AssertionError) as error:
+        if not re.search("tuple|unhashable type: 'list'", str(error).partition(" was raised")[0]):
+            raise
+    return maker(**_with_tuples(keywords))
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_tuples(part) for key, part in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _successor(name: str, error: Exception) -> str:
@@ -156,18 +198,3 @@ def _successor(name: str, error: Exception) -> str:
         game = stem.removesuffix("NoFrameskip").removesuffix("Deterministic")
         return f" If it is an Atari game, use ALE/{game}-v5."
     return ""
-
-
-def wrappers_of(env: Env) -> Iterator[Env]:
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
-
-
-def own_step_limit(env: Env) -> int | None:
-    """The limit of the outermost `TimeLimit`, which `env.spec` misses for unregistered ones."""
-    for wrapper in wrappers_of(env):
-        if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
-            return wrapper._max_episode_steps
-    cycles = getattr(env.unwrapped, "max_cycles", None)  # as PettingZoo's environments call it
-    return cycles if isinstance(cycles, int) else None

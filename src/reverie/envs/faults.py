@@ -80,7 +80,7 @@ class Faulty(Wrapper):
         factors = faults.mass, faults.mass, faults.friction
         for part, original, factor in zip(parts, self._original, factors, strict=True):
             part[:] = original * factor
-        mujoco = extras.require("mujoco", "mujoco")
+        mujoco = extras.require("mujoco", ".[mujoco]")
         mujoco.mj_setConst(model, mujoco.MjData(model))  # it overwrites the data that it is given
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:

@@ -1,25 +1,33 @@
 """Copies of any Gymnasium environment, as a `VecEnv`."""
 
 import copy
+import functools
+import logging
 import numbers
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from reverie import watchdog
-from reverie.arrays import AnySpace, Array
+from reverie.arrays import AnySpace, Array, Env
+from reverie.envs import step_results
+from reverie.envs.actions import ActionCodec
 from reverie.envs.agent_spaces import AgentSpaces
-from reverie.envs.factory import Env, EnvFactory, EnvFunction, Keywords
-from reverie.envs.rendering import picture_of
-from reverie.envs.spaces import Info
+from reverie.envs.factory import EnvFactory, EnvFunction, Keywords
+from reverie.envs.rendering import NoPicture, picture_of
 from reverie.envs.vec_env import NewSlots, Step
 from reverie.errors import InputError
 
 SlotStep = tuple[object, float, bool, bool, int]
 """One row of a `Step`."""
+
+
+_PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.bool_})
+
+log = logging.getLogger(__name__)
 
 
 def step_of(rows: Sequence[SlotStep]) -> Step:
@@ -36,6 +44,18 @@ def opened(maker: EnvFunction, **keywords: object) -> Env:
     return env
 
 
+def closed(env: Env) -> None:
+    try:
+        env.close()
+    except Exception as error:
+        _warn_once(f"The environment's close() raised {type(error).__name__}: {error}")
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
+
+
 class GymnasiumVecEnv:
     """Copies of any Gymnasium environment, stepped in turn."""
 
@@ -45,10 +65,11 @@ class GymnasiumVecEnv:
         self.envs: dict[int, Any] = {0: opened(self._maker) if first is None else first}
         self._keywords: dict[int, Keywords] = {0: {}}
         self._steps: dict[int, int] = {}
-        self._infos: dict[int, Info] = {}
+        self._infos: dict[int, object] = {}
         self.step_limit = factory.step_limit(self.envs[0])
         self.team: AgentSpaces | None = None
         self.observation_space, self.action_space = self._spaces()
+        self.actions = ActionCodec(self.action_space)
 
     def _spaces(self) -> tuple[AnySpace, AnySpace]:
         env = self.envs[0]
@@ -63,7 +84,7 @@ class GymnasiumVecEnv:
         for index, wanted in zip(indices, keywords or [{}] * len(seeds), strict=True):
             if self._keywords.get(index) != wanted:
                 if index in self.envs:
-                    self.envs[index].close()
+                    closed(self.envs[index])
                 self.envs[index], self._keywords[index] = opened(self._maker, **wanted), wanted
             self._steps[index], self._infos[index] = 0, {}
         observations = [self._start(*episode) for episode in zip(indices, seeds, strict=True)]
@@ -75,7 +96,10 @@ class GymnasiumVecEnv:
         # Home-made games often draw from the global generators, and ignore the seed.
         random.seed(seed)
         np.random.seed(seed % 2**32)
-        return self._copied(slot, self._checked(self.envs[slot].reset(seed=seed), "reset", 2)[0])
+        observation, info = self._call(self.envs[slot].reset, 2, seed=seed)
+        if isinstance(info, numbers.Number):  # an observation of two numbers, taken apart
+            raise step_results.old_interface(self._factory.id)
+        return self._copied(slot, observation)
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
         rows = []
@@ -92,41 +116,60 @@ class GymnasiumVecEnv:
         return step_of(rows)
 
     def _repeat(self, slot: int, action: Array, times: int) -> SlotStep:
-        total, steps, terminated, truncated = 0.0, 0, False, False
+        """This runs for every step of every copy, so the usual case makes no further calls."""
+        env, total, steps, terminated, truncated = self.envs[slot], 0.0, 0, False, False
         while steps < times and not (terminated or truncated):
-            outcome = self._checked(self.envs[slot].step(action.copy()), "step", 5)
-            observation, reward, terminated, truncated, self._infos[slot] = outcome
-            total, steps = total + float(reward), steps + 1
-        return observation, total, bool(terminated), bool(truncated), steps
+            own = action if isinstance(action, np.generic) else self.actions.native(action)
+            try:
+                observation, reward, terminated, truncated, self._infos[slot] = env.step(own)
+            except (TypeError, ValueError) as error:
+                if step_results.is_from_old_interface(error):
+                    raise step_results.old_interface(self._factory.id) from None
+                raise
+            if type(terminated) is not bool or type(truncated) is not bool:
+                terminated = bool(self._number(terminated, "flag"))
+                truncated = bool(self._number(truncated, "flag"))
+            total += reward if type(reward) is float else self._number(reward, "reward")
+            steps += 1
+        return observation, total, terminated, truncated, steps
 
     def _copied(self, slot: int, observation: object) -> Any:
         """A copy, because an environment may draw its next observation into the same buffer."""
-        if self._factory.rendered and (observation := picture_of(self.envs[slot])) is None:
-            raise InputError(
-                f'env.rendered is set, but {self._factory.id} has no render_mode="rgb_array".'
-            )
+        if self._factory.rendered:
+            try:
+                return picture_of(self.envs[slot]).copy()
+            except NoPicture as error:
+                raise InputError(
+                    f"env.rendered is set, but {self._factory.id} gives no image. {error}"
+                ) from None
         return (
             observation.copy()
             if isinstance(observation, np.ndarray)
             else copy.deepcopy(observation)
         )
 
-    def _checked(self, outcome: object, call: str, size: int) -> Any:
+    def _call(self, method: Callable[..., Any], size: int, *action: object, **seed: int) -> Any:
+        """`reset` or `step`, which has to return this many things."""
+        try:
+            outcome = method(*action, **seed)
+        except (TypeError, ValueError) as error:
+            if "keyword argument 'seed'" in str(error) or step_results.is_from_old_interface(error):
+                raise step_results.old_interface(self._factory.id) from None
+            raise
         if not isinstance(outcome, tuple | list) or len(outcome) != size:
-            raise InputError(
-                f"{self._factory.id} does not follow Gymnasium's interface: reset must return "
-                "(observation, info), and step (observation, reward, terminated, truncated, "
-                f"info). Its {call} returns something else."
-            )
+            raise step_results.old_interface(self._factory.id)
         return outcome
 
+    def _number(self, value: Any, what: str) -> float:
+        return (
+            float(value)
+            if type(value) in _PLAIN
+            else step_results.one_number(value, what, self._factory.id)
+        )
+
     def metrics(self, index: int) -> dict[str, float]:
-        return {
-            str(name): bool(value) if isinstance(value, bool | np.bool_) else float(value)
-            for name, value in (self._infos[index] or {}).items()
-            if isinstance(value, numbers.Real | np.bool_) and np.isfinite(float(value))
-        }
+        return step_results.metrics_in(self._infos[index])
 
     def close(self) -> None:
         for env in self.envs.values():
-            env.close()
+            closed(env)

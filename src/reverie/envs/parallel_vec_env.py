@@ -72,11 +72,11 @@ class ParallelVecEnv(GymnasiumVecEnv):
         """One step. An agent that is gone without either flag counts as terminated."""
         watchdog.heartbeat()
         env = self.envs[index]
-        seen, rewards, terminated, truncated, infos = self._checked(env.step(actions), "step", 5)
+        seen, rewards, terminated, truncated, infos = self._call(env.step, 5, actions)
         self._steps[index] += 1
         self._infos[index] = {
             key: value
-            for info in infos.values()
+            for info in (infos.values() if isinstance(infos, Mapping) else ())
             if isinstance(info, Mapping)
             for key, value in info.items()
         }
@@ -87,6 +87,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
             agent: bool(terminated.get(agent)) or (agent not in present and not cut[agent])
             for agent in agents
         }
+        rewards = {agent: self._number(own, "reward") for agent, own in rewards.items()}
         return self._copied(index, seen), rewards, dead, cut
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
@@ -101,7 +102,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
             for steps in range(1, repeat + 1):
                 seen, rewards, dead, cut = self.step_one(index, held)
                 for agent in held:
-                    totals[agent] += float(rewards.get(agent, 0))
+                    totals[agent] += rewards.get(agent, 0)
                     _, observation = self._in_slot(index, agent, seen)
                     outcomes[agent] = observation, totals[agent], dead[agent], cut[agent], steps
                 going = [agent for agent in dead if not (dead[agent] or cut[agent])]

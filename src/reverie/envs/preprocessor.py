@@ -1,12 +1,16 @@
 """Everything that stands between an environment and a policy."""
 
+import copy
+from collections.abc import Sequence
 from typing import Protocol
 
 from reverie.arrays import AnySpace, Tree
 from reverie.envs import spaces
-from reverie.envs.actions import ActionCodec
+from reverie.envs.actions import ActionCodec, ActionLayout
 from reverie.envs.agent_spaces import AgentSpaces
-from reverie.envs.observations import ObservationCodec, ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.observations import ObservationCodec
+from reverie.envs.readings import READINGS, Reading, declared
 from reverie.errors import InputError
 
 
@@ -29,16 +33,30 @@ class Preprocessor:
         settings: ObservationSettings,
         action_repeat: int,
         team: AgentSpaces | None = None,
+        readings: Sequence[Reading] | None = None,
     ) -> None:
-        self.observations = ObservationCodec(observation_space, settings)
+        self.observations = ObservationCodec(observation_space, settings, readings)
         self.actions = ActionCodec(action_space)
         self.action_repeat, self.team = action_repeat, team
 
     def fitted_to(self, name: str, env: HasSpaces) -> "Preprocessor":
         """The same for another environment, whose images and team may differ in size."""
         ours = self.observations
+        if (env.observation_space, env.action_space, env.team, self.team) == (
+            ours.space,
+            self.actions.space,
+            None,
+            None,
+        ):
+            return copy.copy(self)
+        readings = None if ours.readings == declared(ours.space) else ours.readings
         other = Preprocessor(
-            env.observation_space, env.action_space, ours.settings, self.action_repeat, env.team
+            env.observation_space,
+            env.action_space,
+            ours.settings,
+            self.action_repeat,
+            env.team,
+            readings,
         )
         theirs = other.observations
         if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
@@ -56,6 +74,11 @@ class Preprocessor:
         return len(self.team.names) if self.team else 1
 
     @property
+    def action_layouts(self) -> list[ActionLayout]:
+        """All that a network of its agent may have."""
+        return [self.actions.layout, *(self.team.layouts if self.team else ())]
+
+    @property
     def _layouts(self) -> object:
         return self.team.layouts if self.team and not self.team.alike else self.actions.layout
 
@@ -64,18 +87,23 @@ class Preprocessor:
             "observation_space": spaces.describe(self.observations.space),
             "action_space": spaces.describe(self.actions.space),
             "observation": self.observations.settings.model_dump(mode="json"),
+            "readings": [own.model_dump(mode="json") for own in self.observations.readings],
             "action_repeat": self.action_repeat,
             "team": self.team and self.team.describe(),
         }
 
     @classmethod
     def rebuild(cls, tree: Tree) -> "Preprocessor":
+        spaces.check_size([tree["observation_space"], tree["action_space"], tree["team"]])
+        if type(tree["action_repeat"]) is not int or not 1 <= tree["action_repeat"] <= 10**6:
+            raise ValueError(f"action_repeat is {tree['action_repeat']!r}")
         return cls(
             spaces.rebuild(tree["observation_space"]),
             spaces.rebuild(tree["action_space"]),
             ObservationSettings.model_validate(tree["observation"]),
-            int(tree["action_repeat"]),
-            AgentSpaces.rebuild(tree["team"]) if tree.get("team") else None,
+            tree["action_repeat"],
+            AgentSpaces.rebuild(tree["team"]) if tree["team"] else None,
+            READINGS.validate_python(tree["readings"]),
         )
 
 

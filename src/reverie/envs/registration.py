@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 class EnvSupport(NamedTuple):
     module: str = ""  # to import first, since it registers the id
-    extra: str = ""  # that installs the module
+    install: str = ""  # what pip needs for that module
+    register: str = ""  # a function to call, if importing it is not enough
     make: str = ""  # a function of the keywords, in place of `gymnasium.make`
     vec_env: str = ""  # a faster `VecEnv` than one of plain copies, made from the `EnvFactory`
     # A function of the keywords and the metrics' names. It lists the agents to score beside the
@@ -14,9 +15,20 @@ class EnvSupport(NamedTuple):
 
 
 _BY_PREFIX = {
-    "ALE/": EnvSupport("ale_py", "atari", vec_env="reverie.envs.atari:AtariVecEnv"),
-    "Vizdoom": EnvSupport("vizdoom.gymnasium_wrapper", "doom"),
-    "mpe/": EnvSupport("mpe2", "mpe"),
+    "ALE/": EnvSupport("ale_py", ".[atari]", vec_env="reverie.envs.atari:AtariVecEnv"),
+    "Vizdoom": EnvSupport("vizdoom.gymnasium_wrapper", ".[doom]"),
+    "mpe/": EnvSupport("mpe2", ".[mpe]"),
+    "MinAtar/": EnvSupport("minatar.gym", "minatar", "minatar.gym:register_envs"),
+    "dm_control/": EnvSupport("shimmy", "shimmy[dm-control]"),
+    **dict.fromkeys(["MiniGrid-", "BabyAI-"], EnvSupport("minigrid", "minigrid")),
+    **dict.fromkeys(
+        ["highway-", "merge-", "roundabout-", "parking-", "intersection-", "racetrack-"],
+        EnvSupport("highway_env", "highway-env"),
+    ),
+    **dict.fromkeys(
+        ["PointMaze_", "AntMaze_", "FetchReach", "FetchPush", "FetchSlide", "FetchPickAndPlace"],
+        EnvSupport("gymnasium_robotics", "gymnasium-robotics"),
+    ),
 }
 
 

@@ -1,42 +1,73 @@
 """Getting a rendered frame out of an environment, also on a machine with no display."""
 
 import ctypes.util
-import logging
+import functools
 import os
+import re
 import sys
 import warnings
-from typing import Any
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.arrays import Array, Env
+from reverie.errors import InputError
 
-log = logging.getLogger(__name__)
+
+class NoPicture(InputError):
+    """The environment does not render an image. The message says why."""
 
 
-def picture_of(env: Any) -> Array | None:
-    """What the environment renders now, if that is an RGB image."""
-    is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
-    if is_mujoco:
-        _choose_opengl()
+@functools.cache
+def choose_opengl() -> None:
+    """Call this before MuJoCo is imported. Its own choice, GLFW, needs a display."""
+    if sys.platform == "linux" and not any(map(os.environ.get, ("MUJOCO_GL", "DISPLAY"))):
+        for backend, library in ("osmesa", "OSMesa"), ("egl", "EGL"):
+            if ctypes.util.find_library(library):
+                os.environ["MUJOCO_GL"] = backend
+                return
+
+
+def picture_of(env: Env) -> Array:
+    """What the environment renders now, as RGB bytes."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            frame = np.asarray(env.render())
+            frame: object = env.render()
     except NotImplementedError:
-        return None
+        frame = None
     except Exception as error:
-        if not is_mujoco:
-            raise
-        log.warning(
-            "MuJoCo cannot draw here (%s). With no display it needs OSMesa or EGL. On Debian or "
-            "Ubuntu, run: apt-get install libosmesa6",
-            type(error).__name__,
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        remedy = "It must take no arguments, and return an image."
+        if "mujoco" in sys.modules and re.search("(?i)opengl|glfw|egl|osmesa|gladload", reason):
+            remedy = "With no display, MuJoCo needs OSMesa or EGL: apt-get install libosmesa6"
+        raise NoPicture(f"Its render() raised {reason.rstrip('.')}. {remedy}") from None
+    if frame is None:
+        raise NoPicture('It has no render_mode="rgb_array". Add one that returns an image.')
+    return _as_rgb(
+        np.asarray(frame[-1] if isinstance(frame, list) and np.ndim(frame) == 4 else frame)
+    )
+
+
+def _as_rgb(frame: Array) -> Array:
+    if frame.ndim == 2:
+        frame = frame[..., None]
+    elif frame.ndim == 3 and frame.shape[0] in (1, 3, 4) and frame.shape[2] > 4:
+        frame = np.moveaxis(frame, 0, -1)
+    if (
+        frame.ndim != 3
+        or frame.shape[2] not in (1, 3, 4)
+        or frame.dtype.kind not in "biuf"
+        or not frame.size
+    ):
+        raise NoPicture(
+            f"Its render() returns {frame.dtype} with shape {frame.shape}. It must return an image "
+            "of shape (height, width, 3)."
         )
-        return None
-    return frame.astype(np.uint8, copy=False) if frame.ndim == 3 and frame.shape[2] == 3 else None
-
-
-def _choose_opengl() -> None:
-    """Gymnasium would take GLFW, which opens without a display and then cannot draw."""
-    if sys.platform == "linux" and not os.environ.keys() & {"MUJOCO_GL", "DISPLAY"}:
-        os.environ["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
+    frame = frame[..., :3] if frame.shape[2] > 1 else frame.repeat(3, axis=2)
+    if frame.dtype == np.uint8:
+        return frame
+    values: Array = np.nan_to_num(frame.astype(np.float32))
+    if frame.dtype.kind in "bf" and np.abs(values).max() < 1.5:
+        values = 255 * ((values + 1) / 2 if values.min() < -0.25 else values)
+    elif frame.dtype == np.uint16 and values.max() > 255:
+        values = values / 257
+    return np.rint(values.clip(0, 255)).astype(np.uint8)

@@ -1,6 +1,7 @@
 """Gymnasium spaces as trees, so that an agent file can hold them."""
 
 import math
+import string
 from typing import Any
 
 import gymnasium
@@ -8,10 +9,14 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.arrays import AnySpace, Array, Tree
+from reverie.envs.parts import is_text
 from reverie.errors import InputError
 
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
 Info = dict[str, Any]  # what `reset` and `step` return last
+
+
+_MOST_BYTES = 2**26
 
 
 def _compact(bound: Array) -> Array:
@@ -45,7 +50,30 @@ def describe(space: AnySpace) -> Tree:
             return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
         case spaces.Dict():
             return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+    if is_text(space):
+        return {"type": "Text"}
     raise InputError(f"A {type(space).__name__} space is not supported.")
+
+
+def check_size(tree: Tree) -> None:
+    """Of all the spaces described anywhere in a tree, before any is built."""
+    if not 0 <= (size := _size(tree)) <= _MOST_BYTES:
+        raise ValueError(f"its spaces would take {size:.3g} bytes")
+
+
+def _size(tree: Tree) -> float:
+    if isinstance(tree, list):
+        return sum(map(_size, tree))
+    if not isinstance(tree, dict):
+        return 0
+    match tree["type"]:
+        case "Box":
+            return math.prod(abs(float(side)) for side in tree["shape"]) * tree["low"].itemsize
+        case "Discrete" | "MultiDiscrete":
+            return float(np.abs(tree["n"].astype(float)).sum())
+        case "MultiBinary":
+            return float(np.prod(np.abs(np.array(tree["n"], float))))
+    return _size(tree.get("parts"))
 
 
 def rebuild(tree: Tree) -> AnySpace:
@@ -61,6 +89,8 @@ def rebuild(tree: Tree) -> AnySpace:
             return spaces.MultiDiscrete(tree["n"], dtype=tree["n"].dtype, start=tree["start"])
         case "MultiBinary":
             return spaces.MultiBinary(tree["n"])
+        case "Text":
+            return spaces.Text(2**16, min_length=0, charset=string.printable)
         case "Tuple":
             return spaces.Tuple(map(rebuild, tree["parts"]))
         case "Dict":

@@ -13,7 +13,7 @@ import numpy as np
 
 from reverie.arrays import Array
 from reverie.envs.factory import Keywords
-from reverie.envs.observations import Observations
+from reverie.envs.parts import Observations
 from reverie.envs.preprocessor import HasSpaces
 
 

@@ -1,11 +1,11 @@
-"""Starting a ViZDoom game so that it leaves no files behind."""
+"""ViZDoom's games: leaving no files behind, and telling a timeout from an ending."""
 
 import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 import psutil
 
@@ -20,6 +20,13 @@ def leaving_no_files(game: Any) -> Iterator[None]:
     in /dev/shm. Once it is running it needs neither the folder nor the names.
     """
     game.set_doom_config_path(os.devnull)
+    for name in (
+        "doom_scenario_path",
+        "doom_game_path",
+        "vizdoom_path",
+    ):  # it starts in another folder
+        if (path := Path(getattr(game, f"get_{name}")())).is_file():
+            getattr(game, f"set_{name}")(str(path.absolute()))
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         contextlib.chdir(folder),
@@ -31,10 +38,18 @@ def leaving_no_files(game: Any) -> Iterator[None]:
                 Path(mapping.path).unlink(missing_ok=True)
 
 
-class LeavingNoFiles(Wrapper):
+class StockScenario(Wrapper):
     """For ViZDoom's own environments, which start their game at the first reset."""
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         game = self.get_wrapper_attr("game")
         with contextlib.nullcontext() if game.is_running() else leaving_no_files(game):
             return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, Info]:
+        """They call a timeout terminated as well."""
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated and truncated:
+            game = self.get_wrapper_attr("game")
+            terminated = game.is_player_dead() or not game.is_episode_timeout_reached()
+        return observation, reward, terminated, truncated, info

@@ -15,8 +15,9 @@ from reverie.agents.planning.agent import PlanningAgent
 from reverie.agents.protocols import Adaptive
 from reverie.arrays import Array
 from reverie.envs import faults
-from reverie.envs.factory import EnvFactory, wrappers_of
+from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
+from reverie.envs.time_limits import wrappers_of
 from reverie.errors import InputError
 from reverie.evaluation.episode_stepper import EnvStep, EpisodeStepper
 from reverie.evaluation.video import output
@@ -90,6 +91,8 @@ class _Deployment:
             raise InputError("--adapt deploys one agent, and this environment has several.")
         if self._settings.transitions and stepper.preprocessor.observations.channels:
             raise InputError("deploy.transitions needs observations that are numbers.")
+        if self._settings.transitions and stepper.preprocessor.actions.nested:
+            raise InputError("deploy.transitions cannot hold Tuple or Dict actions.")
         for change in self._schedule.values():
             faults.check(change, stepper.vec_env.observation_space, stepper.vec_env.action_space)
             if change.goal and not self._adaptive:

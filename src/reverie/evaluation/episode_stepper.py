@@ -11,13 +11,9 @@ from reverie.agents.loading import as_agent
 from reverie.arrays import Array
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.parallel_vec_env import ParallelVecEnv, open_vec_env
-from reverie.envs.rendering import picture_of
-from reverie.errors import InputError, RunError
+from reverie.envs.rendering import NoPicture, picture_of
+from reverie.errors import RunError
 from reverie.evaluation.video import output, pictures
-
-
-class NoPicture(InputError):
-    """The environment neither renders nor observes an image."""
 
 
 class EnvStep(NamedTuple):
@@ -57,7 +53,7 @@ class EpisodeStepper:
             reward, terminated = sum(rewards.values()), all(dead.values())
             self.ended = not self.observation
         else:
-            step = self.vec_env.step(np.array([0]), np.array([action]), 1)
+            step = self.vec_env.step(np.array([0]), self.vec_env.actions.rows([action]), 1)
             self.observation, reward, terminated = (
                 step.observations[0],
                 step.rewards[0],
@@ -73,10 +69,11 @@ class EpisodeStepper:
         return math.ceil(self.fps / output.GIF_FPS) if light else 1
 
     def picture(self) -> Array:
-        if (rendered := picture_of(self.vec_env.envs[0])) is not None:
-            return rendered
-        if self.vec_env.team or not self.preprocessor.observations.channels:
-            raise NoPicture(f'{self._name} has no image to show. It needs render_mode="rgb_array".')
+        try:
+            return picture_of(self.vec_env.envs[0])
+        except NoPicture as error:
+            if self.vec_env.team or not self.preprocessor.observations.channels:
+                raise NoPicture(f"{self._name} has no image to show. {error}") from None
         return pictures.of_image(
             self.preprocessor.observations.encode([self.observation])["image"][0]
         )

@@ -1,11 +1,14 @@
 """Deciding which environment a saved agent is shown in."""
 
+import json
 import os
+import re
 import shlex
 from dataclasses import replace
 
 import tomlkit
 
+from reverie import user_code
 from reverie.agents import agent_file, loading
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.planning import rewards
@@ -13,7 +16,9 @@ from reverie.agents.protocols import FitsEnv, Overrides
 from reverie.envs.factory import CALLABLE, EnvFactory, EnvFunction, is_user_code, name_of
 from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError
+from reverie.evaluation import keywords
 from reverie.settings import Settings, Values, dotted, flatten, nest, validate
+from reverie.storage.run_folder import RunFolder
 
 
 class _EnvOnly(Settings):
@@ -28,7 +33,7 @@ def prepare(
     reward: rewards.Function | None = None,
 ) -> tuple[SavedAgent, EnvFactory]:
     """The agent and its environment, each under the settings that concern it."""
-    changes, saved = dotted(settings), agent_file.read(agent_file.locate(agent))
+    changes, saved = dotted(settings), agent_file.read(path := agent_file.locate(agent))
     about_env = {key: value for key, value in changes.items() if key.startswith("env.")}
     own = {key: value for key, value in changes.items() if key not in about_env}
     command, name = [*command, *options(changes)], env or changes.get("env.id") or saved.env.id
@@ -36,7 +41,8 @@ def prepare(
     saved = loading.configured(
         saved, Overrides(own, reward, [*command, *["--env", str(name)] * bool(needed)])
     )
-    factory = factory_for(saved.env, env, about_env, command)
+    in_run = any(RunFolder(folder).is_run() for folder in path.absolute().parents[:3])
+    factory = factory_for(saved.env, env, about_env, command, in_run)
     if isinstance(policy := saved.bundle.policy, FitsEnv):
         saved = replace(saved, bundle=policy.fitted_to(saved.bundle, factory))
     return saved, factory
@@ -48,7 +54,8 @@ def options(settings: Values) -> list[str]:
 
 def _toml(value: object) -> str:
     if isinstance(value, str):
-        return value
+        bare = re.fullmatch(r"(?!(?i:true|false|none|null|inf|nan)$)[A-Za-z/][\w/.:-]*", value)
+        return value if bare else json.dumps(value, ensure_ascii=not value.isprintable())
     row = tomlkit.array()
     try:
         row.append(value)
@@ -62,11 +69,14 @@ def factory_for(
     env: str | EnvFunction | None,
     settings: Values,
     command: list[str],
+    in_run: bool = False,
 ) -> EnvFactory:
     """The agent's own environment, unless the user names another.
 
     An agent file may come from a stranger, so code that it names is run only if the user names it
-    too. `command` is the command line to offer for that.
+    too, and so are keywords that are not known to be harmless. `command` is the command line to
+    offer for that. If the file is `in_run` and the user names the very code that it was trained on,
+    its keywords need no naming.
     """
     changes = dotted(settings)
     for key in changes:
@@ -77,6 +87,8 @@ def factory_for(
             )
     env = changes.pop("env.id", None) if env is None else env
     saved_id = saved.id or ""
+    unnamed = {key: own for key, own in keywords.needs_naming(saved).items() if key not in changes}
+    command = [*command, *options(unnamed)]
     if env is None and saved_id.startswith(CALLABLE):
         raise InputError(
             "This agent was trained on a Python callable. Pass it again as env=, or name a "
@@ -89,6 +101,14 @@ def factory_for(
         )
     env_id = saved_id if env is None else name_of(env)
     same = env_id in (saved_id, saved.train_id) or (is_user_code(env_id) and is_user_code(saved_id))
+    own_code = in_run and env_id == saved_id and (callable(env) or user_code.split(env_id))
+    if same and unnamed and not own_code:
+        command += ["--env", env] if isinstance(env, str) else []
+        raise InputError(
+            "This agent's file gives its environment keywords that are not known to be harmless: "
+            "one could name a program to run or a file to write. If you trust them, name them "
+            f"yourself:\n  {shlex.join(command)}"
+        )
     kept = {"env": saved.model_dump(include={"kwargs", "max_steps", "faults"})} if same else {}
     changes = {"env.rendered": saved.rendered} | changes
     chosen = validate(_EnvOnly, nest(flatten(kept) | changes | {"env.id": env_id}))

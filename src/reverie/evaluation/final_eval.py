@@ -1,7 +1,6 @@
 """What a run plays when it ends, for its report: a fair score, random play, and videos."""
 
 import hashlib
-import logging
 import math
 import time
 from dataclasses import replace
@@ -31,8 +30,6 @@ from reverie.storage.run_folder import RunFolder
 
 _FRAMES = 300
 
-log = logging.getLogger(__name__)
-
 
 @runtime_checkable
 class HasFaultSchedule(Protocol):
@@ -47,16 +44,18 @@ def record(
     policy: AnyPolicy,
     factory: EnvFactory | None,
     settings: ReportSettings,
-) -> None:
+) -> str:
     """Mark the run as finished, and evaluate its best agent unless that has been done.
 
     `policy` is the method's own, which holds the code that the agent's file only names.
+    Returns what kept it from being complete, if anything did.
     """
     subject = {"agent": hashlib.sha256(folder.agent.read_bytes()).hexdigest()}
     subject |= {"settings": settings.model_dump_json()}
     found, engine = final_eval_file.read(folder), method.context.engine
     folder.report_files.mkdir(exist_ok=True)
-    if found.get("subject") != subject:
+    failure, scored = "", factory and settings.page and settings.episodes
+    if found.get("subject") != subject or (scored and "score" not in found):
         found = {"subject": subject}
         for name in VIDEOS:
             (folder.report_files / name).unlink(missing_ok=True)
@@ -71,8 +70,9 @@ def record(
                 if settings.video:
                     _videos(folder, saved, factory, engine)
             except (InputError, RunError) as error:
-                log.warning("The run is saved, but its report is incomplete. %s", error)
+                failure, found["subject"] = str(error), {}
     final_eval_file.write(folder, found | reached)
+    return failure
 
 
 def _scores(

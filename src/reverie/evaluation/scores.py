@@ -18,8 +18,9 @@ from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array
 from reverie.engines import Engine, EngineOptions
 from reverie.engines.local import LocalEngine
-from reverie.envs import registration
+from reverie.envs import checker, registration
 from reverie.envs.factory import EnvFactory, EnvFunction
+from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.errors import InputError
 from reverie.evaluation import deployment, eval_env
 from reverie.progress import ProgressBar
@@ -49,6 +50,8 @@ class Evaluation:
     """Means of the numbers that the environment reported in the last `info` of each episode."""
     beliefs: list[dict[str, float]] = field(default_factory=list)
     """In a deployment: the agent's belief in each situation, at the end of each round."""
+    cut_off: int = 0
+    """How many episodes ran until `env.max_steps`, short of any limit of the environment's own."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -77,6 +80,11 @@ def in_full(result: Evaluation) -> str:
         for number, belief in enumerate(result.beliefs)
     ]
     metrics = [f"  {name}: {value:.4g}" for name, value in with_bars(result.metrics)[0].items()]
+    if result.cut_off:
+        rounds.append(
+            f"{result.cut_off} of {result.episodes} episodes were cut off after "
+            f"{max(result.lengths):,} steps. To play on, raise env.max_steps."
+        )
     return "\n".join([str(result), *rounds, *metrics])
 
 
@@ -137,6 +145,8 @@ def evaluate(
 
     beliefs: list[dict[str, float]] = []
     with stopping.deferred(), LocalEngine(options) as engine:
+        if "env.max_steps" in changes:
+            engine.map(checker.describe, None, [factory])[0].require_reachable(factory)
         if adapt:
             job = deployment.DeploymentJob(saved, factory, request.deploy, chosen, progress)
             [rounds] = engine.map(deployment.deploy, None, [job])
@@ -175,7 +185,15 @@ def summarised(
         lengths=played.steps.tolist(),
         metrics=averages,
         beliefs=list(beliefs),
+        cut_off=0 if beliefs else _cut_off(engine, factory, played.steps),
     )
+
+
+def _cut_off(engine: Engine, factory: EnvFactory, lengths: Array) -> int:
+    if lengths.max() < (factory.max_steps or DEFAULT_STEP_LIMIT):
+        return 0
+    [found] = engine.map(checker.describe, None, [factory])
+    return int((lengths >= found.step_limit).sum()) * (found.own_step_limit != found.step_limit)
 
 
 def _play(

@@ -21,15 +21,16 @@ from reverie import extras
 from reverie.agents import agent_file, loading
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import Exportable, Overrides
-from reverie.arrays import AnySpace
+from reverie.arrays import AnySpace, Array
 from reverie.envs import observations
 from reverie.envs.actions import ActionCodec
+from reverie.envs.parts import KeyPath, parts_of
 from reverie.errors import InputError
 from reverie.nets.types import Observation
 from reverie.settings import Values, dotted
 from reverie.storage import files, versions
 
-Parts = dict[observations.KeyPath, jax.Array]
+Parts = dict[KeyPath, jax.Array]
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def export(agent: str | os.PathLike[str], out: Path, settings: Values | None = N
     policy = saved.bundle.policy.with_determinism(True)
     if policy != saved.bundle.policy:
         log.warning("This agent was scored while sampling. The graph does not sample.")
-    with files.reserved(out) as partial:
+    with files.reserved(out) as partial, jax.enable_x64(False):
         model = _model(list(_graphs(replace(saved.bundle, policy=policy))))
         facts = versions.ONNX.stamp() | {"env": saved.env.id or ""}
         for key, value in (facts | {"reverie": importlib.metadata.version("reverie")}).items():
@@ -83,8 +84,8 @@ def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
     if graph.space == codec.space:
         return codec.joined(lambda path, _: parts[path][None], jnp)
     flat = [  # as `AgentSpaces.common_observation` gives it
-        observations.flat(parts[path][None], space, jnp).astype(np.float32)
-        for path, space in observations.parts_of(graph.space)
+        observations.flat(cast(Array, parts[path][None]), space, jnp).astype(np.float32)
+        for path, space in parts_of(graph.space)
     ]
     gap = jnp.zeros((1, codec.vector_size - sum(part.shape[1] for part in flat)))
     return {"vector": jnp.concatenate(flat + [gap] * bool(gap.size), axis=1)}
@@ -102,8 +103,12 @@ def _stepper(graph: _AgentGraph) -> tuple[Callable[[Parts, jax.Array], list[jax.
         fresh = jnp.concatenate([leaf.reshape(-1) for leaf in jax.tree.leaves((vector, carry))])
         kept, held_for = jnp.where(state[:1] == 0, fresh, state[1:]), state[:1] + 1
         held_for = jnp.where(held_for < bundle.preprocessor.action_repeat, held_for, 0)
-        action = _inside(graph.actions.space, graph.actions.values(kept[None, :size], jnp)[0])
-        return [action, jnp.concatenate([held_for, kept])]
+        values = graph.actions.values(cast(Array, kept[None, :size]), jnp)
+        pairs = zip(parts_of(graph.actions.space), values, strict=True)
+        return [
+            *(_inside(space, jnp.asarray(own[0])) for (_, space), own in pairs),
+            jnp.concatenate([held_for, kept]),
+        ]
 
     return step, 1 + size + blank.size
 
@@ -119,7 +124,7 @@ def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
 
 
 def _model(graphs: list[_AgentGraph]) -> Any:
-    extras.require("onnx", "onnx", "Exporting")
+    extras.require("onnx", ".[onnx]", "Exporting")
     from reverie.export.onnx_graph import Port, convert
 
     def port(name: str, space: AnySpace) -> Port:
@@ -127,12 +132,14 @@ def _model(graphs: list[_AgentGraph]) -> Any:
 
     inputs, outputs, steps = list[Port](), list[Port](), []
     for graph in graphs:
-        (step, size), parts = _stepper(graph), dict(observations.parts_of(graph.space))
+        codec, (step, size) = graph.bundle.preprocessor.observations, _stepper(graph)
+        parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
         steps.append((step, list(parts)))
         for path, space in parts.items():
             inputs.append(port(".".join([f"observation{graph.suffix}", *map(str, path)]), space))
         inputs.append(Port(f"state{graph.suffix}", (size,), np.dtype(np.float32)))
-        outputs.append(port(f"action{graph.suffix}", graph.actions.space))
+        for path, space in parts_of(graph.actions.space):
+            outputs.append(port(".".join([f"action{graph.suffix}", *map(str, path)]), space))
         outputs.append(inputs[-1]._replace(name=f"next_state{graph.suffix}"))
 
     def act(*values: jax.Array) -> list[jax.Array]:

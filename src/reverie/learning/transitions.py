@@ -59,6 +59,8 @@ def rows_of(columns: T, rows: Array) -> T:
 
 def shard_of(name: str, log: Log, preprocessor: Preprocessor) -> Shard:
     size, space = preprocessor.observations.vector_size, preprocessor.actions.space
+    if preprocessor.actions.nested:
+        raise InputError(f"A log cannot hold the Tuple or Dict of actions {space}.")
     if log.observations.shape[1] != size or log.actions.shape[1] != math.prod(space.shape or ()):
         raise InputError(
             f"{name}.npz has {log.observations.shape[1]} observed numbers and actions in "

@@ -22,8 +22,10 @@ def choose(layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = ())
     """
     if bins:
         chosen = ((jnp.tanh(outputs[:, 0]) + 1) / 2 * len(bins)).astype(int)
-        choices = np.eye(layout.size, dtype=np.float32)[list(bins)]
+        choices = jax.nn.one_hot(np.array(bins), layout.size)
         return jax.nn.one_hot(chosen.clip(max=len(bins) - 1), len(bins)) @ choices
+    if layout.kind == "mixed":
+        return jnp.hstack([choose(part, outputs[:, place]) for place, part in layout.split()])
     if layout.kind == "range":
         return jnp.tanh(outputs)
     if layout.kind == "switch":
@@ -31,6 +33,13 @@ def choose(layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = ())
     groups = _groups(layout, outputs)
     picks = [jax.nn.one_hot(group.argmax(axis=-1), group.shape[-1]) for group in groups]
     return jnp.concatenate(picks, axis=-1)
+
+
+def with_choices_made(layout: ActionLayout, outputs: jax.Array) -> jax.Array:
+    """Entries for a range stay as they are. The others are scores, of which the best are chosen."""
+    if layout.kind == "mixed":
+        return jnp.where(layout.continuous(), outputs, choose(layout, outputs))
+    return outputs if layout.kind == "range" else choose(layout, outputs)
 
 
 def _groups(layout: ActionLayout, outputs: jax.Array) -> list[jax.Array]:
@@ -46,16 +55,24 @@ class ActionDistribution(NamedTuple):
 
     def mode(self) -> jax.Array:
         """Like a sample, it is not clipped to its range."""
-        return self.outputs if self.layout.kind == "range" else choose(self.layout, self.outputs)
+        return with_choices_made(self.layout, self.outputs)
 
     def sample(self, keys: jax.Array) -> jax.Array:
         """With a key for each row."""
+        if self.layout.kind == "mixed":
+            parts = self._parts()
+            own = jax.vmap(lambda key: jax.random.split(key, len(parts)), out_axes=1)(keys)
+            return jnp.hstack([part.sample(own[at]) for at, (_, part) in enumerate(parts)])
         noise = jax.vmap(lambda key: _NOISE[self.layout.kind](key, (self.layout.size,)))(keys)
         spread = jnp.exp(self.log_std) if self.layout.kind == "range" else 1
         return self._replace(outputs=self.outputs + noise * spread).mode()
 
     def log_prob_and_entropy(self, actions: Tensor) -> tuple[jax.Array, jax.Array]:
         outputs, actions = self.outputs, jnp.asarray(actions)
+        if self.layout.kind == "mixed":
+            each = [part.log_prob_and_entropy(actions[:, place]) for place, part in self._parts()]
+            log_prob, entropy = jnp.array(each).sum(axis=0)
+            return log_prob, entropy
         if self.layout.kind == "range":
             log_std, constant = self.log_std, math.log(math.tau) / 2
             deviations = (actions - outputs) * jnp.exp(-log_std)
@@ -67,3 +84,9 @@ class ActionDistribution(NamedTuple):
         else:
             logs = jnp.hstack([jax.nn.log_softmax(one) for one in _groups(self.layout, outputs)])
         return (logs * actions).sum(axis=1), -(logs * jnp.exp(logs)).sum(axis=1)
+
+    def _parts(self) -> list[tuple[slice, "ActionDistribution"]]:
+        return [
+            (place, ActionDistribution(part, self.outputs[:, place], self.log_std[place]))
+            for place, part in self.layout.split()
+        ]

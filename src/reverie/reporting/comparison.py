@@ -8,6 +8,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from reverie.evaluation.scores import half_width
@@ -50,6 +51,7 @@ class Group:
             "best_check": statistics.fmean(bests) if bests else None,
             "env_steps": statistics.fmean(run.last["env_steps"] for run in self.runs),
             "seconds": statistics.fmean(run.last["seconds"] for run in self.runs),
+            "std": float(np.std(scores, ddof=1)) if len(scores) > 1 else None,
         }
 
     @functools.cached_property
@@ -105,10 +107,10 @@ def as_csv(groups: list[Group]) -> bytes:
 
     names = sorted({name for group in groups for name in group.metrics})
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(cell, [*groups[0].values, *groups[0].figures, *names]))
+    writer.writerow(map(cell, [*groups[0].values, *groups[0].figures, *names, "folders"]))
     for group in groups:
         own = *group.values.values(), *group.figures.values(), *map(group.metrics.get, names)
-        writer.writerow(map(cell, own))
+        writer.writerow(map(cell, [*own, " ".join(run.name for run in group.runs)]))
     return text.getvalue().encode(errors="replace")
 
 
@@ -117,7 +119,7 @@ def page(groups: list[Group]) -> bytes:
     body = [
         tag(
             "p",
-            "Scores are means over training seeds, with their 95% interval, on unseen episodes. "
+            "Scores are on unseen episodes: the mean ± the deviation over training seeds. "
             "The best evaluation chose the agent, so it flatters.",
         ),
         _table(groups),
@@ -130,7 +132,14 @@ def page(groups: list[Group]) -> bytes:
             for run in group.runs:
                 name = "eval_mean" if run.best_eval is not None else "score"
                 label = group.label if run is group.runs[0] else None
-                charts.curve(axes, run.rows, "env_steps", name, color=f"C{at % 10}", label=label)
+                charts.curve(
+                    axes,
+                    run.evaluations or run.rows,
+                    "env_steps",
+                    name,
+                    color=f"C{at % 10}",
+                    label=label,
+                )
 
     caption = "A line for each run: its evaluations, or else its training scores."
     body += [
@@ -154,7 +163,7 @@ def page(groups: list[Group]) -> bytes:
 def _table(groups: list[Group]) -> markup.Markup:
     """Many keys go last, so that the scores stay in sight."""
     keys = list(groups[0].values)
-    lines = [(keys, ["Score", "Runs", "Best evaluation", "Steps", "Minutes"])]
+    lines = [(keys, ["Score", "Runs", "Best evaluation", "Steps", "Minutes", "Folders"])]
     lines += [([*map(_text, group.values.values())], _cells(group)) for group in groups]
     head, *rows = (own + cells if len(keys) <= 3 else cells + own for own, cells in lines)
     return markup.table(head, rows)
@@ -162,7 +171,11 @@ def _table(groups: list[Group]) -> markup.Markup:
 
 def _cells(group: Group) -> list[str]:
     figures = group.figures
-    interval = "" if figures["ci95"] is None else f" ± {number(figures['ci95'])}"
+    interval = ""
+    if figures["ci95"] is not None:
+        interval = (
+            f" ± {number(figures['std'])} ({markup.interval(figures['score'], figures['ci95'])})"
+        )
     flag = f" ({figures['unfinished']} unfinished)" if figures["unfinished"] else ""
     return [
         number(figures["score"]) + interval,
@@ -170,6 +183,7 @@ def _cells(group: Group) -> list[str]:
         *map(
             number, (figures["best_check"], figures["env_steps"], round(figures["seconds"] / 60, 1))
         ),
+        ", ".join(run.name for run in group.runs[:3]) + ", …" * (len(group.runs) > 3),
     ]
 
 

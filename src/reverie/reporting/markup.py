@@ -61,6 +61,10 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def interval(mean: float, half_width: float) -> str:
+    return f"95% interval {number(mean - half_width)} to {number(mean + half_width)}"
+
+
 def document(title: str, *body: Markup) -> bytes:
     """A page that needs no other file, and may load none."""
     head = (

@@ -2,11 +2,16 @@
 
 import contextlib
 import csv
+import functools
+import os
 import tomllib
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, TypeAdapter
 
 from reverie.errors import InputError
 from reverie.settings import dotted
@@ -16,20 +21,27 @@ from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
 
 _NEWEST_ROWS = 2000
+_DEEPEST = 6
+
+
+class _MetricsRow(BaseModel, extra="allow", allow_inf_nan=False):
+    __pydantic_extra__: dict[str, float | bool]
+
+    iteration: int
+    env_steps: Annotated[int, Field(ge=0, le=10**18)]
+    seconds: float
+    stage: str
 
 
 @dataclass(frozen=True)
 class RunData:
     folder: RunFolder
+    name: str  # its path, as far as that tells it from the others
     config_text: str
     config: dict[str, Any]  # with dotted keys
     rows: list[Row]
     final_eval: FinalEval  # empty unless the run has finished
     versions: dict[str, str]
-
-    @property
-    def name(self) -> str:
-        return self.folder.path.resolve().name
 
     @property
     def last(self) -> Row:
@@ -39,17 +51,28 @@ class RunData:
 
     @property
     def best_eval(self) -> float | None:
-        return max((row["eval_mean"] for row in self.rows if "eval_mean" in row), default=None)
+        return max((row["eval_mean"] for row in self.evaluations), default=None)
+
+    @functools.cached_property
+    def evaluations(self) -> list[Row]:
+        """With the one that closed the run, which only `tests.csv` has."""
+        rows = [row for row in self.rows if "eval_mean" in row]
+        if self.final_eval and "eval_mean" not in self.last:
+            for iteration, mean in self.newest("tests", "iteration", "mean")[-1:]:
+                rows += [self.last | {"eval_mean": mean}] * (iteration == self.last["iteration"])
+        return rows
 
     @property
     def metrics(self) -> dict[str, float]:
         """What the environment reported in the final evaluation."""
         return self.final_eval["score"]["metrics"] if "score" in self.final_eval else {}
 
-    def newest(self, table: str) -> list[dict[str, str]]:
-        """The last whole rows of a CSV."""
-        with contextlib.suppress(OSError), (self.folder.path / f"{table}.csv").open() as file:
-            return list(deque(csv.DictReader(filter(_is_whole, file)), _NEWEST_ROWS))
+    def newest(self, table: str, *columns: str) -> list[list[float]]:
+        """These numbers in the last whole rows of a CSV. Empty if it lacks them."""
+        path, lacking = self.folder.path / f"{table}.csv", (OSError, csv.Error, *files.MALFORMED)
+        with contextlib.suppress(*lacking), path.open(encoding="utf-8-sig") as file:
+            rows = deque(csv.DictReader(filter(_is_whole, file)), _NEWEST_ROWS)
+            return [[float(row[name]) for name in columns] for row in rows]
         return []
 
 
@@ -58,35 +81,40 @@ def _is_whole(line: str) -> bool:
 
 
 def gather(paths: list[Path]) -> list[RunData]:
-    """Each path is a run, or a folder of runs such as a sweep's."""
+    """Each path is a run, or a folder with runs below it."""
     found: dict[Path, RunFolder] = {}
     for path in paths:
-        inside = [path] if RunFolder(path).is_run() else sorted(path.glob("*"))
-        runs = [
-            folder
-            for folder in map(RunFolder, inside)
-            if folder.is_run() and folder.config.exists()
-        ]
-        if not runs:
+        if not (runs := list(_runs_in(path))):
             raise InputError(f"{path} is neither a run nor a folder of runs.")
         found |= {folder.path.resolve(): folder for folder in runs}
-    return list(map(read, found.values()))
+    shared = Path(os.path.commonpath([path.parent for path in found]))
+    return [read(folder, str(path.relative_to(shared))) for path, folder in found.items()]
 
 
-def read(folder: RunFolder) -> RunData:
+def _runs_in(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
+    if (folder := RunFolder(path)).is_run():
+        yield from [folder] * folder.config.exists()
+    elif depth:
+        for inner in sorted(path.glob("[!.]*/")):
+            yield from _runs_in(inner, depth - 1)
+
+
+def read(folder: RunFolder, name: str = "") -> RunData:
     try:
         text = files.read_text(folder.config)
         config = dotted(tomllib.loads(text))
         rows = folder.logs.read_metrics() if folder.logs.metrics.exists() else []
-    except (OSError, ValueError) as error:
+        TypeAdapter(list[_MetricsRow]).validate_python(rows, strict=True)
+    except (OSError, *files.MALFORMED) as error:
         raise InputError(
-            f"The config or the metrics of {folder.path} cannot be read: {error}"
+            f"The config or the metrics of {folder.path} cannot be read: {str(error)[:300]}"
         ) from None
     final_eval, store = final_eval_file.read(folder), folder.checkpoints
     manifest = store.newest_manifest()
     versions = manifest["platform"] if manifest else {}
     return RunData(
         folder,
+        name or folder.path.resolve().name,
         text,
         config,
         rows,

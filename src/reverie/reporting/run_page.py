@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from reverie.aliases import METRIC_PREFIXES
@@ -17,7 +18,8 @@ _MOST_CURVES = 18
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
 _CAPTIONS = (
     "The best agent, on the first unseen seed.",
-    "Reality, its reconstruction, the model's prediction, and the agent's own dream.",
+    "Reality, its reconstruction, the model's prediction, and a dream. A model that no agent was "
+    "trained inside may drift from reality within a few steps.",
 )
 
 
@@ -57,10 +59,15 @@ def _summary(run: RunData) -> Iterator[Markup]:
             f"Unfinished: at iteration {last['iteration']} ({last['stage']}).",
             class_="warning",
         )
+    yield from (tag("p", text, class_="warning") for text in run.folder.warnings.read())
     if score := final_eval.get("score"):
-        interval = "" if score["ci95"] is None else f" ± {number(score['ci95'])}"
-        how = f"95% interval, {score['episodes']} unseen episodes; deviation {number(score['std'])}"
-        cards += [("Score", number(score["mean"]) + interval, how)]
+        how = f"mean ± deviation of {score['episodes']} unseen episodes"
+        how += "" if score["ci95"] is None else f"; {markup.interval(score['mean'], score['ci95'])}"
+        cards += [("Score", f"{number(score['mean'])} ± {number(score['std'])}", how)]
+        if cut_off := score.get("cut_off"):
+            yield tag(
+                "p", f"{cut_off} of the episodes were cut off at env.max_steps.", class_="warning"
+            )
         random = final_eval["random"]
         cards += [("Random play", number(random["mean"]), f"{random['episodes']} episodes")]
         if (threshold := final_eval["threshold"]) is not None:
@@ -70,7 +77,7 @@ def _summary(run: RunData) -> Iterator[Markup]:
             cards += [("Threshold", number(threshold), standing)]
     elif run.best_eval is not None:
         cards += [("Best evaluation", number(run.best_eval), "it chose the agent, so it flatters")]
-    elif "model_error" in last:
+    elif {"model_error", "model_baseline"} <= last.keys():
         how = f"held out; guessing that nothing changes gives {number(last['model_baseline'])}"
         cards += [("Prediction error", number(last["model_error"]), how)]
     cards += [("Steps", f"{last['env_steps']:,}", f"in {last['iteration']:,} iterations")]
@@ -87,17 +94,19 @@ def _curves(run: RunData) -> Iterator[Markup]:
         return
     yield tag("h2", "Curves")
 
-    def scores(axes: Axes) -> None:
+    def scores(across: str, axes: Axes) -> None:
         label = "training" + ", dreams included" * ("dream_steps" in names)
-        charts.curve_by_stage(axes, run.rows, "seconds", "score", label=label)
+        charts.curve_by_stage(axes, run.rows, across, "score", label=label)
         charts.curve(
-            axes, run.rows, "seconds", "eval_mean", label="evaluations", marker="o", color="C1"
+            axes, run.evaluations, across, "eval_mean", label="evaluations", marker="o", color="C1"
         )
         if (threshold := run.final_eval.get("threshold")) is not None:
             axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
 
     if sum(bool(row.keys() & {"score", "eval_mean"}) for row in run.rows) > 1:
-        yield charts.panels({"Score": scores}, "seconds", "Training scores include exploration.")
+        for across, unit in ("env_steps", "real steps"), ("seconds", "seconds"):
+            drawing = {f"Score by {unit}": functools.partial(scores, across)}
+            yield charts.panels(drawing, unit, "Training scores include exploration.")
     others = [
         name
         for name in names
@@ -127,22 +136,12 @@ def _guesses(name: str) -> list[str]:
 def _pictures(run: RunData) -> Iterator[Markup]:
     if run.folder.seen.exists():
         yield markup.figure(run.folder.seen.read_bytes(), "image/png", "What the agent sees.")
-    members = [row for row in run.newest("candidates") if "age" in row]
+    members = run.newest("candidates", "age", "score", "survived")
 
     def ages(axes: Axes) -> None:
-        for survived, label, colour in (("0", "dropped", "silver"), ("1", "survived", "C0")):
-            points = [
-                (int(row["age"]), float(row["score"]))
-                for row in members
-                if row["survived"] == survived
-            ]
-            axes.plot(
-                [age for age, _ in points],
-                [score for _, score in points],
-                ".",
-                color=colour,
-                label=label,
-            )
+        for survived, label, colour in ((0, "dropped", "silver"), (1, "survived", "C0")):
+            points = np.array([row[:2] for row in members if row[2] == survived]).reshape(-1, 2)
+            axes.plot(*points.T, ".", color=colour, label=label)
 
     if members:
         caption = "The latest generations. The young may survive on lower scores."
@@ -150,7 +149,7 @@ def _pictures(run: RunData) -> Iterator[Markup]:
 
     def beliefs(axes: Axes) -> None:
         for name, values in run.final_eval["beliefs"].items():
-            likely = max(values) > 0.3
+            likely = max(values, default=0) > 0.3
             axes.plot(values, label=name if likely else None, color=None if likely else "silver")
         for step, name in run.final_eval["truth"]:
             axes.axvline(step, color="black", linestyle=":")

@@ -12,7 +12,7 @@ from reverie.agents.agent import Agent
 from reverie.agents.policy import Extras, PolicyBundle, compiled_step
 from reverie.arrays import Array, Columns, Tree
 from reverie.envs.actions import ActionCodec
-from reverie.envs.observations import Observations
+from reverie.envs.parts import Observations
 from reverie.envs.vec_env import VecEnv
 from reverie.rollouts.slots import Slots
 

@@ -7,7 +7,7 @@ import numpy as np
 from reverie import stopping
 from reverie.arrays import Array, Columns
 from reverie.envs.factory import Keywords
-from reverie.envs.observations import BadObservation, Observations
+from reverie.envs.parts import BadObservation, Observations
 from reverie.envs.preprocessor import agents_per_env
 from reverie.envs.vec_env import NewSlots, VecEnv
 from reverie.envs.vec_env_cache import vec_env_for

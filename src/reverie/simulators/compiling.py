@@ -31,15 +31,22 @@ def cached(function: Callable[..., Any]) -> Any:
     except RuntimeError:  # no folder can be written to
         return numba.njit(function)
     cache = compiled._cache
-    cache.load_overload = _if_possible(cache.load_overload)
+    cache.load_overload = _if_possible(cache.load_overload, on_damage=cache.flush)
     cache.save_overload = _if_possible(cache.save_overload)
     return compiled
 
 
-def _if_possible(access: Callable[..., Any]) -> Callable[..., Any]:
+def _if_possible(
+    access: Callable[..., Any], on_damage: Callable[[], object] = lambda: None
+) -> Callable[..., Any]:
     def attempt(*arguments: Any) -> Any:
         with contextlib.suppress(OSError):
-            return access(*arguments)
+            try:
+                return access(*arguments)
+            except OSError:
+                raise
+            except Exception:  # unpickling a damaged file can raise anything
+                on_damage()
         return None
 
     return attempt

@@ -24,7 +24,7 @@ class TakeCover(gymnasium.Env[Array, Any]):
     def __init__(self, render_mode: str | None = None, skill: int = 4) -> None:
         if skill not in range(1, 6):
             raise ValueError(f"skill must be from 1 to 5, not {skill!r}")
-        vizdoom = extras.require("vizdoom", "doom")
+        vizdoom = extras.require("vizdoom", ".[doom]")
         self.render_mode = render_mode
         self.observation_space = spaces.Box(0, 255, (120, 160, 3), np.uint8)
         self.action_space = spaces.Discrete(len(_BUTTONS))

@@ -7,11 +7,14 @@ import logging
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from reverie.errors import InputError
-from reverie.storage import files, versions
+from reverie.storage import files, logs, versions
 from reverie.storage.episodes import ShardStore
+from reverie.storage.formats import Unreadable
 
 STATE, AGENT, BEST = "state.safetensors", "agent.safetensors", "best.safetensors"
 _MANIFEST = "manifest.json"
@@ -19,6 +22,28 @@ _MANIFEST = "manifest.json"
 Manifest = dict[str, Any]
 
 log = logging.getLogger(__name__)
+
+
+class _Form(BaseModel, allow_inf_nan=False):
+    """Anyone can compute a manifest's checksum, and resuming cuts the files that it names."""
+
+    iteration: int
+    files: dict[str, str]
+    log_bytes: dict[str, NonNegativeInt]
+    shards: list[Annotated[str, Field(pattern=r"^[\w-][\w.-]{0,99}$")]]
+    config: dict[str, object]
+    preset: str | None
+    readings: list[dict[str, object]] | None
+    code: dict[str, str]
+    platform: dict[str, str]
+    best_score: float | None
+    evaluated: str
+    best_iteration: NonNegativeInt
+    evaluations: NonNegativeInt
+    env_steps: NonNegativeInt
+    seconds: float
+    iteration_seconds: float
+    eval_seconds: float
 
 
 def _digest(content: bytes) -> str:
@@ -63,13 +88,21 @@ class Checkpoints:
         path = self.path(iteration) / _MANIFEST
         try:
             manifest = json.loads(path.read_bytes())
-        except (OSError, ValueError):
+            if manifest["checksum"] != _checksum(manifest):
+                return None
+            version = versions.CHECKPOINT.check(manifest, path)
+            manifest = versions.CHECKPOINT.upgraded(manifest, version, path)
+            form = _Form.model_validate(manifest, strict=True)
+        except Unreadable:
+            raise
+        except (OSError, *files.MALFORMED):
             return None
-        if not isinstance(manifest, dict) or manifest.get("checksum") != _checksum(manifest):
-            return None
-        return versions.CHECKPOINT.upgraded(
-            manifest, versions.CHECKPOINT.check(manifest, path), path
-        )
+        ours = form.log_bytes.keys() <= logs.NAMES and form.files.keys() | {BEST} == {
+            STATE,
+            AGENT,
+            BEST,
+        }
+        return manifest if ours and form.iteration == iteration else None
 
     def newest_manifest(self) -> Manifest | None:
         """Whatever the state of the files that it lists."""

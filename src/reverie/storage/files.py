@@ -15,10 +15,14 @@ import safetensors.numpy
 
 from reverie.arrays import Array, Tree
 from reverie.errors import InputError
-from reverie.storage.formats import Format
+from reverie.storage.formats import Format, Unreadable
 
 PARTIAL = ".partial"  # the suffix of anything still being written
 _ARRAY = "$array"
+_DEEPEST, _LEAST_ROOM = 40, 2**27
+
+MALFORMED = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
+"""What parsing and unpacking raise on content that is not as it should be."""
 
 
 def read_text(path: Path) -> str:
@@ -113,24 +117,40 @@ def unpack(
     With `verify`, the whole file is first compared with its checksum.
     """
 
-    def fill(node: Tree) -> Tree:
+    room = 0.0
+
+    def fill(node: Tree, depth: int = 0) -> Tree:
+        nonlocal room
+        if depth > _DEEPEST:
+            raise ValueError("it is nested too deeply")
         if isinstance(node, list):
-            return [fill(child) for child in node]
+            return [fill(child, depth + 1) for child in node]
         if not isinstance(node, dict):
             return node
-        if _ARRAY in node:
-            return file.get_tensor(node[_ARRAY])
-        return {key: fill(child) for key, child in node.items()}
+        if _ARRAY not in node:
+            return {key: fill(child, depth + 1) for key, child in node.items()}
+        array = file.get_tensor(node[_ARRAY])
+        if (room := room - array.nbytes) < 0:
+            raise ValueError("it names the same arrays too often")
+        return array
 
     try:
+        room = _LEAST_ROOM + kind.expansion * path.stat().st_size
         with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {}).get("reverie", "{}"))
+            if len(text := (file.metadata() or {}).get("reverie", "{}")) > kind.longest_header:
+                raise ValueError("its header is too long")
+            header = json.loads(text)
             version = kind.check(header, path)
             arrays = map(file.get_tensor, sorted(file.keys()))
             if verify and header.get("checksum") != _checksum(header.get("tree"), arrays):
-                raise InputError(f"{path} is damaged: it does not match its checksum.")
+                raise Unreadable(f"{path} is damaged: it does not match its checksum.")
             if keys and version == kind.version:
                 return fill({key: header["tree"][key] for key in keys})
             return kind.upgraded(fill(header["tree"]), version, path)
-    except (safetensors.SafetensorError, json.JSONDecodeError, OSError) as error:
-        raise InputError(f"{path} cannot be read as a Reverie {kind.name} file: {error}") from None
+    except Unreadable:
+        raise
+    except (safetensors.SafetensorError, OSError) as error:
+        raise Unreadable(f"{path} cannot be read as a Reverie {kind.name} file: {error}") from None
+    except MALFORMED as error:
+        reason = f"{type(error).__name__}: {str(error)[:200]}"
+        raise Unreadable(f"{path} is a damaged {kind.name} file ({reason}).") from None

@@ -1,13 +1,18 @@
 """What a finished run's last evaluation found, from which its report is built."""
 
 import json
-from typing import TypedDict
+from typing import NotRequired
+
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
 from reverie.storage import files, versions
+from reverie.storage.formats import Unreadable
 from reverie.storage.run_folder import RunFolder
 
 VIDEOS = "agent.mp4", "dream.mp4"
 _NAME = "verdict.json"
+_TOGETHER = ("score", "random"), ("score", "threshold"), ("beliefs", "truth")
 
 
 class Scores(TypedDict):
@@ -18,6 +23,12 @@ class Scores(TypedDict):
     ci95: float | None
     episodes: int
     metrics: dict[str, float]
+    cut_off: NotRequired[int]
+
+
+class RandomScore(TypedDict):
+    mean: float
+    episodes: int
 
 
 class FinalEval(TypedDict, total=False):
@@ -25,7 +36,7 @@ class FinalEval(TypedDict, total=False):
     iteration: int
     env_steps: int  # with those of the last evaluation, which no row of the metrics logs
     score: Scores
-    random: dict[str, float]
+    random: RandomScore
     threshold: float | None
     beliefs: dict[str, list[float]]
     truth: list[tuple[int, str]]
@@ -36,9 +47,15 @@ def read(folder: RunFolder) -> FinalEval:
     path = folder.report_files / _NAME
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+        version = versions.FINAL_EVAL.check(content, path)
+        content = versions.FINAL_EVAL.upgraded(content, version, path)
+        found = TypeAdapter(FinalEval).validate_json(json.dumps(content), strict=True)
+    except Unreadable:
+        raise
+    except (OSError, *files.MALFORMED):
         return {}
-    return versions.FINAL_EVAL.upgraded(content, versions.FINAL_EVAL.check(content, path), path)
+    whole = all(first not in found or second in found for first, second in _TOGETHER)
+    return content if whole else {}
 
 
 def write(folder: RunFolder, content: FinalEval) -> None:

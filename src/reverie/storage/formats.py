@@ -1,5 +1,6 @@
 """A stored format: its name, its version, and the upgrades from the versions before."""
 
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -12,10 +13,18 @@ Upgrade = Callable[[Tree, Path], Tree]
 """From the content of one version, and the file that it is from, to that of the next."""
 
 
+class Unreadable(InputError):
+    """A file is of another kind, of a newer format, or damaged. The message names it."""
+
+
 class Format(NamedTuple):
     name: str
     version: int
     upgrades: Mapping[int, Upgrade] = MappingProxyType({})  # by the version that each one takes
+    longest_header: float = math.inf  # in characters
+    expansion: float = (
+        math.inf
+    )  # how many times its size a file's arrays may take, as equal ones are shared
 
     def stamp(self) -> dict[str, str | int]:
         return {"format": f"reverie-{self.name}", "version": self.version}
@@ -25,9 +34,9 @@ class Format(NamedTuple):
         stamp = header if isinstance(header, dict) else {}
         version = stamp.get("version")
         if stamp.get("format") != self.stamp()["format"] or type(version) is not int or version < 1:
-            raise InputError(f"{path} is not a Reverie {self.name} file.")
+            raise Unreadable(f"{path} is not a Reverie {self.name} file.")
         if version > self.version:
-            raise InputError(
+            raise Unreadable(
                 f"{path} has {self.name} format {version}, and this Reverie reads up to "
                 f"{self.version}. Upgrade Reverie to open it."
             )

@@ -1,5 +1,6 @@
 """The files that grow as a run goes on. A checkpoint notes their lengths, and resume cuts back."""
 
+import codecs
 import csv
 import io
 import json
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import InputError
-from reverie.storage import events
+from reverie.storage import events, files
 
 Row = dict[str, Any]
 Lengths = dict[str, int]  # in bytes, by the file's name
@@ -18,6 +19,7 @@ _METRICS = "metrics.jsonl"
 _EVENTS = "events.out.tfevents.reverie"
 TABLES = {name: f"{name}.csv" for name in ("candidates", "generations", "lineage", "tests")}
 TABLES["episodes"] = "episodes.jsonl"  # its rows differ in their keys
+NAMES = frozenset({_METRICS, _EVENTS, *TABLES.values()})
 
 
 class Logs:
@@ -37,8 +39,12 @@ class Logs:
         with (self._folder / _EVENTS).open("ab") as file:
             file.write(events.record(metrics, histograms, first=not file.tell()))
             lengths[_EVENTS] = file.tell()
+        return lengths | self.append_tables(metrics["iteration"], tables)
+
+    def append_tables(self, iteration: int, tables: Mapping[str, Sequence[Row]]) -> Lengths:
+        lengths = {}
         for table in filter(tables.get, TABLES):
-            rows = [{"iteration": metrics["iteration"], **row} for row in tables[table]]
+            rows = [{"iteration": iteration, **row} for row in tables[table]]
             with (self._folder / (name := TABLES[table])).open("ab") as file:
                 text = io.StringIO()
                 if name.endswith(".csv"):
@@ -54,7 +60,32 @@ class Logs:
 
     def read_metrics(self) -> list[Row]:
         """Every complete row, so that this is safe during a run."""
-        return [json.loads(line) for line in self.metrics.read_bytes().split(b"\n")[:-1]]
+        lines = self.metrics.read_bytes().split(b"\n")[:-1]
+        return [json.loads(line) for line in lines if line.strip()]
+
+    def restore(self, lengths: Lengths, iteration: int) -> None:
+        """`cut`, for files that another program may have saved since, with its own line ends."""
+        rewritten = {}
+        for name in sorted(lengths.keys() - {_EVENTS}):
+            if (path := self._folder / name).is_file():
+                content = path.read_bytes()
+                plain = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+                kept = plain[: lengths[name]]
+                if len(kept) < lengths[name]:
+                    raise self._refusal(name, "is shorter than the checkpoint says")
+                if kept[-1:] not in b"\n" or (name == _METRICS and kept.count(b"\n") != iteration):
+                    raise self._refusal(name, "has been edited since the checkpoint")
+                if plain != content:
+                    rewritten[path] = plain
+        for path, plain in rewritten.items():
+            files.write_atomically(path, plain)
+        self.cut(lengths)
+
+    def _refusal(self, name: str, problem: str) -> InputError:
+        return InputError(
+            f"{self._folder / name} {problem}. Restore it, or add --fresh to move this run aside "
+            "and start again."
+        )
 
     def cut(self, lengths: Lengths) -> None:
         """Drop whatever follows these lengths, and make the rest durable."""
@@ -64,10 +95,7 @@ class Logs:
             if not (self._folder / name).is_file() or (self._folder / name).stat().st_size < length
         }
         if lost := short - {_EVENTS}:  # that one only repeats the others
-            raise InputError(
-                f"{self._folder / min(lost)} is shorter than the checkpoint says. Restore it, or "
-                "add --fresh to move this run aside and start again."
-            )
+            raise self._refusal(min(lost), "is shorter than the checkpoint says")
         lengths = {name: length for name, length in lengths.items() if name not in short}
         for name in {*TABLES.values(), _EVENTS} - lengths.keys():
             (self._folder / name).unlink(missing_ok=True)

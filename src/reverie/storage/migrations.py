@@ -18,6 +18,7 @@ _AGENT_1 = Format("agent", 1)
 def agent_from_1(agent: Tree, _: Path) -> Tree:
     kind, policy, learned = agent["kind"], agent["policy"], agent.get("learned")
     agent = _renamed(agent, interface="preprocessor", learned="carry")
+    agent["preprocessor"] = {"team": None, **agent["preprocessor"], "readings": None}
     agent["env"] = json.dumps(aliases.respelled_tables(json.loads(agent["env"]), "env."))
     agent["parameters"], agent["model"] = _weights(agent["parameters"]), _model(agent["model"])
     agent["carry"] = {} if learned is None else {"adaptation": _weights(learned)}
@@ -60,7 +61,7 @@ def manifest_from_1(manifest: Tree, path: Path) -> Tree:
         old = files.unpack(_AGENT_1, path.with_name("agent.safetensors"), verify=True)["parameters"]
         if manifest["evaluated"] == files.digest(old):
             manifest["evaluated"] = files.digest(_weights(old))
-    return manifest | {"preset": None}
+    return manifest | {"preset": None, "readings": None}
 
 
 def _renamed(table: Tree, **names: str) -> Tree:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from reverie.arrays import AnySpace, Array
 from reverie.errors import InputError, suggestion
+from reverie.limits import require_memory
 
 VERSION = 1
 _REQUIRED = "observations", "actions", "episode_starts", "action_low", "action_high"
@@ -34,7 +35,9 @@ class Log(NamedTuple):
 
 def files_in(place: str) -> list[Path]:
     path = Path(place)
-    found = sorted(path.glob("*.npz")) if path.is_dir() else [path] * path.is_file()
+    found = sorted(path.glob("[!.]*.[nN][pP][zZ]")) if path.is_dir() else [path] * path.is_file()
+    if len({own.stem for own in found}) < len(found):
+        raise InputError(f"Two logs in {place} differ only in the case of .npz. Rename one.")
     if not found:
         raise InputError(f"data must be a .npz file or a folder of them, and {place} is neither.")
     return found
@@ -61,12 +64,21 @@ def read_all(place: str) -> dict[str, Log]:
 
 def read(path: Path) -> Log:
     try:
+        if not zipfile.is_zipfile(path):
+            raise InputError(
+                "it is not a .npz file, or is cut short. Make one with numpy.savez, from the "
+                f"arrays {', '.join(_REQUIRED)}."
+            )
         with np.load(path, allow_pickle=False) as file:
-            return _checked({name: file[name] for name in file.files})
+            size = sum(entry.file_size for entry in file.zip.infolist())
+            require_memory(size, "Its arrays", "Split it, and use a part.")
+            return _checked({name: np.asarray(file[name]) for name in file.files})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not a .npz file of plain arrays: {error}") from None
+    except Exception as error:  # zipfile, each decompressor and NumPy's parser have their own
+        raise InputError(
+            f"{path} is damaged, or not a .npz file of plain arrays: {error}"
+        ) from None
 
 
 def _checked(arrays: dict[str, Array]) -> Log:
@@ -106,6 +118,7 @@ def _checked(arrays: dict[str, Array]) -> Log:
         ) from None
     if not (np.isfinite([low, high]).all() and (low <= high).all()):
         raise InputError("action_low and action_high must be finite, and in that order.")
+    low, high = (end if end.dtype.kind == "f" else end.astype(np.int64) for end in (low, high))
     slack = 1e-6 * (high.astype(float) - low)
     if len(
         bad := np.argwhere(((actions < low - slack) | (actions > high + slack)) & acted[:, None])
@@ -114,6 +127,8 @@ def _checked(arrays: dict[str, Array]) -> Log:
             f"actions is {actions[*bad[0]]} in row {bad[0][0]}, column {bad[0][1]}, which is "
             "outside action_low and action_high."
         )
+    if arrays.get("discrete", False) and any((own % 1).any() for own in (low, high, actions)):
+        raise InputError("discrete is true, so its actions and their bounds must be whole numbers.")
     space: AnySpace = spaces.Box(low.astype(np.float32), high.astype(np.float32))
     if arrays.get("discrete", False):
         first, sizes = low.astype(int), (high - low + 1).astype(int)

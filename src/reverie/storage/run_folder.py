@@ -1,5 +1,6 @@
 """A run's folder: whose it is, who may write to it, and where things are in it."""
 
+import errno
 import itertools
 import json
 import logging
@@ -14,6 +15,7 @@ from reverie.storage import files, versions
 from reverie.storage.checkpoints import Checkpoints
 from reverie.storage.episodes import ShardStore
 from reverie.storage.logs import Logs
+from reverie.storage.run_warnings import RunWarnings
 
 _MARKER, _LOCK = "run.json", ".reverie-lock"
 
@@ -28,6 +30,7 @@ class RunFolder:
         self.seen = path / "seen.png"
         self.report = path / "report.html"
         self.report_files = path / "report"  # what that page is built from, besides the logs
+        self.warnings = RunWarnings(self.report_files / "warnings.json")
         self.logs = Logs(path)
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.episodes = ShardStore(path / "episodes")
@@ -35,7 +38,7 @@ class RunFolder:
     def is_run(self) -> bool:
         try:
             marker = json.loads((self.path / _MARKER).read_bytes())
-        except (OSError, ValueError):
+        except (OSError, *files.MALFORMED):
             return False
         if not isinstance(marker, dict) or marker.get("format") != versions.RUN.stamp()["format"]:
             return False
@@ -75,9 +78,13 @@ class RunFolder:
                 f"Another process is training in {self.path}. Stop it, or choose another --out."
             ) from None
         except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
-            ) from None
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise InputError(
+                    f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
+                ) from None
+            log.warning(
+                "The disk of %s has no locks. See that only one process trains there.", self.path
+            )
         try:
             yield
         except OSError as error:

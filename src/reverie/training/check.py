@@ -1,14 +1,20 @@
 """`reverie check`: what an environment is like, what is wrong with it, and what suits it."""
 
+import contextlib
+import textwrap
+from collections.abc import Iterator
+
 from reverie import registry
+from reverie.arrays import AnySpace
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs import checker
-from reverie.envs.observations import ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.settings import EnvSettings
+from reverie.errors import EnvError, RunError
 from reverie.evaluation import eval_env
-from reverie.settings import Values
+from reverie.settings import Settings, Values, dotted, nest, validate
 
 _STEPS = 60
 _SLOW = 2000  # steps a second, below which a search in the real environment takes hours
@@ -20,37 +26,51 @@ _FINDINGS = {
     "plays one copy in each process, which is slower.",
     "reusing": "It reuses one buffer for its observations. Reverie copies them.",
     "sleeping": "It sleeps, perhaps to hold a frame rate. Do that only for a human player.",
-    "unrendered": 'It has no render_mode="rgb_array", so `watch` can show only its observations.',
 }
 
 
+class _ObservationOnly(Settings):
+    observation: ObservationSettings = ObservationSettings()
+
+
 def check(env: str, settings: Values) -> str:
-    factory = eval_env.factory_for(EnvSettings(), env, settings, [])
-    with LocalEngine(EngineOptions(workers=1, retries=0)) as engine:
+    changes = dotted(settings)
+    seeing = {key: changes.pop(key) for key in list(changes) if key.startswith("observation.")}
+    observation = validate(_ObservationOnly, nest(seeing)).observation
+    factory = eval_env.factory_for(EnvSettings(), env, changes, [])
+    how = checker.Examination(_STEPS, observation, draw_codes=False)
+    with _failure_reported(factory.id), LocalEngine(EngineOptions(workers=1, retries=0)) as engine:
         [description] = engine.map(checker.describe, None, [factory])
-        preprocessor = Preprocessor(
-            description.observation_space, description.action_space, ObservationSettings(), 1
-        )
-        [behaviour] = engine.map(checker.behaviour, _STEPS, [factory])
-        [raw] = engine.map(checker.raw_behaviour, _STEPS, [factory])
+        description.require_reachable(factory)
+        [(survey, behaviour)] = engine.map(checker.examine, how, [factory])
+        spaces = description.observation_space, description.action_space
+        preprocessor = Preprocessor(*spaces, observation, 1, readings=survey.readings)
         [speed] = engine.map(checker.speed, None, [factory])
+        [raw] = engine.map(checker.raw_behaviour, _STEPS, [factory])
 
     applies = {
-        "unlimited": not description.has_step_limit,
+        "unlimited": not (description.own_step_limit or factory.max_steps),
         "seedable": behaviour.repeatable and not raw.follows_seed,
         "unseeded": not behaviour.repeatable,
         "interfering": behaviour.copies_interfere,
         "reusing": raw.reuses_buffer,
         "sleeping": behaviour.sleeps,
-        "unrendered": not raw.renders,
     }
-    found = [text for name, text in _FINDINGS.items() if applies[name]]
+    found = survey.findings + [text for name, text in _FINDINGS.items() if applies[name]]
+    found += behaviour.untracked_findings()
+    if raw.no_picture:
+        found.append(
+            f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that "
+            "it observes."
+        )
     return "\n".join(
         [
             factory.id,
             *([f"Agents: {', '.join(description.team.names)}"] if description.team else []),
-            f"Observations: {description.observation_space}, seen as {preprocessor.observations}",
-            f"Actions: {description.action_space}",
+            f"Observations: {_shown(description.observation_space)}, seen as "
+            f"{preprocessor.observations}",
+            *(f"  - {text}" for text in preprocessor.observations.explained()),
+            f"Actions: {_shown(description.action_space)}",
             f"Episodes: at most {description.step_limit:,} steps",
             f"Speed: {speed:,.0f} steps/s on one core",
             "Findings:" if found else "Findings: none",
@@ -59,6 +79,26 @@ def check(env: str, settings: Values) -> str:
             *_advice(preprocessor, bool(description.team), speed),
         ]
     )
+
+
+@contextlib.contextmanager
+def _failure_reported(name: str) -> Iterator[None]:
+    """With the last place in its traceback, and no more."""
+    try:
+        yield
+    except EnvError:
+        raise
+    except RunError as error:
+        before, traceback, frames = str(error).partition("Traceback (most recent call last):")
+        cause = frames[frames.rfind('  File "') :] if traceback else before
+        raise EnvError(
+            f"{name} fails in random play, so training would stop. Mend this:\n{cause}"
+        ) from None
+
+
+def _shown(space: AnySpace) -> str:
+    """On one line, though it has an array of bounds."""
+    return textwrap.shorten(str(space), 400, placeholder=" ...")
 
 
 def _advice(preprocessor: Preprocessor, team: bool, speed: float) -> list[str]:

@@ -44,7 +44,7 @@ class Checkpointer:
         state = files.unpack(versions.STATE, store.path(iteration) / checkpoints.STATE)
         has_best = checkpoints.BEST in manifest["files"]
         best = (store.path(iteration) / checkpoints.BEST).read_bytes() if has_best else b""
-        self._folder.logs.cut(manifest["log_bytes"])
+        self._folder.logs.restore(manifest["log_bytes"], iteration)
         self._keep([kept for kept in store.iterations() if kept <= iteration])
         self._saved_iteration = iteration
         return Progress(state, best, **{name: manifest[name] for name in _FACTS})

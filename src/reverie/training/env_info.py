@@ -1,23 +1,27 @@
 """What a run learns of its environments before anything is written."""
 
-import logging
+import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
+from pydantic import ValidationError
 
 from reverie import registry
 from reverie.engines import Engine
 from reverie.envs import checker
 from reverie.envs.factory import EnvFactory, EnvFunction
 from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.readings import READINGS, Reading
 from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig
+from reverie.settings import flatten
 from reverie.storage import robot_logs
+from reverie.storage.checkpoints import Manifest
 
 _STEPS = 20
-
-log = logging.getLogger(__name__)
+_EARLIER_AGENTS = "start.agent", "start.model", "start.controller"
 
 
 class EnvInfo(NamedTuple):
@@ -26,10 +30,16 @@ class EnvInfo(NamedTuple):
     step_limit: int
     job_size: int
     scoring: EnvFactory | None
+    warnings: Sequence[str] = ()
 
 
-def examine(config: RunConfig, function: EnvFunction | None, engine: Engine) -> EnvInfo:
-    """Make sure that the environments work, with the quick part of `reverie check`."""
+def examine(
+    config: RunConfig, function: EnvFunction | None, engine: Engine, stored: Manifest | None = None
+) -> EnvInfo:
+    """Make sure that the environments work, with the quick part of `reverie check`.
+
+    `stored` is the newest manifest of the run, if it is being continued.
+    """
     if config.logs and not config.env.id:
         first = next(iter(robot_logs.read_all(config.logs).values()))
         observations = Box(-np.inf, np.inf, first.observations.shape[1:])
@@ -39,36 +49,70 @@ def examine(config: RunConfig, function: EnvFunction | None, engine: Engine) -> 
         return EnvInfo(EnvFactory(""), preprocessor, 0, config.job_size, None)
     factory, scoring = config.env.training(function), config.env.scoring(function)
     scored, trained = engine.map(checker.describe, None, [scoring, factory])
-    preprocessor = Preprocessor(
-        scored.observation_space,
-        scored.action_space,
-        config.observation,
-        config.action_repeat,
-        scored.team,
-    )
-    if scored.team and not registry.METHODS[config.method].teams:
+    entry = registry.METHODS[config.method]
+    if scored.team and not entry.teams:
         raise InputError(
             f"{config.env.id} has several agents, and {config.method} trains one. Use "
             + " or ".join(name for name, entry in registry.METHODS.items() if entry.teams)
             + "."
         )
+    if not stored:
+        scored.require_reachable(scoring)
+
+    def read_as(readings: Sequence[Reading] | None) -> Preprocessor:
+        spaces = scored.observation_space, scored.action_space
+        return Preprocessor(
+            *spaces, config.observation, config.action_repeat, scored.team, readings
+        )
+
+    how = checker.Examination(_STEPS, config.observation, entry.draws_codes)
+    alike = trained.observation_space == scored.observation_space
+    (survey, found), *other = engine.map(checker.examine, how, [factory] + [scoring] * (not alike))
+    measured = other[0][0].readings if other else survey.readings
+    preprocessor = read_as(measured)
+    if stored:
+        try:
+            preprocessor = read_as(READINGS.validate_python(stored["readings"]))
+        except ValidationError:
+            raise InputError(
+                "The run's newest checkpoint has a damaged manifest. Remove it."
+            ) from None
+    elif earlier := _earlier_readings(config):
+        with contextlib.suppress(InputError):  # the method will say how that agent differs
+            preprocessor = read_as(earlier)
     preprocessor.fitted_to(factory.id, trained)
-    [found] = engine.map(checker.behaviour, _STEPS, [factory])
     warnings = {
         f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": (
-            not trained.has_step_limit
+            not (trained.own_step_limit or factory.max_steps)
         ),
         "plays differently twice on one seed, so this run is not exact": not found.repeatable,
         "has copies that interfere, so each process plays one at a time": found.copies_interfere,
         f"sleeps, and makes only {found.steps_per_second:.0f} steps a second": found.sleeps,
     }
-    for text, applies in warnings.items():
-        if applies:
-            log.warning("%s %s.", factory.id, text)
-    return EnvInfo(
-        factory,
-        preprocessor,
-        trained.step_limit,
-        1 if found.copies_interfere else config.job_size,
-        scoring,
-    )
+    texts = [f"{factory.id} {text}." for text, applies in warnings.items() if applies]
+    texts += survey.findings + found.untracked_findings()
+    if list(map(_kind, preprocessor.observations.readings)) != list(map(_kind, measured)):
+        texts.append(
+            "Observations are read as they were when training began. A new run from nothing would "
+            f"read them otherwise: {' '.join(read_as(measured).observations.explained())}"
+        )
+    job_size = 1 if found.copies_interfere else config.job_size
+    return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, texts)
+
+
+def _kind(reading: Reading) -> tuple[str, bool]:
+    return reading.kind, bool(reading.low)
+
+
+def _earlier_readings(config: RunConfig) -> Sequence[Reading]:
+    """Those of an agent whose weights the run starts from, unless the config says otherwise."""
+    values = flatten(config.model_dump())
+    name = next(filter(None, map(values.get, _EARLIER_AGENTS)), None)
+    if name and not (config.observation.kind or config.observation.range):
+        from reverie.agents import agent_file  # late, as it imports JAX
+
+        with contextlib.suppress(InputError):  # the method will say which key is wrong
+            return agent_file.read(
+                agent_file.locate(name)
+            ).bundle.preprocessor.observations.readings
+    return ()

@@ -1,7 +1,6 @@
 """What must stay the same for a run to continue, and for it to continue exactly."""
 
 import importlib.metadata
-import logging
 import platform
 from pathlib import Path
 
@@ -17,23 +16,20 @@ from reverie.storage.checkpoints import Manifest
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
 
-log = logging.getLogger(__name__)
 
-
-def describe(config: RunConfig, preset: str | None, accelerator: str) -> Manifest:
+def describe(config: RunConfig) -> Manifest:
     code = {key: user_code.fingerprint(name) for key, name in code_in(config).items()}
     code |= {"data": robot_logs.fingerprint(config.logs)} if config.logs else {}
+    return {"config": config.model_dump(mode="json"), "code": code}
+
+
+def platform_of(config: RunConfig, accelerator: str) -> dict[str, str]:
     return {
-        "config": config.model_dump(mode="json"),
-        "preset": preset,
-        "code": code,
-        "platform": {
-            "Python": platform.python_version(),
-            "CPU": f"{platform.machine()} {binding.get_host_cpu_name()}",
-            "the device for gradients": accelerator,
-            "the workers' device": "gpu" if config.devices else "cpu",
-            **{name: importlib.metadata.version(name) for name in _PACKAGES},
-        },
+        "Python": platform.python_version(),
+        "CPU": f"{platform.machine()} {binding.get_host_cpu_name()}",
+        "the device for gradients": accelerator,
+        "the workers' device": "gpu" if config.devices else "cpu",
+        **{name: importlib.metadata.version(name) for name in _PACKAGES},
     }
 
 
@@ -51,14 +47,15 @@ def require_same_run(before: Manifest, now: Manifest, folder: Path) -> None:
             + "\n"
             "Undo them to continue it, choose another --out, or add --fresh to move it aside."
         )
-    for name, was in before["platform"].items():
-        if now["platform"].get(name, was) != was:
-            log.warning(
-                "The run continues, but is not exact: %s was %s and is now %s.",
-                name,
-                was,
-                now["platform"].get(name),
-            )
+
+
+def inexact(before: Manifest, now: Manifest) -> list[str]:
+    """A warning for each thing that may change the numbers from here on."""
+    return [
+        f"The run continues, but is not exact: {name} was {was} and is now {now['platform'][name]}."
+        for name, was in before["platform"].items()
+        if now["platform"].get(name, was) != was
+    ]
 
 
 def _fixed(identity: Manifest) -> Values:

@@ -19,10 +19,17 @@ from reverie.training.checkpointer import Checkpointer, Progress
 from reverie.training.request import SessionOptions
 from reverie.training.status import Status
 
+_ROUNDING = 1e-4
+_CONSTANT = (
+    "The team's return is the same in every episode, as in a zero-sum game, so evaluations cannot "
+    "rank its agents. Of those that tie, the newest is kept."
+)
+
 
 class LoopResult(NamedTuple):
     progress: Progress
     reason: str
+    warnings: list[str]
 
 
 class Loop:
@@ -36,6 +43,7 @@ class Loop:
     ) -> None:
         self._config, self._method = config, method
         self._folder, self._checkpointer, self._bar = folder, checkpointer, bar
+        self._said: set[str] = set()
 
     def run(self, progress: Progress, options: SessionOptions) -> LoopResult:
         """Train until the budget ends. However this returns, the last whole iteration is saved.
@@ -59,9 +67,21 @@ class Loop:
         finally:
             self._save(progress)
         # The newest agent gets its chance too. Checkpoints omit this, as a longer run skips it.
-        progress, _ = self._evaluate(progress)
+        progress, closing = self._evaluate(progress)
+        self._folder.logs.append_tables(progress.iteration, closing.tables)
         files.write_atomically(self._folder.agent, progress.best)
-        return LoopResult(replace(progress, seconds=self._seconds()), reason)
+        return LoopResult(
+            replace(progress, seconds=self._seconds()), reason, self._warnings(progress)
+        )
+
+    def _warnings(self, progress: Progress) -> list[str]:
+        if progress.iteration >= (first := self._method.first_useful_iteration()) or first == 1:
+            return []
+        return [
+            f"The agent is untrained: the run has not reached {self._method.stage(first)}, which "
+            f"begins at iteration {first}. Continue it with --iterations well above {first}, or "
+            "more --minutes."
+        ]
 
     def _seconds(self) -> float:
         return time.monotonic() - self._zero
@@ -129,8 +149,17 @@ class Loop:
             progress.best_score,
         )
         state, review = self._method.on_eval(progress.state, result)
+        # In a zero-sum game, the team's return is the same however well its agents play.
+        constant = (
+            self._method.context.preprocessor.agents > 1
+            and len(result.returns) > 1
+            and spread < _ROUNDING
+        )
+        tied = constant and before is not None and abs(score - before) < _ROUNDING
+        if constant:
+            review = review.joined(StepLog({}, warnings={"selection": _CONSTANT}))
         self._say(review)
-        if before is None or score > before:
+        if before is None or score > before or tied:
             progress = replace(
                 progress,
                 best=self._agent_file(progress),
@@ -158,6 +187,11 @@ class Loop:
     def _say(self, log: StepLog) -> None:
         for note in log.notes:
             self._bar.say(note)
+        for topic, text in log.warnings.items():
+            self._folder.warnings.replace(topic, [text] if text else [])
+            if text and text not in (*log.notes, *self._said):
+                self._bar.say(text)
+                self._said.add(text)
 
     def _agent_file(self, progress: Progress) -> bytes:
         bundle, stage = (

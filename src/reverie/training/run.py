@@ -1,21 +1,24 @@
 """`reverie.train`, and what it returns."""
 
+import logging
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from reverie import stopping
-from reverie.engines import Engine
+from reverie.engines import Engine, worker
 from reverie.engines.choice import open_engine
 from reverie.envs.factory import EnvFunction
 from reverie.errors import InputError
 from reverie.settings import Values
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
-from reverie.training import env_info, request
+from reverie.training import env_info, identity, request
 from reverie.training.callbacks import Callback, CallbackError
 from reverie.training.request import RunRequest, SessionOptions
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,16 @@ def train(
 def train_on(
     engine: Engine, asked: RunRequest, options: SessionOptions, function: EnvFunction | None = None
 ) -> Run:
-    info = env_info.examine(asked.config, function, engine)
+    config, folder = asked.config, asked.folder
+    stored = folder.checkpoints.newest_manifest() if folder.is_run() and not options.fresh else None
+    if stored:
+        with folder.claim():
+            identity.require_same_run(stored, identity.describe(config), folder.path)
+    if config.devices:
+        engine.map(worker.require_gpu, config.devices, range(engine.workers), sticky=True)
+    info = env_info.examine(config, function, engine, stored)
+    for text in info.warnings:
+        log.warning("%s", text)
     from reverie.training.session import run_session  # after the checks, as it imports JAX
 
     return Run(asked.folder.path.absolute(), *run_session(asked, engine, info, options))

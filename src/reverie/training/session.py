@@ -1,8 +1,8 @@
 """One process's work on a run: claim the folder, resume or start, loop, and sum up."""
 
 import logging
-import os
 import shlex
+from collections.abc import Sequence
 
 import jax
 from threadpoolctl import threadpool_limits
@@ -11,7 +11,7 @@ from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
 from reverie.envs.factory import CALLABLE, is_user_code
 from reverie.errors import InputError, Stopped
-from reverie.evaluation import eval_env, final_eval
+from reverie.evaluation import eval_env, final_eval, keywords
 from reverie.evaluation.video import pictures
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, RunContext, build_method
@@ -29,6 +29,11 @@ from reverie.training.loop import Loop, LoopResult
 from reverie.training.request import RunRequest, SessionOptions
 
 _NAMED_AGAIN = "network.file", "reward.function"  # in order to load the agent
+_UNCHECKED = (
+    "The environment is a Python callable, so edits to it are unchecked. Name it as "
+    "file.py:factory to have them noticed."
+)
+
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +42,14 @@ def run_session(
     asked: RunRequest, engine: Engine, info: EnvInfo, options: SessionOptions
 ) -> tuple[int, str, float]:
     """Returns the iteration and the stage reached, and the best held-out score."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers may share the GPU
     config, folder = asked.config, asked.folder
     accelerator, fresh = jax.default_backend(), options.fresh
     accelerated = engine if accelerator == "cpu" else InlineEngine()
-    now = identity.describe(config, asked.preset, accelerator)
+    now = identity.describe(config) | {
+        "preset": asked.preset,
+        "platform": identity.platform_of(config, accelerator),
+        "readings": info.preprocessor.describe()["readings"],
+    }
     runner = RolloutRunner(engine, info.factory, info.job_size)
     # One maths thread here too, so that results do not depend on the number of cores.
     with threadpool_limits(1), ProgressBar(config.progress and not options.quiet) as bar:
@@ -58,8 +66,12 @@ def run_session(
             if manifest := folder.checkpoints.newest_intact(folder.episodes):
                 identity.require_same_run(manifest, now, folder.path)
                 progress = checkpointer.restore(manifest)
+                if inexact := identity.inexact(manifest, now):
+                    _warn(folder, f"iteration {progress.iteration}", inexact)
                 if asked.kept:
                     log.warning("%s", asked.kept)
+                if info.scoring and info.scoring.function:
+                    log.warning("%s", _UNCHECKED)
                 bar.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
             elif folder.logs.metrics.exists() and folder.logs.metrics.stat().st_size:
                 raise InputError(
@@ -71,6 +83,8 @@ def run_session(
                 bar.say(f"Training in {folder.path}. Stop at any time: the same command continues.")
             try:
                 files.write_atomically(folder.config, to_toml(config).encode())
+                folder.warnings.replace("environment", info.warnings)
+                bar.say("\n".join(info.preprocessor.observations.explained()))
                 if info.preprocessor.observations.channels and not folder.seen.exists():
                     [picture] = engine.map(pictures.preview, info.preprocessor, [info.factory])
                     files.write_atomically(folder.seen, picture)
@@ -79,6 +93,7 @@ def run_session(
                 ending = loop.run(progress, options)
                 stage = method.stage(max(ending.progress.iteration, 1))
                 bar.say(_summary(config, folder, ending, stage))
+                _warn(folder, "training", ending.warnings)
                 _report(config, folder, info, method, ending.progress, bar)
             except Stopped:
                 reached = max(folder.checkpoints.iterations(), default=0)
@@ -86,6 +101,12 @@ def run_session(
                 raise
     assert ending.progress.best_score is not None
     return ending.progress.iteration, stage, ending.progress.best_score
+
+
+def _warn(folder: RunFolder, topic: str, texts: Sequence[str]) -> None:
+    folder.warnings.replace(topic, texts)
+    for text in texts:
+        log.warning("%s", text)
 
 
 def _report(
@@ -99,7 +120,9 @@ def _report(
     bar.show("writing the report", None)
     policy = method.agent(progress.state).policy
     reached: FinalEval = {"iteration": progress.iteration, "env_steps": progress.env_steps}
-    final_eval.record(folder, reached, method, policy, info.scoring, config.report)
+    failure = final_eval.record(folder, reached, method, policy, info.scoring, config.report)
+    incomplete = "The run is saved, but its report is incomplete. The same command tries again."
+    _warn(folder, "report", [f"{incomplete} {failure}"] if failure else [])
     if config.report.page:
         from reverie.reporting.report import report  # late, as it imports Matplotlib
 
@@ -118,11 +141,12 @@ def _summary(config: RunConfig, folder: RunFolder, ending: LoopResult, stage: st
             f"prediction error of {-(progress.best_score or 0):.3g} times that of guessing that "
             "nothing changes."
         )
-    code = {
+    code: dict[str, object] = {
         key: name
         for key, name in code_in(config).items()
         if key in _NAMED_AGAIN and is_user_code(name)
     }
+    code |= {} if is_user_code(env_id) else keywords.needs_naming(config.env)
     command = [
         "reverie",
         "eval",

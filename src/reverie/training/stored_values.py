@@ -14,14 +14,14 @@ _MOST_SHOWN = 4
 
 def preset_of(stored: Manifest) -> str | None:
     """Checkpoints of format 1 do not say, but a preset's notes pass to its runs."""
-    return stored["preset"] or catalogue.with_notes(stored["config"]["notes"])
+    return stored["preset"] or catalogue.with_notes(stored["config"].get("notes", ""))
 
 
 def is_same_start(stored: Manifest, asked: Source) -> bool:
     """Another method or preset is a change that the user has named, in all that it sets."""
     config, preset = stored["config"], preset_of(stored)
     same_preset = preset is None or asked.preset is None or preset == asked.preset
-    return same_preset and str(asked.values.get("method")).lower() == config["method"]
+    return same_preset and str(asked.values.get("method")).lower() == config.get("method")
 
 
 def under(stored: Manifest, asked: Source) -> Values:

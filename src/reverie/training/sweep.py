@@ -105,10 +105,12 @@ def sweep(
 def _remotely(
     engine: Engine, cells: list[RunRequest], fresh: bool, note: Callable[[CellResult], None]
 ) -> None:
-    waiting = dict(enumerate(cells))
+    waiting, claims = dict(enumerate(cells)), dict[int, contextlib.ExitStack]()
 
     def remote_jobs() -> Iterator[_RemoteJob]:
         for number, cell in list(waiting.items()):
+            claims[number] = contextlib.ExitStack()
+            claims[number].enter_context(cell.folder.claim())
             code = map(user_code.bundle, code_in(cell.config).values())
             yield _RemoteJob(number, cell, list(filter(None, code)), mirror.read(cell.folder))
 
@@ -118,16 +120,21 @@ def _remotely(
             mirror.apply(folder, result.changes)
         except OSError as error:
             raise RunError(f"Cannot save to {folder.path}: {error}.") from None
+        claims.pop(result.cell).close()
         result.changes.written.clear()  # as `map` keeps its results
         if result.outcome is not None:
             del waiting[result.cell]
         note(result)
 
-    with contextlib.ExitStack() as claims:
-        for cell in cells:
-            claims.enter_context(cell.folder.claim(fresh))
+    for cell in cells:  # so that one that cannot be claimed stops the sweep before any work
+        with cell.folder.claim(fresh):
+            pass
+    try:
         while waiting:
             engine.map(_on_a_copy, None, remote_jobs(), arrive)
+    finally:
+        for claim in claims.values():
+            claim.close()
 
 
 def _in_place(_: None, job: tuple[int, RunRequest]) -> CellResult:

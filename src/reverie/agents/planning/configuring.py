@@ -56,6 +56,13 @@ def check(planner: Planner) -> None:
     require_memory(
         4 * width * rows, "One decision", "Lower planner.samples, .horizon or .particles."
     )
+    adapt = planner.settings.adapt
+    if adapt.mode != "off":
+        at_once = adapt.steps if adapt.mode == "episodic" else adapt.slice
+        needed = 16 * (
+            adapt.window * (net.inputs + net.state + net.situations) + at_once * adapt.batch_size
+        )
+        require_memory(needed, "Adapting", "Lower adapt.window, .steps, .slice or .batch_size.")
 
 
 def reward_for(

@@ -13,7 +13,7 @@ from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout, Bounds
 from reverie.models.ensemble import EnsembleModel, EnsembleWeights, Rollouts
 from reverie.models.world_model import ModelState
-from reverie.nets.distributions import choose
+from reverie.nets.distributions import with_choices_made
 from reverie.nets.dynamics import Examples
 from reverie.nets.normalisation import restored
 from reverie.nets.types import Tensor
@@ -116,7 +116,7 @@ class Planner:
 
     def _vectors(self, rows: jax.Array) -> jax.Array:
         """A discrete action is planned as a score for each choice."""
-        return rows if self.actions.kind == "range" else choose(self.actions, rows)
+        return with_choices_made(self.actions, rows)
 
     def _in_units(self, vectors: jax.Array) -> jax.Array:
         low, high = np.array(self.bounds, np.float32)

@@ -73,6 +73,27 @@ class PlanningPolicy:
         reward = configuring.reward_for(self.model, settings.reward, reward)
         return replace(self, settings=settings, reward=reward)
 
+    def check(self, parameters: PlanningParameters) -> None:
+        net, weights = self.model, parameters["weights"]
+        widths = [
+            tuple(layer["bias"].shape[-1] for layer in layers[:-1])
+            for layers in (weights["members"]["layers"], weights["reward_head"])
+        ]
+        stored = (
+            *widths,
+            weights["members"]["layers"][0]["weights"].shape[:2],
+            weights["embeddings"].shape,
+        )
+        first = net.members, net.inputs + net.embedding
+        if stored != (net.hidden, net.reward_hidden, first, (len(self.situations), net.embedding)):
+            raise ValueError("its weights do not have its model's sizes")
+        if (
+            net.situations != len(self.situations)
+            or not 0 <= parameters["situation"] < net.situations
+        ):
+            raise ValueError("its situations do not fit its model")
+        configuring.check(self.planner)
+
     def configured(self, bundle: PolicyBundle, overrides: Overrides) -> PolicyBundle:
         settings = configuring.overridden(self.settings, overrides, self.knows_reward)
         policy, window = self.with_settings(settings, overrides.reward), self.settings.adapt.window

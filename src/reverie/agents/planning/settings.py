@@ -35,11 +35,11 @@ class AdaptSettings(Settings):
     """Fine-tune in slices during `act`, all at once in `reset`, or never."""
     window: Annotated[Count, Field(le=1_000_000)] = 200
     """How many of the latest transitions are kept."""
-    interval: Count = 10
+    interval: Annotated[Count, Field(lt=2**31)] = 10
     """Online: new transitions from the start of one fit to the start of the next."""
-    steps: Whole = 200
+    steps: Annotated[Whole, Field(le=1_000_000)] = 200
     """Adam's steps in a fit. 0: only choose an embedding."""
-    slice: Count = 40
+    slice: Annotated[Count, Field(le=1_000_000)] = 40
     """The most of those in one call of `act`."""
     batch_size: Annotated[Count, Field(le=100_000)] = 32
     """Transitions in a step."""

@@ -37,6 +37,7 @@ class ImaginationVideo:
         self._decode = jax.jit(model.decode)
         self._seeds, self._random = np.array([seed % 2**32], np.uint32), np.random.default_rng(seed)
         self._time, self._dreams = 0, 1
+        self._caveat = "" if "temperature" in self._weights else " (never trained in one)"
         self._before: tuple[ModelState, Array] | tuple[()] = ()
 
     def frame(self, observation: object, action: object) -> Array:
@@ -54,7 +55,7 @@ class ImaginationVideo:
                 else self._drawn(real),
                 "Reconstruction": self._drawn(real),
                 f"Prediction, {ahead} ahead": self._drawn(self._predicted),
-                f"Dream {self._dreams}": self._drawn(self._dream),
+                f"Dream {self._dreams}{self._caveat}": self._drawn(self._dream),
             }
         )
 

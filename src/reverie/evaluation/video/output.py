@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import imageio_ffmpeg
+from PIL import Image
 
 from reverie.arrays import Array
 from reverie.errors import InputError, RunError
 
 GIF_FPS = 17  # at most: frames are dropped to stay below it
+_SMALLEST = 256  # pixels. Frames of half this or less are enlarged.
 _GIF_FILTERS = (
     "scale='if(gt(iw,2*ih),iw,min(420,iw))':-1:flags=area,split[a][b];"
     "[a]palettegen=max_colors=96[colours];[b][colours]paletteuse=dither=none"
@@ -34,7 +36,7 @@ def show(frames: Iterator[Array], fps: float, outputs: Outputs) -> None:
     """Closing the window ends it."""
     # Not through imageio's writer: that forks, which is unsafe once JAX has started its threads.
     first = next(frames)
-    height, width, _ = first.shape
+    height, width = (side * max(_SMALLEST // max(first.shape[:2]), 1) for side in first.shape[:2])
     ffmpeg = window = None
     with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as stack:
         if outputs.file:
@@ -54,8 +56,9 @@ def show(frames: Iterator[Array], fps: float, outputs: Outputs) -> None:
             )
         pipes = [process.stdin for process in (ffmpeg, window) if process and process.stdin]
         for frame in itertools.chain([first], frames):
+            sized = Image.fromarray(frame).resize((width, height), Image.Resampling.NEAREST)
             for pipe in pipes:
-                pipe.write(frame.tobytes())
+                pipe.write(sized.tobytes())
     if window and window.returncode:
         raise InputError(
             "There is no display to open a window on. Leave out --live to record a video."

@@ -1,6 +1,7 @@
 """Observations and latents as pictures."""
 
 import io
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,13 +15,23 @@ from reverie.envs.vec_env_cache import vec_env_for
 
 PANEL = 192
 _CAPTION, _GAP = 18, 4
+_BETWEEN_TILES = 40, 60, 110
 _PREVIEWED = (0, 10, 20, 40, 60)  # the steps that `preview` shows
 
 
 def of_image(image: Array) -> Array:
-    """Bytes with any number of channels as an RGB panel. Stacked images show their last."""
-    colours = image[..., -3:] if image.shape[-1] % 3 == 0 else image[..., -1:].repeat(3, axis=-1)
-    return np.asarray(Image.fromarray(colours).resize((PANEL, PANEL), Image.Resampling.NEAREST))
+    """Bytes as an RGB panel. More than one colour image or channel are shown as tiles."""
+    colours = 3 if image.shape[-1] % 3 == 0 else 1
+    tiles = np.split(image, image.shape[-1] // colours, axis=-1)
+    across = math.ceil(math.sqrt(len(tiles)))
+    step, panel = max(PANEL // across, 2), Image.new("RGB", (PANEL, PANEL), _BETWEEN_TILES)
+    for place, tile in enumerate(tiles):
+        size = (step - (across > 1),) * 2
+        drawn = Image.fromarray(tile.repeat(3 // colours, axis=-1)).resize(
+            size, Image.Resampling.NEAREST
+        )
+        panel.paste(drawn, (place % across * step, place // across * step))
+    return np.asarray(panel)
 
 
 def of_vector(values: Array) -> Array:
@@ -47,15 +58,17 @@ def side_by_side(panels: Mapping[str, Array]) -> Array:
 def preview(preprocessor: Preprocessor, factory: EnvFactory) -> bytes:
     """A job: a PNG of a few moments of random play, as the agent sees them."""
     vec_env, panels = vec_env_for(factory), {}
-    codec = preprocessor.fitted_to(factory.id, vec_env).observations
-    vec_env.action_space.seed(0)
+    preprocessor = preprocessor.fitted_to(factory.id, vec_env)
+    preprocessor.actions.space.seed(0)
     (slots, observations), ended = vec_env.start([0], [seeds.TRAINING.start]), False
     for time in range(_PREVIEWED[-1] + 1):
         if time in _PREVIEWED or ended:
-            panels[f"step {time}"] = of_image(codec.encode(observations)["image"][0])
+            panels[f"step {time}"] = of_image(
+                preprocessor.observations.encode(observations)["image"][0]
+            )
         if ended:
             break
-        step = vec_env.step(slots, np.array([vec_env.action_space.sample()] * len(slots)), 1)
+        step = vec_env.step(slots, preprocessor.actions.sample(len(slots)), 1)
         observations, slots = step.observations, step.survivors(slots)
         ended = not len(slots)
     file = io.BytesIO()

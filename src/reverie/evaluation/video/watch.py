@@ -13,9 +13,10 @@ from reverie.arrays import Array
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFactory
+from reverie.envs.rendering import NoPicture
 from reverie.errors import InputError
 from reverie.evaluation import eval_env
-from reverie.evaluation.episode_stepper import EpisodeStepper, NoPicture
+from reverie.evaluation.episode_stepper import EpisodeStepper
 from reverie.evaluation.video import imagination, output
 from reverie.settings import Seed, Settings, Values, validate
 from reverie.storage import files

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from reverie import registry, seeds
 from reverie.engines import EngineName, EngineOptions
-from reverie.envs.observations import ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError, suggestion
 from reverie.settings import (

@@ -40,6 +40,7 @@ class StepLog(NamedTuple):
     notes: tuple[str, ...] = ()  # shown to the user
     tables: Mapping[str, Sequence[Row]] = MappingProxyType({})  # rows for the CSVs
     histograms: Mapping[str, Histogram] = MappingProxyType({})  # for TensorBoard
+    warnings: Mapping[str, str] = MappingProxyType({})  # kept for the report, by topic. "" clears.
 
     def joined(self, other: "StepLog") -> "StepLog":
         return StepLog(
@@ -51,6 +52,7 @@ class StepLog(NamedTuple):
                 for name in (*self.tables, *other.tables)
             },
             {**self.histograms, **other.histograms},
+            {**self.warnings, **other.warnings},
         )
 
 
@@ -76,6 +78,10 @@ class Method(ABC, Generic[S]):
     @abstractmethod
     def agent(self, state: S) -> PolicyBundle:
         """The agent as it stands. There is one from the start, however poor."""
+
+    def first_useful_iteration(self) -> int:
+        """Before it, nothing that chooses actions has been trained."""
+        return 1
 
     def shards(self, state: S) -> list[str]:
         """The stored episodes that this state relies on."""

@@ -150,12 +150,14 @@ class ModelBasedMethod(Method[ModelBasedState]):
     ) -> tuple[ModelBasedState, StepLog]:
         """Take the scales from the data. What the weights have learned is carried over."""
         scales, weights = transitions.scales_of(self.model, data), state["weights"]
-        notes: tuple[str, ...] = ()
+        warnings = {}
         if not first:
             weights = self.model.rescaled(weights, state["scales"], scales)
         elif angles := transitions.undeclared_angles(self.model, data):
-            notes = (f"Features {angles} look like angles that wrap. If so, set model.angles.",)
-        return {**state, "scales": scales, "weights": weights}, StepLog({}, notes=notes)
+            warnings["angles"] = (
+                f"Features {angles} look like angles that wrap. If so, set model.angles."
+            )
+        return {**state, "scales": scales, "weights": weights}, StepLog({}, warnings=warnings)
 
     def fitted(
         self,

@@ -1,5 +1,6 @@
 """Which stage of which round an iteration belongs to."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,3 +26,8 @@ def position(stages: Mapping[str, Sequence[int]], rounds: int, iteration: int) -
                 return Position(iteration, number, stage, left)
             left -= length
     return Position(iteration, rounds - 1, stage, length + left)
+
+
+def first_of(wanted: str, stages: Mapping[str, Sequence[int]], rounds: int) -> int:
+    """The first iteration of that stage."""
+    return next(one for one in itertools.count(1) if position(stages, rounds, one).stage == wanted)

@@ -3,6 +3,8 @@
 The rest of the method happens in deployment, in `agents.planning.adaptation`.
 """
 
+import itertools
+
 import numpy as np
 from gymnasium.spaces import Box
 
@@ -56,6 +58,9 @@ class FAMLE(ModelBasedMethod):
     def _position(self, iteration: int) -> Position:
         stages = {"collect": (1,), "meta-training": self.config.meta.iterations}
         return position(stages, 1 if self.logged else self.config.rounds, iteration)
+
+    def first_useful_iteration(self) -> int:
+        return next(one for one in itertools.count(1) if self._position(one).stage != "collect")
 
     def stage(self, iteration: int) -> str:
         return str(self._position(iteration))

@@ -171,7 +171,9 @@ class Learner:
         log = metrics.of_update(result, shard, [terms for _, terms in updated.values()], nets[0])
         if not all(segment.exact for segment in segments):
             log = log._replace(
-                notes=("The environment did not repeat itself, so the run is not exact from here.",)
+                warnings={
+                    "replay": "The environment did not repeat itself, so the run is not exact."
+                }
             )
         state = LearnerState(networks=networks, collectors=[segment.state for segment in segments])
         return state, log._replace(env_steps=sum(segment.steps for segment in segments))

@@ -132,4 +132,8 @@ def compare(dreamed: Array, real: RolloutResult, cap: int, settings: DreamSettin
         note += f" ({reality:.1f} within the dream's {cap} steps)"
     if exploiting:
         note += ". The controller is exploiting the dream: raise dream.temperature, or add rounds"
-    return StepLog({"dream_score": dream, "exploiting": bool(exploiting)}, notes=(f"{note}.",))
+    return StepLog(
+        {"dream_score": dream, "exploiting": bool(exploiting)},
+        notes=(f"{note}.",),
+        warnings={"dream": f"{note}." if exploiting else ""},
+    )

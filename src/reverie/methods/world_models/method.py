@@ -14,7 +14,7 @@ from reverie.agents.world_model_policy import Controller, WorldModelParameters
 from reverie.arrays import Array
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Method, RunContext, StepLog
-from reverie.methods.common.rounds import Position, position
+from reverie.methods.common.rounds import Position, first_of, position
 from reverie.methods.world_models import (
     build,
     controller,
@@ -102,6 +102,14 @@ class WorldModels(Method[WorldModelState]):
     def agent(self, state: WorldModelState) -> PolicyBundle:
         return PolicyBundle(
             self.policy, state["parameters"], self.context.preprocessor, state["model"]
+        )
+
+    def first_useful_iteration(self) -> int:
+        stages = self.config.stages(self.policy.vae is not None)
+        return (
+            1
+            if self.config.start.controller
+            else first_of("controller", stages, self.config.rounds)
         )
 
     def shards(self, state: WorldModelState) -> list[str]:

@@ -104,6 +104,9 @@ def summarise(parts: list[Columns], horizon: int) -> StepLog:
     ]
     note = f"Held-out squared error: {'; '.join(clauses)}."
     # In pure noise, guessing the average is already twice as good as "nothing changes".
-    if means["one_step_error"] > 0.9 * min(means["one_step_baseline"], means["one_step_variance"]):
+    poor = means["one_step_error"] > 0.9 * min(
+        means["one_step_baseline"], means["one_step_variance"]
+    )
+    if poor:
         note += " M predicts little that a guess would not."
-    return StepLog(means, notes=(note,))
+    return StepLog(means, notes=(note,), warnings={"model": note if poor else ""})

@@ -13,7 +13,7 @@ from reverie.agents.protocols import Overrides
 from reverie.arrays import Array
 from reverie.envs import faults
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.observations import ObservationSettings
+from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.preprocessor import Preprocessor
 from reverie.errors import InputError
 from reverie.nets.types import Observation

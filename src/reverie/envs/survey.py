@@ -1,0 +1,141 @@
+"""Random play before training: it finds what would stop a run, and what the observations are."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reverie import seeds
+from reverie.arrays import AnySpace
+from reverie.envs import readings
+from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.parts import (
+    NUMERIC,
+    BadObservation,
+    Observations,
+    gather,
+    label,
+    part_of,
+    parts_of,
+)
+from reverie.envs.readings import Reading
+from reverie.errors import EnvError
+
+_SEED = seeds.TRAINING.start
+_EPISODE_STEPS, _STEPS = 40, 160  # of the sample. They are fixed, so that the decision repeats.
+_STEPS_IF_FROZEN = 1000  # a game may open on a still screen
+_MOST_BYTES = 2**26
+_SECONDS, _MOST_SECONDS, _EPISODES = 1, 8, 3
+
+
+class Survey(NamedTuple):
+    readings: tuple[Reading, ...]
+    findings: list[str]
+
+
+class RandomPlay:
+    """One copy, whose every observation and reward is checked as training would check it."""
+
+    def __init__(self, vec_env: GymnasiumVecEnv, name: str) -> None:
+        self._vec_env, self._name = vec_env, name
+        parts = parts_of(vec_env.observation_space)
+        self._parts = [(path, part) for path, part in parts if isinstance(part, NUMERIC)]
+        self._slots, self.episodes, self.time, self.seconds = np.arange(0), 0, 0, 0.0
+        vec_env.action_space.seed(0)
+
+    def advance(self, most_steps: float = math.inf) -> Observations:
+        """A step, or the reset that is due. The last observation of an episode may be blank, and is
+        only checked."""
+        vec_env, actions = self._vec_env, self._vec_env.actions.sample(max(len(self._slots), 1))
+        began, rewards = time.perf_counter(), np.zeros(0)
+        if len(self._slots) and self.time < most_steps:
+            step = vec_env.step(self._slots, actions, 1)
+            self._slots, self.time = step.survivors(self._slots), self.time + 1
+            observations, rewards = step.observations, step.rewards
+        else:
+            self._slots, observations = vec_env.start([0], [_SEED + self.episodes])
+            self.episodes, self.time = self.episodes + 1, 0
+        self.seconds += time.perf_counter() - began
+
+        seed = _SEED + self.episodes - 1
+        where = f"This was at step {self.time} of {self._name}, in the episode with seed {seed}."
+        try:
+            for path, part in self._parts:
+                gather(observations, path, part)
+        except BadObservation as error:
+            remedy = "Make reset and step return finite values that fit its observation_space."
+            raise EnvError(f"{error} {where} {remedy}") from None
+        for reward in rewards[~np.isfinite(rewards)]:
+            raise EnvError(f"The environment's reward is {reward}. {where} Make it finite.")
+        return observations if len(self._slots) else []
+
+
+def survey(
+    vec_env: GymnasiumVecEnv, name: str, settings: ObservationSettings, draw_codes: bool
+) -> Survey:
+    space, play, sample = vec_env.observation_space, RandomPlay(vec_env, name), list[object]()
+
+    plain = readings.declared(space)
+    size = sum(
+        math.prod(part.shape or ()) * np.dtype(part.dtype).itemsize
+        for _, part in parts_of(space)
+        if isinstance(part, NUMERIC)
+    )
+    most = max(_MOST_BYTES // max(size, 1), 8)
+    for _ in range(_STEPS):
+        sample.extend(play.advance(_EPISODE_STEPS)[: most - len(sample)])
+    for _ in range(_STEPS_IF_FROZEN if _frozen(space, plain, sample) else 0):
+        if len(seen := play.advance()) and not _frozen(space, plain, [sample[0], seen[0]]):
+            sample.extend(seen)
+            sample += [row for _ in range(_EPISODE_STEPS) for row in play.advance()][:most]
+            break
+
+    decided = readings.decide(space, sample, settings.kind, settings.range, draw_codes)
+    findings = _frozen(space, decided, sample)
+    for (path, _), reading in zip(parts_of(space), decided, strict=True):
+        if reading.kind == "text" and len({str(part_of(one, path)) for one in sample}) > 1:
+            findings.append(
+                f"{label(path)} is text that changes, and the agent is blind to it. If the task "
+                "depends on it, turn it into numbers in a wrapper."
+            )
+    return Survey(decided, findings)
+
+
+def _frozen(space: AnySpace, kinds: Sequence[Reading], sample: Sequence[object]) -> list[str]:
+    """A finding for each image that never changes, or for the whole if nothing in it does."""
+    findings, changes = [], False
+    for (path, part), reading in zip(parts_of(space), kinds, strict=True):
+        if reading.kind not in ("text", "ignore"):
+            values = gather(sample, path, part)
+            still = (values == values[0]).all()
+            changes |= not still
+            if still and reading.kind == "image":
+                how = (
+                    "is blank, and never changes"
+                    if values.min() == values.max()
+                    else "never changes"
+                )
+                findings.append(
+                    f"{label(path)} {how} in random play, so nothing can be learned from it. See "
+                    "that the environment draws at every step, also with no window."
+                )
+    if changes or findings:
+        return findings
+    return ["The observation never changes in random play. See that step returns the new state."]
+
+
+def speed(vec_env: GymnasiumVecEnv, name: str) -> float:
+    """Steps a second over a few whole episodes, resets included, as far as there is time."""
+    play, steps = RandomPlay(vec_env, name), 0
+    for _ in range(2):  # which may compile something
+        play.advance()
+    play.seconds, began = 0, time.monotonic()
+    while (spent := time.monotonic() - began) < _SECONDS or (
+        play.episodes <= _EPISODES and spent < _MOST_SECONDS
+    ):
+        play.advance()
+        steps += bool(play.time)
+    return max(steps, 1) / play.seconds
