@@ -48,6 +48,22 @@ _TINY_PPO: dict[str, object] = {
 }
 
 METHODS = {
+    "dreamer": MethodEntry(
+        f"{_METHODS}.dreamer.config:DreamerConfig",
+        f"{_METHODS}.dreamer.method:Dreamer",
+        {"dreamer": f"{_AGENTS}.dreamer_policy:DreamerPolicy"},
+        "few",
+        {
+            "iterations": 16,
+            "collect.warm_up": 400,
+            "model": {"memory": 16, "hidden": 32, "width": 32, "latents": 4, "classes": 8},
+            "model.batch_size": 16,
+            "model.window": 4,
+            "model.learning_rate": 5e-3,
+            "imagination": {"starts": 32, "horizon": 4, "hidden": [32], "learning_rate": 5e-3},
+        },
+        draws_codes=True,
+    ),
     "world-model": MethodEntry(
         f"{_METHODS}.world_models.config:WorldModelConfig",
         f"{_METHODS}.world_models.method:WorldModels",

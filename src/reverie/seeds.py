@@ -29,6 +29,7 @@ class Purpose(StrEnum):
     FAMLE = "famle"
     PPO = "update"
     PBT = "generation"
+    DREAMER = "dreamer"
 
 
 def stream(seed: int, purpose: str, iteration: int = 0, index: int = 0) -> np.random.Generator:

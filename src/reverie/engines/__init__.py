@@ -31,13 +31,22 @@ class Engine(Protocol):
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
-        sticky: bool = False,
+        sticky: int = 0,
     ) -> list[Result]:
         """Return `function(shared, job)` for each job, in order.
 
         Each large array in `shared`, and each `Blob` in a job, reaches a worker only once. Jobs
         are taken from the iterable one ahead of the workers. A job must be a pure function of its
         two arguments, since it may run anywhere and more than once, and it never calls `map`.
-        `on_result` sees results as they arrive, in any order. If `sticky`, job i waits for worker
-        i modulo their number, where it may find what it left behind last time.
+        `on_result` sees results as they arrive, in any order. Of the first `sticky` jobs, job i
+        waits for worker i modulo their number, where it may find what it left behind last time.
         """
+
+
+def run_all(engine: Engine, jobs: Iterable[Callable[[], Result]], sticky: int = 0) -> list[Result]:
+    """`map`, for jobs of different kinds."""
+    return engine.map(_call, None, jobs, sticky=sticky)
+
+
+def _call(_: None, job: Callable[[], Result]) -> Result:
+    return job()

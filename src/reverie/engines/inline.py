@@ -15,7 +15,7 @@ class InlineEngine:
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
-        sticky: bool = False,
+        sticky: int = 0,
     ) -> list[Result]:
         results = []
         for job in jobs:

@@ -89,7 +89,7 @@ class Pool(ABC):
         shared: Shared,
         jobs: Iterable[Job],
         on_result: Callable[[Result], None] | None = None,
-        sticky: bool = False,
+        sticky: int = 0,
     ) -> list[Result]:
         common = serialization.pack(shared, all_large_arrays=True)
         fresh = (_Task(at, serialization.pack((function, job))) for at, job in enumerate(jobs))
@@ -110,7 +110,7 @@ class Pool(ABC):
                         own = (
                             one
                             for one in ready
-                            if not sticky or one.position % len(workers) == place
+                            if one.position >= sticky or one.position % len(workers) == place
                         )
                         if chosen := next(own, None):
                             ready.remove(chosen)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -45,7 +45,7 @@ class ObservationCodec:
         settings: ObservationSettings,
         readings: Sequence[Reading] | None = None,
     ) -> None:
-        self.space, self.settings = space, settings
+        self.space = space
         self.readings = declared(space) if readings is None else tuple(readings)
         self._images: list[tuple[KeyPath, AnySpace, _Encode]] = []
         self._vectors: list[tuple[KeyPath, AnySpace, _Encode]] = []
@@ -58,6 +58,7 @@ class ObservationCodec:
             raise InputError(
                 f"The agent reads its observation as {kinds}, which {space} cannot be."
             )
+        self.settings = settings = _no_larger(settings, dict(parts).values(), self.readings)
         for (path, part), reading in zip(parts, self.readings, strict=True):
             self._add(path, part, reading)
         if not (self.channels or self.vector_size) and (
@@ -150,6 +151,22 @@ class ObservationCodec:
             parts = [encode(part(path, space), xp) for path, space, encode in self._vectors]
             encoded["vector"] = xp.concatenate(parts, axis=-1, dtype=np.float32)
         return encoded
+
+
+def _no_larger(
+    settings: ObservationSettings, parts: Iterable[AnySpace], readings: Sequence[Reading]
+) -> ObservationSettings:
+    """With the size settled, so that an agent keeps it in an environment with other images."""
+    sides = [
+        planes_shape(part)[:2]
+        for part, reading in zip(parts, readings, strict=True)
+        if reading.kind == "image" or reading.drawn
+    ]
+    if settings.enlarge or not sides:
+        return settings
+    cropped = np.max(sides, axis=0) * np.subtract(settings.crop[2:], settings.crop[:2])
+    size = np.clip(np.rint(cropped), 1, settings.size).astype(int)
+    return settings.model_copy(update={"size": tuple(size.tolist()), "enlarge": True})
 
 
 def _suits(reading: Reading, part: AnySpace) -> bool:

@@ -19,7 +19,9 @@ from reverie.errors import InputError
 _OPSET, _IR_VERSION = 18, 8
 _ELEMENTWISE = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "neg", "max", "min", "abs")},
-    **{name: name.title() for name in ("tanh", "exp", "sin", "cos", "sqrt", "sign", "round")},
+    **{
+        name: name.title() for name in ("tanh", "exp", "log", "sin", "cos", "sqrt", "sign", "round")
+    },
     **{name: name.title() for name in ("and", "or", "not")},
     **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
     **{"logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity"},

@@ -41,9 +41,9 @@ class ReplayBuffer:
         """Images drawn uniformly from all the shards, shuffled and still compressed."""
         drawn: list[bytes] = []
         for name, rows in self._draw_rows(count, random):
-            shard = self.store.read(name, ("image", "image_ends"))
-            ends = np.append(0, shard["image_ends"])
-            drawn += [shard["image"][ends[row] : ends[row + 1]].tobytes() for row in rows]
+            drawn += episodes.compressed_images(
+                self.store.read(name, ("image", "image_ends")), rows
+            )
         return episodes.joined_images([drawn[index] for index in random.permutation(count)])
 
     def sample_windows(self, count: int, length: int, random: np.random.Generator) -> Shard:

@@ -1,5 +1,6 @@
-"""Estimates of what followed each step of recorded episodes."""
+"""Estimates of what followed each step of recorded or imagined episodes."""
 
+import jax
 import numpy as np
 
 from reverie.arrays import Array
@@ -21,3 +22,16 @@ def generalised_advantages(
         rows = last[shard["lengths"] > back] - back
         advantages[rows] = td_errors[rows] + gae_lambda * discounts[rows] * advantages[rows + 1]
     return advantages
+
+
+def lambda_returns(
+    rewards: jax.Array, discounts: jax.Array, next_values: jax.Array, weight: float
+) -> jax.Array:
+    """For each step of (time, ...) rollouts. `weight` is lambda."""
+
+    def step(later: jax.Array, now: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        reward, discount, value = now
+        own = reward + discount * (value + weight * (later - value))
+        return own, own
+
+    return jax.lax.scan(step, next_values[-1], (rewards, discounts, next_values), reverse=True)[1]

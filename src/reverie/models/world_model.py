@@ -1,10 +1,9 @@
 """What every learned model offers, whatever its networks."""
 
-from typing import NamedTuple, NotRequired, Protocol, TypedDict, TypeVar
+from typing import Any, NamedTuple, NotRequired, Protocol, TypedDict, TypeVar
 
 import jax
 
-from reverie.nets.layers import LSTMState
 from reverie.nets.types import Observation, Tensor
 
 W_contra = TypeVar("W_contra", contravariant=True)
@@ -14,7 +13,7 @@ class ModelState(TypedDict):
     """All that a model knows of the present, with a row for each episode."""
 
     latents: Tensor
-    carry: NotRequired[LSTMState]  # what it remembers of the steps before
+    carry: NotRequired[Any]  # what it remembers of the steps before
 
 
 class Imagined(NamedTuple):

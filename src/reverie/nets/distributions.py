@@ -42,6 +42,20 @@ def with_choices_made(layout: ActionLayout, outputs: jax.Array) -> jax.Array:
     return outputs if layout.kind == "range" else choose(layout, outputs)
 
 
+def squashed(layout: ActionLayout, raw: jax.Array) -> jax.Array:
+    """A draw or a mode, with the entries for a range brought into it smoothly."""
+    return jnp.where(layout.continuous(), jnp.tanh(raw), raw)
+
+
+def action_noise(
+    layout: ActionLayout, random: np.random.Generator, shape: tuple[int, ...]
+) -> Array:
+    """What `ActionDistribution.perturbed` takes, for rows in this shape."""
+    draws = {"range": random.normal, "choice": random.gumbel, "switch": random.logistic}
+    parts = [draws[part.kind](size=(*shape, part.size)) for _, part in layout.split()]
+    return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+
 def _groups(layout: ActionLayout, outputs: jax.Array) -> list[jax.Array]:
     return jnp.split(outputs, list(itertools.accumulate(layout.groups[:-1])), axis=-1)
 
@@ -51,7 +65,7 @@ class ActionDistribution(NamedTuple):
 
     layout: ActionLayout
     outputs: jax.Array  # the means or the logits
-    log_std: Array
+    log_std: Tensor  # for all rows, or for each
 
     def mode(self) -> jax.Array:
         """Like a sample, it is not clipped to its range."""
@@ -60,23 +74,28 @@ class ActionDistribution(NamedTuple):
     def sample(self, keys: jax.Array) -> jax.Array:
         """With a key for each row."""
         if self.layout.kind == "mixed":
-            parts = self._parts()
+            parts = self.parts()
             own = jax.vmap(lambda key: jax.random.split(key, len(parts)), out_axes=1)(keys)
             return jnp.hstack([part.sample(own[at]) for at, (_, part) in enumerate(parts)])
         noise = jax.vmap(lambda key: _NOISE[self.layout.kind](key, (self.layout.size,)))(keys)
-        spread = jnp.exp(self.log_std) if self.layout.kind == "range" else 1
+        return self.perturbed(noise)
+
+    def perturbed(self, noise: Tensor) -> jax.Array:
+        """The draw that this noise gives."""
+        ranges = self.layout.continuous()
+        spread = jnp.where(ranges, jnp.exp(self.log_std), 1) if ranges.any() else 1
         return self._replace(outputs=self.outputs + noise * spread).mode()
 
     def log_prob_and_entropy(self, actions: Tensor) -> tuple[jax.Array, jax.Array]:
         outputs, actions = self.outputs, jnp.asarray(actions)
         if self.layout.kind == "mixed":
-            each = [part.log_prob_and_entropy(actions[:, place]) for place, part in self._parts()]
+            each = [part.log_prob_and_entropy(actions[:, place]) for place, part in self.parts()]
             log_prob, entropy = jnp.array(each).sum(axis=0)
             return log_prob, entropy
         if self.layout.kind == "range":
             log_std, constant = self.log_std, math.log(math.tau) / 2
             deviations = (actions - outputs) * jnp.exp(-log_std)
-            entropy = jnp.full(len(actions), (log_std + constant + 0.5).sum())
+            entropy = jnp.full(len(actions), (log_std + constant + 0.5).sum(axis=-1))
             return -(jnp.square(deviations) / 2 + log_std + constant).sum(axis=1), entropy
         if self.layout.kind == "switch":
             logs = jax.nn.log_sigmoid(jnp.hstack([outputs, -outputs]))
@@ -85,8 +104,8 @@ class ActionDistribution(NamedTuple):
             logs = jnp.hstack([jax.nn.log_softmax(one) for one in _groups(self.layout, outputs)])
         return (logs * actions).sum(axis=1), -(logs * jnp.exp(logs)).sum(axis=1)
 
-    def _parts(self) -> list[tuple[slice, "ActionDistribution"]]:
+    def parts(self) -> list[tuple[slice, "ActionDistribution"]]:
         return [
-            (place, ActionDistribution(part, self.outputs[:, place], self.log_std[place]))
+            (place, ActionDistribution(part, self.outputs[:, place], self.log_std[..., place]))
             for place, part in self.layout.split()
         ]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reverie.nets.layers import dense
 from reverie.nets.types import ImageShape, Layer, Tensor
@@ -57,3 +58,15 @@ class PatchEncoder(NamedTuple):
         for layer in layers:
             values = self.activate(dense(layer, values))
         return values.reshape(len(pixels), -1)
+
+    def mirrored(self, layers: Sequence[Layer], rows: jax.Array) -> jax.Array:
+        """Back from each row to nested pixels, through layers in the opposite order."""
+        values = rows
+        for layer in layers[:-1]:
+            values = self.activate(dense(layer, values))
+        return dense(layers[-1], values).reshape(len(rows), -1)
+
+    def unnested(self, rows: jax.Array) -> jax.Array:
+        assert self.image is not None
+        places = self.nested(np.arange(rows.shape[1]).reshape(1, *self.image))[0]
+        return rows[:, np.argsort(places)].reshape(-1, *self.image)

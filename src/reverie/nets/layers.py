@@ -12,7 +12,17 @@ from reverie.limits import require_memory
 from reverie.nets.types import Layer, Tensor
 
 RELU_GAIN = 2**0.5
+
+
+def normed_silu(values: jax.Array) -> jax.Array:
+    """SiLU, after an RMS norm that has no weights."""
+    return jax.nn.silu(
+        values * jax.lax.rsqrt(jnp.square(values).mean(axis=-1, keepdims=True) + 1e-4)
+    )
+
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "normed_silu": normed_silu,
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
     "tanh": jnp.tanh,
@@ -59,7 +69,7 @@ def new_layers(random: np.random.Generator, sizes: Sequence[int], last_gain: flo
     ]
 
 
-def mlp(layers: Sequence[Layer], inputs: jax.Array, activation: str) -> jax.Array:
+def mlp(layers: Sequence[Layer], inputs: Tensor, activation: str) -> jax.Array:
     """A layered network, whose last layer is linear."""
     for layer in layers[:-1]:
         inputs = ACTIVATIONS[activation](dense(layer, inputs))

@@ -74,6 +74,15 @@ def restored(scale: Scale, values: jax.Array) -> jax.Array:
     return values * scale["std"] + scale["mean"]
 
 
+def symlog(values: Tensor) -> jax.Array:
+    """Like the identity near zero, and like a logarithm far from it."""
+    return jnp.sign(values) * jnp.log(1 + jnp.abs(values))
+
+
+def symexp(values: Tensor) -> jax.Array:
+    return jnp.sign(values) * jnp.expm1(jnp.abs(values))
+
+
 def rescale_inputs(layer: Layer, start: int, old: Scale, new: Scale) -> None:
     """Change a layer in place, so that it computes the same from inputs on the new scale."""
     rows = layer["weights"][..., start : start + len(old["std"]), :]

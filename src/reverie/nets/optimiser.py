@@ -83,5 +83,8 @@ def train_steps(
         stopping.check()
         state, total, terms = _compiled_step(adam, loss, state, batch, float(rate))
         history.append(jax.device_get(terms | {"loss": total}))
-    averages = {name: float(np.mean([terms[name] for terms in history])) for name in history[0]}
-    return jax.device_get(state), averages
+    return jax.device_get(state), averaged(history)
+
+
+def averaged(history: list[Terms]) -> dict[str, float]:
+    return {name: float(np.mean([terms[name] for terms in history])) for name in history[0]}

@@ -10,7 +10,7 @@ import numpy as np
 
 from reverie.arrays import Array
 from reverie.nets.encoder import PatchEncoder
-from reverie.nets.layers import RELU_GAIN, dense, new_dense
+from reverie.nets.layers import RELU_GAIN, new_dense
 from reverie.nets.types import Layer, Tensor
 from reverie.nets.vae import VAE, EncoderWeights, VAEWeights
 
@@ -55,17 +55,13 @@ class PatchVAE(VAE):
 
     def decode(self, weights: VAEWeights, latents: jax.Array) -> jax.Array:
         rows = self._decode(weights["decoder"], latents) + weights["encoder"]["average"]
-        places = self._patches.nested(np.arange(rows.shape[1]).reshape(1, *self.shape))[0]
-        return rows[:, np.argsort(places)].reshape(-1, *self.shape)
+        return self._patches.unnested(rows)
 
     def _features(self, encoder: EncoderWeights, inputs: jax.Array) -> jax.Array:
         return self._patches.apply(encoder["layers"], inputs)
 
     def _decode(self, decoder: list[Layer], latents: jax.Array) -> jax.Array:
-        values = latents
-        for layer in decoder[:-1]:
-            values = self._patches.activate(dense(layer, values))
-        return dense(decoder[-1], values).reshape(len(latents), -1)
+        return self._patches.mirrored(decoder, latents)
 
     def _inputs(self, encoder: EncoderWeights, images: Tensor) -> jax.Array:
         pixels = jnp.asarray(self._patches.nested(images), jnp.float32) * (1 / 255)

@@ -128,6 +128,9 @@ class Collector:
         }
         self._source.regroup(kept, [one.slots for one in new], order)
 
+    def recorded_slots(self) -> Array:
+        return np.array(self._recorder.slots if self._recorder else [], int)
+
     def episode(self, index: int) -> EpisodeResult:
         slots, metrics = self._slots, self._vec_env.metrics(index)
         returns = slots.by_env(slots.returns)[index]

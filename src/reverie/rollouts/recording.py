@@ -14,11 +14,12 @@ class EpisodeRecorder:
     """Each agent's time in an episode is one episode of the shard."""
 
     def __init__(self, slots: int) -> None:
-        self._writer, self._numbers, self._begun = ShardWriter(), np.zeros(slots, int), 0
+        self._writer, self._numbers = ShardWriter(), np.zeros(slots, int)
+        self.slots: list[int] = []  # of each episode
 
     def begin(self, slots: Array) -> None:
-        self._numbers[slots] = self._begun + np.arange(len(slots))
-        self._begun += len(slots)
+        self._numbers[slots] = len(self.slots) + np.arange(len(slots))
+        self.slots += slots.tolist()
 
     def add(self, slots: Array, columns: Columns) -> None:
         self._writer.add(self._numbers[slots], columns)

@@ -1,5 +1,6 @@
 """Cutting rollouts into jobs, by size and never by the number of workers."""
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array
-from reverie.engines import Engine
+from reverie.engines import Engine, run_all
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.rollouts import collector, spec
 from reverie.rollouts.action_sources import BehaviourPolicy
@@ -66,16 +67,16 @@ class RolloutRunner:
         shared = RolloutSpec(self.factory, acting, patience, cap, record, behaviour, measure)
         return spec.joined(self._engine.map(collector.collect_episodes, shared, jobs, on_job))
 
-    def collect_steps(
+    def segment_jobs(
         self,
         bundle: PolicyBundle,
         envs: int,
         n_steps: int,
         states: list[CollectorState] | None,
         random: np.random.Generator,
-        choices: Sequence[Keywords],
-    ) -> list[Segment]:
-        """Record that many decisions in each of `envs` copies, from where the `states` left off.
+        choices: Sequence[Keywords] = ({},),
+    ) -> list[Callable[[], Segment]]:
+        """Sticky jobs that record `n_steps` decisions in each of `envs` copies, after the `states`.
 
         The first episodes are cut short by different amounts. Otherwise, where episodes have one
         length, each segment would show only one phase of them.
@@ -88,7 +89,10 @@ class RolloutRunner:
             for number, own in enumerate(random.spawn(len(shares)))
         ]
         shared = RolloutSpec(self.factory, bundle, record=True)
-        return self._engine.map(collect_segment, shared, jobs, sticky=True)
+        return [functools.partial(collect_segment, shared, job) for job in jobs]
+
+    def collect_segments(self, jobs: list[Callable[[], Segment]]) -> list[Segment]:
+        return run_all(self._engine, jobs, sticky=len(jobs))
 
 
 def _rows(members: Members, cut: slice) -> Members:

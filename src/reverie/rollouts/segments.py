@@ -13,6 +13,10 @@ from reverie.envs.vec_env_cache import reserved_vec_env
 from reverie.rollouts.action_sources import PolicyActions
 from reverie.rollouts.collector import Collector, new_slots
 from reverie.rollouts.spec import EpisodeResult, RolloutResult, RolloutSpec
+from reverie.storage import episodes
+from reverie.storage.episodes import Shard
+
+NOT_EXACT = "The environment did not repeat itself, so the run is not exact."
 
 
 class CollectorState(TypedDict):
@@ -42,6 +46,8 @@ class Segment(NamedTuple):
     steps: int
     state: CollectorState
     exact: bool  # false if the environment did not repeat itself, so new episodes were begun
+    slots: Array  # of each episode in the recording
+    resumed: int  # how many of those, at its start, go on from the last segment
 
 
 def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
@@ -81,6 +87,7 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
         collector.regroup([start(list(range(envs)))])
         exact = state is None
 
+    resumed = len(slots.live) if state and exact else 0
     counted = slots.episode_steps().sum()  # by the last segment
     for _ in range(job.n_steps):
         collector.step()
@@ -96,4 +103,22 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
         carry=source.carry,
     )
     steps = sum(ended_steps) + int(slots.episode_steps().sum() - counted)
-    return Segment(collector.result(finished), steps, state, exact)
+    return Segment(
+        collector.result(finished), steps, state, exact, collector.recorded_slots(), resumed
+    )
+
+
+def with_streams(segments: Sequence[Segment]) -> Shard:
+    """Their recordings as one shard, with what it takes to join it to those before and after.
+
+    `stream` numbers the slots of all the jobs, and `first` marks an episode's first observation.
+    """
+    shards, slots_before = [], 0
+    for segment in segments:
+        [shard] = segment.result.shards
+        first = np.zeros(shard["lengths"].sum(), bool)
+        first[(episodes.last_rows(shard) + 1 - shard["lengths"])[segment.resumed :]] = True
+        streams = np.repeat(segment.slots + slots_before, shard["lengths"]).astype(np.int32)
+        shards.append(shard | {"stream": streams, "first": first})
+        slots_before += len(segment.state["steps"])
+    return episodes.concatenated(shards)

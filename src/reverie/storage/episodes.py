@@ -7,6 +7,7 @@ are compressed one by one, end to end in `image`, and `image_ends` says where ea
 """
 
 import logging
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -95,14 +96,19 @@ def only(shard: Shard, chosen: Array) -> Shard:
     return part | {"lengths": shard["lengths"][chosen]}
 
 
+def compressed_images(shard: Shard, rows: Sequence[int] | Array) -> list[bytes]:
+    ends = np.append(0, shard["image_ends"])
+    return [shard["image"][ends[row] : ends[row + 1]].tobytes() for row in rows]
+
+
+def decompressed(packed: bytes, count: int, shape: tuple[int, ...]) -> Array:
+    """That many images, which lie end to end."""
+    reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+    return np.frombuffer(reader.read(count * math.prod(shape)), np.uint8).reshape(count, *shape)
+
+
 def images(shard: Shard, rows: Sequence[int] | Array, shape: tuple[int, ...]) -> Array:
-    """Decompress some of a shard's images."""
-    decompressor, ends = zstandard.ZstdDecompressor(), shard["image_ends"]
-    frames = np.empty((len(rows), *shape), np.uint8)
-    for frame, row in zip(frames, rows, strict=True):
-        packed = shard["image"][ends[row - 1] if row else 0 : ends[row]]
-        frame.reshape(-1)[:] = np.frombuffer(decompressor.decompress(packed.data), np.uint8)
-    return frames
+    return decompressed(b"".join(compressed_images(shard, rows)), len(rows), shape)
 
 
 def observations(shard: Shard, rows: Array, image: tuple[int, ...] | None) -> Shard:

@@ -94,7 +94,10 @@ class Loop:
             return f"Reached the target of {config.target:g}"
         if config.iterations is not None and progress.iteration >= config.iterations:
             return "Finished"
-        if config.steps is not None and progress.env_steps >= config.steps:
+        steps = progress.env_steps + self._method.steps_needed(
+            progress.state, progress.iteration + 1
+        )
+        if config.steps is not None and steps > config.steps:
             return "Finished"
         needed = progress.iteration_seconds + progress.eval_seconds
         if config.minutes is not None and self._seconds() + needed >= 60 * config.minutes:

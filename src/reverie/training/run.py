@@ -100,7 +100,7 @@ def train_on(
         with folder.claim():
             identity.require_same_run(stored, identity.describe(config), folder.path)
     if config.devices:
-        engine.map(worker.require_gpu, config.devices, range(engine.workers), sticky=True)
+        engine.map(worker.require_gpu, config.devices, range(engine.workers), sticky=engine.workers)
     info = env_info.examine(config, function, engine, stored)
     for text in info.warnings:
         log.warning("%s", text)

@@ -87,6 +87,10 @@ class Method(ABC, Generic[S]):
         """The stored episodes that this state relies on."""
         return []
 
+    def steps_needed(self, state: S, iteration: int) -> int:
+        """How much of the budget of real steps must be left for that iteration to begin."""
+        return 1
+
     def evaluate(self, state: S, seeds: Array) -> RolloutResult:
         """Play the agent on held-out seeds."""
         return self.context.runner.collect_episodes(self.agent(state), seeds)

@@ -25,7 +25,7 @@ from reverie.nets.normalisation import statistics_behind
 from reverie.nets.optimiser import new_train_state
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
-from reverie.rollouts.segments import CollectorState
+from reverie.rollouts.segments import NOT_EXACT, CollectorState
 from reverie.settings import at
 from reverie.storage import episodes
 
@@ -138,7 +138,7 @@ class Learner:
         """Update number `done` + 1. `factors` multiply some of its settings."""
         settings, nets = self.config.ppo, self.policy.networks
         sampling = replace(self.agent(state), policy=self.policy.with_determinism(False))
-        segments = runner.collect_steps(
+        collectors = runner.segment_jobs(
             sampling,
             settings.envs,
             settings.n_steps,
@@ -146,6 +146,7 @@ class Learner:
             random,
             self.choices(done),
         )
+        segments = runner.collect_segments(collectors)
         result = spec.joined([segment.result for segment in segments])
         shard = episodes.concatenated(result.shards)
         last = episodes.last_rows(shard)
@@ -170,10 +171,6 @@ class Learner:
         ]
         log = metrics.of_update(result, shard, [terms for _, terms in updated.values()], nets[0])
         if not all(segment.exact for segment in segments):
-            log = log._replace(
-                warnings={
-                    "replay": "The environment did not repeat itself, so the run is not exact."
-                }
-            )
+            log = log._replace(warnings={"replay": NOT_EXACT})
         state = LearnerState(networks=networks, collectors=[segment.state for segment in segments])
         return state, log._replace(env_steps=sum(segment.steps for segment in segments))

@@ -1,0 +1,86 @@
+"""The agent of `dreamer`: the model's posterior tracks the state, and an actor acts on that."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NotRequired, Self, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.policy import RNG, AnyPolicy, Extras, new_rng, next_keys
+from reverie.arrays import Array
+from reverie.envs.actions import ActionLayout
+from reverie.models.rssm_model import EncoderWeights, RSSMModel, RSSMScales, rssm_state
+from reverie.models.world_model import ModelState
+from reverie.nets.distributions import ActionDistribution, squashed
+from reverie.nets.layers import mlp
+from reverie.nets.rssm import RSSMState, RSSMWeights
+from reverie.nets.types import Layer, Observation, Tensor
+
+_LEAST_STD = 0.1
+
+
+class DreamerParameters(TypedDict):
+    scales: RSSMScales
+    encoder: EncoderWeights
+    rssm: RSSMWeights
+    actor: list[Layer]
+
+
+class DreamerCarry(TypedDict):
+    h: Tensor
+    z: Tensor
+    action: Tensor
+    rng: NotRequired[RNG]
+
+
+@dataclass(frozen=True)
+class DreamerPolicy:
+    kind: ClassVar[str] = "dreamer"
+
+    model: RSSMModel
+    actions: ActionLayout
+    deterministic: bool
+
+    @property
+    def world_model(self) -> RSSMModel:
+        return self.model
+
+    def with_determinism(self, deterministic: bool) -> Self:
+        return replace(self, deterministic=deterministic)
+
+    def graphs(self, parameters: DreamerParameters) -> list[tuple[AnyPolicy, DreamerParameters]]:
+        return [(self, parameters)]
+
+    def initial_carry(self, seeds: Array) -> DreamerCarry:
+        h, z = self.model.rssm.blank(len(seeds))
+        carry = DreamerCarry(h=h, z=z, action=np.zeros((len(seeds), self.actions.size), np.float32))
+        return carry if self.deterministic else {**carry, "rng": new_rng(seeds)}
+
+    def step(
+        self, parameters: DreamerParameters, carry: DreamerCarry, observation: Observation
+    ) -> tuple[jax.Array, DreamerCarry, Extras]:
+        model, noise = self.model, None
+        if not self.deterministic:
+            keys, rng = next_keys(carry["rng"])
+            for_latents, for_action = jax.vmap(jax.random.split, out_axes=1)(keys)
+            noise, carry = model.rssm.noise(for_latents), {**carry, "rng": rng}
+        embedding = model.embed(
+            parameters["encoder"], model.scaled(parameters["scales"], observation)
+        )
+        before = RSSMState(carry["h"], carry["z"])
+        state = model.rssm.observe(parameters["rssm"], before, carry["action"], embedding, noise)
+        distribution = self.distribution(parameters["actor"], state.features)
+        raw = distribution.mode() if self.deterministic else distribution.sample(for_action)
+        action = squashed(self.actions, raw)
+        return action, {**carry, "h": state.h, "z": state.z, "action": action}, {}
+
+    def distribution(self, actor: list[Layer], features: Tensor) -> ActionDistribution:
+        """Of actions before they are squashed."""
+        outputs, spread = jnp.split(mlp(actor, features, "normed_silu"), 2, axis=-1)
+        std = _LEAST_STD + (1 - _LEAST_STD) * jax.nn.sigmoid(spread + 1)
+        return ActionDistribution(self.actions, outputs, jnp.log(std))
+
+    def act_in_model(self, parameters: DreamerParameters, state: ModelState) -> jax.Array:
+        distribution = self.distribution(parameters["actor"], rssm_state(state).features)
+        return squashed(self.actions, distribution.mode())

@@ -1,0 +1,130 @@
+"""The settings of `dreamer`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from reverie.methods.common.config import RunConfig
+from reverie.settings import Count, NonNegative, Positive, Series, Settings, Share, Whole
+
+
+class OnlineCollectSettings(Settings):
+    """Collecting, which runs beside the updates. Early decisions get the most updates each."""
+
+    envs: Annotated[Count, Field(le=4096)] = 8
+    """Copies of the environment. Those beyond job_size go to further workers."""
+    warm_up: Count = 1000
+    """Decisions of the untrained agent, in all, before the first update."""
+    per_update: Positive = 1
+    """Decisions that are collected for each update, at first."""
+    growth: NonNegative = 0.25
+    """After n thousand updates, that has grown by this times n to the power of 1.5."""
+    most_per_update: Positive = 64
+    """Where it stops growing."""
+
+
+class ReplaySettings(Settings):
+    """The replay buffer. When it is full, its oldest decisions go."""
+
+    capacity: Count = 1_000_000
+    """The most decisions that it holds."""
+    megabytes: Positive = 800
+    """The most memory that it takes, and about the most disk."""
+    recency: NonNegative = 1
+    """A decision's chance of being drawn is its place, from 0 for the oldest to 1, to this power."""
+
+
+class RSSMSettings(Settings):
+    """The world model."""
+
+    memory: Count = 160
+    """Units of the GRU (h)."""
+    hidden: Count = 128
+    """Width of the layers around it."""
+    latents: Count = 32
+    """Categorical latents (z)."""
+    classes: Annotated[Count, Field(ge=2)] = 4
+    """Classes of each."""
+    width: Count = 160
+    """Width of the encoder's last hidden layer, and of the decoder's first."""
+    patches: Series[Count] | None = None
+    """Side of the square of cells that each layer of images merges. Unset: by the image's size."""
+    channels: Series[Count] | None = None
+    """Channels after each of those layers. Unset: by the image's size."""
+    batch_size: Count = 32
+    """Sequences in an update."""
+    window: Count = 12
+    """Decisions of each in an update, through which gradients flow."""
+    context: Count = 64
+    """Decisions for which a sequence goes on, across updates, before its memory is cleared."""
+    learning_rate: Positive = 1e-3
+    """Adam's learning rate."""
+    observation_nats: Positive = 100
+    """The loss of always predicting the average observation. It sets the squared error's weight."""
+    reward_weight: NonNegative = 5
+    """Weight of the reward's cross-entropy."""
+    end_weight: NonNegative = 10
+    """Weight of the ending's cross-entropy."""
+    dynamics_weight: NonNegative = 1
+    """Weight of the KL divergence that moves the prior."""
+    representation_weight: NonNegative = 0.1
+    """Weight of the KL divergence that moves the posterior."""
+    free_nats: NonNegative = 1
+    """A KL divergence below this costs nothing."""
+
+
+class ImaginationSettings(Settings):
+    """The actor and the critic, which learn only from imagined rollouts."""
+
+    starts: Count = 64
+    """Replayed states from which an update imagines."""
+    horizon: Count = 15
+    """Decisions that it imagines from each."""
+    burn_in: Whole = 3
+    """Decisions that the model must have seen before a start, unless the episode is younger."""
+    hidden: Series[Count] = (128, 64)
+    """Widths of the hidden layers of the actor, and of the critic."""
+    discount: Share = 0.99
+    """For each decision (gamma)."""
+    return_lambda: Share = 0.95
+    """How far returns rely on imagined rewards, and not on the critic (lambda)."""
+    learning_rate: Positive = 5e-4
+    """Adam's learning rate."""
+    entropy_weight: NonNegative = 0.02
+    """Weight of the entropy, beside advantages that have a deviation of 1."""
+    least_deviation: Positive = 0.02
+    """Advantages are divided by at least this, in typical rewards, so that noise stays small."""
+    gradient: Literal["dynamics", "reinforce"] = "dynamics"
+    """For continuous actions: through the model, or by REINFORCE as for all others."""
+    deterministic: bool = True
+    """Whether the trained agent takes its likeliest latents and actions, or draws them."""
+
+
+class DreamerConfig(RunConfig):
+    updates: Count = 32
+    """Updates of the model in an iteration, and as many of the actor and the critic."""
+    collect: OnlineCollectSettings = OnlineCollectSettings()
+    replay: ReplaySettings = ReplaySettings()
+    model: RSSMSettings = RSSMSettings()
+    imagination: ImaginationSettings = ImaginationSettings()
+
+    def n_steps(self, iteration: int) -> int:
+        """The decisions that an iteration collects in each copy."""
+        collect = self.collect
+        thousands = (iteration - 1) * self.updates / 1000
+        each = min(collect.per_update + collect.growth * thousands**1.5, collect.most_per_update)
+        decisions = collect.warm_up if iteration == 1 else each * self.updates
+        return max(round(decisions / collect.envs), 1)
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if (self.model.patches is None) != (self.model.channels is None):
+            raise ValueError("Set model.patches and model.channels together, or neither.")
+        if self.imagination.burn_in >= min(self.model.context, self.model.window * self.updates):
+            raise ValueError("imagination.burn_in must be below model.context.")
+        if self.target is not None and self.eval.max_evals == 1:
+            raise ValueError(
+                "target needs evaluations during the run, and to save real steps there is only "
+                "one, at its end. Raise eval.max_evals."
+            )
+        return self

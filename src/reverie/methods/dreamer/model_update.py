@@ -1,0 +1,167 @@
+"""The job that trains the world model on replayed sequences."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, NotRequired, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from reverie import stopping
+from reverie.arrays import Array, Columns
+from reverie.methods.dreamer.config import DreamerConfig, RSSMSettings
+from reverie.methods.dreamer.noise import ExponentialNoise
+from reverie.models.rssm_model import Networks, RSSMModel, RSSMScales
+from reverie.nets import two_hot
+from reverie.nets.optimiser import Adam, TrainState, averaged
+from reverie.nets.rssm import RSSMState, Steps
+from reverie.nets.types import Terms
+from reverie.storage import episodes
+
+_ADAM = Adam(max_norm=300)
+
+
+class Starts(TypedDict):
+    """Replayed states, for imagination to start from."""
+
+    h: Array  # in half precision
+    z: Array  # as bits
+
+
+class ModelJob(NamedTuple):
+    state: TrainState[Networks]
+    scales: RSSMScales
+    error_weights: dict[str, float]  # of each part of the observation
+    sequences: Columns  # (updates, window, batch, ...), but for images: an update's are joined
+    may_start: Array  # for each of those rows
+    random: np.random.Generator
+
+
+class ModelResult(NamedTuple):
+    state: TrainState[Networks]
+    starts: Starts
+    metrics: dict[str, float]
+
+
+class Batch(TypedDict):
+    """Columns are (window, batch, ...), but for observations, which are in rows."""
+
+    image: NotRequired[Array]
+    vector: NotRequired[Array]
+    action: Array
+    first: Array
+    reward: Array  # two-hot
+    terminated: Array
+    noise: Array
+
+
+class Inputs(NamedTuple):
+    batch: Batch
+    carry: RSSMState
+    scales: RSSMScales
+    error_weights: dict[str, float]
+
+
+@dataclass(frozen=True)
+class ModelLoss:
+    """That of DreamerV3 (Hafner et al., 2023). Its terms hold the posterior states too."""
+
+    model: RSSMModel
+    settings: RSSMSettings
+
+    def __call__(self, networks: Networks, inputs: Inputs) -> tuple[jax.Array, Terms]:
+        model, settings, batch = self.model, self.settings, inputs.batch
+        seen = model.scaled(inputs.scales, batch)  # type: ignore[arg-type]
+        embedding = model.embed(networks["encoder"], seen).reshape(*batch["first"].shape, -1)
+        steps = Steps(embedding, batch["action"], batch["first"], batch["noise"])
+        states, posterior = jax.tree.map(
+            _rows, model.rssm.unroll(networks["rssm"], inputs.carry, steps)
+        )
+        features, rows = states.features, len(posterior)
+
+        reconstruction = sum(
+            inputs.error_weights[part] * jnp.square(guess - seen[part]).sum() / rows
+            for part, guess in model.reconstruct(networks["decoder"], features).items()
+        )
+        bins, ending = model.outcome_logits(networks["outcome"], features)
+        led_to = 1 - batch["first"].ravel()
+        reward = (optax.softmax_cross_entropy(bins, _rows(batch["reward"])) * led_to).mean()
+        end = (
+            optax.sigmoid_binary_cross_entropy(ending, batch["terminated"].ravel()) @ led_to / rows
+        )
+
+        # One divergence, whose gradient is weighted differently on its two sides.
+        prior = _weighted(model.rssm.prior(networks["rssm"], states.h), settings.dynamics_weight)
+        posterior = _weighted(posterior, settings.representation_weight)
+        kl = (posterior * jnp.log(posterior / prior)).sum(axis=1)
+        loss = reconstruction + settings.reward_weight * reward + settings.end_weight * end
+        return loss + jnp.maximum(kl, settings.free_nats).mean(), {
+            "reconstruction_loss": jnp.asarray(reconstruction),
+            "reward_loss": reward,
+            "end_loss": end,
+            "kl_loss": kl.mean(),
+            "h": states.h,
+            "z": states.z,
+        }
+
+
+def _rows(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _weighted(values: jax.Array, weight: float) -> jax.Array:
+    return values
+
+
+_weighted.defjvp(lambda weight, values, tangents: (values[0], weight * tangents[0]))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def update(
+    loss: ModelLoss, state: TrainState[Networks], inputs: Inputs
+) -> tuple[TrainState[Networks], Terms]:
+    state, _, terms = _ADAM.step(loss, state, inputs, loss.settings.learning_rate)
+    return state, terms
+
+
+def train_model(model: RSSMModel, config: DreamerConfig, job: ModelJob) -> ModelResult:
+    loss, size = ModelLoss(model, config.model), config.model.batch_size
+    state, scales = jax.tree.map(jnp.array, (job.state, job.scales))
+    wanted = config.updates * config.imagination.starts
+    possible = np.flatnonzero(job.may_start)
+    chosen = job.random.choice(possible, wanted, replace=wanted > len(possible))
+    owners, rows = np.divmod(chosen, job.may_start[0].size)
+    carry, starts, history = model.rssm.blank(size), model.rssm.blank(wanted), []
+    for number, batch in enumerate(_batches(model, job)):
+        stopping.check()
+        state, terms = update(loss, state, Inputs(batch, carry, scales, job.error_weights))
+        terms = jax.device_get(terms)
+        h, z, own = terms.pop("h"), terms.pop("z"), owners == number
+        starts.h[own], starts.z[own] = h[rows[own]], z[rows[own]]
+        carry = RSSMState(h[-size:], z[-size:])
+        history.append(terms)
+    packed = Starts(h=starts.h.astype(np.float16), z=np.packbits(starts.z > 0, axis=1))
+    return ModelResult(jax.device_get(state), packed, averaged(history))
+
+
+def _batches(model: RSSMModel, job: ModelJob) -> Iterator[Batch]:
+    sequences, shape = job.sequences, job.may_start.shape[1:]
+    noise = ExponentialNoise(job.random, (*shape, model.rssm.z_size))
+    for number in range(len(job.may_start)):
+        batch = Batch(
+            action=sequences["action"][number],
+            first=sequences["first"][number].astype(np.float32),
+            reward=two_hot.encode(sequences["reward"][number] / job.scales["reward_unit"]),
+            terminated=sequences["terminated"][number].astype(np.float32),
+            noise=noise.draw(),
+        )
+        if model.image:
+            count = job.may_start[number].size
+            batch["image"] = episodes.decompressed(sequences["image"][number], count, model.image)
+        if model.vector:
+            batch["vector"] = _rows(sequences["vector"][number])
+        yield batch
