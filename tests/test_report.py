@@ -14,8 +14,8 @@ from helpers import HERE, HOMING, cli, snapshot
 from matplotlib.figure import Figure
 
 import reverie
+from reverie.envs import pictures
 from reverie.evaluation import final_eval
-from reverie.evaluation.video import pictures
 from reverie.reporting import charts, run_data
 from reverie.reporting.report import report
 

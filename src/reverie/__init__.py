@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from reverie.agents.loading import load
     from reverie.agents.planning.agent import PlanningAgent
     from reverie.evaluation.scores import Evaluation, evaluate
+    from reverie.models.model import Model
     from reverie.simulators.aquarium.env import aquarium
     from reverie.training.run import Run, train
 
@@ -21,6 +22,7 @@ __all__ = [
     "Agent",
     "Evaluation",
     "InputError",
+    "Model",
     "PlanningAgent",
     "Run",
     "RunError",
@@ -35,6 +37,7 @@ _HOMES = {
     "Agent": "agents.agent",
     "PlanningAgent": "agents.planning.agent",
     "load": "agents.loading",
+    "Model": "models.model",
     "aquarium": "simulators.aquarium.env",
     "Evaluation": "evaluation.scores",
     "evaluate": "evaluation.scores",

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from gymnasium.spaces import Dict
 
 from reverie.agents.policy import PolicyBundle, agent_seeds, compiled_step
+from reverie.agents.protocols import HasModel, model_weights
 from reverie.arrays import AnySpace, Array, Tree
 from reverie.errors import InputError
+from reverie.models.model import Model
+from reverie.models.world_model import NO_EPISODES, Episodes
 from reverie.nets.types import Observation
 
 
@@ -21,7 +24,8 @@ class Agent:
     Resizing, normalising, action repeat and memory all happen inside.
     """
 
-    def __init__(self, bundle: PolicyBundle) -> None:
+    def __init__(self, bundle: PolicyBundle, episodes: Episodes = NO_EPISODES) -> None:
+        self._episodes = episodes
         self._bundle = replace(bundle, parameters=jax.device_put(bundle.parameters))
         self._team, self._random = bundle.preprocessor.team, np.random.default_rng()
         self.reset()
@@ -38,6 +42,16 @@ class Agent:
         if self._team and not self._team.alike:
             return Dict(list(zip(self._team.names, self._team.action_spaces, strict=True)))
         return self._bundle.preprocessor.actions.space
+
+    @property
+    def model(self) -> Model | None:
+        """Its learned model of the environment, if it has one. An adapting agent's is a snapshot."""
+        bundle = self._bundle
+        if (weights := model_weights(bundle, self._carry)) is None:
+            return None
+        return Model(
+            cast(HasModel, bundle.policy).world_model, weights, bundle.preprocessor, self._episodes
+        )
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. The seed matters only to an agent that samples."""

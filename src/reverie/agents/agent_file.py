@@ -19,6 +19,7 @@ from reverie.agents.protocols import HasUserNetwork
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError, suggestion
+from reverie.models.world_model import NO_EPISODES, Episodes
 from reverie.storage import checkpoints, files, versions
 from reverie.storage.formats import Unreadable
 from reverie.storage.run_folder import RunFolder
@@ -34,6 +35,7 @@ class SavedAgent:
     env: EnvSettings
     iteration: int
     stage: str
+    episodes: Episodes = NO_EPISODES
 
 
 def pack(agent: SavedAgent) -> bytes:
@@ -48,6 +50,7 @@ def pack(agent: SavedAgent) -> bytes:
         "env": agent.env.model_dump_json(),
         "iteration": agent.iteration,
         "stage": agent.stage,
+        "episodes": agent.episodes._asdict(),
     }
     return files.pack(versions.AGENT, tree)
 
@@ -79,7 +82,9 @@ def read(path: Path) -> SavedAgent:
         env = EnvSettings.model_validate_json(tree["env"])
         if type(tree["iteration"]) is not int:
             raise ValueError(f"its iteration is {tree['iteration']!r}")
-        return SavedAgent(bundle, env, tree["iteration"], str(tree["stage"]))
+        episodes = Episodes(**tree["episodes"])
+        validation.check_episodes(episodes, preprocessor)
+        return SavedAgent(bundle, env, tree["iteration"], str(tree["stage"]), episodes)
 
 
 def read_kind(kind: type[P], key: str, name: str) -> tuple[P, PolicyBundle]:

@@ -7,10 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.policy import RNG, AnyPolicy, Extras, new_rng, next_keys
+from reverie.agents.policy import RNG, AnyPolicy, Extras, PolicyBundle, new_rng, next_keys
 from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout
-from reverie.models.rssm_model import EncoderWeights, RSSMModel, RSSMScales, rssm_state
+from reverie.models.rssm_model import (
+    EncoderWeights,
+    RSSMModel,
+    RSSMModelWeights,
+    RSSMScales,
+    rssm_state,
+)
 from reverie.models.world_model import ModelState
 from reverie.nets.distributions import ActionDistribution, squashed
 from reverie.nets.layers import mlp
@@ -45,6 +51,9 @@ class DreamerPolicy:
     @property
     def world_model(self) -> RSSMModel:
         return self.model
+
+    def model_weights(self, bundle: PolicyBundle, carry: object) -> RSSMModelWeights:
+        return bundle.model
 
     def with_determinism(self, deterministic: bool) -> Self:
         return replace(self, deterministic=deterministic)
@@ -84,3 +93,6 @@ class DreamerPolicy:
     def act_in_model(self, parameters: DreamerParameters, state: ModelState) -> jax.Array:
         distribution = self.distribution(parameters["actor"], rssm_state(state).features)
         return squashed(self.actions, distribution.mode())
+
+    def trained_in(self, weights: RSSMModelWeights) -> bool:
+        return True

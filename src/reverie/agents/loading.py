@@ -44,7 +44,9 @@ def load(
 
 def as_agent(saved: SavedAgent) -> Agent:
     return (
-        PlanningAgent(saved) if isinstance(saved.bundle.policy, Adaptive) else Agent(saved.bundle)
+        PlanningAgent(saved)
+        if isinstance(saved.bundle.policy, Adaptive)
+        else Agent(saved.bundle, saved.episodes)
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypedDict, runtime_checkable
 
 import jax
+import numpy as np
 
 from reverie.agents.policy import AnyPolicy, C, P_contra, PolicyBundle
 from reverie.arrays import Tree
@@ -67,12 +68,26 @@ class Exportable(Protocol):
 
 @runtime_checkable
 class HasModel(Protocol):
-    """The model's weights are the bundle's `model`, once there are any."""
-
     @property
     def world_model(self) -> WorldModel[Any]: ...
 
+    def model_weights(self, bundle: PolicyBundle, carry: Tree) -> Tree:
+        """None until there are any. `carry` is that of a single slot, in a row."""
+
+
+@runtime_checkable
+class ActsInModel(HasModel, Protocol):
     def act_in_model(self, parameters: Tree, state: ModelState) -> jax.Array: ...
+
+    def trained_in(self, weights: Tree) -> bool:
+        """Whether it learned to act inside this model, and not in the real environment."""
+
+
+def model_weights(bundle: PolicyBundle, carry: Tree = None) -> Tree:
+    """Those of its world model, or None. With no carry, as they are when it is loaded."""
+    if not isinstance(bundle.policy, HasModel):
+        return None
+    return bundle.policy.model_weights(bundle, carry or bundle.initial_carry(np.zeros(1, int)))
 
 
 class Transition(TypedDict):

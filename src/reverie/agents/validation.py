@@ -11,7 +11,8 @@ from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import HasModel
 from reverie.arrays import Tree
 from reverie.envs.actions import ActionLayout
-from reverie.models.latent import step_keys
+from reverie.envs.preprocessor import Preprocessor
+from reverie.models.world_model import Episodes, step_keys
 from reverie.nets.types import Observation
 
 _LARGEST_SIZE, _LONGEST_LIST, _MOST_ARRAYS = 2**24, 2**16, 2**13
@@ -49,6 +50,18 @@ def check_arrays(bundle: PolicyBundle) -> None:
         raise ValueError("its parameters are not all arrays of finite numbers")
     if isinstance(bundle.policy, ChecksItself):
         bundle.policy.check(bundle.parameters)
+
+
+def check_episodes(episodes: Episodes, preprocessor: Preprocessor) -> None:
+    if type(episodes.step_limit) is not int or episodes.step_limit < 1:
+        raise ValueError(f"its time limit is {episodes.step_limit!r}")
+    if starts := dict(episodes.starts):
+        [count] = {len(own) for own in starts.values()} - {0}
+        blank = preprocessor.observations.blank()
+        wanted = {key: ((count, *own.shape[1:]), own.dtype) for key, own in blank.items()}
+        found = {key: (own.shape, own.dtype) for key, own in starts.items()}
+        if found != wanted or not all(np.isfinite(own).all() for own in starts.values()):
+            raise ValueError("its first observations do not fit its space")
 
 
 def check_shapes(bundle: PolicyBundle) -> None:

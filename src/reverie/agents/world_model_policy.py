@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.policy import RNG, AnyPolicy, Extras, new_rng, normal
+from reverie.agents.policy import RNG, AnyPolicy, Extras, PolicyBundle, new_rng, normal
 from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout
-from reverie.models.latent import Encoder, LatentModel
+from reverie.models.latent import Encoder, LatentModel, LatentWeights
 from reverie.models.world_model import ModelState
 from reverie.nets.conv_vae import ConvVAE
 from reverie.nets.distributions import choose
@@ -74,6 +74,9 @@ class WorldModelPolicy:
         shapes = {"controller": (self.hidden or self.outputs, self.features + 1)}
         return shapes | ({"readout": (self.outputs, self.hidden + 1)} if self.hidden else {})
 
+    def model_weights(self, bundle: PolicyBundle, carry: object) -> LatentWeights | None:
+        return bundle.model
+
     def with_determinism(self, deterministic: bool) -> Self:
         return replace(self, sample_latents=not deterministic)
 
@@ -119,6 +122,9 @@ class WorldModelPolicy:
 
     def act_in_model(self, parameters: WorldModelParameters, state: ModelState) -> jax.Array:
         return self.decide(parameters, state["carry"], state["latents"])[0]
+
+    def trained_in(self, weights: LatentWeights) -> bool:
+        return "temperature" in weights
 
     def controller_inputs(self, latents: Tensor, carry: LSTMState) -> jax.Array:
         """The cell is squashed, as it can grow without bound."""

@@ -184,6 +184,7 @@ class ActionCodec:
             pairs = [(part, self._flat(actions, path)) for path, part in self._parts.items()]
             valid = all(
                 np.isfinite(values).all()
+                and (part.kind == "range" or (values == np.rint(values)).all())
                 and all(map(part.space.contains, part.shaped(values).astype(part.space.dtype)))
                 for part, values in pairs
             )

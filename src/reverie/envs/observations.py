@@ -50,6 +50,7 @@ class ObservationCodec:
         self._images: list[tuple[KeyPath, AnySpace, _Encode]] = []
         self._vectors: list[tuple[KeyPath, AnySpace, _Encode]] = []
         self.channels = self.vector_size = 0
+        self.places: dict[KeyPath, tuple[str, slice, Reading]] = {}  # in which column, and where
         parts = list(parts_of(space))
         if len(parts) != len(self.readings) or not all(
             map(_suits, self.readings, dict(parts).values())
@@ -77,6 +78,7 @@ class ObservationCodec:
             self._unmasked[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = 0
 
     def _add(self, path: KeyPath, part: AnySpace, reading: Reading) -> None:
+        channels, numbers = self.channels, self.vector_size
         if reading.kind in ("numbers", "table"):
             self._vectors.append((path, part, lambda values, xp: flat(values, part, xp)))
             self.vector_size += spaces.flatdim(part)
@@ -101,6 +103,10 @@ class ObservationCodec:
                     (path, part, lambda values, xp: codes(values, xp).reshape(len(values), -1))
                 )
                 self.vector_size += math.prod(shape)
+        if self.channels > channels:
+            self.places[path] = "image", slice(channels, self.channels), reading
+        elif self.vector_size > numbers:
+            self.places[path] = "vector", slice(numbers, self.vector_size), reading
 
     def __reduce__(self) -> tuple[object, ...]:
         """Its tables are many times the size of what they are built from."""

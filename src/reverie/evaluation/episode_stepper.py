@@ -9,11 +9,12 @@ import numpy as np
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.loading import as_agent
 from reverie.arrays import Array
+from reverie.envs import pictures
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.parallel_vec_env import ParallelVecEnv, open_vec_env
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.errors import RunError
-from reverie.evaluation.video import output, pictures
+from reverie.evaluation.video import output
 
 
 class EnvStep(NamedTuple):

@@ -12,23 +12,25 @@ from reverie import seeds
 from reverie.agents import agent_file
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.policy import AnyPolicy, PolicyBundle
+from reverie.agents.protocols import model_weights
 from reverie.agents.random_policy import RandomPolicy
 from reverie.engines import Engine
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
 from reverie.errors import InputError, RunError
-from reverie.evaluation import deployment, scores
+from reverie.evaluation import deployment, model_errors, scores
 from reverie.evaluation.video import watch
 from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.method import AnyMethod
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
-from reverie.storage import files, final_eval_file
+from reverie.storage import episodes, files, final_eval_file
 from reverie.storage.final_eval_file import VIDEOS, FinalEval, Scores
 from reverie.storage.run_folder import RunFolder
 
 _FRAMES = 300
+_RECORDED = 16  # episodes, on which a model is evaluated
 
 
 @runtime_checkable
@@ -79,24 +81,30 @@ def _scores(
     saved: SavedAgent, factory: EnvFactory, engine: Engine, settings: ReportSettings
 ) -> FinalEval:
     runner, preprocessor = RolloutRunner(engine, factory, job_size=1), saved.bundle.preprocessor
-    played = _for_a_while(runner, saved.bundle, settings.episodes, settings.seconds)
+    recorded = _RECORDED * (model_weights(saved.bundle) is not None)
+    played = _for_a_while(runner, saved.bundle, settings.episodes, settings.seconds, recorded)
     random_play = PolicyBundle(RandomPolicy(preprocessor.actions.layout), {}, preprocessor)
     random = _for_a_while(runner, random_play, len(played.returns), settings.seconds / 2).returns
-    return {
+    found: FinalEval = {
         "score": cast(Scores, scores.summarised(engine, factory, seeds.FINAL, played).to_dict()),
         "random": {"mean": random.mean(), "episodes": len(random)},
         "threshold": factory.spec.reward_threshold if factory.spec else None,
     }
+    if played.shards:
+        shard = episodes.concatenated(played.shards)
+        [found["model"]] = engine.map(model_errors.evaluate, saved.bundle, [shard])
+    return found
 
 
 def _for_a_while(
-    runner: RolloutRunner, bundle: PolicyBundle, most: int, seconds: float
+    runner: RolloutRunner, bundle: PolicyBundle, most: int, seconds: float, recorded: int = 0
 ) -> RolloutResult:
     """Double the episodes while there is time. The first two, which compile, are not charged."""
     parts, count, deadline = list[RolloutResult](), 0, math.inf
     while count < most:
         began, more = time.monotonic(), min(max(count, 2), most - count)
-        parts.append(runner.collect_episodes(bundle, seeds.FINAL + count + np.arange(more)))
+        chosen = seeds.FINAL + count + np.arange(more)
+        parts.append(runner.collect_episodes(bundle, chosen, record=count < recorded))
         count, now = count + more, time.monotonic()
         deadline = min(deadline, now + seconds)
         if now + (now - began) * min(count, most - count) / more > deadline:

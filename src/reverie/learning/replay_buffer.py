@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.arrays import Array, Columns
 from reverie.learning.transitions import Transitions, of_shards
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard, ShardStore
@@ -36,6 +36,16 @@ class ReplayBuffer:
 
     def transitions(self, situation: int = 0) -> Transitions:
         return of_shards(self.shards(), situation)
+
+    def first_observations(self, image: tuple[int, ...] | None) -> Columns:
+        """Those of the first few episodes."""
+        found: Columns = {}
+        for name in self.names[: episodes.KEPT_STARTS]:
+            shard = self.store.read(name)
+            if "latents" in shard or episodes.has_enough_starts(found):
+                break
+            found = episodes.with_starts(found, shard, image)
+        return found
 
     def sample_images(self, count: int, random: np.random.Generator) -> Shard:
         """Images drawn uniformly from all the shards, shuffled and still compressed."""

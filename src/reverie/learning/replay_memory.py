@@ -51,7 +51,7 @@ class ReplayMemory:
         return ReplayBuffer(buffer.store, [own.name for own in self._held])
 
     def _add(self, name: str, shard: Shard) -> None:
-        begins = episodes.last_rows(shard) + 1 - shard["lengths"]
+        begins = episodes.first_rows(shard)
         # The row with which a piece goes on is the one with which the last piece stopped.
         kept = np.delete(np.arange(len(shard["first"])), begins[~shard["first"][begins]])
         rows = {key: np.roll(shard[key], 1, axis=0)[kept] for key in _OUTCOMES}

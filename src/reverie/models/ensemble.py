@@ -1,14 +1,16 @@
 """The model of `mpc` and `famle`: an ensemble that predicts the next observation itself."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reverie.models.world_model import Imagined, ModelState
 from reverie.nets.dynamics import ConditionedWeights, Dynamics, DynamicsScales, Examples
-from reverie.nets.normalisation import MAX_DEVIATIONS, restored
+from reverie.nets.normalisation import MAX_DEVIATIONS, Scale, restored
 from reverie.nets.types import Observation, Tensor
 
 
@@ -66,6 +68,19 @@ class EnsembleModel:
 
     def decode(self, weights: EnsembleWeights, state: ModelState) -> Observation:
         return {"vector": state["latents"]}
+
+    def vector_scale(self, weights: EnsembleWeights) -> Scale:
+        """From that of the inputs, in which each angle is a sine and a cosine."""
+        net, inputs = self.net, weights.scales["inputs"]
+        count, turns = len(net.angles), np.array(net.turns, np.float32)
+        plain, order = (
+            net.state - count,
+            np.argsort([*np.delete(np.arange(net.state), list(net.angles)), *net.angles]),
+        )
+        sines, cosines = inputs["mean"][plain : plain + 2 * count].reshape(2, count)
+        mean = jnp.append(inputs["mean"][:plain], jnp.arctan2(sines, cosines) * turns / math.tau)
+        std = jnp.append(inputs["std"][:plain], turns / 4)
+        return cast(Scale, {"mean": net.moved(mean[order], jnp.zeros(())), "std": std[order]})
 
     def rollouts(
         self,

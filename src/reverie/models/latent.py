@@ -54,13 +54,6 @@ def encoder_of(weights: LatentWeights) -> Encoder:
     return {**encoder, "vector": weights["vector"]} if "vector" in weights else encoder
 
 
-def step_keys(seeds: Tensor, time: jax.Array | int) -> jax.Array:
-    def key(seed: jax.Array) -> jax.Array:
-        return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), time)
-
-    return jax.vmap(key)(jnp.asarray(seeds))
-
-
 @dataclass(frozen=True)
 class LatentModel:
     """A `WorldModel`. Its latents are the VAE's, followed by the standardised vector."""
@@ -112,6 +105,9 @@ class LatentModel:
             pixels = self.vae.decode(weights["vae"], image)
             observation["image"] = (jnp.clip(pixels, 0, 1) * 255).astype(jnp.uint8)
         return observation
+
+    def vector_scale(self, weights: LatentWeights) -> Scale:
+        return weights["vector"]
 
     def noise(self, keys: jax.Array) -> Noise:
         def draw(key: jax.Array) -> Noise:

@@ -164,6 +164,9 @@ class RSSMModel:
             parts["vector"] = restored(scales["vector"], symexp(parts["vector"]))
         return parts
 
+    def vector_scale(self, weights: RSSMModelWeights) -> Scale:
+        return weights["scales"]["vector"]
+
     @property
     def pixels(self) -> int:
         return math.prod(self.image or [0])

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from reverie.aliases import METRIC_PREFIXES
 from reverie.progress import clock
-from reverie.reporting import charts, markup
+from reverie.reporting import charts, markup, model_section
 from reverie.reporting.markup import Markup, number, tag
 from reverie.reporting.run_data import RunData
 from reverie.rollouts.metrics import with_bars
@@ -32,7 +32,8 @@ def page(run: RunData) -> bytes:
         for name, caption in zip(VIDEOS, _CAPTIONS, strict=True)
         for path in [run.folder.report_files / name]
     ]
-    own = [*filter(None, clips[1:]), *_pictures(run)]
+    model = model_section.section(run.final_eval["model"]) if "model" in run.final_eval else ()
+    imagined, own = [*filter(None, clips[1:]), *model], list(_pictures(run))
     return markup.document(
         run.name,
         tag(
@@ -43,6 +44,7 @@ def page(run: RunData) -> bytes:
         *_summary(run),
         *filter(None, clips[:1]),
         *_curves(run),
+        *([tag("h2", "The world model"), *imagined] if imagined else []),
         *([tag("h2", "Inside the method"), *own] if own else []),
         *_metrics(run),
         tag("h2", "Config and versions"),

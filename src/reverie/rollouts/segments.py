@@ -117,7 +117,7 @@ def with_streams(segments: Sequence[Segment]) -> Shard:
     for segment in segments:
         [shard] = segment.result.shards
         first = np.zeros(shard["lengths"].sum(), bool)
-        first[(episodes.last_rows(shard) + 1 - shard["lengths"])[segment.resumed :]] = True
+        first[(episodes.first_rows(shard))[segment.resumed :]] = True
         streams = np.repeat(segment.slots + slots_before, shard["lengths"]).astype(np.int32)
         shards.append(shard | {"stream": streams, "first": first})
         slots_before += len(segment.state["steps"])

@@ -22,6 +22,7 @@ from reverie.storage import files, versions
 Shard = Columns
 
 
+KEPT_STARTS, _STARTS_BYTES = 128, 2**17
 _CACHED_BYTES = 2**25
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,10 @@ def last_rows(shard: Shard) -> Array:
     return np.cumsum(shard["lengths"]) - 1
 
 
+def first_rows(shard: Shard) -> Array:
+    return np.cumsum(shard["lengths"]) - shard["lengths"]
+
+
 def action_rows(shard: Shard) -> Array:
     return np.delete(np.arange(shard["lengths"].sum()), last_rows(shard))
 
@@ -115,6 +120,25 @@ def observations(shard: Shard, rows: Array, image: tuple[int, ...] | None) -> Sh
     """Some rows' observations, as a policy takes them. `image` is the images' shape, if any."""
     seen = {"vector": shard["vector"][rows]} if "vector" in shard else {}
     return seen | ({"image": images(shard, rows, image)} if image else {})
+
+
+def has_enough_starts(starts: Columns) -> bool:
+    return any(len(own) >= _most_starts(starts) for own in starts.values())
+
+
+def with_starts(starts: Columns, shard: Shard, image: tuple[int, ...] | None) -> Columns:
+    """These first observations and the shard's, up to as many as an agent file keeps."""
+    rows = np.flatnonzero(shard["first"]) if "first" in shard else first_rows(shard)
+    if has_enough_starts(starts) or not len(rows):
+        return starts
+    more = observations(shard, rows[:KEPT_STARTS], image)
+    joined = {key: np.concatenate([starts.get(key, own[:0]), own]) for key, own in more.items()}
+    return {key: own[: _most_starts(joined)] for key, own in joined.items()}
+
+
+def _most_starts(starts: Columns) -> int:
+    each = sum(own[0].nbytes for own in starts.values())
+    return min(max(_STARTS_BYTES // each, 1), KEPT_STARTS)
 
 
 def _size(shard: Shard) -> int:

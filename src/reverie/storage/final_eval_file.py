@@ -31,6 +31,27 @@ class RandomScore(TypedDict):
     episodes: int
 
 
+class ModelError(TypedDict):
+    name: str
+    error: float
+    baseline: float
+    guess: str  # what the baseline predicts
+
+
+class Returns(TypedDict):
+    imagined: float
+    real: float
+    flatters: bool
+    points: list[tuple[float, float]]  # some of them, as (imagined, real)
+
+
+class ModelEval(TypedDict):
+    episodes: int
+    errors: list[ModelError]
+    horizon: int
+    returns: NotRequired[Returns]
+
+
 class FinalEval(TypedDict, total=False):
     subject: dict[str, str]  # the agent's hash, and the settings of the report
     iteration: int
@@ -38,6 +59,7 @@ class FinalEval(TypedDict, total=False):
     score: Scores
     random: RandomScore
     threshold: float | None
+    model: ModelEval
     beliefs: dict[str, list[float]]
     truth: list[tuple[int, str]]
 

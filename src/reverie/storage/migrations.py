@@ -4,6 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 
 from reverie import aliases
@@ -22,6 +23,10 @@ def agent_from_1(agent: Tree, _: Path) -> Tree:
     agent["env"] = json.dumps(aliases.respelled_tables(json.loads(agent["env"]), "env."))
     agent["parameters"], agent["model"] = _weights(agent["parameters"]), _model(agent["model"])
     agent["carry"] = {} if learned is None else {"adaptation": _weights(learned)}
+    env = json.loads(agent["env"])
+    spec = gymnasium.registry.get(env["id"])
+    limit = env.get("max_steps") or (spec and spec.max_episode_steps) or 2000
+    agent["episodes"] = {"starts": {}, "step_limit": limit}
     if kind == "world-model":
         agent["policy"] = _renamed(policy, vision="vae", memory="rnn")
     elif kind == "planning":

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from reverie import aliases, seeds, stopping
 from reverie.agents import agent_file
+from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.errors import RunError, Stopped
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
+from reverie.models.world_model import Episodes
 from reverie.progress import ProgressBar
 from reverie.storage import files
 from reverie.storage.logs import Row
@@ -201,8 +203,10 @@ class Loop:
             self._method.agent(progress.state),
             self._method.stage(max(progress.iteration, 1)),
         )
+        limit = self._method.context.step_limit or DEFAULT_STEP_LIMIT
+        episodes = Episodes(self._method.first_observations(progress.state), int(limit))
         return agent_file.pack(
-            agent_file.SavedAgent(bundle, self._config.env, progress.iteration, stage)
+            agent_file.SavedAgent(bundle, self._config.env, progress.iteration, stage, episodes)
         )
 
     def _save(self, progress: Progress) -> None:

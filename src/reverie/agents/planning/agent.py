@@ -31,7 +31,7 @@ class PlanningAgent(Agent):
     def __init__(self, saved: agent_file.SavedAgent) -> None:
         self._saved, self._policy = saved, cast(_AnyAdaptive, saved.bundle.policy)
         self._carry = saved.bundle.initial_carry(np.zeros(1, int))
-        super().__init__(saved.bundle)
+        super().__init__(saved.bundle, saved.episodes)
         bundle, row = self._bundle, self._transition()
         blank = bundle.preprocessor.observations.blank()
         jax.block_until_ready(

@@ -103,7 +103,7 @@ class Planner:
             reward, continues = learned(steps)
         else:
             obs, action, next_obs = steps["obs"], steps["action"], steps["next_obs"]
-            reward = rewards.apply(self.reward, obs, self._in_units(action), next_obs, goal)
+            reward = rewards.apply(self.reward, obs, self.in_units(action), next_obs, goal)
             # Where nothing ends, the head is not run, and the rollout keeps nothing for it.
             continues = jax.lax.cond(
                 scales["ends"] > 0,
@@ -118,7 +118,7 @@ class Planner:
         """A discrete action is planned as a score for each choice."""
         return with_choices_made(self.actions, rows)
 
-    def _in_units(self, vectors: jax.Array) -> jax.Array:
+    def in_units(self, vectors: Tensor) -> jax.Array:
         low, high = np.array(self.bounds, np.float32)
         return low + (vectors + 1) * (high - low) / 2
 

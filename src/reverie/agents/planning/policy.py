@@ -9,6 +9,7 @@ import numpy as np
 
 from reverie.agents.planning import configuring, rewards
 from reverie.agents.planning.adaptation import Adaptation, AdaptationState, Prior
+from reverie.agents.planning.model import PlannerModel, PlannerWeights
 from reverie.agents.planning.planner import Planner, PlannerCarry
 from reverie.agents.planning.settings import MPCSettings
 from reverie.agents.policy import RNG, Extras, PolicyBundle, for_each_slot, new_rng, next_keys
@@ -63,6 +64,15 @@ class PlanningPolicy:
     @property
     def fits_on_reset(self) -> bool:
         return self.settings.adapt.mode == "episodic" and self.settings.adapt.steps > 0
+
+    @property
+    def world_model(self) -> PlannerModel:
+        return PlannerModel(self.planner)
+
+    def model_weights(self, bundle: PolicyBundle, carry: PlanningCarry) -> PlannerWeights:
+        """Those that it now plans with."""
+        own = jax.tree.map(lambda rows: jnp.asarray(rows[0]), carry)
+        return PlannerWeights(self._weights(jax.device_put(bundle.parameters), own), own["goal"])
 
     def with_determinism(self, deterministic: bool) -> Self:
         return self

@@ -9,9 +9,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from reverie import registry
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array
+from reverie.arrays import Array, Columns
 from reverie.engines import Engine
 from reverie.envs.preprocessor import Preprocessor
+from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.methods.common.config import RunConfig
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
@@ -86,6 +87,11 @@ class Method(ABC, Generic[S]):
     def shards(self, state: S) -> list[str]:
         """The stored episodes that this state relies on."""
         return []
+
+    def first_observations(self, state: S) -> Columns:
+        """Those of some episodes, with which the dreams of `agent.model` begin."""
+        buffer = ReplayBuffer(self.context.store, self.shards(state))
+        return buffer.first_observations(self.context.preprocessor.observations.image_shape)
 
     def steps_needed(self, state: S, iteration: int) -> int:
         """How much of the budget of real steps must be left for that iteration to begin."""

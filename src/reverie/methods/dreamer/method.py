@@ -46,6 +46,7 @@ class DreamerState(TypedDict):
     statistics: statistics.Statistics
     replay: list[str]
     collectors: list[CollectorState] | None
+    first_observations: Columns
     lengths: list[int]  # of the newest episodes, in steps
 
 
@@ -64,6 +65,7 @@ class Dreamer(Method[DreamerState]):
             statistics=statistics.blank(self.policy.model),
             replay=[],
             collectors=None,
+            first_observations={},
             lengths=[],
         )
 
@@ -113,6 +115,9 @@ class Dreamer(Method[DreamerState]):
 
     def shards(self, state: DreamerState) -> list[str]:
         return state["replay"]
+
+    def first_observations(self, state: DreamerState) -> Columns:
+        return state["first_observations"]
 
     def steps_needed(self, state: DreamerState, iteration: int) -> int:
         config = self.config
@@ -191,5 +196,8 @@ class Dreamer(Method[DreamerState]):
             "statistics": statistics.updated(state["statistics"], self.policy.model, shard),
             "replay": buffer.names,
             "collectors": [own.state for own in collected],
+            "first_observations": episodes.with_starts(
+                state["first_observations"], shard, self.policy.model.image
+            ),
             "lengths": lengths[-_RECENT:],
         }, StepLog(metrics, sum(own.steps for own in collected), warnings=warnings)

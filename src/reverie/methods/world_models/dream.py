@@ -14,7 +14,8 @@ from reverie.engines import Engine
 from reverie.methods.common.method import StepLog
 from reverie.methods.world_models.config import DreamSettings
 from reverie.methods.world_models.experience import Starts
-from reverie.models.latent import LatentWeights, step_keys
+from reverie.models.latent import LatentWeights
+from reverie.models.world_model import step_keys
 from reverie.nets.layers import LSTMState
 from reverie.nets.types import Tensor
 from reverie.rollouts.spec import RolloutResult

@@ -1,0 +1,86 @@
+"""Back from an `image` and a `vector` to observations with the parts of the environment's own."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from reverie.arrays import AnySpace, Array, Columns
+from reverie.envs.observations import ObservationCodec
+from reverie.envs.parts import KeyPath, as_planes, planes_shape, sizes
+from reverie.envs.readings import Reading
+
+
+class ObservationDecoder:
+    """Numbers are in the environment's units, and a choice or a code is the likeliest one.
+
+    Images stay bytes of (height, width, channels), at the agent's size. What the agent does not
+    read is left out.
+    """
+
+    def __init__(self, codec: ObservationCodec) -> None:
+        self._codec, self._parts = codec, codec.used_parts
+        self._spaces: dict[KeyPath, Any] = {
+            path: spaces.Box(0, 255, (*codec.settings.size, place.stop - place.start), np.uint8)
+            if column == "image"
+            else self._parts[path]
+            for path, (column, place, _) in codec.places.items()
+        }
+        self.space: AnySpace = _assembled(codec.space, self._spaces, as_space=True)
+
+    def decode(self, columns: Columns) -> Any:
+        """The columns may have any leading axes, and each part then has them too."""
+        return _assembled(self._codec.space, dict(self._decoded(columns)))
+
+    def decode_within_space(self, row: Columns) -> Any:
+        """One observation that `space` contains."""
+        leaves = {path: _within(self._spaces[path], own) for path, own in self._decoded(row)}
+        return _assembled(self._codec.space, leaves)
+
+    def _decoded(self, columns: Columns) -> Iterator[tuple[KeyPath, Array]]:
+        for path, (column, place, reading) in self._codec.places.items():
+            values, part = np.array(columns[column][..., place]), self._parts[path]
+            if column == "vector":
+                rows = _numbers(values.reshape(-1, values.shape[-1]), part, reading)
+                values = rows.reshape((*values.shape[:-1], *(part.shape or ())))
+            yield path, values
+
+
+def _numbers(rows: Array, space: AnySpace, reading: Reading) -> Array:
+    if reading.kind == "codes":
+        cells, first = rows.reshape(len(rows), math.prod(planes_shape(space)[:2]), -1), 0
+        planes = []
+        for codes in reading.codes:
+            planes.append(np.array(codes)[cells[..., first : first + len(codes)].argmax(axis=-1)])
+            first += len(codes)
+        places = as_planes(np.arange(spaces.flatdim(space)).reshape(1, *(space.shape or ())))
+        return np.stack(planes, axis=-1).reshape(len(rows), -1)[:, np.argsort(places.ravel())]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        groups = np.split(rows, np.cumsum(np.ravel(sizes(space)))[:-1], axis=1)
+        return np.stack([own.argmax(axis=1) for own in groups], axis=1) + np.ravel(space.start)
+    return (rows > 0.5).astype(space.dtype) if isinstance(space, spaces.MultiBinary) else rows
+
+
+def _within(space: AnySpace, values: Array) -> Any:
+    if isinstance(space, spaces.Box):
+        whole = not np.issubdtype(space.dtype, np.floating)
+        values = np.clip(np.rint(values) if whole else values, space.low, space.high)
+    values = np.asarray(values, space.dtype)
+    return values[()] if isinstance(space, spaces.Discrete) else values
+
+
+def _assembled(
+    space: AnySpace, leaves: dict[KeyPath, Any], path: KeyPath = (), as_space: bool = False
+) -> Any:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return leaves[path]
+    parts = {
+        key: _assembled(part, leaves, (*path, key), as_space)
+        for key, part in (space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+        if any(own[: len(path) + 1] == (*path, key) for own in leaves)
+    }
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(str(key), own) for key, own in parts.items()]) if as_space else parts
+    return spaces.Tuple(parts.values()) if as_space else tuple(parts.values())

@@ -1,0 +1,153 @@
+"""How well any agent's model predicts episodes that it has never seen."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.policy import PolicyBundle
+from reverie.agents.protocols import ActsInModel, HasModel, model_weights
+from reverie.arrays import Array, Columns, Tree
+from reverie.learning import model_checks
+from reverie.models.world_model import ModelState, step_keys
+from reverie.nets.chunks import in_chunks
+from reverie.nets.types import Observation
+from reverie.storage import episodes
+from reverie.storage.episodes import Shard
+from reverie.storage.final_eval_file import ModelError, ModelEval
+
+_CONTEXT, _HORIZON = 12, 15  # decisions that it is shown first, and that it then imagines
+_ORIGINS, _CHUNK, _POINTS = 512, 64, 128
+_GAP = 0.25
+
+
+class _Windows(NamedTuple):
+    """Time-major, with the origin at `_CONTEXT`."""
+
+    seen: Columns
+    actions: Array
+    begun: Array  # whether the episode has the row before
+
+
+def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
+    """A job. Every ending is examined, and evenly spaced steps stand for the others."""
+    rows, ends = episodes.action_rows(shard), np.cumsum(shard["lengths"])
+    others = rows[~shard["terminated"][rows]]
+    others = others[:: max(-(-len(others) // _ORIGINS), 1)]
+    origins = np.append(others, np.flatnonzero(shard["terminated"]))
+    stands_for = np.ones(len(origins))
+    stands_for[: len(others)] = (len(rows) - len(origins) + len(others)) / max(len(others), 1)
+    episode = np.searchsorted(ends, origins, side="right")
+    first, last = (ends - shard["lengths"])[episode], ends[episode] - 1
+    weights, shape = (
+        jax.device_put(model_weights(bundle)),
+        bundle.preprocessor.observations.image_shape,
+    )
+
+    def compute(chosen: Array) -> Columns:
+        times = origins[chosen] + np.arange(-_CONTEXT, _HORIZON + 1)[:, None]
+        held = np.clip(times, first[chosen], last[chosen])
+        seen = episodes.observations(shard, held.ravel(), shape)
+        seen = {key: own.reshape(*held.shape, *own.shape[1:]) for key, own in seen.items()}
+        windows = _Windows(seen, shard["action"][held], times > first[chosen])
+        seeds = chosen.astype(np.uint32)
+        return jax.device_get(_predict(bundle.policy, bundle.parameters, weights, windows, seeds))
+
+    found = in_chunks(compute, len(origins), _CHUNK)
+
+    def error(name: str, guess: str, own: Array, naive: Array, kept: Array) -> list[ModelError]:
+        if not kept.any():
+            return []
+        means = (float(np.average(each[kept], weights=stands_for[kept])) for each in (own, naive))
+        return [ModelError(name=name, error=next(means), baseline=next(means), guess=guess)]
+
+    errors = [
+        row
+        for part, label in (("image", "Image"), ("vector", "Numbers"))
+        if part in shard
+        for at, ahead in enumerate((1, _HORIZON))
+        for row in error(
+            f"{label}, {ahead} ahead",
+            "nothing changes",
+            *found[part][:, at].T,
+            kept=origins + ahead <= last,
+        )
+    ]
+    real = shard["reward"][origins], shard["terminated"][origins]
+    each = model_checks.outcome_errors(
+        found["reward"], real[0], found["continues"], real[1], stands_for
+    )
+    for name, key in ("Reward", "reward"), ("Ending", "end"):
+        errors += error(
+            name, "its average", each[f"{key}_error"], each[f"{key}_baseline"], origins >= 0
+        )
+
+    # A return is known where the episode went on for the whole horizon, or terminated before.
+    known = ((origins + _HORIZON <= last) | shard["terminated"][last - 1])[: len(others)]
+    totals = np.append(0, np.cumsum(shard["reward"], dtype=float))
+    earned = totals[np.minimum(origins + _HORIZON, last)] - totals[origins]
+    returns = np.column_stack([found["return"], earned])[: len(others)][known]
+    result = ModelEval(episodes=len(ends), errors=errors, horizon=_HORIZON)
+    if len(returns):
+        result["returns"] = {
+            "imagined": float(returns[:, 0].mean()),
+            "real": float(returns[:, 1].mean()),
+            "flatters": model_checks.flatters(*returns.T, _GAP),
+            "points": [
+                (own, real) for own, real in returns[:: -(-len(returns) // _POINTS)].tolist()
+            ],
+        }
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _predict(
+    policy: HasModel, parameters: Tree, weights: Tree, windows: _Windows, seeds: Array
+) -> dict[str, jax.Array]:
+    """For each part of the observation: (rows, 1 or many ahead, the model's error or the naive)."""
+    model = policy.world_model
+
+    def at(time: Any) -> Observation:
+        return {key: own[time] for key, own in windows.seen.items()}
+
+    def take_in(time: jax.Array, state: ModelState) -> ModelState:
+        anew = model.observe(weights, at(time))
+        went_on = model.observe(weights, at(time), state, windows.actions[time - 1])
+        begun = windows.begun[time][:, None]
+        return jax.tree.map(functools.partial(jnp.where, begun), went_on, anew)
+
+    origin = jax.lax.fori_loop(1, _CONTEXT + 1, take_in, model.observe(weights, at(0)))
+
+    def expect(state: ModelState, action: Array) -> tuple[ModelState, Any]:
+        step = model.imagine(weights, state, action)
+        return step.state, step
+
+    def dream(state: ModelState, time: jax.Array) -> tuple[ModelState, Any]:
+        """A planner is too slow to ask, so its real actions are replayed."""
+        acts = isinstance(policy, ActsInModel)
+        action = (
+            policy.act_in_model(parameters, state) if acts else windows.actions[_CONTEXT + time]
+        )  # type: ignore[attr-defined]
+        step = model.imagine(weights, state, action, step_keys(seeds, time))
+        return step.state, (step.reward, step.continues)
+
+    expected = jax.lax.scan(expect, origin, windows.actions[_CONTEXT:-1])[1]
+    rewards, continues = jax.lax.scan(dream, origin, jnp.arange(_HORIZON))[1]
+    alive = jnp.cumprod(jnp.vstack([jnp.ones_like(continues[:1]), continues[:-1]]), axis=0)
+    found = {"reward": expected.reward[0], "continues": expected.continues[0]}
+    found["return"] = (alive * rewards).sum(axis=0)
+
+    def errors(ahead: int) -> dict[str, jax.Array]:
+        state = jax.tree.map(lambda own: own[ahead - 1], expected.state)
+        guesses, each = (model.decode(weights, state), at(_CONTEXT)), {}
+        for part, real in at(_CONTEXT + ahead).items():
+            unit = 255 if part == "image" else model.vector_scale(weights)["std"]
+            gaps = (
+                jnp.stack([own[part] for own in guesses], axis=1, dtype=jnp.float32) - real[:, None]
+            )
+            each[part] = jnp.square(gaps / unit).reshape(len(real), 2, -1).mean(axis=2)
+        return each
+
+    return found | jax.tree.map(lambda *own: jnp.stack(own, axis=1), errors(1), errors(_HORIZON))

@@ -1,0 +1,47 @@
+"""The part of a run's report that says how good its world model is."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from reverie.reporting import charts, markup
+from reverie.reporting.markup import Markup, number, tag
+from reverie.storage.final_eval_file import ModelEval
+
+
+def section(found: ModelEval) -> Iterator[Markup]:
+    yield tag(
+        "p",
+        f"Mean squared errors in {found['episodes']} unseen episodes of the best agent. Pixels go "
+        "from 0 to 1, numbers are in deviations, and the ending is a chance.",
+    )
+    rows = [
+        (
+            own["name"],
+            number(own["error"]),
+            f"{number(own['baseline'])} ({own['guess']})",
+            f"{own['error'] / own['baseline']:.0%}" if own["baseline"] else "it never varies",
+        )
+        for own in found["errors"]
+    ]
+    yield markup.table(["Prediction", "Model", "Naive guess", "Model over guess"], rows)
+    if "returns" not in found:
+        return
+    returns = found["returns"]
+    both = (
+        f"Over the {found['horizon']} decisions after a real state, the agent earns "
+        f"{number(returns['imagined'])} in imagination and {number(returns['real'])} in reality."
+    )
+    if returns["flatters"]:
+        yield tag(
+            "p", f"{both} The model flatters it, and needs more real steps.", class_="warning"
+        )
+
+    def scatter(axes: Axes) -> None:
+        imagined, real = np.array(returns["points"]).reshape(-1, 2).T
+        axes.plot(real, imagined, ".", alpha=0.6)
+        axes.axline((returns["real"],) * 2, slope=1, color="grey", linestyle=":")
+        axes.set_ylabel("imagined return")
+
+    yield charts.panels({"Imagined beside real return": scatter}, "real return", both)
