@@ -45,7 +45,7 @@ class Agent:
 
     @property
     def model(self) -> Model | None:
-        """Its learned model of the environment, if it has one. An adapting agent's is a snapshot."""
+        """Its learned model, if it has one. An adapting agent's is a snapshot."""
         bundle = self._bundle
         if (weights := model_weights(bundle, self._carry)) is None:
             return None

@@ -28,7 +28,7 @@ class ObservationSettings(Settings):
     size: Annotated[tuple[Side, Side], BeforeValidator(_square)] = (64, 64)
     """Images are resized to [height, width], or to a square with this side."""
     enlarge: bool = True
-    """If false, a side of observation.size is lowered to that of the largest image, once cropped."""
+    """If false, a side of observation.size is at most that of the largest image, once cropped."""
     crop: Region = (0, 0, 1, 1)
     """The part of an image that is kept: [top, left, bottom, right], as fractions."""
     grey: bool = False

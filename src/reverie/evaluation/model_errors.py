@@ -32,19 +32,13 @@ class _Windows(NamedTuple):
 
 
 def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
-    """A job. Every ending is examined, and evenly spaced steps stand for the others."""
-    rows, ends = episodes.action_rows(shard), np.cumsum(shard["lengths"])
-    others = rows[~shard["terminated"][rows]]
-    others = others[:: max(-(-len(others) // _ORIGINS), 1)]
-    origins = np.append(others, np.flatnonzero(shard["terminated"]))
-    stands_for = np.ones(len(origins))
-    stands_for[: len(others)] = (len(rows) - len(origins) + len(others)) / max(len(others), 1)
+    """A job."""
+    origins, stands_for = model_checks.examined_rows(shard, _ORIGINS)
+    ends = np.cumsum(shard["lengths"])
     episode = np.searchsorted(ends, origins, side="right")
     first, last = (ends - shard["lengths"])[episode], ends[episode] - 1
-    weights, shape = (
-        jax.device_put(model_weights(bundle)),
-        bundle.preprocessor.observations.image_shape,
-    )
+    weights = jax.device_put(model_weights(bundle))
+    shape = bundle.preprocessor.observations.image_shape
 
     def compute(chosen: Array) -> Columns:
         times = origins[chosen] + np.arange(-_CONTEXT, _HORIZON + 1)[:, None]
@@ -57,44 +51,31 @@ def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
 
     found = in_chunks(compute, len(origins), _CHUNK)
 
-    def error(name: str, guess: str, own: Array, naive: Array, kept: Array) -> list[ModelError]:
-        if not kept.any():
-            return []
-        means = (float(np.average(each[kept], weights=stands_for[kept])) for each in (own, naive))
-        return [ModelError(name=name, error=next(means), baseline=next(means), guess=guess)]
-
-    errors = [
-        row
-        for part, label in (("image", "Image"), ("vector", "Numbers"))
-        if part in shard
-        for at, ahead in enumerate((1, _HORIZON))
-        for row in error(
-            f"{label}, {ahead} ahead",
-            "nothing changes",
-            *found[part][:, at].T,
-            kept=origins + ahead <= last,
-        )
-    ]
-    real = shard["reward"][origins], shard["terminated"][origins]
-    each = model_checks.outcome_errors(
-        found["reward"], real[0], found["continues"], real[1], stands_for
-    )
-    for name, key in ("Reward", "reward"), ("Ending", "end"):
-        errors += error(
-            name, "its average", each[f"{key}_error"], each[f"{key}_baseline"], origins >= 0
-        )
+    errors = []
+    for part, label in ("image", "Image"), ("vector", "Numbers"):
+        for at, ahead in enumerate((1, _HORIZON)):
+            if part in shard and (kept := origins + ahead <= last).any():
+                own, naive = np.average(found[part][kept, at], axis=0, weights=stands_for[kept])
+                name, guess = f"{label}, {ahead} ahead", "nothing changes"
+                errors.append(ModelError(name=name, error=own, baseline=naive, guess=guess))
+    for name, column in ("Reward", "reward"), ("Ending", "terminated"):
+        own, naive = model_checks.outcome_errors(
+            column, found[column], shard[column][origins], stands_for
+        ).values()
+        errors.append(ModelError(name=name, error=own, baseline=naive, guess="its average"))
 
     # A return is known where the episode went on for the whole horizon, or terminated before.
-    known = ((origins + _HORIZON <= last) | shard["terminated"][last - 1])[: len(others)]
+    known = (origins + _HORIZON <= last) | shard["terminated"][last - 1]
     totals = np.append(0, np.cumsum(shard["reward"], dtype=float))
     earned = totals[np.minimum(origins + _HORIZON, last)] - totals[origins]
-    returns = np.column_stack([found["return"], earned])[: len(others)][known]
+    known &= ~shard["terminated"][origins]  # there are too many of those to be typical
+    returns = np.column_stack([found["return"], earned])[known]
     result = ModelEval(episodes=len(ends), errors=errors, horizon=_HORIZON)
     if len(returns):
         result["returns"] = {
             "imagined": float(returns[:, 0].mean()),
             "real": float(returns[:, 1].mean()),
-            "flatters": model_checks.flatters(*returns.T, _GAP),
+            "flatters": model_checks.flatters(returns[:, 0], returns[:, 1], _GAP),
             "points": [
                 (own, real) for own, real in returns[:: -(-len(returns) // _POINTS)].tolist()
             ],
@@ -126,17 +107,17 @@ def _predict(
 
     def dream(state: ModelState, time: jax.Array) -> tuple[ModelState, Any]:
         """A planner is too slow to ask, so its real actions are replayed."""
-        acts = isinstance(policy, ActsInModel)
-        action = (
-            policy.act_in_model(parameters, state) if acts else windows.actions[_CONTEXT + time]
-        )  # type: ignore[attr-defined]
+        if isinstance(policy, ActsInModel):
+            action = policy.act_in_model(parameters, state)
+        else:
+            action = jnp.asarray(windows.actions)[_CONTEXT + time]
         step = model.imagine(weights, state, action, step_keys(seeds, time))
         return step.state, (step.reward, step.continues)
 
     expected = jax.lax.scan(expect, origin, windows.actions[_CONTEXT:-1])[1]
     rewards, continues = jax.lax.scan(dream, origin, jnp.arange(_HORIZON))[1]
     alive = jnp.cumprod(jnp.vstack([jnp.ones_like(continues[:1]), continues[:-1]]), axis=0)
-    found = {"reward": expected.reward[0], "continues": expected.continues[0]}
+    found = {"reward": expected.reward[0], "terminated": 1 - expected.continues[0]}
     found["return"] = (alive * rewards).sum(axis=0)
 
     def errors(ahead: int) -> dict[str, jax.Array]:

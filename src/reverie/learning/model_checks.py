@@ -2,22 +2,26 @@
 
 import numpy as np
 
-from reverie.arrays import Array, Columns
+from reverie.arrays import Array
+from reverie.storage import episodes
+from reverie.storage.episodes import Shard
 
 
-def outcome_errors(
-    rewards: Array, real: Array, continues: Array, terminated: Array, weights: Array | None = None
-) -> Columns:
-    """For each step, the squared errors of its reward and of its chance of ending.
+def examined_rows(shard: Shard, most: int) -> tuple[Array, Array]:
+    """Up to `most` evenly spaced decisions, then every ending, and how many each stands for."""
+    rows, endings = episodes.action_rows(shard), np.flatnonzero(shard["terminated"])
+    others = np.setdiff1d(rows, endings)
+    chosen = others[np.linspace(0, len(others) - 1, min(most, len(others))).astype(int)]
+    weights = np.full(len(chosen), len(others) / max(len(chosen), 1))
+    return np.append(chosen, endings), np.append(weights, np.ones(len(endings)))
 
-    The baselines always guess the average of these very steps.
-    """
-    ended = terminated.astype(float)
+
+def outcome_errors(name: str, guessed: Array, real: Array, weights: Array) -> dict[str, float]:
+    """The mean squared error of rewards or chances of ending, and that of guessing their mean."""
+    guesses = {"error": guessed, "baseline": np.average(real, weights=weights)}
     return {
-        "reward_error": np.square(rewards - real),
-        "reward_baseline": np.square(real - np.average(real, weights=weights)),
-        "end_error": np.square(1 - continues - ended),
-        "end_baseline": np.square(ended - np.average(ended, weights=weights)),
+        f"{name}_{key}": float(np.average(np.square(guess - real.astype(float)), weights=weights))
+        for key, guess in guesses.items()
     }
 
 

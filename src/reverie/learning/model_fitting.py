@@ -11,6 +11,7 @@ import numpy as np
 
 from reverie.arrays import Array, Tree
 from reverie.learning import transitions
+from reverie.learning.model_checks import outcome_errors
 from reverie.learning.transitions import Transitions
 from reverie.nets.chunks import in_chunks
 from reverie.nets.dynamics import Dynamics, DynamicsScales, DynamicsWeights, LabelledExamples
@@ -95,15 +96,23 @@ def _errors(
     examples = _standardise(model, scales, rows)
     embeddings = weights["embeddings"][rows["situation"]]
     still = -scales["change"]["mean"] / scales["change"]["std"]
-    reward, _ = model.reward_and_ending(weights["reward_head"], examples)
+    reward, ending = model.reward_and_ending(weights["reward_head"], examples)
     return {
         "model_error": model.errors(weights["members"], embeddings, examples) / model.state,
         "model_baseline": jnp.square(examples["change"] - still).mean(axis=-1),
-        "reward_error": jnp.square(reward - examples["reward"]) * rows["has_reward"],
+        "reward": reward,
+        "real_reward": examples["reward"],
+        "end": scales["ends"] * jax.nn.sigmoid(ending),
     }
 
 
 def errors(dataset: Dataset, weights: DynamicsWeights) -> dict[str, float]:
-    """Mean squared errors in standard units. The baseline says that nothing changes."""
-    each = dataset.map(functools.partial(_errors, weights))
-    return {name: float(values.mean()) for name, values in each.items()}
+    """Mean squared errors in standard units. The model's baseline says that nothing changes."""
+    each = jax.device_get(dataset.map(functools.partial(_errors, weights)))
+    rows = dataset.transitions
+    found = {name: float(each[name].mean()) for name in ("model_baseline", "model_error")}
+    if rows["has_reward"].any():
+        found |= outcome_errors("reward", each["reward"], each["real_reward"], rows["has_reward"])
+    else:
+        found |= {"reward_error": 0.0, "reward_baseline": 0.0}
+    return found | outcome_errors("end", each["end"], rows["terminated"], np.ones(len(each["end"])))

@@ -50,37 +50,43 @@ class ReplayBuffer:
     def sample_images(self, count: int, random: np.random.Generator) -> Shard:
         """Images drawn uniformly from all the shards, shuffled and still compressed."""
         drawn: list[bytes] = []
-        for name, rows in self._draw_rows(count, random):
+        for name, rows in self._draw(count, random):
             drawn += episodes.compressed_images(
                 self.store.read(name, ("image", "image_ends")), rows
             )
         return episodes.joined_images([drawn[index] for index in random.permutation(count)])
 
-    def sample_windows(self, count: int, length: int, random: np.random.Generator) -> Shard:
-        """Shuffled runs of `length` decisions and the row after, each within a single episode.
+    def sample_windows(
+        self, count: int, length: int, random: np.random.Generator, burn_in: int = 0
+    ) -> Shard:
+        """Shuffled runs of `burn_in + length + 1` rows, each within a single episode.
 
-        Where the episode ends sooner its last row repeats, and `valid` is false. Windows start up
-        to a length before the row that was drawn, so an episode's first rows get their share.
+        `valid` marks a window of `length` decisions, which may overhang either end of the episode,
+        so that every decision lies in as many windows as any other. Up to `burn_in` rows lead into
+        it. Where the episode ends sooner, its last row repeats.
         """
         parts = []
-        for name, rows in self._draw_rows(count, random):
+        for name, draws in self._draw(count, random, length - 2):
             shard = dict(self.store.read_cached(name))
-            lengths = shard.pop("lengths")
-            episode = np.searchsorted(np.cumsum(lengths), rows, side="right")
-            last = np.cumsum(lengths)[episode] - 1
-            start = np.maximum(
-                rows - random.integers(length, size=len(rows)), last + 1 - lengths[episode]
+            first, last = episodes.first_rows(shard), episodes.last_rows(shard)
+            ends = np.cumsum(shard.pop("lengths") + length - 2)
+            episode = np.searchsorted(ends, draws, side="right")
+            first, last = first[episode, None], last[episode, None]
+            start = last - (ends[episode] - draws)[:, None]
+            rows = np.maximum(start - burn_in, first) + np.arange(burn_in + length + 1)
+            part = {key: column[np.minimum(rows, last)] for key, column in shard.items()}
+            parts.append(
+                part | {"valid": (start <= rows) & (rows < np.minimum(start + length, last))}
             )
-            window = np.minimum(start, last - 1)[:, None] + np.arange(length + 1)
-            part = {key: column[np.minimum(window, last[:, None])] for key, column in shard.items()}
-            parts.append(part | {"valid": window < last[:, None]})
         order = random.permutation(count)
         return {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
 
-    def _draw_rows(self, count: int, random: np.random.Generator) -> Iterator[tuple[str, Array]]:
-        sizes = np.array(
-            [self.store.read_cached(name, "lengths")["lengths"].sum() for name in self.names]
-        )
+    def _draw(
+        self, count: int, random: np.random.Generator, extra: int = 0
+    ) -> Iterator[tuple[str, Array]]:
+        """Uniform places in the shards, where an episode has `extra` more places than rows."""
+        lengths = (self.store.read_cached(name, "lengths")["lengths"] for name in self.names)
+        sizes = np.array([(own + extra).sum() for own in lengths])
         shares = random.multinomial(count, sizes / sizes.sum())
         for name, size, share in zip(self.names, sizes, shares, strict=True):
             if share:

@@ -32,7 +32,8 @@ class DreamEnv(gymnasium.Env[Any, Any]):
             raise InputError(f'render_mode must be None or "rgb_array", not {render_mode!r}.')
         self._model, self._weights, self._starts = model, weights, starts
         self._decoder = ObservationDecoder(preprocessor.observations)
-        self._actions, self._state = preprocessor.actions, None
+        self._actions = preprocessor.actions
+        self._state: ModelState | None = None
         self.render_mode = render_mode
         self.observation_space = copy.deepcopy(self._decoder.space)
         self.action_space = copy.deepcopy(preprocessor.actions.space)
@@ -42,7 +43,7 @@ class DreamEnv(gymnasium.Env[Any, Any]):
         row = self.np_random.integers(len(next(iter(self._starts.values()))))
         self._seeds, self._time = self.np_random.integers(2**32, size=1, dtype=np.uint32), 0
         self._seen = {key: own[row : row + 1] for key, own in self._starts.items()}
-        self._state: ModelState | None = compiled.observe(self._model, self._weights, self._seen)
+        self._state = compiled.observe(self._model, self._weights, self._seen)
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:

@@ -125,7 +125,7 @@ class RSSM:
         gates = apply("gates", jnp.concatenate([inputs, state.h], axis=-1))
         reset, candidate, update = jnp.split(gates, 3, axis=-1)
         candidate = jnp.tanh(jax.nn.sigmoid(reset) * candidate)
-        return state.h + jax.nn.sigmoid(update - 1) * (candidate - state.h)
+        return jax.nn.sigmoid(update - 1) * (candidate - state.h) + state.h
 
     def _observe(
         self,

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -115,9 +115,7 @@ class Imagination:
         """
         policy, net = self.policy, self.policy.model.rssm
 
-        def step(
-            state: RSSMState, now: tuple[Tensor, Tensor, jax.Array]
-        ) -> tuple[RSSMState, tuple[jax.Array, jax.Array]]:
+        def step(state: RSSMState, now: tuple[Tensor, Tensor, jax.Array]) -> tuple[RSSMState, Any]:
             latent_noise, noise, nudge = now
             features = state.features
             raw = policy.distribution(actor, jax.lax.stop_gradient(features)).perturbed(noise)
@@ -182,7 +180,7 @@ class Imagination:
         rate = jnp.maximum(_RATE, 1 / (state["count"] + 1))
 
         def towards(now: Tensor, values: jax.Array) -> jax.Array:
-            return now + rate * (jnp.average(values, weights=dream.weights) - now)
+            return rate * (jnp.average(values, weights=dream.weights) - now) + now
 
         def deviation(now: Tensor, values: jax.Array) -> jax.Array:
             return jnp.maximum(jnp.sqrt(towards(now**2, values**2)), least)
@@ -219,7 +217,7 @@ def update(
     state, _, terms = _ADAM.step(
         imagination.loss, behaviour["train_state"], targets, imagination.settings.learning_rate
     )
-    unit = dynamics.scales["reward_unit"]
+    unit = jnp.asarray(dynamics.scales["reward_unit"])
     return {**behaviour, "train_state": state}, terms | {
         "imagined_reward": unit * jnp.average(dream.rewards, weights=dream.weights),
         "value": unit * jnp.average(dream.returns, weights=dream.weights),

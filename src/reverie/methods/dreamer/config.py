@@ -31,7 +31,7 @@ class ReplaySettings(Settings):
     megabytes: Positive = 800
     """The most memory that it takes, and about the most disk."""
     recency: NonNegative = 1
-    """A decision's chance of being drawn is its place, from 0 for the oldest to 1, to this power."""
+    """A decision is drawn in proportion to its place, from 0 (oldest) to 1, to this power."""
 
 
 class RSSMSettings(Settings):

@@ -83,6 +83,7 @@ class Dreamer(Method[DreamerState]):
             collecting,
         )
         updates = self._updates(state, *learning)
+        results: list[Any]
         if context.accelerated is context.engine:
             results = engines.run_all(context.engine, collectors + updates, len(collectors))
         else:

@@ -144,7 +144,7 @@ def train_model(model: RSSMModel, config: DreamerConfig, job: ModelJob) -> Model
         starts.h[own], starts.z[own] = h[rows[own]], z[rows[own]]
         carry = RSSMState(h[-size:], z[-size:])
         history.append(terms)
-    packed = Starts(h=starts.h.astype(np.float16), z=np.packbits(starts.z > 0, axis=1))
+    packed = Starts(h=np.asarray(starts.h, np.float16), z=np.packbits(starts.z > 0, axis=1))
     return ModelResult(jax.device_get(state), packed, averaged(history))
 
 

@@ -8,7 +8,7 @@ from reverie.arrays import Array
 
 
 class ExponentialNoise:
-    """Each draw is a random stretch of one pool, as fresh numbers would take a tenth of an update."""
+    """A draw is a random stretch of one pool, as fresh numbers cost a tenth of an update."""
 
     def __init__(self, random: np.random.Generator, shape: tuple[int, ...]) -> None:
         self._random, self._shape, self._size = random, shape, math.prod(shape)

@@ -78,6 +78,6 @@ def error_weights(statistics: Statistics, nats: float) -> dict[str, float]:
         variance = max(float(statistics["image"]["variance"].sum()), _LEAST_VARIANCE)
         weights["image"] = nats / (PIXEL_GAIN**2 * variance)
     if "vector" in statistics:
-        varying = max(np.count_nonzero(statistics["vector"]["variance"]), 1)
-        weights["vector"] = nats / (_SYMLOG_VARIANCE * int(varying))
+        varying = max(int(np.count_nonzero(statistics["vector"]["variance"])), 1)
+        weights["vector"] = nats / (_SYMLOG_VARIANCE * varying)
     return weights

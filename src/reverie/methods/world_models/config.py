@@ -88,6 +88,8 @@ class MemorySettings(DescentSettings):
     """Gaussians in each latent's mixture."""
     window: Count = 32
     """Decisions in a training sequence."""
+    burn_in: Whole = 8
+    """Decisions before those, which M only takes in, so that it does not begin with no memory."""
     sample_latents: bool = False
     """Train on draws from V's distribution, not on its means."""
     reward_weight: NonNegative = 0.2
@@ -160,8 +162,10 @@ class DreamSettings(Settings):
     """Weight rewards by the chance of being alive, draw the ending, or end at a threshold."""
     end_threshold: Share = 0.5
     """The chance of ending above which a "threshold" dream ends."""
+    first_share: Share = 0.5
+    """The share of dreams that start at an episode's first frame. The rest start at any frame."""
     start_noise: NonNegative = 0
-    """Spread of the noise added to the latents of the real first frame that a dream starts from."""
+    """Spread of the noise added to the latents of the real frame that a dream starts from."""
     max_steps: Count | None = None
     """A cap on a dream's length, in steps. Unset: the environment's time limit."""
     job_size: Count = 4

@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie import seeds
 from reverie.agents.world_model_policy import Controller, WorldModelPolicy
 from reverie.arrays import Array
 from reverie.engines import Engine
+from reverie.learning import model_checks
 from reverie.methods.common.method import StepLog
+from reverie.methods.world_models import dream_starts
 from reverie.methods.world_models.config import DreamSettings
-from reverie.methods.world_models.experience import Starts
+from reverie.methods.world_models.dream_starts import Starts
 from reverie.models.latent import LatentWeights
 from reverie.models.world_model import step_keys
 from reverie.nets.layers import LSTMState
 from reverie.nets.types import Tensor
 from reverie.rollouts.spec import RolloutResult
-from reverie.seeds import Purpose
 
 _NEGLIGIBLE = 1e-3  # a rollout stops when no dream has more than this chance of being alive
 
@@ -32,7 +32,8 @@ class DreamSpec(NamedTuple):
 
 class _DreamJob(NamedTuple):
     members: Controller
-    starts: Array
+    latents: Array
+    carry: LSTMState
     seeds: Array
     decisions: int
 
@@ -55,23 +56,18 @@ def play(
     decisions: int,
 ) -> tuple[Array, int]:
     """Every member's return in every episode, (episodes, members), and the decisions dreamed."""
-    first = np.array(
-        [_start(starts, seed, spec.settings) for seed in episodes.tolist()], np.float32
-    )
+
+    def job(own: Array) -> _DreamJob:
+        drawn = [
+            dream_starts.draw(starts, spec.policy.rnn, seed, spec.settings) for seed in own.tolist()
+        ]
+        latents, carry = jax.tree.map(lambda *rows: np.concatenate(rows), *drawn)
+        return _DreamJob(members, latents, carry, own.astype(np.uint32), decisions)
+
     size = spec.settings.job_size
-    cuts = [slice(at, at + size) for at in range(0, len(episodes), size)]
-    jobs = [
-        _DreamJob(members, first[cut], episodes[cut].astype(np.uint32), decisions) for cut in cuts
-    ]
+    jobs = [job(episodes[at : at + size]) for at in range(0, len(episodes), size)]
     parts = engine.map(_job, spec, jobs)
     return np.concatenate([returns for returns, _ in parts]), sum(lived for _, lived in parts)
-
-
-def _start(starts: Starts, seed: int, settings: DreamSettings) -> Array:
-    random = seeds.stream(seed, Purpose.DREAM_START)
-    row = random.integers(len(starts["latents"]))
-    spread = np.hypot(starts["spread"][row], settings.start_noise)
-    return starts["latents"][row] + spread * random.standard_normal(len(spread))
 
 
 def _job(spec: DreamSpec, job: _DreamJob) -> tuple[Array, int]:
@@ -105,10 +101,10 @@ def _rollout(
         returns, lived = now.returns + now.alive * reward, now.lived + now.alive.sum()
         return _Dreams(now.time + 1, carry, latents, now.alive * survival, returns, lived)
 
-    rows, latents = episodes * population, for_each_member(job.starts)
+    rows, latents = episodes * population, for_each_member(job.latents)
     start = _Dreams(
         jnp.array(0),
-        policy.rnn.blank(rows),
+        jax.tree.map(for_each_member, job.carry),
         latents,
         jnp.ones(rows),
         jnp.zeros(rows),
@@ -124,10 +120,7 @@ def compare(dreamed: Array, real: RolloutResult, cap: int, settings: DreamSettin
     """Set an agent's dream beside reality, with real episodes scaled down to the dream's cap."""
     comparable = real.returns * np.minimum(1, cap / real.steps)
     dream, reality = float(dreamed.mean()), float(comparable.mean())
-    chance = np.sqrt(dreamed.var() / dreamed.size + comparable.var() / comparable.size)
-    exploiting = dream - reality > max(
-        settings.gap_warning * max(abs(dream), abs(reality)), 2 * chance
-    )
+    exploiting = model_checks.flatters(dreamed, comparable, settings.gap_warning)
     note = f"Dream {dream:.1f}, real {real.returns.mean():.1f}"
     if (real.steps > cap).any():
         note += f" ({reality:.1f} within the dream's {cap} steps)"

@@ -4,14 +4,16 @@ import math
 from dataclasses import replace
 
 import jax
+import numpy as np
 
 from reverie import seeds
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.world_model_policy import Controller
 from reverie.arrays import Array
 from reverie.methods.common.method import RunContext, StepLog
-from reverie.methods.world_models import dream
+from reverie.methods.world_models import dream, dream_starts
 from reverie.methods.world_models.config import DreamConfig
+from reverie.methods.world_models.dream_starts import Starts
 from reverie.methods.world_models.method import Stepped, WorldModels, WorldModelState
 from reverie.rollouts.spec import RolloutResult
 
@@ -21,7 +23,7 @@ class Dream(WorldModels):
 
     def __init__(self, config: DreamConfig, context: RunContext) -> None:
         super().__init__(config, context)
-        self.settings = config.dream
+        self.dream_config, self.settings = config, config.dream
         self.step_limit = min(self.step_limit, config.dream.max_steps or self.step_limit)
 
     def agent(self, state: WorldModelState) -> PolicyBundle:
@@ -29,7 +31,7 @@ class Dream(WorldModels):
         return replace(bundle, model=bundle.model and bundle.model | {"temperature": temperature})
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
-        if state["model"] is None:
+        if state["model"] is None or (starts := state["starts"]) is None:
             return state, StepLog({})
         own = {
             key: layer
@@ -37,11 +39,22 @@ class Dream(WorldModels):
             if key in self.policy.controller_shapes
         }
         members = jax.tree.map(lambda layer: layer[None], own)
+        firsts = Starts(latents=starts["latents"], spread=starts["spread"])  # as real episodes have
         _, dreamed, _ = self._play(
-            state, members, seeds.for_selection(len(result.returns)), self.step_limit
+            {**state, "starts": firsts},
+            members,
+            seeds.for_selection(len(result.returns)),
+            self.step_limit,
         )
         state, _ = super().on_eval(state, result)
         return state, dream.compare(dreamed, result, self.step_limit, self.settings)
+
+    def _starts(self, state: WorldModelState, random: np.random.Generator) -> Starts:
+        model = self.policy.rnn, state["parameters"]["lstm"]
+        encoded = self.experience.newest(state["replay"])
+        return dream_starts.gather(
+            self.context.engine, encoded, model, self.dream_config, random.spawn(1)[0]
+        )
 
     def _play(
         self, state: WorldModelState, members: Controller, episodes: Array, cap: int

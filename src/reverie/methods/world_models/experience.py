@@ -1,7 +1,6 @@
 """A run's replay buffers: collecting into them, measuring them, and encoding them."""
 
 import shutil
-from collections.abc import Iterator
 from typing import TypedDict
 
 import numpy as np
@@ -21,9 +20,6 @@ from reverie.nets.normalisation import Scale, measured
 from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.settings import at
 from reverie.storage import episodes
-from reverie.storage.episodes import Shard
-
-_STARTS = 1000
 
 
 class Replay(TypedDict):
@@ -33,13 +29,6 @@ class Replay(TypedDict):
     newest: int  # how many of those, at the end, come from the latest round that collected
     held_out: list[str]  # that round's episodes for evaluating the model
     encoded: list[str]  # `recorded` as latents; empty when that is out of date
-
-
-class Starts(TypedDict):
-    """The latents of first observations, for dreams to start from."""
-
-    latents: Array
-    spread: Array
 
 
 class Experience:
@@ -111,18 +100,8 @@ class Experience:
             "encoded": self.buffer([]).extended(f"latents-{iteration:06d}", shards).names,
         }
 
-    def newest(self, replay: Replay) -> Iterator[Shard]:
-        return self.buffer(replay["encoded"][-replay["newest"] :]).shards()
-
-    def starts(self, replay: Replay, sampled: bool) -> Starts:
-        firsts = [
-            np.stack([shard["latents"], shard["spread"] * sampled])[
-                :, episodes.last_rows(shard) + 1 - shard["lengths"]
-            ]
-            for shard in self.newest(replay)
-        ]
-        latents, spread = np.concatenate(firsts, axis=1)[:, :_STARTS]
-        return {"latents": latents, "spread": spread}
+    def newest(self, replay: Replay) -> ReplayBuffer:
+        return self.buffer(replay["encoded"][-replay["newest"] :])
 
     def scales(self, replay: Replay) -> LatentScales:
         buffer, low, high, ends = self.buffer(replay["recorded"]), np.inf, -np.inf, False

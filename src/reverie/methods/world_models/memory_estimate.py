@@ -28,9 +28,9 @@ def require_room(config: WorldModelConfig, policy: WorldModelPolicy) -> None:
     latents = policy.rnn.latents
     sample = 32.0 * m.steps * m.replicas * (latents + policy.actions.size)
     require_memory(
-        m.batch_size * m.window * (sample + 64.0 * (m.hidden + m.mixtures * latents)),
+        m.batch_size * (m.burn_in + m.window) * (sample + 64.0 * (m.hidden + m.mixtures * latents)),
         "Training M",
-        "Lower memory.steps, .batch_size, .window, .replicas or its size.",
+        "Lower memory.steps, .batch_size, .window, .burn_in, .replicas or its size.",
     )
     require_memory(1e4 * m.eval_horizon * latents, "Evaluating M", "Lower memory.eval_horizon.")
     size = sum(map(math.prod, policy.controller_shapes.values()))

@@ -24,7 +24,8 @@ from reverie.methods.world_models import (
     model_eval,
 )
 from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
-from reverie.methods.world_models.experience import Experience, Replay, Starts
+from reverie.methods.world_models.dream_starts import Starts
+from reverie.methods.world_models.experience import Experience, Replay
 from reverie.models.latent import LatentScales, LatentWeights, encoder_of
 from reverie.nets.mdn_rnn import MDNRNNWeights
 from reverie.nets.optimiser import TrainState, new_train_state
@@ -153,7 +154,7 @@ class WorldModels(Method[WorldModelState]):
         buffer = self.experience.buffer(state["replay"]["encoded"])
 
         def sample(count: int, random: Random) -> Shard:
-            return buffer.sample_windows(count, loss.settings.window, random)
+            return buffer.sample_windows(count, loss.settings.window, random, loss.settings.burn_in)
 
         rnn, log = self._train(jobs.train_rnn, loss, state["rnn"], sample, now, random)
         return {**state, "rnn": rnn, "evolution": None}, log
@@ -183,6 +184,7 @@ class WorldModels(Method[WorldModelState]):
         model_log = StepLog({})
         if state["evolution"] is None:
             state, model_log = self._adopt_model(state, now)
+            state = {**state, "starts": self._starts(state, random)}
         evolution, settings = state["evolution"], self.config.controller
         assert evolution is not None
         candidates, episodes = controller.ask(self.strategy, evolution, settings, now.round, random)
@@ -233,7 +235,8 @@ class WorldModels(Method[WorldModelState]):
         )
         shared = self.policy, model["rnn"]["lstm"]
         moments = np.sum(
-            engine.map(jobs.feature_moments, shared, self.experience.newest(replay)), axis=0
+            engine.map(jobs.feature_moments, shared, self.experience.newest(replay).shards()),
+            axis=0,
         )
         readout, settings = state["parameters"].get("readout"), self.config.controller
         return {
@@ -243,8 +246,11 @@ class WorldModels(Method[WorldModelState]):
             "evolution": controller.begin(
                 self.strategy, moments, self.policy.features, readout, settings, now.round
             ),
-            "starts": self.experience.starts(replay, self.config.memory.sample_latents),
         }, model_eval.summarise(errors, horizon)
+
+    def _starts(self, state: WorldModelState, random: Random) -> Starts | None:
+        """Only dreams need any."""
+        return None
 
     def _encoded(self, state: WorldModelState, now: Position) -> WorldModelState:
         """Pass every recorded episode through the present VAE, unless that has been done."""

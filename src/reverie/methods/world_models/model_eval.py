@@ -7,19 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Columns
+from reverie.arrays import Array, Columns
+from reverie.learning import model_checks
 from reverie.methods.common.method import StepLog
 from reverie.methods.world_models import jobs
 from reverie.models.latent import LatentWeights
+from reverie.nets.chunks import in_chunks
 from reverie.nets.layers import LSTMState
-from reverie.nets.mdn_rnn import MDNRNN, MDNRNNWeights
+from reverie.nets.mdn_rnn import MDNRNN
+from reverie.nets.types import Tensor
 from reverie.nets.vae import VAE, VAEWeights
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _FRAMES, _ORIGINS = 64, 256  # examined in each shard
 _CONTEXT = 16  # real decisions that M takes in before it predicts, where the episode has them
-_BASELINES = {"reconstruction": "average frame"}
+_BASELINES = {"reconstruction": "average frame", "reward": "average", "end": "average"}
 
 
 class Subject(NamedTuple):
@@ -28,37 +31,52 @@ class Subject(NamedTuple):
     horizon: int
 
 
+class _Predicted(NamedTuple):
+    latents: Tensor  # after each action from the origin on
+    reward: Tensor  # of the first, standardised
+    ending: Tensor
+
+
+_Guess = tuple[LSTMState, jax.Array]
+
+
 def errors(subject: Subject, shard: Shard) -> Columns:
-    """A job: squared errors, and those of the baselines, one for each example."""
+    """A job: rewards and endings, guessed and real, and rows of (squared error, weight)."""
     policy, encoded = subject.encoding.policy, jobs.encode(subject.encoding, shard)
-    found = {}
+    found: Columns = {}
     if vae := policy.vae:
         rows = np.linspace(0, len(shard["reward"]) - 1, _FRAMES).astype(int)
         real = episodes.images(shard, rows, vae.shape) / 255
         decoded = _pictures(vae, subject.model["vae"], encoded["latents"][rows, : vae.latents])
-        found["reconstruction_error"] = np.square(np.asarray(decoded) - real).mean(axis=(1, 2, 3))
-        found["reconstruction_baseline"] = np.square(real.mean(axis=0) - real).mean(axis=(1, 2, 3))
+        for key, guess in ("error", np.asarray(decoded)), ("baseline", real.mean(axis=0)):
+            squares = np.square(guess - real).mean(axis=(1, 2, 3))
+            found[f"reconstruction_{key}"] = np.column_stack([squares, np.ones(_FRAMES)])
 
     ends = np.cumsum(shard["lengths"])
-    origins = np.linspace(0, ends[-1] - 2, _ORIGINS).astype(int)
-    episode = np.searchsorted(ends, origins, side="right")
-    first, last = (ends - shard["lengths"])[episode], ends[episode] - 1
-    rows = origins + np.arange(-_CONTEXT, subject.horizon + 1)[:, None]
-    latents, actions = (encoded[key][np.clip(rows, first, last)] for key in ("latents", "action"))
-    predicted = np.asarray(
-        _open_loop(policy.rnn, subject.model["rnn"], latents, actions, rows >= first)
-    )
+    first, last = (np.repeat(own, shard["lengths"]) for own in (ends - shard["lengths"], ends - 1))
+
+    def predict(origins: Array) -> tuple[Array, _Predicted]:
+        """Each has a row for each origin."""
+        rows = origins + np.arange(-_CONTEXT, subject.horizon + 1)[:, None]
+        held = np.clip(rows, first[origins], last[origins])
+        latents, actions = encoded["latents"][held], encoded["action"][held]
+        guessed = _open_loop(policy.rnn, subject.model, latents, actions, rows >= first[origins])
+        return latents.swapaxes(0, 1), jax.device_get(guessed)
+
+    rows, found["weights"] = model_checks.examined_rows(shard, _ORIGINS)
+    latents, predicted = in_chunks(lambda chosen: predict(rows[chosen]), len(rows), _ORIGINS)
+    found |= {"reward": np.asarray(predicted.reward), "real_reward": encoded["reward"][rows]}
+    found |= {"end": np.asarray(predicted.ending), "real_end": shard["terminated"][rows]}
     for name, steps in (("one_step", 1), ("many_step", subject.horizon)):
-        within, truth = origins + steps <= last, latents[_CONTEXT + steps]
+        within, truth = rows + steps <= last[rows], latents[:, _CONTEXT + steps]
         guesses = {
-            "error": predicted[steps - 1],
-            "baseline": latents[_CONTEXT],
+            "error": predicted.latents[:, steps - 1],
+            "baseline": latents[:, _CONTEXT],
             "variance": encoded["latents"].mean(axis=0),
         }
-        found |= {
-            f"{name}_{key}": np.square(guess - truth).mean(axis=-1)[within]
-            for key, guess in guesses.items()
-        }
+        for key, guess in guesses.items():
+            squares = np.square(guess - truth).mean(axis=-1)
+            found[f"{name}_{key}"] = np.column_stack([squares, found["weights"]])[within]
     return found
 
 
@@ -67,40 +85,53 @@ def _pictures(vae: VAE, weights: VAEWeights, latents: jax.Array) -> jax.Array:
     return vae.decode(weights, latents)
 
 
-_Guess = tuple[LSTMState, jax.Array]
-
-
 @functools.partial(jax.jit, static_argnums=0)
 def _open_loop(
-    net: MDNRNN, weights: MDNRNNWeights, latents: jax.Array, actions: jax.Array, begun: jax.Array
-) -> jax.Array:
-    """The expected latents after each action past the context, fed back as the next input."""
+    net: MDNRNN, model: LatentWeights, latents: jax.Array, actions: jax.Array, begun: jax.Array
+) -> _Predicted:
+    """Past the context, the expected latents are fed back as the next input."""
+    weights = model["rnn"]
 
-    def step(before: _Guess, inputs: tuple[jax.Array, ...]) -> tuple[_Guess, jax.Array]:
+    def step(before: _Guess, inputs: tuple[jax.Array, ...]) -> tuple[_Guess, _Predicted]:
         (carry, guess), (time, real, action, has_begun) = before, inputs
         seen = jnp.where(time <= _CONTEXT, real, guess)
         carry = net.advance(weights["lstm"], carry, seen, action)
         carry = jax.tree.map(lambda part: part * has_begun[:, None], carry)
-        guess = net.predict(weights, carry["h"], seen).expected()
-        return (carry, guess), guess
+        after = net.predict(weights, carry["h"], seen)
+        ending = model["ends"] * jax.nn.sigmoid(after.end_logit)
+        return (carry, after.expected()), _Predicted(after.expected(), after.reward, ending)
 
     inputs = jnp.arange(len(latents)), latents, actions, begun
-    return jax.lax.scan(step, (net.blank(latents.shape[1]), latents[0]), inputs)[1][_CONTEXT:]
+    guesses, reward, ending = jax.lax.scan(step, (net.blank(latents.shape[1]), latents[0]), inputs)[
+        1
+    ]
+    return _Predicted(guesses[_CONTEXT:].swapaxes(0, 1), reward[_CONTEXT], ending[_CONTEXT])
 
 
 def summarise(parts: list[Columns], horizon: int) -> StepLog:
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    means = {name: float(values.mean()) for name, values in joined.items() if len(values)}
+    weights, means = joined.pop("weights"), dict[str, float]()
+    for name in "reward", "end":
+        means |= model_checks.outcome_errors(
+            name, joined.pop(name), joined.pop(f"real_{name}"), weights
+        )
+    means |= {
+        name: float(np.average(own[:, 0], weights=own[:, 1]))
+        for name, own in joined.items()
+        if len(own)
+    }
     labels = {
         "reconstruction": "reconstruction",
         "one_step": "1 step ahead",
         "many_step": f"{horizon} steps ahead",
+        "reward": "reward",
+        "end": "ending",
     }
     clauses = [
         f"{label} {means[f'{name}_error']:.3g} "
         f"({_BASELINES.get(name, 'nothing changes')}: {means[f'{name}_baseline']:.3g})"
         for name, label in labels.items()
-        if f"{name}_error" in means
+        if means.get(f"{name}_baseline")
     ]
     note = f"Held-out squared error: {'; '.join(clauses)}."
     # In pure noise, guessing the average is already twice as good as "nothing changes".
