@@ -24,15 +24,17 @@ def _rate(work: Work) -> float:
     return work() / (time.perf_counter() - began)
 
 
-def race(rivals: dict[str, Work], pairs: list[tuple[str, str]], turns: int = 5) -> None:
+def race(rivals: dict[str, Work], pairs: list[tuple[str, str]], turns: int = 5) -> dict[str, float]:
     """Print each one's rate and each pair's ratio. A first turn, which compiles, is left out."""
     rates = [{name: _rate(work) for name, work in rivals.items()} for _ in range(turns + 1)][1:]
     print(f"Medians of {turns} turns:")
-    for name in rivals:
-        print(f"{name:32}{statistics.median(turn[name] for turn in rates):10,.1f} a second")
+    medians = {name: statistics.median(turn[name] for turn in rates) for name in rivals}
+    for name, rate in medians.items():
+        print(f"{name:32}{rate:10,.1f} a second")
     for name, peer in pairs:
         ratios = sorted(turn[name] / turn[peer] for turn in rates)
         print(f"{name} / {peer}: {ratios[turns // 2]:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
+    return medians
 
 
 def _tree_memory(root: psutil.Process) -> int:

@@ -4,8 +4,8 @@ It draws on pygame's one display, takes its randomness from the global `random`,
 and hands out the same frame buffer every step. Reverie copes with all of that.
 
     reverie check --env examples/catch.py:Catch
-    reverie train dream --env examples/catch.py:Catch
-    reverie watch runs/dream-catch-Catch-seed0 --env examples/catch.py:Catch --dream
+    reverie train dreamer --set steps=10000 --env examples/catch.py:Catch
+    reverie watch runs/dreamer-catch-Catch-seed0 --env examples/catch.py:Catch --dream
 """
 
 import random

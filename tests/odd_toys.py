@@ -100,6 +100,21 @@ class Levers(Signal):
         return np.mean(np.equal([action["gear"] - 1, push[0] > 0, switch[0]], self.side))
 
 
+class Cockpit(Levers):
+    """A stripe tells the side, and a gauge the steps that are left. Rewards are in thousands."""
+
+    observation_space = spaces.Dict(
+        eye=spaces.Box(0, 255, (24, 24, 3), np.uint8), gauge=spaces.Box(0, 6, (1,))
+    )
+
+    def view(self):
+        eye = stripe(self.side, (24, 24, 3), 100, 130, np.uint8)
+        return {"eye": eye, "gauge": np.float32([self.left])}
+
+    def reward(self, action):
+        return 1000 * super().reward(action)
+
+
 class Boxed(Signal):
     def step(self, action):
         seen, reward, ended, *_ = super().step(action)

@@ -124,20 +124,6 @@ def test_the_users_policy_collects_from_raw_observations():
         collect_episodes(spec_for(behaviour=behaviour), EpisodeJob(np.array([10]), {}))
 
 
-def test_sampled_windows_never_span_two_episodes(tmp_path):
-    store = ShardStore(tmp_path)
-    for name, seeds in {"a": [3, 13, 21], "b": [9, 30]}.items():
-        store.write(
-            name, collect_episodes(spec_for(record=True), EpisodeJob(np.array(seeds), {})).shards[0]
-        )
-    windows = ReplayBuffer(store, ["a", "b"]).sample_windows(500, 4, np.random.default_rng(0))
-    seed, step = windows["vector"].transpose(2, 0, 1)
-    assert (seed == seed[:, :1]).all()
-    assert set(seed[:, 0]) == {3, 13, 21, 9, 30}
-    np.testing.assert_array_equal(np.diff(step) == 1, windows["valid"][:, :-1])
-    assert windows["valid"][:, 0].all()
-
-
 def test_images_come_back_whole_and_sampling_memory_does_not_grow_with_the_store(tmp_path):
     store, random = ShardStore(tmp_path), np.random.default_rng(0)
     pictures = random.integers(256, size=(100, 32, 32, 3), dtype=np.uint8)

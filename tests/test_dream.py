@@ -1,5 +1,7 @@
 """Training inside the model, its held-out errors, and starting from other agents."""
 
+import runpy
+import gymnasium as gym
 import jax
 import numpy as np
 import pytest
@@ -34,6 +36,14 @@ def test_the_learned_reward_teaches_a_task_where_survival_is_not_the_score(dream
     assert reverie.evaluate(dreamer, env=toys.Slider, settings={"env.max_steps": 10}).mean > -2
 
 
+@pytest.mark.usefixtures("inline")
+def test_ppo_learns_the_real_task_inside_the_dream(dreamer, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    main = runpy.run_path(f"{HERE.parent}/examples/ppo_in_a_dream.py")["main"]
+    main(str(dreamer.path), lambda: gym.wrappers.TimeLimit(toys.Slider(), 10), iterations=5)
+    assert float(capsys.readouterr().out.partition("In reality:")[2]) > -3
+
+
 def test_real_steps_serve_only_to_collect_and_to_check_a_few_agents(dreamer):
     rows = dreamer.metrics
     checks = [row for row in rows if "eval_mean" in row]
@@ -55,11 +65,29 @@ def test_the_held_out_errors_tell_a_predictable_world_from_noise(dreamer, tmp_pa
     good = model_errors(dreamer)
     assert good["one_step_error"] < 0.05 * good["one_step_baseline"]
     assert good["many_step_error"] < 0.2 * good["many_step_baseline"]
+    assert good["reward_error"] < 0.1 * good["reward_baseline"]
+    assert good["end_error"] == good["end_baseline"] == 0
     noisy = reverie.train(
         SLIDER, out=tmp_path / "run", iterations=6, settings={"env.kwargs.noise": True}
     )
     assert model_errors(noisy)["one_step_error"] > 0.4 * model_errors(noisy)["one_step_baseline"]
     assert "M predicts little" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("inline")
+def test_m_learns_endings_and_dreams_start_anywhere_with_its_memory(tmp_path):
+    """Only memory tells the second step, after which the episode goes on, from the third."""
+    changes = {"memory.window": 1, "iterations": 6}
+    run = reverie.train(SLIDER, env=f"{TOYS}:Recall", out=tmp_path, settings=changes)
+    assert model_errors(run)["end_baseline"] == pytest.approx(2 / 9)
+    assert model_errors(run)["end_error"] < 0.01
+    state = files.unpack(versions.STATE, tmp_path / "checkpoints/000006/state.safetensors")
+    members = {"controller": state["parameters"]["controller"][None]}
+    for share, decisions in (1, 3), (0, 2):
+        settings = DreamSettings(first_share=share)
+        spec = dream.DreamSpec(loading.open_agent(run).bundle.policy, settings, state["model"])
+        _, lived = dream.play(InlineEngine(), spec, state["starts"], members, np.arange(200), 9)
+        assert lived / 200 == pytest.approx(decisions, abs=0.15)
 
 
 @pytest.mark.parametrize(

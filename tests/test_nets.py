@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from scipy import stats
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
 from reverie.methods.world_models.jobs import RNNLoss, VAELoss
 from reverie.models.latent import LatentModel, step_keys
+from reverie.nets import layers, recurrence, two_hot
 from reverie.nets.conv_vae import ConvVAE, convolve, deconvolve
 from reverie.nets.mdn_rnn import MDNRNN, Prediction
 from reverie.nets.optimiser import new_train_state, train_steps
@@ -138,3 +141,30 @@ def test_the_temperature_sharpens_the_mixture_and_scales_its_variance():
         drawn = np.asarray(imagined.state["latents"])
         assert (drawn > 0).mean() == pytest.approx(share, abs=0.015)
         assert drawn[drawn > 0].var() == pytest.approx(temperature * np.exp(-3), rel=0.06)
+
+
+def test_a_scan_of_layers_has_the_gradients_of_a_plain_scan():
+    random = np.random.default_rng(0)
+    weights = {"cell": layers.new_dense(random, 3, 3)}
+    carry, xs = np.ones((2, 3), np.float32), random.normal(size=(5, 2, 3)).astype(np.float32)
+
+    def step(apply, carry, x):
+        return (carry := jax.numpy.tanh(apply("cell", carry + x))), carry
+
+    def plain(weights, carry, xs):
+        def apply(name, rows):
+            return layers.dense(weights[name], rows)
+
+        return jax.lax.scan(functools.partial(step, apply), carry, xs)[1]
+
+    def gradients(scan):
+        loss = jax.grad(lambda *given: (scan(*given) ** 2).sum(), argnums=(0, 1, 2))
+        return np.concatenate([own.ravel() for own in jax.tree.leaves(loss(weights, carry, xs))])
+
+    found = gradients(functools.partial(recurrence.scan_layers, step))
+    np.testing.assert_allclose(found, gradients(plain), atol=1e-5)
+
+
+def test_two_hot_bins_have_the_value_as_their_mean():
+    values = np.array([-900, -1, 0, 1e-3, 0.5, 37])
+    np.testing.assert_allclose(two_hot.encode(values) @ two_hot.VALUES, values, 1e-4, 1e-5)

@@ -12,6 +12,8 @@ from reverie.reporting.report import report
 PINS = json.loads(pins.FILE.read_text())
 # Another kind of CPU rounds differently. Other random numbers, or another formula, do far more.
 TOLERANCE = {"rel": 2e-3, "abs": 1e-5}
+# M's windows were drawn unevenly when these were recorded, so a new run of theirs parts ways there.
+CORRECTED = "0.1.0/world-model", "0.1.0/dream", "0.1.0-more/dream-mid-round"
 pytestmark = pytest.mark.xdist_group("tiny")
 
 
@@ -41,7 +43,9 @@ def test_a_stored_run_scores_repeats_and_continues_as_it_did(name, tmp_path, inl
 
     assert_same_rows(pins.next_rows(name, tmp_path), PINS["rows"][name])
     assert reverie.Run(tmp_path / "run", 0, "", 0).metrics[: len(before)] == before
-    assert_same_rows(reverie.train(stored / "config.toml", out=tmp_path / "anew").metrics, before)
+    anew = reverie.train(stored / "config.toml", out=tmp_path / "anew").metrics
+    same = ["memory" in row["stage"] for row in before].index(True) if name in CORRECTED else None
+    assert_same_rows(anew[:same], before[:same])
 
 
 @pytest.mark.parametrize("name", [*pins.RUNS, *pins.AGENTS])

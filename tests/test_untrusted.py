@@ -19,7 +19,7 @@ from reverie.evaluation import eval_env
 from reverie.presets.reading import parse_assignments
 from reverie.storage import checkpoints, files
 
-AGENTS = ["carracing", "arm-famle", "aquarium-coop", "greedy-shark"]
+AGENTS = ["carracing", "doom-dreamer", "arm-famle", "aquarium-coop", "greedy-shark"]
 ODD_VALUES = [
     None,
     True,

@@ -85,14 +85,16 @@ class RSSMModel:
             # With no bias, the norm would hide how far the numbers are from their means.
             encoder["vector"]["bias"] += random.normal(0, 1, width)
             decoder["vector"] = new_dense(random, width, self.vector, 0.1)
-        outcome = new_layers(random, [rssm.features, rssm.hidden, two_hot.BINS + 1], 0.0)
+        outcome = new_layers(random, [rssm.features, rssm.hidden, two_hot.BINS + 1], 1.0)
         return Networks(encoder=encoder, rssm=rssm.init(random), decoder=decoder, outcome=outcome)
 
     def scaled(self, scales: RSSMScales, observation: Observation) -> dict[str, jax.Array]:
-        """What the encoder takes and the decoder gives."""
+        """What the encoder takes and the decoder gives. Images in rows are nested already."""
         parts = {}
         if self.image:
-            pixels = jnp.asarray(self.patch_encoder.nested(observation["image"]), jnp.float32)
+            images = observation["image"]
+            nested = images if images.ndim == 2 else self.patch_encoder.nested(images)
+            pixels = jnp.asarray(nested, jnp.float32)
             parts["image"] = pixels * (PIXEL_GAIN / 255) - PIXEL_GAIN * scales["image"]
         if self.vector:
             scale = scales["vector"]

@@ -66,15 +66,16 @@ class RSSM:
         return self.memory + self.z_size
 
     def init(self, random: np.random.Generator) -> RSSMWeights:
+        """The first latents follow the observation, so that a decoder can begin to learn."""
         weights = RSSMWeights(
             input=new_dense(random, self.z_size + self.actions, self.hidden),
             gates=new_dense(random, self.hidden + self.memory, 3 * self.memory),
-            posterior_hidden=new_dense(random, self.memory, self.hidden),
-            posterior=new_dense(random, self.hidden, self.z_size),
+            posterior_hidden=new_dense(random, self.memory, self.hidden, 0.3),
+            posterior=new_dense(random, self.hidden, self.z_size, 5),
             prior_hidden=new_dense(random, self.memory, self.hidden),
             prior=new_dense(random, self.hidden, self.z_size),
         )
-        weights["input"]["weights"][self.z_size :] *= 3  # or the latents drown the action at first
+        weights["input"]["weights"][self.z_size :] *= 8  # or the latents drown the action at first
         return weights
 
     def blank(self, rows: int) -> RSSMState:

@@ -15,10 +15,10 @@ class OnlineCollectSettings(Settings):
     """Copies of the environment. Those beyond job_size go to further workers."""
     warm_up: Count = 1000
     """Decisions of the untrained agent, in all, before the first update."""
-    per_update: Positive = 1
+    per_update: Positive = 2
     """Decisions that are collected for each update, at first."""
-    growth: NonNegative = 0.25
-    """After n thousand updates, that has grown by this times n to the power of 1.5."""
+    growth: NonNegative | None = None
+    """It grows by this times (updates so far / 1,000)^1.5. Unset: 0.7, or 0.02 for large images."""
     most_per_update: Positive = 64
     """Where it stops growing."""
 
@@ -55,6 +55,8 @@ class RSSMSettings(Settings):
     """Sequences in an update."""
     window: Count = 12
     """Decisions of each in an update, through which gradients flow."""
+    decode_every: Count = 3
+    """Of images that pass through patches, only one in this many is reconstructed, for speed."""
     context: Count = 64
     """Decisions for which a sequence goes on, across updates, before its memory is cleared."""
     learning_rate: Positive = 1e-3
@@ -107,14 +109,6 @@ class DreamerConfig(RunConfig):
     replay: ReplaySettings = ReplaySettings()
     model: RSSMSettings = RSSMSettings()
     imagination: ImaginationSettings = ImaginationSettings()
-
-    def n_steps(self, iteration: int) -> int:
-        """The decisions that an iteration collects in each copy."""
-        collect = self.collect
-        thousands = (iteration - 1) * self.updates / 1000
-        each = min(collect.per_update + collect.growth * thousands**1.5, collect.most_per_update)
-        decisions = collect.warm_up if iteration == 1 else each * self.updates
-        return max(round(decisions / collect.envs), 1)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -36,6 +36,7 @@ from reverie.rollouts.segments import CollectorState, Segment
 from reverie.seeds import Purpose
 from reverie.storage import episodes
 
+_GROWTH, _GROWTH_WITH_PATCHES = 0.7, 0.02
 _RECENT = 8  # episodes whose lengths foretell the closing evaluation's
 
 
@@ -78,11 +79,11 @@ class Dreamer(Method[DreamerState]):
         collectors = context.runner.segment_jobs(
             sampling,
             config.collect.envs,
-            config.n_steps(iteration),
+            self._n_steps(iteration),
             state["collectors"],
             collecting,
         )
-        updates = self._updates(state, *learning)
+        updates = self.updates(state, *learning)
         results: list[Any]
         if context.accelerated is context.engine:
             results = engines.run_all(context.engine, collectors + updates, len(collectors))
@@ -122,14 +123,20 @@ class Dreamer(Method[DreamerState]):
 
     def steps_needed(self, state: DreamerState, iteration: int) -> int:
         config = self.config
-        collected = config.n_steps(iteration) * config.collect.envs * config.action_repeat
-        return (
-            collected + config.eval.episodes * max(state["lengths"], default=0)
-            if iteration > 1
-            else 1
-        )
+        collected = self._n_steps(iteration) * config.collect.envs * config.action_repeat
+        closing = min(1.25 * max(state["lengths"], default=0), self.context.step_limit)
+        return collected + int(config.eval.episodes * closing) if iteration > 1 else 1
 
-    def _updates(
+    def _n_steps(self, iteration: int) -> int:
+        """The decisions that an iteration collects in each copy."""
+        collect, updates = self.config.collect, self.config.updates
+        usual = _GROWTH_WITH_PATCHES if self.policy.model.patches else _GROWTH
+        growth = usual if collect.growth is None else collect.growth
+        each = collect.per_update + growth * ((iteration - 1) * updates / 1000) ** 1.5
+        later = min(each, collect.most_per_update) * updates
+        return max(round((collect.warm_up if iteration == 1 else later) / collect.envs), 1)
+
+    def updates(
         self, state: DreamerState, for_model: np.random.Generator, for_dreams: np.random.Generator
     ) -> list[Callable[[], Any]]:
         """Those for which there are data: none, the model's, or that and the behaviour's."""

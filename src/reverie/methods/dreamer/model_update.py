@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from reverie.nets.types import Terms
 from reverie.storage import episodes
 
 _ADAM = Adam(max_norm=300)
+T = TypeVar("T", Array, jax.Array)
 
 
 class Starts(TypedDict):
@@ -72,6 +73,10 @@ class ModelLoss:
     model: RSSMModel
     settings: RSSMSettings
 
+    @property
+    def stride(self) -> int:
+        return self.settings.decode_every if self.model.patches else 1
+
     def __call__(self, networks: Networks, inputs: Inputs) -> tuple[jax.Array, Terms]:
         model, settings, batch = self.model, self.settings, inputs.batch
         seen = model.scaled(inputs.scales, batch)  # type: ignore[arg-type]
@@ -82,9 +87,12 @@ class ModelLoss:
         )
         features, rows = states.features, len(posterior)
 
+        def decoded(values: jax.Array) -> jax.Array:
+            return _rows(values.reshape(*batch["first"].shape, -1)[:: self.stride])
+
         reconstruction = sum(
-            inputs.error_weights[part] * jnp.square(guess - seen[part]).sum() / rows
-            for part, guess in model.reconstruct(networks["decoder"], features).items()
+            inputs.error_weights[part] * jnp.square(guess - decoded(seen[part])).sum() / len(guess)
+            for part, guess in model.reconstruct(networks["decoder"], decoded(features)).items()
         )
         bins, ending = model.outcome_logits(networks["outcome"], features)
         led_to = 1 - batch["first"].ravel()
@@ -108,7 +116,7 @@ class ModelLoss:
         }
 
 
-def _rows(values: Array) -> Array:
+def _rows(values: T) -> T:
     return values.reshape(-1, values.shape[-1])
 
 
@@ -136,7 +144,7 @@ def train_model(model: RSSMModel, config: DreamerConfig, job: ModelJob) -> Model
     chosen = job.random.choice(possible, wanted, replace=wanted > len(possible))
     owners, rows = np.divmod(chosen, job.may_start[0].size)
     carry, starts, history = model.rssm.blank(size), model.rssm.blank(wanted), []
-    for number, batch in enumerate(_batches(model, job)):
+    for number, batch in enumerate(batches(model, job)):
         stopping.check()
         state, terms = update(loss, state, Inputs(batch, carry, scales, job.error_weights))
         terms = jax.device_get(terms)
@@ -148,7 +156,7 @@ def train_model(model: RSSMModel, config: DreamerConfig, job: ModelJob) -> Model
     return ModelResult(jax.device_get(state), packed, averaged(history))
 
 
-def _batches(model: RSSMModel, job: ModelJob) -> Iterator[Batch]:
+def batches(model: RSSMModel, job: ModelJob) -> Iterator[Batch]:
     sequences, shape = job.sequences, job.may_start.shape[1:]
     noise = ExponentialNoise(job.random, (*shape, model.rssm.z_size))
     for number in range(len(job.may_start)):
@@ -161,7 +169,8 @@ def _batches(model: RSSMModel, job: ModelJob) -> Iterator[Batch]:
         )
         if model.image:
             count = job.may_start[number].size
-            batch["image"] = episodes.decompressed(sequences["image"][number], count, model.image)
+            images = episodes.decompressed(sequences["image"][number], count, model.image)
+            batch["image"] = np.asarray(model.patch_encoder.nested(images))  # XLA is slow at this
         if model.vector:
             batch["vector"] = _rows(sequences["vector"][number])
         yield batch

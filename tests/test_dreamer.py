@@ -1,0 +1,130 @@
+"""`dreamer`: what it learns, what its report says, and what its agent can do."""
+
+import json
+
+import numpy as np
+import odd_toys
+import onnxruntime
+import pytest
+from gymnasium.utils.env_checker import check_env
+from helpers import HERE, TOYS
+from PIL import Image, ImageSequence
+
+import reverie
+from reverie.evaluation.video.watch import watch
+from reverie.export.agent_graph import export
+from reverie.registry import METHODS
+from reverie.settings import flatten
+from reverie.storage import final_eval_file
+from reverie.storage.run_folder import RunFolder
+
+COCKPIT = f"{HERE}/odd_toys.py:Cockpit"
+TINY = flatten(METHODS["dreamer"].test_task) | {"eval.episodes": 16, "env.max_steps": 10}
+pytestmark = pytest.mark.xdist_group("dreamer")
+
+
+def train(env, folder, **changes):
+    return reverie.train("dreamer", env=env, out=folder, settings=TINY | changes)
+
+
+def model_errors(run):
+    found = final_eval_file.read(RunFolder(run.path))["model"]
+    shares = {own["name"]: own["error"] / own["baseline"] for own in found["errors"]}
+    return shares, found["returns"]
+
+
+@pytest.fixture(scope="module")
+def cockpit(tmp_path_factory):
+    """Images and numbers, actions of three kinds, large rewards, and a termination."""
+    return train(COCKPIT, tmp_path_factory.mktemp("cockpit"), iterations=30)
+
+
+def test_it_learns_from_images_and_numbers_with_mixed_actions(cockpit):
+    assert cockpit.metrics[0]["score"] < 3500
+    assert cockpit.score > 5700
+
+
+def test_its_report_sets_the_model_beside_baselines_and_reality(cockpit):
+    shares, returns = model_errors(cockpit)
+    assert max(shares["Numbers, 1 ahead"], shares["Ending"]) < 0.2
+    assert shares["Image, 1 ahead"] > 0.4  # the next side is a toss of a coin
+    assert returns["imagined"] == pytest.approx(returns["real"], rel=0.15)
+    assert not returns["flatters"]
+    page = (cockpit.path / "report.html").read_text()
+    assert all(text in page for text in ("nothing changes", "in imagination", "video/mp4"))
+
+
+@pytest.mark.usefixtures("here")
+def test_watch_shows_the_reconstruction_beside_reality(cockpit, tmp_path):
+    watch(str(cockpit.path), 0, COCKPIT, {}, tmp_path / "dream.gif", dream=True, live=False)
+    with Image.open(tmp_path / "dream.gif") as gif:
+        film = np.array([frame.convert("L") for frame in ImageSequence.Iterator(gif)], float)
+    real, rebuilt = (film[:, 20:, 196 * at : 196 * at + 192].ravel() for at in range(2))
+    assert np.corrcoef(real, rebuilt)[0, 1] > 0.9
+
+
+def test_its_graph_acts_as_it_does(cockpit, tmp_path):
+    graph = onnxruntime.InferenceSession(export(str(cockpit.path), tmp_path / "x.onnx", {}))
+    agent, env = reverie.load(cockpit, deterministic=True), odd_toys.Cockpit()
+    [shape] = [port.shape for port in graph.get_inputs() if port.name == "state"]
+    state, names = np.zeros(shape, np.float32), ["action.gear", "action.rest.0", "next_state"]
+    for seed in range(200):
+        seen = env.reset(seed=seed)[0]
+        feed = {f"observation.{key}": own for key, own in seen.items()}
+        gear, push, state = graph.run(names, feed | {"state": state})
+        wanted = agent.act(seen)
+        assert (gear, push) == (wanted["gear"], pytest.approx(wanted["rest"][0], abs=1e-4))
+
+
+@pytest.mark.filterwarnings("ignore:.*WARN")
+def test_its_dream_is_the_game(cockpit):
+    """Whoever reads the dream's frames rightly earns there what they would in reality."""
+    dream = reverie.load(cockpit).model.as_env()
+    check_env(dream, skip_render_check=True)
+    returns, lengths = [], []
+    for seed in range(20):
+        (seen, _), rewards, ended = dream.reset(seed=seed), [], False
+        while not ended:
+            side = int(seen["eye"][:, 24 // 2 :].mean() > seen["eye"][:, : 24 // 2].mean())
+            action = {"gear": 1 + side, "rest": (np.float32([2 * side - 1]), np.int8([side]))}
+            seen, reward, terminated, truncated, _ = dream.step(action)
+            rewards, ended = [*rewards, reward], terminated or truncated
+        returns, lengths = [*returns, sum(rewards)], [*lengths, len(rewards)]
+    assert np.median(lengths) == 6
+    assert np.mean(returns) > 5000
+
+
+@pytest.mark.usefixtures("inline")
+def test_it_remembers_a_cue_within_a_budget_and_a_small_replay_buffer(tmp_path):
+    changes = {"iterations": 999, "steps": 1500, "replay.capacity": 700, "checkpoint.keep": 1}
+    run = train(f"{TOYS}:Recall", tmp_path, **changes)
+    assert run.score == 1
+    assert 1300 < run.metrics[-1]["env_steps"] + 16 * 3 <= 1500
+    [manifest] = tmp_path.glob("checkpoints/*/manifest.json")
+    kept = json.loads(manifest.read_text())["shards"]
+    assert "replay-000001-0000" not in kept
+    assert sorted(path.stem for path in (tmp_path / "episodes").iterdir()) == kept
+
+
+@pytest.mark.usefixtures("inline")
+def test_a_time_limit_is_no_ending(tmp_path):
+    """With 1 a step and a discount of 0.9, the value is 10."""
+    run = train(f"{TOYS}:Treadmill", tmp_path, **{"imagination.discount": 0.9})
+    assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model.patches": [2]}, "together"),
+        ({"imagination.burn_in": 64}, "below model.context"),
+        ({"target": 1}, "eval.max_evals"),
+        ({"imagination.starts": 10**9}, "Lower imagination.starts"),
+        ({"replay.megabytes": 1e9}, "Lower replay.megabytes"),
+    ],
+)
+@pytest.mark.usefixtures("inline")
+def test_settings_that_cannot_work_are_refused(changes, message, tmp_path):
+    with pytest.raises(reverie.InputError, match=message):
+        train(f"{TOYS}:Recall", tmp_path / "run", **changes)
+    assert not (tmp_path / "run").exists()

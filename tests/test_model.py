@@ -1,0 +1,80 @@
+"""`agent.model`, for every kind of agent that has one."""
+
+import gymnasium as gym
+import numpy as np
+import pins
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import reverie
+
+STORED = [f"{pins.STORED}/0.1.0/{name}@last" for name in ("world-model", "dream", "mpc")]
+ZOO = [f"zoo:{name}" for name in ("carracing", "doom-dream", "doom-dreamer", "arm-famle")]
+pytestmark = [pytest.mark.xdist_group("model"), pytest.mark.filterwarnings("ignore:.*WARN")]
+
+
+@pytest.mark.parametrize("name", STORED + ZOO, ids=lambda name: name.rpartition("/")[2])
+def test_each_model_imagines_and_is_an_environment(name):
+    agent = reverie.load(name)
+    model, shape = agent.model, agent.model.observation_space.shape
+    agent.observation_space.seed(0)
+    seen = agent.observation_space.sample()
+    plans = np.array([[model.action_space.sample() for _ in range(3)] for _ in range(2)])
+    state = model.observe(seen, model.observe(seen), plans[0, 0])
+    future = model.imagine(state, plans, samples=4, seed=1)
+    assert future.observations.shape == (4, 2, 3, *shape)
+    assert future.rewards.shape == future.continues.shape == (4, 2, 3)
+    assert np.isfinite(future.rewards).all()
+    assert ((future.continues >= 0) & (future.continues <= 1)).all()
+    np.testing.assert_equal(model.imagine(state, plans, samples=4, seed=1), future)
+    assert model.decode(model.encode(seen)).shape == shape
+    check_env(model.as_env("rgb_array"), skip_close_check=True)
+
+
+def test_numbers_are_in_the_environments_units():
+    model, env = reverie.load("zoo:arm-famle").model, gym.make("reverie/Arm-v0")
+    env.action_space.seed(0)
+    first, actions = env.reset(seed=0)[0], [env.action_space.sample() for _ in range(5)]
+    np.testing.assert_allclose(model.decode(model.encode(first)), first, atol=1e-5)
+    future = model.imagine(model.observe(first), actions)
+    real, rewards, *_ = map(np.array, zip(*map(env.step, actions), strict=True))
+    error = np.abs(future.observations.mean(axis=0) - real).mean()
+    assert error < 0.5 * np.abs(first - real).mean()
+    np.testing.assert_allclose(future.rewards.mean(axis=0), rewards, atol=0.1)
+
+
+def test_a_shipped_dream_begins_at_a_real_frame_and_its_samples_part_ways():
+    model = reverie.load("zoo:doom-dream").model
+    with gym.make("reverie/DoomTakeCover-v0") as env:
+        state = model.observe(env.reset(seed=0)[0])
+    assert np.abs(model.as_env().reset(seed=0)[0] - model.decode(state).astype(float)).mean() < 8
+    spread = model.imagine(state, [0] * 40).observations.std(axis=0).mean(axis=(1, 2, 3))
+    assert spread[-1] > 1.5 * spread[0]
+
+
+def test_an_agent_without_a_model_has_none():
+    assert reverie.load(pins.STORED / "0.1.0/ppo").model is None
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model, state: model.imagine(state, []), "horizon of at least 1"),
+        (lambda model, state: model.imagine(state, [0.0, 1.0]), r"\(horizon, \.\.\.\)"),
+        (lambda model, state: model.imagine(state, [[np.nan]]), "Each action"),
+        (lambda model, state: model.imagine(state, [[0.0]], samples=0), "samples"),
+        (
+            lambda model, state: model.imagine(state, [[0.0]], samples=10**9),
+            "Imagine fewer|samples",
+        ),
+        (lambda model, state: model.imagine([1, 0, 0], [[0.0]]), "observe returned"),
+        (lambda model, state: model.observe([1, 0, 0], state), "pass the action"),
+        (lambda model, state: model.observe([1, 0]), "shape"),
+        (lambda model, state: model.decode([1, 0]), "3 finite latents"),
+        (lambda model, state: model.as_env("human"), "rgb_array"),
+    ],
+)
+def test_a_wrong_call_is_explained(call, message):
+    model = reverie.load(STORED[1]).model
+    with pytest.raises(reverie.InputError, match=message):
+        call(model, model.observe(np.float32([1, 0, 0])))
