@@ -3,7 +3,9 @@
 python benchmarks/dreamer.py [PRESET [ENV]]
 """
 
+import contextlib
 import sys
+import tempfile
 import time
 
 import jax
@@ -33,6 +35,7 @@ def matmul_peak() -> float:
 def main(preset: str = "doom-dreamer", env: str = "") -> None:
     torch.set_num_threads(1)
     method = built(preset, {"env.id": env} if env else {}, InlineEngine())
+    method.context.store.folder.mkdir(parents=True)
     state, random = method.init(), np.random.default_rng(0)
     for iteration in 1, 2:
         state, _ = method.step(state, iteration)
@@ -79,4 +82,5 @@ def main(preset: str = "doom-dreamer", env: str = "") -> None:
 
 if __name__ == "__main__":
     turns.use_one_core()
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        main(*sys.argv[1:])

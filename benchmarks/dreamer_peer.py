@@ -1,4 +1,4 @@
-"""`dreamer`'s networks, losses and batches in eager PyTorch, for timing only.
+"""`dreamer`'s networks, losses, optimiser and batches in eager PyTorch, for timing only.
 
 It has the same layer for each of ours, and leaves out the running statistics.
 """
@@ -31,6 +31,36 @@ def patches(layers: list, rows: Tensor) -> Tensor:
     return mlp(layers, rows, lambda own: functional.leaky_relu(own, 0.1)).reshape(len(rows), -1)
 
 
+def upright(weights: Tensor) -> Tensor:
+    return weights.T if weights.ndim > 1 and len(weights) > max(512, weights.shape[1]) else weights
+
+
+class Soap:
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.weights = weights
+        self.moments = [[torch.zeros_like(upright(own)) for _ in range(2)] for own in weights]
+        self.bases = {
+            at: torch.eye(len(upright(own))) for at, own in enumerate(weights) if own.ndim > 1
+        }
+
+    @torch.no_grad()
+    def step(self) -> None:
+        torch.nn.utils.clip_grad_norm_(self.weights, 100, foreach=True)
+        for at, (own, (mu, nu)) in enumerate(zip(self.weights, self.moments, strict=True)):
+            basis, gradient, own.grad = self.bases.get(at), upright(own.grad), None
+            gradient = gradient if basis is None else basis.T @ gradient
+            way = mu.lerp_(gradient, 0.1) / nu.lerp_(gradient.square(), 0.01).sqrt().add_(1e-8)
+            if basis is not None:
+                way = basis @ functional.rms_norm(way, way.shape[1:], eps=1e-4)
+            upright(own).mul_(1 - 1e-6).sub_(way, alpha=1e-4)
+
+    def renew_bases(self) -> None:
+        for at, basis in self.bases.items():
+            mu, nu = self.moments[at]
+            turn = torch.linalg.eigh(mu @ mu.T + torch.eye(len(mu))).eigenvectors
+            self.bases[at], self.moments[at] = basis @ turn, [turn.T @ mu, turn.T.square() @ nu]
+
+
 class Peer:
     def __init__(self, policy, config, model_job, behaviour_job) -> None:
         self.model, self.layout, self.config, self.job = (
@@ -44,10 +74,7 @@ class Peer:
             (model_job.state["weights"], behaviour_job.behaviour["train_state"]["weights"]),
         )
         self.frozen = jax.tree.map(Tensor.detach, self.nets)
-        self.optimisers = [
-            torch.optim.Adam(jax.tree.leaves(own), 1e-4, fused=True)
-            for own in (self.nets, self.behaviour)
-        ]
+        self.optimisers = [Soap(jax.tree.leaves(own)) for own in (self.nets, self.behaviour)]
 
     def latents(self, logits: Tensor) -> OneHotCategoricalStraightThrough:
         classes = self.model.rssm.classes
@@ -145,13 +172,13 @@ class Peer:
         starts = (own[: self.config.imagination.starts] for own in states)
         (loss + self.behaviour_loss(*starts)).backward()
         for optimiser in self.optimisers:
-            torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 100, foreach=True)
             optimiser.step()
-            optimiser.zero_grad()
 
     def updates(self) -> int:
         for batch in model_update.batches(self.model, self.job):
             self.update(batch)
+        for optimiser in self.optimisers:
+            optimiser.renew_bases()
         return self.config.updates
 
     def flops(self) -> int:

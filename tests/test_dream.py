@@ -1,6 +1,7 @@
 """Training inside the model, its held-out errors, and starting from other agents."""
 
 import runpy
+
 import gymnasium as gym
 import jax
 import numpy as np

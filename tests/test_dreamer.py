@@ -29,7 +29,8 @@ def train(env, folder, **changes):
 
 def model_errors(run):
     found = final_eval_file.read(RunFolder(run.path))["model"]
-    shares = {own["name"]: own["error"] / own["baseline"] for own in found["errors"]}
+    varied = [own for own in found["errors"] if own["baseline"]]
+    shares = {own["name"]: own["error"] / own["baseline"] for own in varied}
     return shares, found["returns"]
 
 

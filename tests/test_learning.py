@@ -1,6 +1,7 @@
 """The parts that learners share: statistics, the optimiser, distributions and world models."""
 
 import functools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,9 @@ from reverie.models.ensemble import EnsembleWeights
 from reverie.nets import normalisation
 from reverie.nets.distributions import ActionDistribution
 from reverie.nets.dynamics import conditioned
+from reverie.nets.layers import new_dense
 from reverie.nets.optimiser import Adam, new_train_state
+from reverie.nets.soap import Soap, new_soap_state, with_new_bases
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=30)
@@ -124,3 +127,43 @@ def test_each_world_model_returns_what_it_saw_and_draws_around_what_it_expects(m
     assert (np.abs(latents.mean(0) - expected.state["latents"][0]) < 0.1 * latents.std(0)).all()
     assert (expected.continues == 1).all()  # no episode of Pendulum terminates
     assert -17 < expected.reward[0] < 0
+
+
+def squared_error(layer, batch):
+    inputs, targets = batch
+    return jnp.square(inputs @ layer["weights"] + layer["bias"] - targets).mean(), {}
+
+
+def correlated_regression(inputs, outputs):
+    """The inputs' deviations run from 1 to 0.01, along directions that are not the axes."""
+    random = np.random.default_rng(0)
+    turn = np.linalg.qr(random.normal(size=(inputs, inputs)))[0]
+    sources = random.normal(size=(256, inputs))
+    rows = sources * np.geomspace(1, 0.01, inputs) @ turn
+    batch = np.float32(rows), np.float32(rows @ random.normal(0, 0.3, (inputs, outputs)))
+    return new_dense(random, inputs, outputs), batch
+
+
+def test_soap_fits_correlated_inputs_far_sooner_than_adam():
+    (layer, batch), errors = correlated_regression(32, 16), {}
+    for optimiser, rate in [(Soap(), 0.02), *((Adam(), own) for own in (0.002, 0.005, 0.02))]:
+        state, step = new_soap_state(layer), jax.jit(partial(optimiser.step, squared_error))
+        for number in range(1, 257):
+            state, *_ = step(state, batch, rate)
+            if number % 32 == 0 and isinstance(optimiser, Soap):
+                state = with_new_bases(jax.device_get(state))
+        exact = np.linalg.lstsq(*batch, rcond=None)[0]
+        errors[type(optimiser), rate] = np.abs(state["weights"]["weights"] - exact).mean()
+    assert errors.pop((Soap, 0.02)) < 0.3 * min(errors.values())
+
+
+@pytest.mark.parametrize("shape", [(6, 9), (9, 6), (600, 5)])
+def test_new_bases_are_orthonormal_and_keep_the_momentum(shape):
+    layer, batch = correlated_regression(*shape)
+    before = jax.device_get(Soap().step(squared_error, new_soap_state(layer), batch, 0.01)[0])
+    after = with_new_bases(with_new_bases(before))
+    basis, mu = after["bases"]["weights"], after["mu"]["weights"]
+    assert basis @ basis.T == pytest.approx(np.eye(5 if shape[0] > 512 else shape[0]), abs=1e-5)
+    restored = mu @ basis.T if shape[0] > 512 else basis @ mu
+    assert restored == pytest.approx(before["mu"]["weights"], abs=1e-6)
+    assert after["nu"]["weights"].sum() == pytest.approx(before["nu"]["weights"].sum(), rel=1e-4)

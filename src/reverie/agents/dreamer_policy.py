@@ -80,7 +80,7 @@ class DreamerPolicy:
         before = RSSMState(carry["h"], carry["z"])
         state = model.rssm.observe(parameters["rssm"], before, carry["action"], embedding, noise)
         distribution = self.distribution(parameters["actor"], state.features)
-        raw = distribution.mode() if self.deterministic else distribution.sample(for_action)
+        raw = _typical(distribution) if self.deterministic else distribution.sample(for_action)
         action = squashed(self.actions, raw)
         return action, {**carry, "h": state.h, "z": state.z, "action": action}, {}
 
@@ -92,7 +92,17 @@ class DreamerPolicy:
 
     def act_in_model(self, parameters: DreamerParameters, state: ModelState) -> jax.Array:
         distribution = self.distribution(parameters["actor"], rssm_state(state).features)
-        return squashed(self.actions, distribution.mode())
+        return squashed(self.actions, _typical(distribution))
 
     def trained_in(self, weights: RSSMModelWeights) -> bool:
         return True
+
+
+def _typical(distribution: ActionDistribution) -> jax.Array:
+    """The likeliest choices, and numbers that squash to the mean of the squashed draws.
+
+    The mode would be further out than the actions of training were on average. The factor is that
+    of the probit approximation (MacKay, 1992).
+    """
+    factor = jax.lax.rsqrt(1 + np.pi / 2 * jnp.exp(2 * distribution.log_std))
+    return distribution.mode() * jnp.where(distribution.layout.continuous(), factor, 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypedDict, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,9 @@ class TrainState(AdamState[W]):
     weights: W
 
 
+S = TypeVar("S", bound=TrainState[Any])
+
+
 def new_train_state(weights: W) -> TrainState[W]:
     zeros = jax.tree.map(np.zeros_like, weights)
     return {"weights": weights, "count": np.array(0, np.int32), "mu": zeros, "nu": zeros}
@@ -46,22 +49,26 @@ class Adam:
     epsilon: float = 1e-8
     max_element: float = 0  # of the gradient, like the next. 0: any.
     max_norm: float = 0
+    beta2: float = 0.999
 
     def step(
-        self, loss: Loss[W, B], state: TrainState[W], batch: B, rate: float | jax.Array
-    ) -> tuple[TrainState[W], jax.Array, Terms]:
+        self, loss: Loss[W, B], state: S, batch: B, rate: float | jax.Array
+    ) -> tuple[S, jax.Array, Terms]:
         """The next state, and the loss and its terms before the step."""
         (total, terms), gradients = jax.value_and_grad(loss, has_aux=True)(state["weights"], batch)
         limits = (self.max_element, optax.clip), (self.max_norm, optax.clip_by_global_norm)
         for limit, clip in limits:
             if limit:
                 gradients, _ = clip(limit).update(gradients, optax.EmptyState())
-        moments = optax.ScaleByAdamState(state["count"], state["mu"], state["nu"])
-        directions, (count, mu, nu) = optax.scale_by_adam(eps=self.epsilon).update(
-            gradients, moments
-        )
+        directions, moments = self.directions(gradients, state)
         weights = descended(state["weights"], directions, rate)
-        return {"weights": weights, "count": count, "mu": mu, "nu": nu}, total, terms
+        return cast(S, {**state, **moments, "weights": weights}), total, terms
+
+    def directions(self, gradients: W, state: TrainState[W]) -> tuple[W, AdamState[W]]:
+        moments = optax.ScaleByAdamState(state["count"], state["mu"], state["nu"])
+        adam = optax.scale_by_adam(b2=self.beta2, eps=self.epsilon)
+        directions, (count, mu, nu) = adam.update(gradients, moments)
+        return directions, {"count": count, "mu": mu, "nu": nu}
 
 
 _compiled_step = jax.jit(Adam.step, static_argnums=(0, 1), donate_argnums=2)

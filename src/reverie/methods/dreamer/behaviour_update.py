@@ -18,11 +18,12 @@ from reverie.methods.dreamer.noise import ExponentialNoise
 from reverie.models.rssm_model import RSSMScales
 from reverie.nets.distributions import action_noise, squashed
 from reverie.nets.layers import mlp, new_layers
-from reverie.nets.optimiser import Adam, TrainState, averaged, new_train_state
+from reverie.nets.optimiser import averaged
 from reverie.nets.rssm import RSSMState, RSSMWeights
+from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
 
-_ADAM = Adam(max_norm=10)
+_SOAP = Soap(max_norm=10)
 _RATE = 0.01  # at which the running deviations follow each update's
 
 
@@ -40,7 +41,7 @@ class Moments(TypedDict):
 
 
 class Behaviour(TypedDict):
-    train_state: TrainState[ActorAndCritic]
+    train_state: SoapState[ActorAndCritic]
     moments: Moments
 
 
@@ -93,7 +94,7 @@ def new_behaviour(
     )
     zero, one = np.zeros((), np.float32), np.ones((), np.float32)
     moments = Moments(return_mean=zero, return_std=one, advantage_std=one)
-    return Behaviour(train_state=new_train_state(weights), moments=moments)
+    return Behaviour(train_state=new_soap_state(weights), moments=moments)
 
 
 @dataclass(frozen=True)
@@ -214,7 +215,7 @@ def update(
         jnp.reshape(draws.action_noise, dream.raw_actions.shape),
     )
     targets = _Targets(dream, noise, slopes, behaviour["moments"])
-    state, _, terms = _ADAM.step(
+    state, _, terms = _SOAP.step(
         imagination.loss, behaviour["train_state"], targets, imagination.settings.learning_rate
     )
     unit = jnp.asarray(dynamics.scales["reward_unit"])
@@ -241,4 +242,5 @@ def train_behaviour(
         draws = Draws(start, noise.draw(), action_noise(policy.actions, job.random, shape))
         behaviour, terms = update(imagination, behaviour, dynamics, draws)
         history.append(jax.device_get(terms))
-    return jax.device_get(behaviour), averaged(history)
+    behaviour = jax.device_get(behaviour)
+    return {**behaviour, "train_state": with_new_bases(behaviour["train_state"])}, averaged(history)

@@ -15,10 +15,10 @@ class OnlineCollectSettings(Settings):
     """Copies of the environment. Those beyond job_size go to further workers."""
     warm_up: Count = 1000
     """Decisions of the untrained agent, in all, before the first update."""
-    per_update: Positive = 2
+    per_update: Positive = 3
     """Decisions that are collected for each update, at first."""
     growth: NonNegative | None = None
-    """It grows by this times (updates so far / 1,000)^1.5. Unset: 0.7, or 0.02 for large images."""
+    """It grows by this times (updates so far / 1,000)^1.5. Unset: 1, or 0.02 for large images."""
     most_per_update: Positive = 64
     """Where it stops growing."""
 
@@ -59,8 +59,8 @@ class RSSMSettings(Settings):
     """Of images that pass through patches, only one in this many is reconstructed, for speed."""
     context: Count = 64
     """Decisions for which a sequence goes on, across updates, before its memory is cleared."""
-    learning_rate: Positive = 1e-3
-    """Adam's learning rate."""
+    learning_rate: Positive = 6e-3
+    """The learning rate, at first."""
     observation_nats: Positive = 100
     """The loss of always predicting the average observation. It sets the squared error's weight."""
     reward_weight: NonNegative = 5
@@ -90,8 +90,8 @@ class ImaginationSettings(Settings):
     """For each decision (gamma)."""
     return_lambda: Share = 0.95
     """How far returns rely on imagined rewards, and not on the critic (lambda)."""
-    learning_rate: Positive = 5e-4
-    """Adam's learning rate."""
+    learning_rate: Positive = 2e-3
+    """The learning rate, at first."""
     entropy_weight: NonNegative = 0.02
     """Weight of the entropy, beside advantages that have a deviation of 1."""
     least_deviation: Positive = 0.02
@@ -99,7 +99,7 @@ class ImaginationSettings(Settings):
     gradient: Literal["dynamics", "reinforce"] = "dynamics"
     """For continuous actions: through the model, or by REINFORCE as for all others."""
     deterministic: bool = True
-    """Whether the trained agent takes its likeliest latents and actions, or draws them."""
+    """Whether the trained agent takes its likeliest latents and typical actions, or draws them."""
 
 
 class DreamerConfig(RunConfig):

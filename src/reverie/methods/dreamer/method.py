@@ -30,18 +30,18 @@ from reverie.methods.dreamer.behaviour_update import (
 from reverie.methods.dreamer.config import DreamerConfig
 from reverie.methods.dreamer.model_update import ModelJob, Starts, train_model
 from reverie.models.rssm_model import Networks, RSSMModelWeights
-from reverie.nets.optimiser import TrainState, new_train_state
+from reverie.nets.soap import SoapState, new_soap_state
 from reverie.rollouts import segments
 from reverie.rollouts.segments import CollectorState, Segment
 from reverie.seeds import Purpose
 from reverie.storage import episodes
 
-_GROWTH, _GROWTH_WITH_PATCHES = 0.7, 0.02
+_GROWTH, _GROWTH_WITH_PATCHES = 1.0, 0.02
 _RECENT = 8  # episodes whose lengths foretell the closing evaluation's
 
 
 class DreamerState(TypedDict):
-    model: TrainState[Networks]
+    model: SoapState[Networks]
     behaviour: Behaviour
     starts: Starts | None
     statistics: statistics.Statistics
@@ -60,7 +60,7 @@ class Dreamer(Method[DreamerState]):
     def init(self) -> DreamerState:
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
         return DreamerState(
-            model=new_train_state(self.policy.model.init(random)),
+            model=new_soap_state(self.policy.model.init(random)),
             behaviour=new_behaviour(self.policy, self.config.imagination, random),
             starts=None,
             statistics=statistics.blank(self.policy.model),

@@ -16,12 +16,13 @@ from reverie.methods.dreamer.config import DreamerConfig, RSSMSettings
 from reverie.methods.dreamer.noise import ExponentialNoise
 from reverie.models.rssm_model import Networks, RSSMModel, RSSMScales
 from reverie.nets import two_hot
-from reverie.nets.optimiser import Adam, TrainState, averaged
+from reverie.nets.optimiser import averaged
 from reverie.nets.rssm import RSSMState, Steps
+from reverie.nets.soap import Soap, SoapState, with_new_bases
 from reverie.nets.types import Terms
 from reverie.storage import episodes
 
-_ADAM = Adam(max_norm=300)
+_SOAP = Soap(max_norm=300)
 T = TypeVar("T", Array, jax.Array)
 
 
@@ -33,7 +34,7 @@ class Starts(TypedDict):
 
 
 class ModelJob(NamedTuple):
-    state: TrainState[Networks]
+    state: SoapState[Networks]
     scales: RSSMScales
     error_weights: dict[str, float]  # of each part of the observation
     sequences: Columns  # (updates, window, batch, ...), but for images: an update's are joined
@@ -42,7 +43,7 @@ class ModelJob(NamedTuple):
 
 
 class ModelResult(NamedTuple):
-    state: TrainState[Networks]
+    state: SoapState[Networks]
     starts: Starts
     metrics: dict[str, float]
 
@@ -130,9 +131,9 @@ _weighted.defjvp(lambda weight, values, tangents: (values[0], weight * tangents[
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def update(
-    loss: ModelLoss, state: TrainState[Networks], inputs: Inputs
-) -> tuple[TrainState[Networks], Terms]:
-    state, _, terms = _ADAM.step(loss, state, inputs, loss.settings.learning_rate)
+    loss: ModelLoss, state: SoapState[Networks], inputs: Inputs
+) -> tuple[SoapState[Networks], Terms]:
+    state, _, terms = _SOAP.step(loss, state, inputs, loss.settings.learning_rate)
     return state, terms
 
 
@@ -153,7 +154,7 @@ def train_model(model: RSSMModel, config: DreamerConfig, job: ModelJob) -> Model
         carry = RSSMState(h[-size:], z[-size:])
         history.append(terms)
     packed = Starts(h=np.asarray(starts.h, np.float16), z=np.packbits(starts.z > 0, axis=1))
-    return ModelResult(jax.device_get(state), packed, averaged(history))
+    return ModelResult(with_new_bases(jax.device_get(state)), packed, averaged(history))
 
 
 def batches(model: RSSMModel, job: ModelJob) -> Iterator[Batch]:
