@@ -34,6 +34,7 @@ def matmul_peak() -> float:
 
 def main(preset: str = "doom-dreamer", env: str = "") -> None:
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)
     method = built(preset, {"env.id": env} if env else {}, InlineEngine())
     method.context.store.folder.mkdir(parents=True)
     state, random = method.init(), np.random.default_rng(0)

@@ -79,7 +79,7 @@ class Peer:
     def latents(self, logits: Tensor) -> OneHotCategoricalStraightThrough:
         classes = self.model.rssm.classes
         shares = 0.99 * logits.reshape(len(logits), -1, classes).softmax(-1) + 0.01 / classes
-        return OneHotCategoricalStraightThrough(shares, validate_args=False)
+        return OneHotCategoricalStraightThrough(shares)
 
     def advance(self, rssm: dict, h: Tensor, z: Tensor, action: Tensor) -> Tensor:
         inputs = normed(dense(rssm["input"], torch.cat([z, action], 1)))
@@ -89,8 +89,8 @@ class Peer:
     def actor(self, features: Tensor):
         outputs, spread = mlp(self.behaviour["actor"], features.detach()).chunk(2, 1)
         if self.layout.kind == "range":
-            return Normal(outputs, 0.1 + 0.9 * (spread + 1).sigmoid(), validate_args=False)
-        return OneHotCategoricalStraightThrough(logits=outputs, validate_args=False)
+            return Normal(outputs, 0.1 + 0.9 * (spread + 1).sigmoid())
+        return OneHotCategoricalStraightThrough(logits=outputs)
 
     def rollout(self, h: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         rssm, features, actions = self.frozen["rssm"], [torch.cat([h, z], 1)], []

@@ -42,7 +42,7 @@ def main() -> None:
     same |= {"env.id": config.env.id, "eval.max_evals": 20}
     runs = {
         "dreamer": (preset, {}),
-        "dream": (dream, same | for_dream | {"iterations": None}),
+        "dream": (dream, same | for_dream),
         "ppo": ("ppo", same | for_ppo | {"eval.max_evals": 1}),
     }
     figure = Figure((7, 3.6), layout="constrained")

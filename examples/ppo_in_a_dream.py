@@ -18,7 +18,9 @@ def main(agent: str, real: str, iterations: int = 25) -> None:
     def dream() -> gym.Env:
         return reverie.load(agent).model.as_env()
 
-    run = reverie.train("ppo", env=dream, out="runs/ppo-in-a-dream", iterations=iterations)
+    run = reverie.train(
+        "ppo", env=dream, out="runs/ppo-in-a-dream", iterations=iterations, fresh=True
+    )
     print(f"In the dream: {run.score:.1f}")
     print(f"In reality: {reverie.evaluate(run, env=real, episodes=20).mean:.1f}")
 

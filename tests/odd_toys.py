@@ -33,6 +33,18 @@ class Signal(gym.Env):
         return self.view(), reward, not self.left, False, {}
 
 
+class OneWorld(Signal):
+    """All its copies in a process are the same world."""
+
+    world = Signal()
+
+    def reset(self, *, seed=None, options=None):
+        return self.world.reset(seed=seed)
+
+    def step(self, action):
+        return self.world.step(action)
+
+
 def stripe(side, shape, dark, light, dtype):
     frame = np.full(shape, dark, dtype)
     frame[4:-4, side * shape[1] // 2 :][:, : shape[1] // 3] = light

@@ -56,6 +56,12 @@ def test_real_steps_serve_only_to_collect_and_to_check_a_few_agents(dreamer):
 
 
 @pytest.mark.usefixtures("inline")
+def test_a_budget_of_more_real_steps_than_it_will_take_ends_with_the_last_stage(tmp_path):
+    changes = {"steps": 10**6, "memory.iterations": 1, "controller.iterations": 9}
+    assert reverie.train(SLIDER, out=tmp_path, settings=changes).iteration == 1 + 1 + 9
+
+
+@pytest.mark.usefixtures("inline")
 def test_a_dream_resumes_exactly_without_workers(dreamer, tmp_path):
     reverie.train(SLIDER, out=tmp_path / "run", iterations=9)
     assert outcome(reverie.train(SLIDER, out=tmp_path / "run").path) == outcome(dreamer.path)

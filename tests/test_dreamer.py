@@ -13,6 +13,8 @@ from PIL import Image, ImageSequence
 import reverie
 from reverie.evaluation.video.watch import watch
 from reverie.export.agent_graph import export
+from reverie.methods.dreamer import statistics
+from reverie.nets import two_hot
 from reverie.registry import METHODS
 from reverie.settings import flatten
 from reverie.storage import final_eval_file
@@ -20,6 +22,7 @@ from reverie.storage.run_folder import RunFolder
 
 COCKPIT = f"{HERE}/odd_toys.py:Cockpit"
 TINY = flatten(METHODS["dreamer"].test_task) | {"eval.episodes": 16, "env.max_steps": 10}
+TINY["report.episodes"] = 16
 pytestmark = pytest.mark.xdist_group("dreamer")
 
 
@@ -114,12 +117,27 @@ def test_a_time_limit_is_no_ending(tmp_path):
     assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
 
 
+def test_a_rare_prize_among_small_costs_keeps_its_size():
+    counted = {
+        "reward_sizes": 110.0,
+        "rewarded": 10_000,
+        "low": -0.001,
+        "high": 100.0,
+        "ends": True,
+    }
+    scales = statistics.scales(counted)
+    bins = two_hot.encode(np.array([-0.001, 100]) / scales["reward_unit"])
+    rewards = bins @ scales["reward_values"] * scales["reward_unit"]
+    assert rewards == pytest.approx([-0.001, 100], rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"model.patches": [2]}, "together"),
         ({"imagination.burn_in": 64}, "below model.context"),
         ({"target": 1}, "eval.max_evals"),
+        ({"steps": 399}, "lower collect.warm_up"),
         ({"imagination.starts": 10**9}, "Lower imagination.starts"),
         ({"replay.megabytes": 1e9}, "Lower replay.megabytes"),
     ],

@@ -194,3 +194,23 @@ def test_mujoco_is_drawn_without_a_display_or_says_what_it_needs(monkeypatch):
 def test_an_id_from_the_old_gym_is_given_its_successor(old, new):
     with pytest.raises(reverie.InputError, match=new):
         EnvFactory(old).make()
+
+
+@pytest.mark.usefixtures("inline")
+def test_copies_that_share_their_state_train_as_separate_ones_would(tmp_path, caplog):
+    changes = {"job_size": 1, "ppo.envs": 3, "ppo.n_steps": 4, "report.page": False}
+    changes |= {"eval.every": 2, "eval.episodes": 2, "env.max_steps": 6}
+    apart, shared = (
+        reverie.train(
+            "ppo",
+            env=f"{HERE}/odd_toys.py:{name}",
+            out=tmp_path / name,
+            iterations=4,
+            settings=changes,
+        )
+        for name in ("Signal", "OneWorld")
+    )
+    assert [row | {"seconds": 0} for row in shared.metrics] == [
+        row | {"seconds": 0} for row in apart.metrics
+    ]
+    assert "share their state" in caplog.text

@@ -1,12 +1,19 @@
 """`agent.model`, for every kind of agent that has one."""
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pins
 import pytest
 from gymnasium.utils.env_checker import check_env
 
 import reverie
+from reverie.agents import agent_file
+from reverie.agents.protocols import model_weights
+from reverie.envs.decoding import ObservationDecoder
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.observations import ObservationCodec
+from reverie.envs.readings import Reading
 
 STORED = [f"{pins.STORED}/0.1.0/{name}@last" for name in ("world-model", "dream", "mpc")]
 ZOO = [f"zoo:{name}" for name in ("carracing", "doom-dream", "doom-dreamer", "arm-famle")]
@@ -50,6 +57,29 @@ def test_a_shipped_dream_begins_at_a_real_frame_and_its_samples_part_ways():
     assert np.abs(model.as_env().reset(seed=0)[0] - model.decode(state).astype(float)).mean() < 8
     spread = model.imagine(state, [0] * 40).observations.std(axis=0).mean(axis=(1, 2, 3))
     assert spread[-1] > 1.5 * spread[0]
+
+
+def test_a_state_suits_only_the_weights_that_made_it():
+    agent = reverie.load(STORED[0])
+    state = agent.model.observe(agent.observation_space.sample())
+    np.testing.assert_equal(agent.model.decode(state), reverie.load(STORED[0]).model.decode(state))
+    saved = agent_file.read(agent_file.locate(STORED[0]))
+    weights = jax.tree.map(lambda own: own * 2, model_weights(saved.bundle))
+    other = reverie.Model(
+        saved.bundle.policy.world_model, weights, saved.bundle.preprocessor, saved.episodes
+    )
+    with pytest.raises(reverie.InputError, match="observe returned"):
+        other.decode(state)
+
+
+def test_a_grid_of_codes_that_is_read_as_an_image_comes_back_as_codes():
+    space = gym.spaces.Box(0, 9, (5, 7), np.int64)
+    grid = np.random.default_rng(0).choice([0, 3, 9], (5, 7))
+    reading = Reading(kind="codes", codes=((0, 3, 9),), drawn=True)
+    codec = ObservationCodec(space, ObservationSettings(enlarge=False), [reading])
+    decoder = ObservationDecoder(codec)
+    assert decoder.space == space
+    np.testing.assert_equal(decoder.decode(codec.encode([grid])), grid[None])
 
 
 def test_an_agent_without_a_model_has_none():

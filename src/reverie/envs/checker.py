@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import random
 import sys
 import time
 from collections.abc import Iterator
@@ -51,6 +52,7 @@ class Description:
 class Behaviour:
     repeatable: bool  # alone in a process whose global generators are seeded too
     copies_interfere: bool
+    shares_state: bool  # they do so even in turns, and with the global generators put back
     sleeps: bool
     steps_per_second: float
     untracked: list[Path]  # the user's modules that it imports, and that no fingerprint covers
@@ -101,13 +103,18 @@ def examine(how: Examination, factory: EnvFactory) -> tuple[survey.Survey, Behav
             interfere = "pygame" in sys.modules and bool(
                 sys.modules["pygame"].display.get_surface()
             )
+        shares_state = (
+            repeatable
+            and interfere
+            and not data_equivalence(first, _first_steps(vec_env, how.steps, 1, disturbed=True)[0])
+        )
     sleeps = seconds / count > 0.004 and busy < 0.3 * seconds
     untracked = factory.code.untracked() if factory.code else []
-    return found, Behaviour(repeatable, interfere, sleeps, count / seconds, untracked)
+    return found, Behaviour(repeatable, interfere, shares_state, sleeps, count / seconds, untracked)
 
 
 def _first_steps(
-    vec_env: GymnasiumVecEnv, steps: int, copies: int
+    vec_env: GymnasiumVecEnv, steps: int, copies: int, disturbed: bool = False
 ) -> tuple[list[object], int, float, float]:
     """What the first copy saw, its number of steps, and their wall and processor seconds."""
     vec_env.action_space.seed(0)
@@ -115,6 +122,11 @@ def _first_steps(
     seen: list[object] = [observations[0]]
     began, busy = time.perf_counter(), time.process_time()
     while len(seen) <= steps and (slots < agents_per_env(vec_env)).any():
+        if disturbed and len(seen) <= 2:
+            generators = random.getstate(), np.random.get_state()
+            vec_env.start([copies], [_SEED + len(seen)])
+            random.setstate(generators[0])
+            np.random.set_state(generators[1])
         step = vec_env.step(slots, vec_env.actions.sample(len(slots)), 1)
         seen.append((step.observations[0], step.rewards[0]))
         slots = step.survivors(slots)

@@ -24,9 +24,9 @@ class ObservationDecoder:
         self._codec, self._parts = codec, codec.used_parts
         self._spaces: dict[KeyPath, Any] = {
             path: spaces.Box(0, 255, (*codec.settings.size, place.stop - place.start), np.uint8)
-            if column == "image"
+            if self._stays_image(path)
             else self._parts[path]
-            for path, (column, place, _) in codec.places.items()
+            for path, (_, place, _) in codec.places.items()
         }
         self.space: AnySpace = _assembled(codec.space, self._spaces, as_space=True)
 
@@ -39,12 +39,22 @@ class ObservationDecoder:
         leaves = {path: _within(self._spaces[path], own) for path, own in self._decoded(row)}
         return _assembled(self._codec.space, leaves)
 
+    def _stays_image(self, path: KeyPath) -> bool:
+        """A grid of codes does not, if it has kept all its cells."""
+        (column, _, reading), settings = self._codec.places[path], self._codec.settings
+        return column == "image" and not (
+            reading.drawn
+            and planes_shape(self._parts[path])[:2] == settings.size
+            and settings.crop == (0, 0, 1, 1)
+        )
+
     def _decoded(self, columns: Columns) -> Iterator[tuple[KeyPath, Array]]:
         for path, (column, place, reading) in self._codec.places.items():
             values, part = np.array(columns[column][..., place]), self._parts[path]
-            if column == "vector":
-                rows = _numbers(values.reshape(-1, values.shape[-1]), part, reading)
-                values = rows.reshape((*values.shape[:-1], *(part.shape or ())))
+            if not self._stays_image(path):
+                leading = values.shape[: -3 if column == "image" else -1]
+                rows = _numbers(values.reshape(math.prod(leading), -1), part, reading)
+                values = rows.reshape((*leading, *(part.shape or ())))
             yield path, values
 
 

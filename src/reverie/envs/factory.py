@@ -54,6 +54,7 @@ class EnvFactory:
     max_steps: int | None = None
     rendered: bool = False
     function: EnvFunction | None = None
+    shares_state: bool = False  # using one copy spoils the unfinished episodes of the others
     spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
     code: user_code.Bundle | None = field(init=False)
 

@@ -1,6 +1,7 @@
 """`agent.model`: a learned model in its user's terms, with raw observations and actions."""
 
 import functools
+import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,11 +26,11 @@ from reverie.settings import Count, Seed, Settings, validate
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class State:
     """What a model knows of one episode. It never changes, so it may be used again and again."""
 
-    _model: WorldModel[Any]
+    _owner: "Model"
     _rows: ModelState
 
 
@@ -86,7 +87,7 @@ class Model:
             if state is None
             else (self._opened(state), self._preprocessor.actions.encode([action], "The action"))
         )
-        return State(self._model, compiled.observe(self._model, self._weights, seen, *before))
+        return State(self, compiled.observe(self._model, self._weights, seen, *before))
 
     def imagine(self, state: State, actions: Any, samples: int = 8, seed: int = 0) -> Future:
         """Draw futures under actions of (horizon, ...) or (batch, horizon, ...).
@@ -167,9 +168,21 @@ class Model:
         return {**state, "latents": values[None]}
 
     def _opened(self, state: object) -> ModelState:
-        if not isinstance(state, State) or state._model != self._model:
+        if not isinstance(state, State) or not self._can_read(state):
             raise InputError("The state must be one that this model's observe returned.")
         return state._rows
+
+    def _can_read(self, state: State) -> bool:
+        """Without memory, a state is an observation, and suits any weights."""
+        owner = state._owner
+        return owner._model == self._model and (
+            owner is self or "carry" not in state._rows or owner._digest == self._digest
+        )
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        leaves = jax.tree.leaves(self._weights)
+        return hashlib.sha256(b"".join(np.asarray(own).tobytes() for own in leaves)).digest()
 
     def _plans(self, actions: Any) -> Array:
         """As action vectors, with the same leading axes."""

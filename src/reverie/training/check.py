@@ -24,6 +24,8 @@ _FINDINGS = {
     "unseeded": "It ignores the seed, so runs cannot be exact. Draw from self.np_random.",
     "interfering": "Copies interfere, through a shared display or global random state. Training "
     "plays one copy in each process, which is slower.",
+    "sharing": "Copies share their state, as through a global or one physics client. `ppo` and "
+    "`dreamer` are slow unless each copy has a worker to itself.",
     "reusing": "It reuses one buffer for its observations. Reverie copies them.",
     "sleeping": "It sleeps, perhaps to hold a frame rate. Do that only for a human player.",
 }
@@ -53,6 +55,7 @@ def check(env: str, settings: Values) -> str:
         "seedable": behaviour.repeatable and not raw.follows_seed,
         "unseeded": not behaviour.repeatable,
         "interfering": behaviour.copies_interfere,
+        "sharing": behaviour.shares_state,
         "reusing": raw.reuses_buffer,
         "sleeping": behaviour.sleeps,
     }

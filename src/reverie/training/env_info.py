@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +88,10 @@ def examine(
         ),
         "plays differently twice on one seed, so this run is not exact": not found.repeatable,
         "has copies that interfere, so each process plays one at a time": found.copies_interfere,
+        (
+            "has copies that share their state, so an unfinished episode is played again, "
+            "uncounted, whenever another has used its process"
+        ): found.shares_state,
         f"sleeps, and makes only {found.steps_per_second:.0f} steps a second": found.sleeps,
     }
     texts = [f"{factory.id} {text}." for text, applies in warnings.items() if applies]
@@ -97,6 +102,7 @@ def examine(
             f"read them otherwise: {' '.join(read_as(measured).observations.explained())}"
         )
     job_size = 1 if found.copies_interfere else config.job_size
+    factory = replace(factory, shares_state=found.shares_state)
     return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, texts)
 
 

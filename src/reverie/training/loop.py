@@ -82,7 +82,7 @@ class Loop:
         return [
             f"The agent is untrained: the run has not reached {self._method.stage(first)}, which "
             f"begins at iteration {first}. Continue it with --iterations well above {first}, or "
-            "more --minutes."
+            "more --minutes or steps."
         ]
 
     def _seconds(self) -> float:

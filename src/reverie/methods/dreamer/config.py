@@ -119,6 +119,11 @@ class DreamerConfig(RunConfig):
         if self.target is not None and self.eval.max_evals == 1:
             raise ValueError(
                 "target needs evaluations during the run, and to save real steps there is only "
-                "one, at its end. Raise eval.max_evals."
+                "one, at its end. Raise eval.max_evals, and space them with eval.every."
+            )
+        if self.steps and self.steps < (needed := self.collect.warm_up * self.action_repeat):
+            raise ValueError(
+                f"steps is {self.steps:,}, and the warm-up alone takes {needed:,}. Raise steps, or "
+                "lower collect.warm_up."
             )
         return self

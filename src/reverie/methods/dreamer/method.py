@@ -124,7 +124,8 @@ class Dreamer(Method[DreamerState]):
     def steps_needed(self, state: DreamerState, iteration: int) -> int:
         config = self.config
         collected = self._n_steps(iteration) * config.collect.envs * config.action_repeat
-        closing = min(1.25 * max(state["lengths"], default=0), self.context.step_limit)
+        guess = (config.steps or 0) / 4 / config.eval.episodes  # while no episode has ended
+        closing = min(1.25 * max(state["lengths"], default=guess), self.context.step_limit)
         return collected + int(config.eval.episodes * closing) if iteration > 1 else 1
 
     def _n_steps(self, iteration: int) -> int:

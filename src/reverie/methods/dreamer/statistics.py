@@ -55,7 +55,9 @@ def updated(before: Statistics, model: RSSMModel, shard: Shard) -> Statistics:
 
 
 def scales(statistics: Statistics) -> RSSMScales:
-    unit = statistics["reward_sizes"] / max(statistics["rewarded"], 1) or 1.0
+    unit = statistics["reward_sizes"] / max(statistics["rewarded"], 1)
+    largest = max(statistics["high"], -statistics["low"])  # must fit in the bins
+    unit = max(unit, largest / float(two_hot.VALUES[-1])) or 1.0
     found = RSSMScales(
         reward_unit=np.array(unit, np.float32),
         reward_values=two_hot.values_within(statistics["low"] / unit, statistics["high"] / unit),

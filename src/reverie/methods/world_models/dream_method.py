@@ -16,6 +16,7 @@ from reverie.methods.world_models.config import DreamConfig
 from reverie.methods.world_models.dream_starts import Starts
 from reverie.methods.world_models.method import Stepped, WorldModels, WorldModelState
 from reverie.rollouts.spec import RolloutResult
+from reverie.settings import at
 
 
 class Dream(WorldModels):
@@ -29,6 +30,17 @@ class Dream(WorldModels):
     def agent(self, state: WorldModelState) -> PolicyBundle:
         bundle, temperature = super().agent(state), float(self.settings.temperature)
         return replace(bundle, model=bundle.model and bundle.model | {"temperature": temperature})
+
+    def steps_needed(self, state: WorldModelState, iteration: int) -> int:
+        """Dreams spend no real steps, so a budget of those alone ends with the last stage."""
+        config, now = self.config, self._position(iteration)
+        past_the_end = now.stage == "controller" and now.done >= at(
+            config.controller.iterations, now.round
+        )
+        spends = iteration <= config.eval.every * (config.eval.max_evals or math.inf)
+        if past_the_end and not spends and config.iterations is None and config.minutes is None:
+            return (config.steps or 0) + 1
+        return 1
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
         if state["model"] is None or (starts := state["starts"]) is None:
