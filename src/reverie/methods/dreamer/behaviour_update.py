@@ -242,5 +242,5 @@ def train_behaviour(
         draws = Draws(start, noise.draw(), action_noise(policy.actions, job.random, shape))
         behaviour, terms = update(imagination, behaviour, dynamics, draws)
         history.append(jax.device_get(terms))
-    behaviour = jax.device_get(behaviour)
-    return {**behaviour, "train_state": with_new_bases(behaviour["train_state"])}, averaged(history)
+    state, moments = jax.device_get((behaviour["train_state"], behaviour["moments"]))
+    return Behaviour(train_state=with_new_bases(state), moments=moments), averaged(history)
