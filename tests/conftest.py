@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import json
 import os
@@ -18,6 +19,7 @@ from reverie.engines.inline import InlineEngine
 def pytest_configure(config):
     """Let all the processes of one test run share what they compile."""
     if "PYTEST_XDIST_WORKER" not in os.environ:
+        compileall.compile_dir(HERE.parent / "src", quiet=1)  # despite PYTHONDONTWRITEBYTECODE
         folder = tempfile.TemporaryDirectory(prefix="reverie-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name

@@ -49,7 +49,7 @@ def test_real_steps_serve_only_to_collect_and_to_check_a_few_agents(dreamer):
     rows = dreamer.metrics
     checks = [row for row in rows if "eval_mean" in row]
     assert len(checks) == 4  # the fifth is at the end
-    assert rows[-1]["env_steps"] == (128 + 8 + 4 * 32) * 10
+    assert rows[-1]["env_steps"] == (128 + 8 + 4 * 256) * 10
     assert checks[-1]["dream_score"] == pytest.approx(checks[-1]["eval_mean"], rel=0.3)
     # Had the time limit been taken for death, dreams would be shorter than this.
     assert rows[-1]["dream_steps"] - rows[-2]["dream_steps"] == pytest.approx(16 * 8 * 10, rel=0.01)

@@ -65,7 +65,7 @@ def test_each_learns_from_numbers_scaled_by_1000_and_does_the_same_in_other_proc
 
 @pytest.mark.parametrize(
     ("method", "switches"),
-    zip(METHODS, itertools.cycle([False, True])),
+    [*zip(METHODS, itertools.cycle([False, True]))],
 )
 def test_each_learns_nested_choices_in_episodes_of_three_steps(method, switches, tmp_path):
     run = train(method, "Quiz", tmp_path, **{"env.kwargs.switches": switches})

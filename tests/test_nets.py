@@ -8,7 +8,8 @@ from scipy import stats
 
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
 from reverie.methods.world_models.jobs import RNNLoss, VAELoss
-from reverie.models.latent import LatentModel, step_keys
+from reverie.models.latent import LatentModel
+from reverie.models.world_model import step_keys
 from reverie.nets import layers, recurrence, two_hot
 from reverie.nets.conv_vae import ConvVAE, convolve, deconvolve
 from reverie.nets.mdn_rnn import MDNRNN, Prediction

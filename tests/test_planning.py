@@ -122,8 +122,9 @@ def test_it_learns_reward_and_danger_with_discrete_actions_and_resumes_exactly(t
     result = reverie.evaluate(run, env=arguments["env"], episodes=5)
     assert result.lengths == [20] * 5
     assert result.mean > 21  # it stays to the right, and away from the edge
-    for name in "model", "reward", "end":
+    for name in "model", "reward":
         assert run.metrics[-1][f"{name}_error"] < 0.1 * run.metrics[-1][f"{name}_baseline"]
+    assert run.metrics[-1]["end_error"] < 1e-3  # it foresees no fall, and there is none
     for iterations in (1, 3):
         parts = reverie.train("mpc", out=tmp_path / "parts", iterations=iterations, **arguments)
     assert outcome(parts.path) == outcome(run.path)

@@ -132,9 +132,10 @@ def test_check_says_what_cannot_be_seen(toy, finding):
 
 
 def test_check_reports_an_exception_briefly():
-    with pytest.raises(reverie.InputError, match=r"(?s)in reward.*ZeroDivisionError") as refusal:
-        check(f"{ODD}:Raising", {})
-    assert "Traceback" not in str(refusal.value)
+    done = cli("check", "--env", f"{ODD}:Raising")
+    assert done.returncode == 2
+    assert all(text in done.stderr for text in ("in reward", "ZeroDivisionError"))
+    assert "Traceback" not in done.stderr
 
 
 def test_a_game_that_draws_nothing_under_the_dummy_driver_draws_on_a_worker():

@@ -92,10 +92,10 @@ def test_a_changed_header_is_refused_or_gives_an_agent_that_acts(
     [
         ("carracing", ["iteration"], float("inf")),
         ("carracing", ["stage"], json.loads("[" * 700 + "]" * 700)),
-        ("carracing", ["interface", "action_repeat"], 0),
-        ("carracing", ["interface", "observation_space", "shape"], [10**6, 10**6]),
-        ("carracing", ["interface", "observation_space", "shape"], [20000, 8, 8]),
-        ("arm-famle", ["policy", "conduct", "adapt", "steps"], 2 * 10**9),
+        ("carracing", ["preprocessor", "action_repeat"], 0),
+        ("carracing", ["preprocessor", "observation_space", "shape"], [10**6, 10**6]),
+        ("carracing", ["preprocessor", "observation_space", "shape"], [20000, 8, 8]),
+        ("arm-famle", ["policy", "settings", "adapt", "steps"], 2 * 10**9),
     ],
     ids=lambda own: str(own)[:30],
 )
