@@ -132,7 +132,7 @@ class Peer:
             return rows.reshape(*batch["first"].shape, -1)[::stride].flatten(0, 1)
 
         hidden = normed(dense(nets["decoder"]["hidden"], decoded(features)))
-        outcome = mlp(nets["outcome"], features)
+        outcome = mlp(nets["outcome"], h)
         prior = self.latents(mlp([rssm["prior_hidden"], rssm["prior"]], h))
         loss = kl_divergence(self.latents(logits), prior).sum(1).clamp(min=1).mean()
         for part, real in seen.items():
@@ -149,7 +149,8 @@ class Peer:
         pathwise = self.layout.kind == "range" and settings.gradient == "dynamics"
         with torch.set_grad_enabled(pathwise):
             features, actions = self.rollout(h, z)
-            outcome = mlp(self.frozen["outcome"], features).reshape(*features.shape[:2], -1)
+            h = features[..., : h.shape[1]]
+            outcome = mlp(self.frozen["outcome"], h).reshape(*features.shape[:2], -1)
             rewards = outcome[..., :-1].softmax(-1) @ torch.linspace(-1, 1, outcome.shape[-1] - 1)
             discounts = settings.discount * (4 - outcome[..., -1]).sigmoid()
         values = mlp(self.behaviour["critic"], features.detach()).reshape(rewards.shape)

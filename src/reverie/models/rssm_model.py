@@ -56,7 +56,11 @@ class RSSMModelWeights(TypedDict):
 
 @dataclass(frozen=True)
 class RSSMModel:
-    """A `WorldModel`. The reward and the ending are read from the state that a step leads to."""
+    """A `WorldModel`. A step's reward and ending are predicted from the memory that it leads to.
+
+    They do not depend on the latents drawn after it. Those are drawn independently of each other,
+    and so would understate a rare risk that takes several of them to express.
+    """
 
     rssm: RSSM
     image: ImageShape | None
@@ -85,7 +89,7 @@ class RSSMModel:
             # With no bias, the norm would hide how far the numbers are from their means.
             encoder["vector"]["bias"] += random.normal(0, 1, width)
             decoder["vector"] = new_dense(random, width, self.vector, 0.1)
-        outcome = new_layers(random, [rssm.features, rssm.hidden, two_hot.BINS + 1], 1.0)
+        outcome = new_layers(random, [rssm.memory, rssm.hidden, two_hot.BINS + 1], 1.0)
         return Networks(encoder=encoder, rssm=rssm.init(random), decoder=decoder, outcome=outcome)
 
     def scaled(self, scales: RSSMScales, observation: Observation) -> dict[str, jax.Array]:
@@ -115,15 +119,15 @@ class RSSMModel:
             parts["image"] = self.patch_encoder.mirrored(decoder["image"], hidden)
         return parts
 
-    def outcome_logits(self, layers: list[Layer], features: Tensor) -> tuple[jax.Array, jax.Array]:
-        logits = mlp(layers, features, "normed_silu")
+    def outcome_logits(self, layers: list[Layer], h: Tensor) -> tuple[jax.Array, jax.Array]:
+        logits = mlp(layers, h, "normed_silu")
         return logits[:, :-1], logits[:, -1] - 4  # endings are rare
 
     def outcome(
-        self, layers: list[Layer], scales: RSSMScales, features: Tensor
+        self, layers: list[Layer], scales: RSSMScales, h: Tensor
     ) -> tuple[jax.Array, jax.Array]:
         """The expected reward, in `reward_unit`s, and the chance that the episode goes on."""
-        bins, ending = self.outcome_logits(layers, features)
+        bins, ending = self.outcome_logits(layers, h)
         reward = two_hot.mean(bins, scales["reward_values"])
         return reward, 1 - scales["ends"] * jax.nn.sigmoid(ending)
 
@@ -153,7 +157,7 @@ class RSSMModel:
         networks, scales = weights["networks"], weights["scales"]
         noise = None if keys is None else self.rssm.noise(keys)
         after = self.rssm.imagine(networks["rssm"], rssm_state(state), action, noise)
-        reward, continues = self.outcome(networks["outcome"], scales, after.features)
+        reward, continues = self.outcome(networks["outcome"], scales, after.h)
         return Imagined(_model_state(after), reward * scales["reward_unit"], continues)
 
     def decode(self, weights: RSSMModelWeights, state: ModelState) -> Observation:

@@ -134,7 +134,8 @@ class Imagination:
         networks, moments = behaviour["train_state"]["weights"], behaviour["moments"]
         features, raw = self.rollout(networks["actor"], dynamics.rssm, draws, nudges)
         starts, features = features.shape[1], features.reshape(-1, features.shape[2])
-        outcome = self.policy.model.outcome(dynamics.outcome, dynamics.scales, features)
+        h = features[:, : self.policy.model.rssm.memory]
+        outcome = self.policy.model.outcome(dynamics.outcome, dynamics.scales, h)
         rewards, continues = (own.reshape(-1, starts)[1:] for own in outcome)
         values = mlp(networks["critic"], features, "normed_silu").reshape(-1, starts)
         values = values * moments["return_std"] + moments["return_mean"]

@@ -95,7 +95,7 @@ class ModelLoss:
             inputs.error_weights[part] * jnp.square(guess - decoded(seen[part])).sum() / len(guess)
             for part, guess in model.reconstruct(networks["decoder"], decoded(features)).items()
         )
-        bins, ending = model.outcome_logits(networks["outcome"], features)
+        bins, ending = model.outcome_logits(networks["outcome"], states.h)
         led_to = 1 - batch["first"].ravel()
         reward = (optax.softmax_cross_entropy(bins, _rows(batch["reward"])) * led_to).mean()
         end = (
