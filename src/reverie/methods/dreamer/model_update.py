@@ -91,9 +91,13 @@ class ModelLoss:
         def decoded(values: jax.Array) -> jax.Array:
             return _rows(values.reshape(*batch["first"].shape, -1)[:: self.stride])
 
+        guesses = model.reconstruct(networks["decoder"], decoded(features))
+        errors = {part: guess - decoded(seen[part]) for part, guess in guesses.items()}
+        if model.image:
+            errors["image"] = _within_range(errors["image"], decoded(jnp.asarray(batch["image"])))
         reconstruction = sum(
-            inputs.error_weights[part] * jnp.square(guess - decoded(seen[part])).sum() / len(guess)
-            for part, guess in model.reconstruct(networks["decoder"], decoded(features)).items()
+            inputs.error_weights[part] * jnp.square(own).sum() / len(own)
+            for part, own in errors.items()
         )
         bins, ending = model.outcome_logits(networks["outcome"], states.h)
         led_to = 1 - batch["first"].ravel()
@@ -115,6 +119,14 @@ class ModelLoss:
             "h": states.h,
             "z": states.z,
         }
+
+
+def _within_range(errors: jax.Array, pixels: jax.Array) -> jax.Array:
+    """Darker than black is no error, nor brighter than white, as decoding clips them.
+
+    A decoder can then draw more small objects than its last hidden layer has units.
+    """
+    return jnp.where(pixels == jnp.where(errors < 0, 0, 255), 0, errors)
 
 
 def _rows(values: T) -> T:
