@@ -59,6 +59,7 @@ def test_eval_offers_a_command_that_works_also_in_an_ascii_locale(unbroken, monk
     assert refused.returncode == 2
     done = cli(*shlex.split(refused.stderr.splitlines()[-1])[1:])
     assert "over 3 episodes (seeds 1000000 to 1000002)" in done.stdout
+    assert "repeated" not in done.stdout
 
 
 def test_json_is_alone_on_stdout_and_progress_is_plain_lines(tmp_path):

@@ -53,6 +53,7 @@ def test_a_recurrent_network_remembers_a_cue_scaled_by_1000_beside_a_constant(tm
     assert mean_return(run, toys.Recall()) == 1
     elsewhere = cli("eval", run.path, "--env", f"{TOYS}:Recall", "--episodes=20", "--workers=1")
     assert "1.0 ± 0.0 over 20" in elsewhere.stdout
+    assert "this is one episode, repeated" in elsewhere.stdout
 
 
 @pytest.mark.parametrize("preset", ["es", "dip"])

@@ -85,6 +85,11 @@ def in_full(result: Evaluation) -> str:
             f"{result.cut_off} of {result.episodes} episodes were cut off after "
             f"{max(result.lengths):,} steps. To play on, raise env.max_steps."
         )
+    if result.episodes > 1 and len({*zip(result.returns, result.lengths, strict=True)}) == 1:
+        rounds.append(
+            "Every episode had the same score and length. If the environment has no randomness, "
+            "this is one episode, repeated."
+        )
     return "\n".join([str(result), *rounds, *metrics])
 
 
