@@ -17,6 +17,7 @@ from reverie.envs.readings import Reading
 
 STORED = [f"{pins.STORED}/0.1.0/{name}@last" for name in ("world-model", "dream", "mpc")]
 ZOO = [f"zoo:{name}" for name in ("carracing", "doom-dream", "doom-dreamer", "arm-famle")]
+ZOO += ["zoo:carracing-dreamer"]
 pytestmark = [pytest.mark.xdist_group("model"), pytest.mark.filterwarnings("ignore:.*WARN")]
 
 
