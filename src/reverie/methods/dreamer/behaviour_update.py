@@ -51,6 +51,7 @@ class Dynamics(NamedTuple):
     rssm: RSSMWeights
     outcome: list[Layer]
     scales: RSSMScales
+    best_reward: Tensor  # the highest real one, or 0, in typical rewards
 
 
 class BehaviourJob(NamedTuple):
@@ -139,6 +140,10 @@ class Imagination:
         rewards, continues = (own.reshape(-1, starts)[1:] for own in outcome)
         values = mlp(networks["critic"], features, "normed_silu").reshape(-1, starts)
         values = values * moments["return_std"] + moments["return_mean"]
+        # Where reality pays its most, an actor would otherwise seek out the errors that pay more.
+        best_return = dynamics.best_reward / max(1 - self.settings.discount, 1e-9)
+        rewards = jnp.minimum(rewards, dynamics.best_reward)
+        values = jnp.minimum(values, best_return)
         discounts = self.settings.discount * continues
         returns = lambda_returns(rewards, discounts, values[1:], self.settings.return_lambda)
         reached = jnp.cumprod(jnp.concatenate([jnp.ones((1, starts)), discounts[:-1]]), axis=0)

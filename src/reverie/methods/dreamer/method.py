@@ -152,7 +152,8 @@ class Dreamer(Method[DreamerState]):
         ]
         if starts := state["starts"]:
             networks = state["model"]["weights"]
-            dynamics = Dynamics(networks["rssm"], networks["outcome"], scales)
+            best = np.array(state["statistics"]["high"] / scales["reward_unit"], np.float32)
+            dynamics = Dynamics(networks["rssm"], networks["outcome"], scales, best)
             dreams = BehaviourJob(state["behaviour"], dynamics, starts, for_dreams)
             updates.append(functools.partial(train_behaviour, self.policy, config, dreams))
         return updates
