@@ -86,7 +86,7 @@ def main(preset: str = "doom-dreamer", env: str = "") -> None:
 if __name__ == "__main__":
     turns.use_one_core()
     # Both run with a worker's settings, which the allocator and BLAS read only at the start.
-    if not worker.environment(None).items() <= os.environ.items():
+    if "MALLOC_MMAP_MAX_" not in os.environ:
         os.execve(sys.executable, sys.orig_argv, os.environ | worker.environment(None))
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         main(*sys.argv[1:])
