@@ -30,8 +30,9 @@ _ENVIRONMENT = {
     "NUMBA_NUM_THREADS": "1",
     # Else glibc returns each step's temporary arrays to the system, and faults them in again.
     "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_ARENA_MAX": "1",
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    # In a heap that compiling has fragmented, finding room takes a tenth of a gradient step.
+    "MALLOC_ARENA_MAX": "8",
     # Else loky replaces a worker that has grown by 300 MB, as importing JAX makes it do.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
     "SDL_VIDEODRIVER": "offscreen",  # under "dummy", some games draw nothing
