@@ -20,7 +20,9 @@ from reverie.agents import loading
 from reverie.evaluation import deployment, eval_env
 from reverie.search import planners
 from reverie.simulators import arm
-from reverie.storage import episodes, robot_logs
+from reverie.storage import episodes
+from reverie.storage.robot_logs import npz
+from reverie.storage.robot_logs.log import Log
 from reverie.storage.run_folder import RunFolder
 
 TEST_GAINS = [-1, 1, 1, 0, 1]
@@ -35,7 +37,7 @@ def deploy(agent: Path, settings: dict, fault: dict, length: int, rounds: int, s
     plan = deployment.DeploySettings(schedule=[fault], round_steps=endless)
     first = seeds.FINAL + 1000 * seed
     course = deployment.DeploymentJob(saved, factory, plan, np.arange(first, first + rounds), False)
-    return [one.score for one in deployment.deploy(None, course)]
+    return [one.score for one in deployment.deploy(None, course)[0]]
 
 
 def rivals(task: str, home: Path) -> dict[str, tuple[Path, dict]]:
@@ -67,8 +69,8 @@ def export(run: Path, logs: Path) -> None:
             shard = episodes.concatenated(own)
             starts = np.concatenate([np.arange(length) == 0 for length in shard["lengths"]])
             rest = codec.space, shard["reward"], shard["terminated"]
-            log = robot_logs.Log(shard["vector"], codec.decode(shard["action"]), starts, *rest)
-            path.write_bytes(robot_logs.pack(log))
+            log = Log(shard["vector"], codec.decode(shard["action"]), starts, *rest)
+            path.write_bytes(npz.pack(log))
 
 
 def fault_for(task: str, seed: int) -> dict:

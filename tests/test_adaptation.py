@@ -14,7 +14,8 @@ from PIL import Image
 import reverie
 from reverie.envs.faults import Faults, Faulty
 from reverie.simulators import ARM
-from reverie.storage import robot_logs
+from reverie.storage.robot_logs import npz, sources
+from reverie.storage.robot_logs.settings import LogSource
 
 DAMAGE = (-1, 1, 1, 0, 1)
 SMALL = {
@@ -148,7 +149,7 @@ def test_a_deployment_recovers_in_mid_run_and_its_log_can_be_trained_on(tmp_path
     believed = [max(belief, key=belief.get) for belief in result["beliefs"]]
     assert believed[::2] == ["healthy", "motor 1 reversed"]
     assert Image.open(tmp_path / "videos/round-001.gif").n_frames > 40
-    log = robot_logs.read(logs / "field.npz")
+    log = npz.read(logs / "field.npz")
     assert (log.lengths.tolist(), log.rewards.sum()) == (
         [181],
         pytest.approx(sum(result["returns"])),
@@ -191,7 +192,7 @@ def test_a_faulty_log_is_refused_by_file_and_row(tmp_path, changes, message):
     np.savez(tmp_path / "a.npz", **log_with(actions=[0, 0, np.nan, 0, 0, 9]))  # rows with no action
     np.savez(tmp_path / "b.npz", **log_with(**changes))
     with pytest.raises(reverie.InputError, match=message):
-        robot_logs.read_all(str(tmp_path))
+        sources.read_all(LogSource(str(tmp_path)))
 
 
 def test_logs_without_rewards_train_but_need_a_reward_to_act(tmp_path, inline):

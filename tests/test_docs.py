@@ -48,7 +48,7 @@ def files(tmp_path, monkeypatch, inline):
     shutil.copytree(HERE / "stored/0.1.0/dream", "runs/x")
     for method in ("es", "dip"):
         shutil.copytree(HERE / "stored/0.1.0" / method, f"runs/sweep-es/{method}")
-    (tmp_path / "robot.py").write_text(ROBOT + blocks(ROOT / "docs/planning.md", "python")[0])
+    (tmp_path / "robot.py").write_text(ROBOT + "".join(blocks(ROOT / "docs/planning.md", "python")))
     (tmp_path / "logs").mkdir()
     rows, bounds = np.linspace(-1, 1, 20)[:, None], {"action_low": -1, "action_high": 1}
     np.savez("logs/a", observations=rows, actions=rows, episode_starts=rows[:, 0] == -1, **bounds)

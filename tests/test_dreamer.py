@@ -12,7 +12,7 @@ from PIL import Image, ImageSequence
 
 import reverie
 from reverie.evaluation.video.watch import watch
-from reverie.export.agent_graph import export
+from reverie.export.writing import export
 from reverie.methods.dreamer import statistics
 from reverie.nets import two_hot
 from reverie.registry import METHODS

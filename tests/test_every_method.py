@@ -20,6 +20,7 @@ from reverie.settings import flatten
 from reverie.storage.run_folder import RunFolder
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.xdist_group("every method")]
+CHOOSING = [name for name, entry in METHODS.items() if entry.choices]
 FIRST_ACTIONS = """
 import json, sys, reverie
 agents = [reverie.load(run) for run in sys.argv[1:]]
@@ -48,7 +49,7 @@ def test_each_learns_from_numbers_scaled_by_1000_and_does_the_same_in_other_proc
         assert np.isfinite(agent.act([0, -1e9])).all()
     done = subprocess.run([sys.executable, "-c", FIRST_ACTIONS, *runs], stdout=subprocess.PIPE)
     np.testing.assert_allclose(json.loads(done.stdout), actions, atol=1e-5)
-    for method in ("mpc", "famle"):
+    for method in ("mpc", "famle", "tdmpc"):
         assert not loading.open_agent(tmp_path / method).bundle.parameters["scales"]["ends"]
 
     # The same runs again, stopped once, and with their jobs on a worker.
@@ -65,7 +66,7 @@ def test_each_learns_from_numbers_scaled_by_1000_and_does_the_same_in_other_proc
 
 @pytest.mark.parametrize(
     ("method", "switches"),
-    [*zip(METHODS, itertools.cycle([False, True]))],
+    [*zip(CHOOSING, itertools.cycle([False, True]))],
 )
 def test_each_learns_nested_choices_in_episodes_of_three_steps(method, switches, tmp_path):
     run = train(method, "Quiz", tmp_path, **{"env.kwargs.switches": switches})
@@ -84,6 +85,7 @@ def test_each_learns_nested_choices_in_episodes_of_three_steps(method, switches,
         ("dream", "memory.learning_rate"),
         ("mpc", "fit.learning_rate"),
         ("famle", "meta.learning_rate"),
+        ("sac", "actor.learning_rate"),
         ("ppo", "ppo.learning_rate"),
     ],
 )

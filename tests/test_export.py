@@ -18,7 +18,7 @@ from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.parts import parts_of
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.settings import EnvSettings
-from reverie.export.agent_graph import export
+from reverie.export.writing import export
 from reverie.methods.neuroevolution.config import NetworkSettings
 from reverie.methods.neuroevolution.genome import GenomeLayout
 from reverie.methods.ppo.config import PPOConfig

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import reverie
 from reverie import registry
 from reverie.cli import app
-from reverie.export.agent_graph import export
+from reverie.export.writing import export
 from reverie.registry import MethodEntry
 
 pytestmark = pytest.mark.usefixtures("inline")

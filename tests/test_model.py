@@ -3,6 +3,7 @@
 import gymnasium as gym
 import jax
 import numpy as np
+import onnxruntime
 import pins
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -14,6 +15,7 @@ from reverie.envs.decoding import ObservationDecoder
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.observations import ObservationCodec
 from reverie.envs.readings import Reading
+from reverie.export.writing import export
 
 STORED = [f"{pins.STORED}/0.1.0/{name}@last" for name in ("world-model", "dream", "mpc")]
 ZOO = [f"zoo:{name}" for name in ("carracing", "doom-dream", "doom-dreamer", "arm-famle")]
@@ -37,6 +39,29 @@ def test_each_model_imagines_and_is_an_environment(name):
     np.testing.assert_equal(model.imagine(state, plans, samples=4, seed=1), future)
     assert model.decode(model.encode(seen)).shape == shape
     check_env(model.as_env("rgb_array"), skip_close_check=True)
+
+
+@pytest.mark.parametrize("name", STORED + ZOO[1:4], ids=lambda name: name.rpartition("/")[2])
+def test_each_model_exports_as_a_graph_that_imagines_the_same(name, tmp_path):
+    """Two observations, and then two steps of imagination."""
+    graph = onnxruntime.InferenceSession(export(name, tmp_path / "model.onnx", model=True))
+    agent, ports = reverie.load(name), {port.name: port.shape for port in graph.get_inputs()}
+    model, space = agent.model, agent.observation_space
+    space.seed(0), model.action_space.seed(0)
+    seen, actions = [space.sample(), space.sample()], [model.action_space.sample() for _ in "abc"]
+    future = model.imagine(
+        model.observe(seen[1], model.observe(seen[0]), actions[0]), actions[1:], samples=None
+    )
+    state, found = np.zeros(ports.get("state", 0), np.float32), []
+    for time, action in enumerate(actions):
+        shown = seen[min(time, 1)] if time < 2 or "state" in ports else found[-1][0]
+        feed = {"observation": shown.astype(space.dtype), "action": np.asarray(action)}
+        feed |= {"state": state, "imagined": np.array(time == 2)} if "state" in ports else {}
+        found.append(graph.run(None, feed))
+        state = found[-1][-1]
+    for part, wanted in zip(zip(*found[1:], strict=True), future, strict=False):
+        slack = 1 if wanted.dtype == np.uint8 else 1e-3
+        np.testing.assert_allclose(np.float32(part), wanted[0], atol=slack)
 
 
 def test_numbers_are_in_the_environments_units():
@@ -83,8 +108,10 @@ def test_a_grid_of_codes_that_is_read_as_an_image_comes_back_as_codes():
     np.testing.assert_equal(decoder.decode(codec.encode([grid])), grid[None])
 
 
-def test_an_agent_without_a_model_has_none():
+def test_an_agent_without_a_model_has_none(tmp_path):
     assert reverie.load(pins.STORED / "0.1.0/ppo").model is None
+    with pytest.raises(reverie.InputError, match="no learned model"):
+        export(pins.STORED / "0.1.0/ppo", tmp_path / "model.onnx", model=True)
 
 
 @pytest.mark.parametrize(

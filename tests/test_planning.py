@@ -9,9 +9,14 @@ import pytest
 from helpers import TOYS, outcome
 
 import reverie
+from reverie.agents.planning.planner import Planner
+from reverie.agents.planning.settings import MPCSettings
+from reverie.envs.actions import ActionLayout
 from reverie.learning import transitions
+from reverie.models.ensemble import EnsembleModel, EnsembleWeights
 from reverie.nets import normalisation
-from reverie.nets.dynamics import Dynamics
+from reverie.nets.dynamics import Dynamics, conditioned
+from reverie.nets.optimiser import Adam, new_train_state
 from reverie.search import planners
 from reverie.search.settings import PlannerSettings
 
@@ -114,6 +119,39 @@ def test_new_scales_leave_every_prediction_as_it_was():
 
     carried = predictions(model.rescaled(weights, old, new), new)
     assert carried == pytest.approx(predictions(weights, old), abs=1e-4)
+
+
+def test_a_feature_that_never_changes_stays_finite_for_100000_steps():
+    model, random = Dynamics(2, 1, (4,), (4,), "swish", 1, True), np.random.default_rng(0)
+    inputs = np.float32(random.normal(size=(16, 3)))
+    batch = {"inputs": inputs, "change": inputs[:, :2] * np.float32([1, 0])}
+
+    def step(state, _):
+        def loss(member, batch):
+            return model.likelihood_loss(member, batch)[0], {}
+
+        return Adam().step(loss, state, batch, 3e-3)[:2]
+
+    first = new_train_state(model.each(model.init(random)["members"])[0])
+    _, losses = jax.lax.scan(step, first, length=100_000)
+    assert np.isfinite(losses).all()
+    assert -10 <= losses[-1] < -5
+
+
+@pytest.mark.parametrize("pay", [1, -1])
+def test_unusual_states_repel_the_planner_whatever_the_sign_of_the_reward(pay):
+    net = Dynamics(1, 1, (4,), (4,), "relu")
+    weights, scales = net.init(np.random.default_rng(0)), transitions.first_scales(net)
+    weights["reward_head"][-1]["bias"][:] = pay, -20
+    weights = EnsembleWeights(conditioned(weights, 0), scales | {"ends": np.float32(1)})
+    settings = MPCSettings(planner={"horizon": 3, "ood_penalty": 0.05})
+    planner = Planner(EnsembleModel(net), ActionLayout("range", 1), ((-1,), (1,)), settings, None)
+    usual, strange = (
+        planner.returns(weights, jnp.array([place]), (), jnp.zeros((1, 3, 1)), jax.random.key(0))
+        for place in (0.0, 3.0)
+    )
+    assert usual == pytest.approx(3 * pay)
+    assert usual - strange == pytest.approx(2 - np.exp(-0.45) - np.exp(-0.9), rel=1e-4)
 
 
 def test_it_learns_reward_and_danger_with_discrete_actions_and_resumes_exactly(tmp_path, inline):

@@ -19,7 +19,7 @@ from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.observations import ObservationCodec
 from reverie.envs.parallel_vec_env import open_vec_env
 from reverie.envs.rendering import picture_of
-from reverie.export.agent_graph import export
+from reverie.export.writing import export
 from reverie.registry import METHODS
 from reverie.settings import flatten
 from reverie.training.check import check

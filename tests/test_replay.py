@@ -75,6 +75,20 @@ def test_sequences_are_joined_across_shards_and_depend_only_on_the_buffer(
     np.testing.assert_array_equal(sample["terminated"][:, 1:][goes_on], now % period == 0)
 
 
+@pytest.mark.parametrize("period", [1, 2, 7, 99])
+def test_a_transition_of_three_steps_stops_at_an_ending_or_at_the_newest_row(period, tmp_path):
+    memory, shards = ReplayMemory(999, 1e6), [pieces(0, 9, period), pieces(9, 11, period)]
+    memory.follow(ReplayBuffer(ShardStore(tmp_path), []).extended("a", shards))
+    drawn = memory.sample_transitions(20_000, np.random.default_rng(0), 0, 3, 0.5)
+    (stream, start), (same, end) = drawn["obs"].T, drawn["next_obs"].T
+    assert np.bincount(start) == pytest.approx(np.full(20, 1000), rel=0.12)
+    np.testing.assert_equal([stream, start], [same, drawn["action"][:, 0]])
+    np.testing.assert_equal(end, np.minimum(start + 3, (start // period + 1) * period).clip(max=20))
+    earned = sum(0.5**step * (start + step) * (start + step < end) for step in range(3))
+    np.testing.assert_allclose(drawn["reward"], earned)
+    np.testing.assert_allclose(drawn["discount"], 0.5 ** (end - start) * (end % period > 0))
+
+
 @pytest.mark.parametrize(("recency", "mean"), [(0, 1 / 2), (1, 2 / 3)])
 def test_recency_favours_the_newest_rows(recency, mean, tmp_path):
     memory = ReplayMemory(9999, 1e6)

@@ -264,6 +264,29 @@ class Cliff(Slider):
         return np.float32(self.place), 1 + 0.2 * self.place[0], self.place[0] > 1.5, False, {}
 
 
+class Ledge(gym.Env):
+    """It earns 1 a step from 0.8 on, which is several steps away, and falls past 1.5."""
+
+    observation_space = spaces.Dict(place=spaces.Box(-9, 9, (1,)), wind=spaces.Box(0, 9, (1,)))
+    action_space = Slider.action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-0.3, 1.2)
+        return self._seen(), {}
+
+    def step(self, action):
+        self.place += 0.25 * action[0]
+        return self._seen(), float(self.place > 0.8), self.place > 1.5, False, {}
+
+    def _seen(self):
+        return {"place": np.float32([self.place]), "wind": np.float32([7])}
+
+
+def past_the_wall(observation, action, following, goal):
+    return following[:, 0] - 2
+
+
 def near_goal(observation, action, following, goal):
     return -np.abs(np.asarray(following)[:, 0] - goal[0])
 
@@ -274,8 +297,10 @@ class Treadmill(gym.Env):
     observation_space = spaces.Box(-1, 1, (1,), np.float32)
     action_space = spaces.MultiDiscrete([2, 3], start=[4, -1])
 
-    def __init__(self, pay=1, length=None):
+    def __init__(self, pay=1, length=None, continuous=False):
         self.pay, self.length = pay, length
+        if continuous:
+            self.action_space = Slider.action_space
 
     def reset(self, *, seed=None, options=None):
         self.time = 0

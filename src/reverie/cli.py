@@ -230,11 +230,14 @@ def export(
     agent: AgentName,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
     assignments: Assignments = None,
+    model: Annotated[
+        bool, typer.Option("--model", help="Write its learned dynamics, and not its policy.")
+    ] = False,
 ) -> None:
     """Write an agent as an ONNX graph, from raw observation to action, and print its path."""
-    from reverie.export.agent_graph import export
+    from reverie.export.writing import export
 
-    print(export(agent, out, _settings(assignments)))
+    print(export(agent, out, _settings(assignments), model))
 
 
 @app.command()

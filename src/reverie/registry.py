@@ -16,6 +16,7 @@ class MethodEntry(NamedTuple):
     test_task: Mapping[str, object]  # the settings with which it solves the shared tests in seconds
     teams: bool = False  # whether it trains several agents
     images: bool = True
+    choices: bool = True  # whether it takes actions that are not continuous
     draws_codes: bool = False  # whether it is given a grid of codes as an image, to compress it
 
 
@@ -41,6 +42,13 @@ _TINY_PLANNER: dict[str, object] = {
     "fit": {"steps": 300, "learning_rate": 0.01},
     "planner": {"horizon": 3, "passes": 1, "regulator": False},
 }
+_TINY_SAC: dict[str, object] = {
+    "iterations": 8,
+    "updates": 120,
+    "collect.warm_up": 200,
+    "actor": {"hidden": 32, "learning_rate": 0.02},
+    "critic": {"hidden": [32, 32], "quantiles": 4, "batch_size": 32, "learning_rate": 0.01},
+}
 _TINY_PPO: dict[str, object] = {
     "iterations": 15,
     "policy.hidden": 16,
@@ -63,6 +71,30 @@ METHODS = {
             "imagination": {"starts": 32, "horizon": 4, "hidden": [32], "learning_rate": 1e-2},
         },
         draws_codes=True,
+    ),
+    "sac": MethodEntry(
+        f"{_METHODS}.off_policy.config:SACConfig",
+        f"{_METHODS}.off_policy.sac:SAC",
+        {"soft-actor": f"{_AGENTS}.soft_actor_policy:SoftActorPolicy"},
+        "few",
+        _TINY_SAC,
+        images=False,
+        choices=False,
+    ),
+    "tdmpc": MethodEntry(
+        f"{_METHODS}.off_policy.config:TDMPCConfig",
+        f"{_METHODS}.off_policy.tdmpc:TDMPC",
+        _PLANNING,
+        "few",
+        _TINY_SAC
+        | {
+            "iterations": 5,
+            "model": {"hidden": 16, "reward_hidden": 16},
+            "fit": {"steps": 60, "batch_size": 32, "learning_rate": 0.01},
+            "planner": {"samples": 32, "passes": 1},
+        },
+        images=False,
+        choices=False,
     ),
     "world-model": MethodEntry(
         f"{_METHODS}.world_models.config:WorldModelConfig",

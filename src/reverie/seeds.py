@@ -30,6 +30,7 @@ class Purpose(StrEnum):
     PPO = "update"
     PBT = "generation"
     DREAMER = "dreamer"
+    OFF_POLICY = "off-policy"
 
 
 def stream(seed: int, purpose: str, iteration: int = 0, index: int = 0) -> np.random.Generator:

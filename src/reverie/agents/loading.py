@@ -9,8 +9,8 @@ from reverie import user_code
 from reverie.agents import agent_file, validation
 from reverie.agents.agent import Agent
 from reverie.agents.agent_file import SavedAgent
-from reverie.agents.planning import rewards
 from reverie.agents.planning.agent import PlanningAgent
+from reverie.agents.planning.step_functions import Function
 from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides
 from reverie.errors import InputError
 from reverie.nets.user_network import UserNetwork
@@ -23,7 +23,8 @@ def load(
     agent: str | os.PathLike[str],
     *,
     deterministic: bool | None = None,
-    reward: rewards.Function | None = None,
+    reward: Function | None = None,
+    constraint: Function | None = None,
     settings: Values | None = None,
 ) -> Agent:
     """Load a run's best agent, `DIR@last`, `DIR@ITERATION`, an agent file or `zoo:NAME`.
@@ -32,10 +33,11 @@ def load(
     code from the file, and imports nothing that the file names. If the agent has a network of your
     own, name it again: `settings={"network.file": "my_network.py"}`.
 
-    An agent from `mpc` or `famle` is a `PlanningAgent`. It also takes a `reward` function, and
-    `settings` with the keys of the tables `planner`, `reward`, `limits` and `adapt`.
+    An agent from `mpc`, `tdmpc` or `famle` is a `PlanningAgent`. It also takes a `reward` function,
+    a `constraint` function, and `settings` with the keys of the tables `planner`, `reward`,
+    `constraint`, `limits` and `adapt`.
     """
-    saved = open_agent(agent, Overrides(dotted(settings), reward))
+    saved = open_agent(agent, Overrides(dotted(settings), reward, constraint=constraint))
     if deterministic is not None:
         policy = saved.bundle.policy.with_determinism(deterministic)
         saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
@@ -73,7 +75,7 @@ def _named_again(stored: UserNetwork, overrides: Overrides) -> UserNetwork:
     if not (file := overrides.settings.get("network.file")):
         raise InputError(
             "This agent's network is code that the file only names. If you trust that code, "
-            f"name it yourself:\n  {overrides.how_to_name('network.file', stored.file)}"
+            f"name it yourself:\n  {overrides.how_to_name({'network.file': stored.file})}"
         )
     file = user_code.anchored(str(file), Path.cwd())
     network = UserNetwork.from_file(file, stored.kwargs, stored.image, stored.vector)

@@ -1,14 +1,14 @@
 """What a policy may offer besides its step. Commands ask for these, and never for a class."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypedDict, runtime_checkable
 
 import jax
 import numpy as np
 
 from reverie.agents.policy import AnyPolicy, C, P_contra, PolicyBundle
-from reverie.arrays import Tree
+from reverie.arrays import Array, Columns, Tree
 from reverie.envs.factory import EnvFactory
 from reverie.errors import InputError
 from reverie.models.world_model import ModelState, WorldModel
@@ -23,19 +23,25 @@ class Overrides(NamedTuple):
     settings: Values
     reward: Callable[..., object] | None = None
     command: Sequence[str] = ()  # the command line that they ran, if any
+    constraint: Callable[..., object] | None = None
+    plans: bool = True  # false if only its networks are wanted
 
-    def how_to_name(self, key: str, code: str) -> str:
+    def how_to_name(self, code: Mapping[str, str]) -> str:
+        """`code` is by config key."""
         if self.command:
-            return shlex.join([*self.command, "--set", f"{key}={code}"])
-        if key == "reward.function":
-            return f"reverie.load(path, reward=function)  # {code}"
-        return f"reverie.load(path, settings={{{key!r}: {code!r}}})"
+            options = (word for key in code for word in ("--set", f"{key}={code[key]}"))
+            return shlex.join([*self.command, *options])
+        if all(key.endswith(".function") for key in code):
+            keywords = ", ".join(key.replace(".", "=") for key in code)
+            return f"reverie.load(path, {keywords})  # {', '.join(code.values())}"
+        return f"reverie.load(path, settings={dict(code)!r})"
 
     def refuse(self) -> None:
         """For a policy that takes none of them."""
-        if self.settings or self.reward:
+        if self.settings or self.reward or self.constraint:
+            given = "A reward" if self.reward else "A constraint"
             raise InputError(
-                f"{next(iter(self.settings), 'A reward')} cannot be set here: this agent is fixed "
+                f"{next(iter(self.settings), given)} cannot be set here: this agent is fixed "
                 "once trained. Only env.kwargs.NAME, env.faults.* and env.max_steps can."
             )
 
@@ -63,7 +69,19 @@ class HasUserNetwork(Protocol):
 @runtime_checkable
 class Exportable(Protocol):
     def graphs(self, parameters: Tree) -> list[tuple[AnyPolicy, Tree]]:
-        """The policy and parameters to trace: one pair, or one for each agent of a team."""
+        """The policy and parameters to trace: one pair, one for each agent of a team, or none."""
+
+
+@runtime_checkable
+class Constrained(Protocol):
+    def unconstrained(self) -> AnyPolicy:
+        """The same, but for its constraint and its limits."""
+
+    def violations(self, shard: Columns, rows: Array) -> dict[str, Array]:
+        """For each of its limits, whether the decision in each of these rows broke it.
+
+        The shard may have a column `goal`.
+        """
 
 
 @runtime_checkable

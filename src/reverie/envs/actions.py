@@ -95,9 +95,23 @@ class _PartCodec:
                 vectors = xp.rint(vectors)
         return vectors
 
+    def contains(self, values: Array) -> Array:
+        """For each row. Numbers are compared in the space's own dtype."""
+        space: Any = self.space
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = values.astype(space.dtype)
+        if self.kind == "range":
+            inside = (space.low.ravel() <= cast) & (cast <= space.high.ravel())
+        else:
+            first, count = (0, 2) if self.kind == "switch" else (space.start, sizes(space))
+            choices = values - np.ravel(first)
+            inside = (values == np.rint(values)) & (choices >= 0) & (choices < np.ravel(count))
+        return (inside & np.isfinite(values)).all(axis=1)
+
     def vectors(self, values: Array) -> Array:
         if self.kind == "choice":
-            return np.repeat(values, self.layout.groups, axis=1) == self._values.sum(axis=1)
+            owners = np.repeat(np.arange(self.count), self.layout.groups)
+            return values[:, owners] == self._values.sum(axis=1)
         if self.kind == "range":
             return 2 * (values - self.low) / np.maximum(self.high - self.low, 1e-30) - 1
         return values
@@ -178,24 +192,31 @@ class ActionCodec:
         pairs = zip(self._parts.values(), self._places, strict=True)
         return np.concatenate([part.nearest(vector[place]) for part, place in pairs])
 
-    def encode(self, actions: Sequence[object], whose: str = "collect.policy's action") -> Array:
+    def contains(self, rows: Array) -> Array:
+        """Whether each row is an action of a space that is no Tuple or Dict."""
+        return self._first.contains(self._flat(rows, ()))
+
+    def encode(
+        self, actions: Sequence[object] | Array, whose: str = "collect.policy's action"
+    ) -> Array:
         """The vectors of actions that some other policy chose."""
         try:
             pairs = [(part, self._flat(actions, path)) for path, part in self._parts.items()]
-            valid = all(
-                np.isfinite(values).all()
-                and (part.kind == "range" or (values == np.rint(values)).all())
-                and all(map(part.space.contains, part.shaped(values).astype(part.space.dtype)))
-                for part, values in pairs
-            )
+            valid = all(part.contains(values).all() for part, values in pairs)
         except (LookupError, TypeError, ValueError):
             valid = False
         if not valid:
             raise InputError(f"{whose} must lie in {self.space}. It was {list(actions)[:3]}.")
-        return np.hstack([part.vectors(values) for part, values in pairs]).astype(np.float32)
+        return self.vectors([values for _, values in pairs])
 
-    def _flat(self, actions: Sequence[object], path: KeyPath) -> Array:
-        values = np.array([part_of(action, path) for action in actions], float)
+    def vectors(self, parts: Sequence[Array], xp: ModuleType = np) -> Array:
+        """The inverse of `values`, unchecked."""
+        pairs = zip(self._parts.values(), parts, strict=True)
+        each = [part.vectors(own.reshape(len(own), -1)) for part, own in pairs]
+        return xp.concatenate([own.astype(np.float32) for own in each], axis=1)
+
+    def _flat(self, actions: Sequence[object] | Array, path: KeyPath) -> Array:
+        values = np.array([part_of(action, path) for action in actions] if path else actions, float)
         return values.reshape(len(actions), self._parts[path].count)
 
 

@@ -1,7 +1,7 @@
 """Back from an `image` and a `vector` to observations with the parts of the environment's own."""
 
 import math
-from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,21 +22,21 @@ class ObservationDecoder:
 
     def __init__(self, codec: ObservationCodec) -> None:
         self._codec, self._parts = codec, codec.used_parts
-        self._spaces: dict[KeyPath, Any] = {
+        self.spaces: dict[KeyPath, Any] = {
             path: spaces.Box(0, 255, (*codec.settings.size, place.stop - place.start), np.uint8)
             if self._stays_image(path)
             else self._parts[path]
             for path, (_, place, _) in codec.places.items()
         }
-        self.space: AnySpace = _assembled(codec.space, self._spaces, as_space=True)
+        self.space: AnySpace = _assembled(codec.space, self.spaces, as_space=True)
 
     def decode(self, columns: Columns) -> Any:
         """The columns may have any leading axes, and each part then has them too."""
-        return _assembled(self._codec.space, dict(self._decoded(columns)))
+        return _assembled(self._codec.space, self.parts(columns))
 
     def decode_within_space(self, row: Columns) -> Any:
         """One observation that `space` contains."""
-        leaves = {path: _within(self._spaces[path], own) for path, own in self._decoded(row)}
+        leaves = {path: _within(self.spaces[path], own) for path, own in self.parts(row).items()}
         return _assembled(self._codec.space, leaves)
 
     def _stays_image(self, path: KeyPath) -> bool:
@@ -48,28 +48,39 @@ class ObservationDecoder:
             and settings.crop == (0, 0, 1, 1)
         )
 
-    def _decoded(self, columns: Columns) -> Iterator[tuple[KeyPath, Array]]:
+    def is_exact(self, path: KeyPath) -> bool:
+        """Whether that part is decoded into its space's dtype. Numbers are never rounded."""
+        column, _, reading = self._codec.places[path]
+        is_box = isinstance(self._parts[path], spaces.Box)
+        return column == "image" or reading.kind == "codes" or not is_box
+
+    def parts(self, columns: Columns, xp: ModuleType = np) -> dict[KeyPath, Any]:
+        """With JAX as `xp` it can be traced."""
+        found = {}
         for path, (column, place, reading) in self._codec.places.items():
-            values, part = np.array(columns[column][..., place]), self._parts[path]
+            values, part = xp.array(columns[column][..., place]), self._parts[path]
             if not self._stays_image(path):
                 leading = values.shape[: -3 if column == "image" else -1]
-                rows = _numbers(values.reshape(math.prod(leading), -1), part, reading)
+                rows = _numbers(values.reshape(math.prod(leading), -1), part, reading, xp)
                 values = rows.reshape((*leading, *(part.shape or ())))
-            yield path, values
+            found[path] = values
+        return found
 
 
-def _numbers(rows: Array, space: AnySpace, reading: Reading) -> Array:
+def _numbers(rows: Array, space: AnySpace, reading: Reading, xp: ModuleType) -> Array:
     if reading.kind == "codes":
         cells, first = rows.reshape(len(rows), math.prod(planes_shape(space)[:2]), -1), 0
         planes = []
         for codes in reading.codes:
-            planes.append(np.array(codes)[cells[..., first : first + len(codes)].argmax(axis=-1)])
+            likeliest = cells[..., first : first + len(codes)].argmax(axis=-1)
+            chosen = likeliest[..., None] == np.arange(len(codes))
+            planes.append((chosen * np.array(codes)).sum(axis=-1))
             first += len(codes)
         places = as_planes(np.arange(spaces.flatdim(space)).reshape(1, *(space.shape or ())))
-        return np.stack(planes, axis=-1).reshape(len(rows), -1)[:, np.argsort(places.ravel())]
+        return xp.stack(planes, axis=-1).reshape(len(rows), -1)[:, np.argsort(places.ravel())]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        groups = np.split(rows, np.cumsum(np.ravel(sizes(space)))[:-1], axis=1)
-        return np.stack([own.argmax(axis=1) for own in groups], axis=1) + np.ravel(space.start)
+        groups = xp.split(rows, np.cumsum(np.ravel(sizes(space)))[:-1], axis=1)
+        return xp.stack([own.argmax(axis=1) for own in groups], axis=1) + np.ravel(space.start)
     return (rows > 0.5).astype(space.dtype) if isinstance(space, spaces.MultiBinary) else rows
 
 

@@ -22,7 +22,10 @@ from reverie.errors import InputError
 from reverie.evaluation.episode_stepper import EnvStep, EpisodeStepper
 from reverie.evaluation.video import output
 from reverie.settings import Count, Series, Settings
-from reverie.storage import files, robot_logs
+from reverie.storage import files
+from reverie.storage.episodes import Shard
+from reverie.storage.robot_logs import npz
+from reverie.storage.robot_logs.log import Log
 
 
 class DeploySettings(Settings):
@@ -44,6 +47,7 @@ class DeploymentJob(NamedTuple):
     settings: DeploySettings
     seeds: Array  # one for each round
     progress: bool
+    record: bool = False
 
 
 class RoundResult(NamedTuple):
@@ -60,8 +64,8 @@ def summary(score: float, belief: dict[str, float]) -> str:
     return f"{score:.1f}, believing {belief[likeliest]:.0%} in {likeliest}"
 
 
-def deploy(_: None, job: DeploymentJob) -> list[RoundResult]:
-    """A job."""
+def deploy(_: None, job: DeploymentJob) -> tuple[list[RoundResult], list[Shard]]:
+    """A job. With `record`, it returns its episodes too."""
     settings = job.settings
     with contextlib.ExitStack() as stack:
         stepper = EpisodeStepper(job.saved, job.factory, drawn=bool(settings.videos))
@@ -72,8 +76,8 @@ def deploy(_: None, job: DeploymentJob) -> list[RoundResult]:
         )
         rounds = [deployment.round(number) for number in range(len(job.seeds))]
         if log:
-            files.write_durably(log, robot_logs.pack(deployment.log()))
-    return rounds
+            files.write_durably(log, npz.pack(deployment.log()))
+    return rounds, [deployment.shard()] if job.record else []
 
 
 class _Deployment:
@@ -85,6 +89,7 @@ class _Deployment:
         self._seeds, self._time, self._now = itertools.count(int(job.seeds[0])), 0, Change()
         self._episodes: list[list[EnvStep]] = []  # a step for each decision
         self._finals: list[Array] = []
+        self._goals: list[Array] = []  # of each recorded decision
         if len(self._schedule) < len(job.settings.schedule):
             raise InputError("Two entries of deploy.schedule have the same step.")
         if stepper.vec_env.team:
@@ -150,24 +155,38 @@ class _Deployment:
         if (self._time - self._began) % stepper.preprocessor.action_repeat:
             held = episode.pop()
             step = held._replace(reward=held.reward + step.reward, terminated=step.terminated)
-        if not self._settings.transitions:
+        elif self._job.record and self._adaptive:
+            self._goals.append(self._adaptive.goal)
+        if not (self._settings.transitions or self._job.record):
             episode.clear()
         episode.append(step)
         self._finals[-1] = stepper.observation
         if stepper.ended and self._adaptive:
             self._adaptive.observe(step.observation, step.action, stepper.observation)
 
-    def log(self) -> robot_logs.Log:
-        rows, starts = list[EnvStep](), list[bool]()
-        for episode, final in zip(self._episodes, self._finals, strict=True):
-            rows += [*episode, EnvStep(final, episode[-1].action, 0.0, False)]
-            starts += [True] + [False] * len(episode)
-        observations, actions, rewards, terminated = zip(*rows, strict=True)
+    def _rows(self) -> list[EnvStep]:
+        return [
+            row
+            for episode, final in zip(self._episodes, self._finals, strict=True)
+            for row in [*episode, EnvStep(final, episode[-1].action, 0.0, False)]
+        ]
+
+    def shard(self) -> Shard:
+        observations, actions, *_ = zip(*self._rows(), strict=True)
+        preprocessor, lengths = self._stepper.preprocessor, [len(own) for own in self._episodes]
+        return preprocessor.observations.encode(observations) | {
+            "action": preprocessor.actions.encode(actions),
+            "goal": np.insert(self._goals, np.cumsum(lengths), 0, axis=0),
+            "lengths": np.add(lengths, 1),
+        }
+
+    def log(self) -> Log:
+        observations, actions, rewards, terminated = zip(*self._rows(), strict=True)
         preprocessor = self._stepper.preprocessor
-        return robot_logs.Log(
+        return Log(
             preprocessor.observations.encode(observations)["vector"],
-            np.reshape(actions, (len(rows), -1)),
-            np.array(starts),
+            np.reshape(actions, (len(actions), -1)),
+            np.concatenate([np.arange(len(own) + 1) == 0 for own in self._episodes]),
             preprocessor.actions.space,
             np.array(rewards, np.float32),
             np.array(terminated),

@@ -11,7 +11,7 @@ import tomlkit
 from reverie import user_code
 from reverie.agents import agent_file, loading
 from reverie.agents.agent_file import SavedAgent
-from reverie.agents.planning import rewards
+from reverie.agents.planning.step_functions import Function
 from reverie.agents.protocols import FitsEnv, Overrides
 from reverie.envs.factory import CALLABLE, EnvFactory, EnvFunction, is_user_code, name_of
 from reverie.envs.settings import EnvSettings
@@ -30,7 +30,8 @@ def prepare(
     env: str | EnvFunction | None,
     settings: Values,
     command: list[str],
-    reward: rewards.Function | None = None,
+    reward: Function | None = None,
+    constraint: Function | None = None,
 ) -> tuple[SavedAgent, EnvFactory]:
     """The agent and its environment, each under the settings that concern it."""
     changes, saved = dotted(settings), agent_file.read(path := agent_file.locate(agent))
@@ -38,9 +39,8 @@ def prepare(
     own = {key: value for key, value in changes.items() if key not in about_env}
     command, name = [*command, *options(changes)], env or changes.get("env.id") or saved.env.id
     needed = isinstance(name, str) and not name.startswith(CALLABLE) and (env or is_user_code(name))
-    saved = loading.configured(
-        saved, Overrides(own, reward, [*command, *["--env", str(name)] * bool(needed)])
-    )
+    with_env = [*command, *["--env", str(name)] * bool(needed)]
+    saved = loading.configured(saved, Overrides(own, reward, with_env, constraint))
     in_run = any(RunFolder(folder).is_run() for folder in path.absolute().parents[:3])
     factory = factory_for(saved.env, env, about_env, command, in_run)
     if isinstance(policy := saved.bundle.policy, FitsEnv):

@@ -18,7 +18,7 @@ from reverie.engines import Engine
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
 from reverie.errors import InputError, RunError
-from reverie.evaluation import deployment, model_errors, scores
+from reverie.evaluation import deployment, model_errors, scores, violations
 from reverie.evaluation.video import watch
 from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.method import AnyMethod
@@ -81,7 +81,8 @@ def _scores(
     saved: SavedAgent, factory: EnvFactory, engine: Engine, settings: ReportSettings
 ) -> FinalEval:
     runner, preprocessor = RolloutRunner(engine, factory, job_size=1), saved.bundle.preprocessor
-    recorded = _RECORDED * (model_weights(saved.bundle) is not None)
+    free = violations.unconstrained(saved.bundle)
+    recorded = settings.episodes if free else _RECORDED * (model_weights(saved.bundle) is not None)
     played = _for_a_while(runner, saved.bundle, settings.episodes, settings.seconds, recorded)
     random_play = PolicyBundle(RandomPolicy(preprocessor.actions.layout), {}, preprocessor)
     random = _for_a_while(runner, random_play, len(played.returns), settings.seconds / 2).returns
@@ -90,8 +91,12 @@ def _scores(
         "random": {"mean": random.mean(), "episodes": len(random)},
         "threshold": factory.spec.reward_threshold if factory.spec else None,
     }
+    if free:
+        chosen = seeds.FINAL + np.arange(len(played.returns))
+        theirs = runner.collect_episodes(free, chosen, record=True)
+        found["score"]["violations"] = violations.compared(engine, saved.bundle, played, theirs)
     if played.shards:
-        shard = episodes.concatenated(played.shards)
+        shard = episodes.concatenated(played.shards[:_RECORDED])
         [found["model"]] = engine.map(model_errors.evaluate, saved.bundle, [shard])
     return found
 
@@ -120,7 +125,7 @@ def _beliefs(
         return {}
     settings = deployment.DeploySettings(schedule=tuple(schedule), round_steps=1)
     job = deployment.DeploymentJob(saved, factory, settings, seeds.FINAL + np.arange(steps), False)
-    [rounds] = engine.map(deployment.deploy, None, [job])
+    [(rounds, _)] = engine.map(deployment.deploy, None, [job])
     return {
         "beliefs": {
             name: [round(one.belief[name], 3) for one in rounds] for name in rounds[0].belief

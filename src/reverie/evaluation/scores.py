@@ -5,7 +5,7 @@ import math
 import os
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pydantic import Field
 from scipy import special
 
 from reverie import seeds, stopping
-from reverie.agents.planning import rewards
+from reverie.agents.planning.step_functions import Function
 from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array
 from reverie.engines import Engine, EngineOptions
@@ -22,7 +22,7 @@ from reverie.envs import checker, registration
 from reverie.envs.factory import EnvFactory, EnvFunction
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.errors import InputError
-from reverie.evaluation import deployment, eval_env
+from reverie.evaluation import deployment, eval_env, violations
 from reverie.progress import ProgressBar
 from reverie.rollouts.metrics import averaged, with_bars
 from reverie.rollouts.runner import RolloutRunner
@@ -52,6 +52,10 @@ class Evaluation:
     """In a deployment: the agent's belief in each situation, at the end of each round."""
     cut_off: int = 0
     """How many episodes ran until `env.max_steps`, short of any limit of the environment's own."""
+    violations: dict[str, dict[str, float]] = field(default_factory=dict)
+    """With a constraint or limits: for "constrained" and for "unconstrained", which is the same
+    agent on the same seeds without them, the `mean` return, the `decisions`, and how many of those
+    broke the `constraint`, the `range` or the `rate`."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -90,7 +94,7 @@ def in_full(result: Evaluation) -> str:
             "Every episode had the same score and length. If the environment has no randomness, "
             "this is one episode, repeated."
         )
-    return "\n".join([str(result), *rounds, *metrics])
+    return "\n".join([str(result), *rounds, *violations.lines(result.violations), *metrics])
 
 
 class _EvalRequest(Settings):
@@ -110,7 +114,8 @@ def evaluate(
     workers: int | None = None,
     progress: bool = True,
     adapt: bool = False,
-    reward: rewards.Function | None = None,
+    reward: Function | None = None,
+    constraint: Function | None = None,
 ) -> Evaluation:
     """Score an agent in its own, unmodified environment, or in `env`.
 
@@ -139,7 +144,7 @@ def evaluate(
         *["--adapt"] * adapt,
         *eval_env.options(deploy_keys),
     ]
-    saved, factory = eval_env.prepare(agent, env, changes, command, reward)
+    saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint)
     chosen = np.arange(request.seed, request.seed + request.episodes)
     if chosen[0] < seeds.FINAL and chosen[-1] >= seeds.SELECTION.start:
         log.warning(
@@ -148,18 +153,29 @@ def evaluate(
             seeds.FINAL - 1,
         )
 
-    beliefs: list[dict[str, float]] = []
+    free = violations.unconstrained(saved.bundle)
+
+    def play(bundle: PolicyBundle) -> tuple[RolloutResult, list[dict[str, float]]]:
+        if not adapt:
+            return _play(engine, factory, bundle, chosen, progress, bool(free)), []
+        files = {"videos": None, "transitions": None} if bundle is free else {}
+        course = request.deploy.model_copy(update=files)
+        job = deployment.DeploymentJob(
+            replace(saved, bundle=bundle), factory, course, chosen, progress, bool(free)
+        )
+        [(rounds, shards)] = engine.map(deployment.deploy, None, [job])
+        scores, steps, metrics, beliefs = map(list, zip(*rounds, strict=True))
+        return RolloutResult(np.array(scores), np.array(steps), metrics, shards, {}), beliefs
+
     with stopping.deferred(), LocalEngine(options) as engine:
         if "env.max_steps" in changes:
             engine.map(checker.describe, None, [factory])[0].require_reachable(factory)
-        if adapt:
-            job = deployment.DeploymentJob(saved, factory, request.deploy, chosen, progress)
-            [rounds] = engine.map(deployment.deploy, None, [job])
-            scores, steps, metrics, beliefs = map(list, zip(*rounds, strict=True))
-            played = RolloutResult(np.array(scores), np.array(steps), metrics, [], {})
-        else:
-            played = _play(engine, factory, saved.bundle, chosen, progress)
-        return summarised(engine, factory, request.seed, played, beliefs)
+        played, beliefs = play(saved.bundle)
+        result = summarised(engine, factory, request.seed, played, beliefs)
+        if free:
+            table = violations.compared(engine, saved.bundle, played, play(free)[0])
+            result = replace(result, violations=table)
+        return result
 
 
 def summarised(
@@ -202,7 +218,12 @@ def _cut_off(engine: Engine, factory: EnvFactory, lengths: Array) -> int:
 
 
 def _play(
-    engine: Engine, factory: EnvFactory, bundle: PolicyBundle, chosen: Array, progress: bool
+    engine: Engine,
+    factory: EnvFactory,
+    bundle: PolicyBundle,
+    chosen: Array,
+    progress: bool,
+    record: bool,
 ) -> RolloutResult:
     returns: list[float] = []
     with ProgressBar(progress) as bar:
@@ -214,5 +235,5 @@ def _play(
 
         # One episode a job, so that an episode's result cannot depend on its neighbours.
         return RolloutRunner(engine, factory, job_size=1).collect_episodes(
-            bundle, chosen, on_job=show
+            bundle, chosen, record=record, on_job=show
         )

@@ -1,14 +1,11 @@
-"""`reverie export`: an agent's deterministic `act` as one ONNX graph.
+"""An agent's deterministic `act` as one ONNX graph.
 
 The graph is traced from the same codecs and policy step that `act` runs.
 """
 
-import importlib.metadata
 import logging
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -17,18 +14,15 @@ import numpy as np
 from gymnasium.spaces import Box
 from jax.flatten_util import ravel_pytree
 
-from reverie import extras
-from reverie.agents import agent_file, loading
 from reverie.agents.policy import PolicyBundle
-from reverie.agents.protocols import Exportable, Overrides
+from reverie.agents.protocols import Exportable
 from reverie.arrays import AnySpace, Array
 from reverie.envs import observations
 from reverie.envs.actions import ActionCodec
 from reverie.envs.parts import KeyPath, parts_of
 from reverie.errors import InputError
+from reverie.export.onnx_graph import Port, convert, port
 from reverie.nets.types import Observation
-from reverie.settings import Values, dotted
-from reverie.storage import files, versions
 
 Parts = dict[KeyPath, jax.Array]
 
@@ -42,27 +36,26 @@ class _AgentGraph(NamedTuple):
     actions: ActionCodec
 
 
-def export(agent: str | os.PathLike[str], out: Path, settings: Values | None = None) -> Path:
-    if out.suffix.lower() != ".onnx":
-        raise InputError(f"--out must end in .onnx, and {out} does not.")
-    saved = agent_file.read(agent_file.locate(agent))
-    if not isinstance(saved.bundle.policy, Exportable):
+def require_exportable(bundle: PolicyBundle) -> None:
+    if not (isinstance(bundle.policy, Exportable) and bundle.policy.graphs(bundle.parameters)):
         raise InputError(
             "This agent is not a network: it searches for each action by sampling plans, and may "
-            "retrain its model as it goes. An ONNX graph holds neither. Use reverie.load."
+            "retrain its model as it goes. An ONNX graph holds neither. Use reverie.load, or add "
+            "--model to export its model."
         )
-    command = ["reverie", "export", os.fspath(agent), "--out", str(out)]
-    saved = loading.configured(saved, Overrides(dotted(settings), None, command))
-    policy = saved.bundle.policy.with_determinism(True)
-    if policy != saved.bundle.policy:
+
+
+def build(bundle: PolicyBundle) -> Any:
+    policy = bundle.policy.with_determinism(True)
+    if policy != bundle.policy:
         log.warning("This agent was scored while sampling. The graph does not sample.")
-    with files.reserved(out) as partial, jax.enable_x64(False):
-        model = _model(list(_graphs(replace(saved.bundle, policy=policy))))
-        facts = versions.ONNX.stamp() | {"env": saved.env.id or ""}
-        for key, value in (facts | {"reverie": importlib.metadata.version("reverie")}).items():
-            model.metadata_props.add(key=key, value=str(value))
-        partial.write_bytes(model.SerializeToString())
-    return out
+    graphs = list(_graphs(replace(bundle, policy=policy)))
+    if graphs[0].bundle.policy.kind != policy.kind:
+        log.warning(
+            "The graph is the agent's learned policy. It makes no plans, and keeps to no "
+            "constraint or limits. To score it: reverie eval AGENT --set planner.kind=policy"
+        )
+    return _model(graphs)
 
 
 def _graphs(bundle: PolicyBundle) -> Iterator[_AgentGraph]:
@@ -124,22 +117,16 @@ def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
 
 
 def _model(graphs: list[_AgentGraph]) -> Any:
-    extras.require("onnx", ".[onnx]", "Exporting")
-    from reverie.export.onnx_graph import Port, convert
-
-    def port(name: str, space: AnySpace) -> Port:
-        return Port(name, space.shape or (), np.dtype(space.dtype))
-
     inputs, outputs, steps = list[Port](), list[Port](), []
     for graph in graphs:
         codec, (step, size) = graph.bundle.preprocessor.observations, _stepper(graph)
         parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
         steps.append((step, list(parts)))
         for path, space in parts.items():
-            inputs.append(port(".".join([f"observation{graph.suffix}", *map(str, path)]), space))
+            inputs.append(port(f"observation{graph.suffix}", path, space))
         inputs.append(Port(f"state{graph.suffix}", (size,), np.dtype(np.float32)))
         for path, space in parts_of(graph.actions.space):
-            outputs.append(port(".".join([f"action{graph.suffix}", *map(str, path)]), space))
+            outputs.append(port(f"action{graph.suffix}", path, space))
         outputs.append(inputs[-1]._replace(name=f"next_state{graph.suffix}"))
 
     def act(*values: jax.Array) -> list[jax.Array]:

@@ -1,4 +1,4 @@
-"""A JAX function as an ONNX graph, for the few primitives that policies and codecs use.
+"""A JAX function as an ONNX graph, for the few primitives that policies, models and codecs use.
 
 jax2onnx would do this too, but it imports Flax, which relies on JAX's private names and so breaks
 with each new JAX.
@@ -14,6 +14,8 @@ import numpy as np
 from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
+from reverie.arrays import AnySpace
+from reverie.envs.parts import KeyPath
 from reverie.errors import InputError
 
 _OPSET, _IR_VERSION = 18, 8
@@ -22,7 +24,7 @@ _ELEMENTWISE = {
     **{
         name: name.title() for name in ("tanh", "exp", "log", "sin", "cos", "sqrt", "sign", "round")
     },
-    **{name: name.title() for name in ("and", "or", "not")},
+    **{name: name.title() for name in ("and", "or", "not", "floor")},
     **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
     **{"logistic": "Sigmoid", "stop_gradient": "Identity", "copy": "Identity"},
 }
@@ -45,6 +47,11 @@ class Port(NamedTuple):
     def described(self) -> Any:
         kind = helper.np_dtype_to_tensor_dtype(self.dtype)
         return helper.make_tensor_value_info(self.name, kind, self.shape)
+
+
+def port(name: str, path: KeyPath, space: AnySpace) -> Port:
+    """For one part of a space."""
+    return Port(".".join([name, *map(str, path)]), space.shape or (), np.dtype(space.dtype))
 
 
 def convert(function: Callable[..., Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> Any:
@@ -146,6 +153,10 @@ class _Graph:
                 return op("Not", op("Equal", first, *rest))
             case "square" | "integer_pow" | "rsqrt":
                 return op("Pow", first, np.float32(-0.5 if name == "rsqrt" else facts.get("y", 2)))
+            case "log1p":
+                return op("Log", op("Add", first, np.float32(1)))
+            case "expm1":
+                return op("Sub", op("Exp", first), np.float32(1))
             case "rem":
                 return op("Mod", first, *rest, fmod=1)
             case "atan2":
@@ -171,7 +182,7 @@ class _Graph:
                 )
             case "dot_general":
                 return self.reshape(self._product(step, first, *rest), result.shape)
-        raise InputError(f"This agent's network uses JAX's {name}, which Reverie cannot export.")
+        raise InputError(f"This agent uses JAX's {name}, which Reverie cannot export.")
 
     def _product(self, step: Any, *operands: Value) -> Value:
         """As (batch, rows, summed) times (batch, summed, columns)."""

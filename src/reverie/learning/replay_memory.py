@@ -1,7 +1,7 @@
 """The newest shards of a replay buffer, held in memory for a learner that samples all the time."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -12,6 +12,16 @@ from reverie.storage.episodes import Shard
 
 _OUTCOMES = "action", "reward", "terminated"
 _ROW_OVERHEAD = 64  # bytes of indices, and of the object that holds a compressed image
+
+
+class Replayed(TypedDict):
+    """Transitions of one decision or of a few."""
+
+    obs: Array
+    action: Array  # the first
+    reward: Array  # their discounted sum
+    next_obs: Array
+    discount: Array  # the weight of what follows, which is 0 after a termination
 
 
 class _Held(NamedTuple):
@@ -98,15 +108,52 @@ class ReplayMemory:
         With no `recency`, every row is as likely as any other. Otherwise its chance grows as its
         place in the buffer, from 0 for the oldest to 1, to that power.
         """
-        streams = [rows for _, rows in sorted(self._streams.items()) if len(rows)]
-        order, sizes = np.concatenate(streams), np.array([len(rows) for rows in streams])
-        begins = np.cumsum(sizes) - sizes
-        chosen = random.choice(len(sizes), count, p=sizes / sizes.sum())
-        within = (random.random(count) ** (1 / (1 + recency)) * sizes[chosen]).astype(int)
-        starts = begins[chosen] + within - random.integers(length, size=count)
+        order, sizes = self._in_order()
+        starts = _drawn(sizes, count, random, recency) - random.integers(length, size=count)
         places = (starts[:, None] + np.arange(length)) % len(order)
-        rows = order[places] % len(self._columns["first"])
-        sample = {key: column[rows] for key, column in self._columns.items()}
-        sample["first"] |= np.isin(places, begins)
+        sample = {key: column[order[places]] for key, column in self._columns.items()}
+        sample["first"] |= np.isin(places, np.cumsum(sizes) - sizes)
         sample["first"][:, 0] = True
         return sample
+
+    def sample_transitions(
+        self,
+        count: int,
+        random: np.random.Generator,
+        recency: float = 0,
+        n_steps: int = 1,
+        discount: float = 1,
+    ) -> Replayed:
+        """Of numbers. Each spans `n_steps` decisions, or as many as its episode has so far."""
+        (order, sizes), columns = self._in_order(), self._columns
+        begins = np.cumsum(sizes) - sizes
+        led_to = np.append(~columns["first"][order], False)
+        led_to[begins] = False
+        acted = np.flatnonzero(led_to[1:])
+        each = np.diff(np.searchsorted(acted, np.append(begins, len(order))))
+        start = end = acted[_drawn(each, count, random, recency)]
+        rewards, weights = np.zeros(count, np.float32), np.ones(count, np.float32)
+        for _ in range(n_steps):
+            end = end + (goes_on := led_to[end + 1])
+            rewards += goes_on * weights * columns["reward"][order[end]]
+            weights[goes_on] *= discount
+        return Replayed(
+            obs=columns["vector"][order[start]],
+            action=columns["action"][order[start + 1]],
+            reward=rewards,
+            next_obs=columns["vector"][order[end]],
+            discount=weights * ~columns["terminated"][order[end]],
+        )
+
+    def _in_order(self) -> tuple[Array, Array]:
+        """Where the rows are in the rings, one stream after another, and each stream's size."""
+        streams = [rows for _, rows in sorted(self._streams.items()) if len(rows)]
+        order = np.concatenate(streams) % len(self._columns["first"])
+        return order, np.array([len(rows) for rows in streams])
+
+
+def _drawn(sizes: Array, count: int, random: np.random.Generator, recency: float) -> Array:
+    """Places in streams of these sizes, which lie end to end."""
+    chosen = random.choice(len(sizes), count, p=sizes / sizes.sum())
+    within = (random.random(count) ** (1 / (1 + recency)) * sizes[chosen]).astype(int)
+    return (np.cumsum(sizes) - sizes)[chosen] + within

@@ -8,14 +8,11 @@ import jax
 import numpy as np
 
 from reverie.arrays import Array
-from reverie.envs.preprocessor import Preprocessor
-from reverie.errors import InputError
 from reverie.nets.dynamics import Dynamics, DynamicsScales
 from reverie.nets.normalisation import measured, unscaled
 from reverie.search import regulator
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
-from reverie.storage.robot_logs import Log
 
 _BLOCK = 25  # transitions that are held out together, as neighbours give each other away
 
@@ -55,25 +52,6 @@ def _with_rewards(shard: Shard) -> Shard:
 
 def rows_of(columns: T, rows: Array) -> T:
     return jax.tree.map(lambda column: column[rows], columns)
-
-
-def shard_of(name: str, log: Log, preprocessor: Preprocessor) -> Shard:
-    size, space = preprocessor.observations.vector_size, preprocessor.actions.space
-    if preprocessor.actions.nested:
-        raise InputError(f"A log cannot hold the Tuple or Dict of actions {space}.")
-    if log.observations.shape[1] != size or log.actions.shape[1] != math.prod(space.shape or ()):
-        raise InputError(
-            f"{name}.npz has {log.observations.shape[1]} observed numbers and actions in "
-            f"{log.action_space}, but the environment has {size} and {space}."
-        )
-    ended = np.zeros(len(log.actions)) if log.terminated is None else log.terminated
-    shard = {
-        "vector": log.observations,
-        "action": preprocessor.actions.encode(list(log.actions), f"An action in {name}.npz"),
-        "terminated": ended.astype(bool),
-        "lengths": log.lengths,
-    }
-    return shard if log.rewards is None else shard | {"reward": log.rewards.astype(np.float32)}
 
 
 def joined(parts: Sequence[Transitions]) -> Transitions:

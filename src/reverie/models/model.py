@@ -43,7 +43,7 @@ class Future(NamedTuple):
 
 
 class _Request(Settings):
-    samples: Count = 1
+    samples: Count | None = 1
     seed: Seed = 0
     max_steps: Count | None = None
 
@@ -89,15 +89,16 @@ class Model:
         )
         return State(self, compiled.observe(self._model, self._weights, seen, *before))
 
-    def imagine(self, state: State, actions: Any, samples: int = 8, seed: int = 0) -> Future:
+    def imagine(self, state: State, actions: Any, samples: int | None = 8, seed: int = 0) -> Future:
         """Draw futures under actions of (horizon, ...) or (batch, horizon, ...).
 
         The spread over the samples is the model's doubt. All the plans of a batch meet the same
-        random numbers, so that chance favours none.
+        random numbers, so that chance favours none. `samples=None` gives one future with no
+        chance in it, of the means or the likeliest latents.
         """
         request = validate(_Request, {"samples": samples, "seed": seed})
         vectors, start = self._plans(actions), self._opened(state)
-        shape, (horizon, size) = (request.samples, *vectors.shape[:-1]), vectors.shape[-2:]
+        shape, (horizon, size) = (request.samples or 1, *vectors.shape[:-1]), vectors.shape[-2:]
         each = sum(own.nbytes for own in self._preprocessor.observations.blank().values())
         require_memory(
             np.prod(shape, dtype=float) * 4 * (each + size + 8), "These futures", "Imagine fewer."
@@ -105,7 +106,8 @@ class Model:
         plans = vectors.reshape(-1, horizon, size)
         seeds = np.random.default_rng(request.seed).integers(2**32, size=shape[0], dtype=np.uint32)
         rows = np.tile(plans, (shape[0], 1, 1)).swapaxes(0, 1)
-        steps = _rollout(self._model, self._weights, start, rows, seeds.repeat(len(plans)))
+        each_row = seeds.repeat(len(plans)) if request.samples else None
+        steps = _rollout(self._model, self._weights, start, rows, each_row)
         seen, rewards, continues = jax.tree.map(
             lambda own: np.array(own).swapaxes(0, 1).reshape(*shape, *own.shape[2:]), steps
         )
@@ -211,13 +213,14 @@ class Model:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _rollout(
-    model: WorldModel[Any], weights: Tree, start: ModelState, actions: Array, seeds: Array
+    model: WorldModel[Any], weights: Tree, start: ModelState, actions: Array, seeds: Array | None
 ) -> tuple[Observation, jax.Array, jax.Array]:
     def step(
         state: ModelState, now: tuple[jax.Array, Array]
     ) -> tuple[ModelState, tuple[Observation, jax.Array, jax.Array]]:
-        state, reward, continues = model.imagine(weights, state, now[1], step_keys(seeds, now[0]))
+        keys = None if seeds is None else step_keys(seeds, now[0])
+        state, reward, continues = model.imagine(weights, state, now[1], keys)
         return state, (model.decode(weights, state), reward, continues)
 
-    first = jax.tree.map(lambda row: jnp.repeat(row, len(seeds), axis=0), start)
+    first = jax.tree.map(lambda row: jnp.repeat(row, actions.shape[1], axis=0), start)
     return jax.lax.scan(step, first, (jnp.arange(len(actions)), actions))[1]

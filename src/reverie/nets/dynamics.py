@@ -21,15 +21,14 @@ from reverie.nets.layers import mlp, new_layers
 from reverie.nets.normalisation import Scale, standardised
 from reverie.nets.types import Layer, Tensor
 
-_LOG_VARIANCES = -10.0, 0.5  # where the learned bounds start
-_BOUND_PENALTY = 0.01
+_LOG_VARIANCES = -10.0, 0.5  # a learned lower bound would fall for ever on a constant feature
 
 
 class MemberWeights(TypedDict):
     """Of one member, or of all with the members on the first axis."""
 
     layers: list[Layer]
-    bounds: NotRequired[Array]  # of the log-variance
+    bounds: NotRequired[Array]  # of the log-variance. Only agents of version 0.1 learned them.
 
 
 class DynamicsWeights(TypedDict):
@@ -153,7 +152,8 @@ class Dynamics:
         outputs = mlp(member["layers"], jnp.hstack([inputs, embedding]), self.activation)
         if not self.probabilistic:
             return outputs, jnp.full_like(outputs, -jnp.inf)
-        (mean, spread), (low, high) = jnp.split(outputs, 2, axis=-1), member["bounds"]
+        mean, spread = jnp.split(outputs, 2, axis=-1)
+        low, high = jax.lax.stop_gradient(jnp.maximum(member["bounds"], _LOG_VARIANCES[0]))
         return mean, low + jax.nn.softplus(high - jax.nn.softplus(high - spread) - low)
 
     def expected(
@@ -175,9 +175,8 @@ class Dynamics:
     ) -> tuple[jax.Array, jax.Array]:
         """PETS's Gaussian loss, and the mean squared error."""
         mean, log_variance = self.predict(member, jnp.zeros(0), examples["inputs"])
-        error, (low, high) = jnp.square(mean - examples["change"]), member["bounds"]
-        loss = (error * jnp.exp(-log_variance) + log_variance).mean()
-        return loss + _BOUND_PENALTY * (high - low).mean(), error.mean()
+        error = jnp.square(mean - examples["change"])
+        return (error * jnp.exp(-log_variance) + log_variance).mean(), error.mean()
 
     def reward_and_ending(
         self, head: list[Layer], examples: Examples

@@ -34,6 +34,10 @@ def statistics_of(rows: Array) -> RunningMeanStd:
     return RunningMeanStd(count=float(len(rows)), mean=mean, variance=variance)
 
 
+def no_statistics(size: int) -> RunningMeanStd:
+    return RunningMeanStd(count=0.0, mean=np.zeros(size), variance=np.zeros(size))
+
+
 def statistics_behind(scale: Scale, count: float) -> RunningMeanStd:
     """As if the scale had been measured on this many rows."""
     mean, std = scale["mean"].astype(float), scale["std"].astype(float)

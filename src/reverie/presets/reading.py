@@ -9,12 +9,20 @@ from reverie import user_code
 from reverie.errors import InputError, suggestion
 from reverie.settings import Settings, Values, dotted, flatten
 from reverie.storage import files
+from reverie.storage.robot_logs.settings import is_minari_id
 
 _HERE = Path(__file__).parent
 _FILES = *_HERE.glob("*.toml"), *_HERE.parent.glob("methods/*/*.toml")  # a method may bring its own
 PRESETS = {path.stem: path for path in sorted(_FILES, key=lambda path: path.name)}
 
-CODE_KEYS = ("network.file", "env.id", "env.train_id", "collect.policy", "reward.function")
+CODE_KEYS = (
+    "network.file",
+    "env.id",
+    "env.train_id",
+    "collect.policy",
+    "reward.function",
+    "constraint.function",
+)
 _PATH_KEYS = ("data", "collect.policy", "start.agent", "start.model", "start.controller")
 _BUDGET = ("iterations", "minutes", "steps")
 
@@ -85,6 +93,8 @@ def _anchored(key: str, value: object, base: Path) -> object:
         return value
     if key in CODE_KEYS and user_code.split(value):
         return user_code.anchored(value, base)
+    if key == "data" and is_minari_id(value) and not (base / value).exists():
+        return value
     if key in _PATH_KEYS and not value.startswith("zoo:"):
         return str((base / Path(value).expanduser()).resolve())
     return value

@@ -42,6 +42,7 @@ def page(run: RunData) -> bytes:
             run.config.get("notes", ""),
         ),
         *_summary(run),
+        *_violations(run),
         *filter(None, clips[:1]),
         *_curves(run),
         *([tag("h2", "The world model"), *imagined] if imagined else []),
@@ -88,6 +89,16 @@ def _summary(run: RunData) -> Iterator[Markup]:
     yield tag("div", *shown, class_="cards")
     if score and score["episodes"] < 20:
         yield tag("p", "That is few episodes. For a firm score, run reverie eval on this folder.")
+
+
+def _violations(run: RunData) -> Iterator[Markup]:
+    if sides := "score" in run.final_eval and run.final_eval["score"].get("violations"):
+        names = {name for own in sides.values() for name in own} - {"mean", "decisions"}
+        keys = ["mean", "decisions", *sorted(names)]
+        yield tag("h2", "Violations")
+        yield tag("p", "The decisions that broke each limit, in the same unseen episodes.")
+        rows = [(side, *(number(own.get(key, 0)) for key in keys)) for side, own in sides.items()]
+        yield markup.table(["Planning", "Score", *(key.title() for key in keys[1:])], rows)
 
 
 def _curves(run: RunData) -> Iterator[Markup]:

@@ -51,8 +51,8 @@ class StrategySettings(Settings):
 class PlannerSettings(Settings):
     """The search for the best actions, which is made anew at every decision."""
 
-    kind: Literal["shooting", "cem", "icem", "mppi"] = "icem"
-    """Random shooting, CEM, iCEM or MPPI."""
+    kind: Literal["shooting", "cem", "icem", "mppi", "policy"] = "icem"
+    """Random shooting, CEM, iCEM or MPPI. Or no search: the learned policy, if there is one."""
     horizon: Annotated[Count, Field(le=1000)] = 20
     """Decisions in a plan."""
     samples: Annotated[Count, Field(ge=4, le=1_000_000)] = 40
@@ -76,9 +76,9 @@ class PlannerSettings(Settings):
     particles: Annotated[Whole, Field(le=1000)] = 0
     """Noisy rollouts of a plan through each member of an ensemble. 0: one, along their mean."""
     regulator: bool = False
-    """Also try the plan of a linear regulator that steers back to the usual states."""
+    """Also try the plan of a linear regulator that steers back, unless there is a policy."""
     ood_penalty: Share = 0
-    """The chance of going on falls by this for each squared deviation from the usual states."""
+    """After an unusual state, rewards lose this share of their size for each squared deviation."""
     effort: NonNegative = 0
     """Taken from each planned reward for the action's mean square, on a range of -1 to 1."""
     discount: Share = 1

@@ -59,6 +59,11 @@ class ShardWriter:
         return shard | {"lengths": np.bincount(episodes)}
 
 
+def compressed(images: Array) -> Shard:
+    compressor = zstandard.ZstdCompressor(level=1)
+    return joined_images([compressor.compress(image.tobytes()) for image in images])
+
+
 def joined_images(images: Sequence[bytes]) -> Shard:
     return {
         "image": np.frombuffer(b"".join(images), np.uint8),

@@ -24,6 +24,7 @@ class Scores(TypedDict):
     episodes: int
     metrics: dict[str, float]
     cut_off: NotRequired[int]
+    violations: NotRequired[dict[str, dict[str, float]]]
 
 
 class RandomScore(TypedDict):

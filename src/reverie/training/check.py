@@ -118,6 +118,8 @@ def _advice(preprocessor: Preprocessor, team: bool, speed: float) -> list[str]:
             advice = "not suited to several agents"
         elif preprocessor.observations.channels and not entry.images:
             advice = "not suited to images"
+        elif preprocessor.actions.layout.kind != "range" and not entry.choices:
+            advice = "not suited to discrete actions"
         else:
             advice = by_steps[entry.real_steps]
         groups.setdefault(advice, []).append(name)

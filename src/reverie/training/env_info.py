@@ -1,12 +1,11 @@
 """What a run learns of its environments before anything is written."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
-import numpy as np
-from gymnasium.spaces import Box
 from pydantic import ValidationError
 
 from reverie import registry
@@ -18,8 +17,9 @@ from reverie.envs.readings import READINGS, Reading
 from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig
 from reverie.settings import flatten
-from reverie.storage import robot_logs
 from reverie.storage.checkpoints import Manifest
+from reverie.storage.robot_logs import sources
+from reverie.storage.robot_logs.log import Log
 
 _STEPS = 20
 _EARLIER_AGENTS = "start.agent", "start.model", "start.controller"
@@ -32,6 +32,7 @@ class EnvInfo(NamedTuple):
     job_size: int
     scoring: EnvFactory | None
     warnings: Sequence[str] = ()
+    logs: Mapping[str, Log] = MappingProxyType({})
 
 
 def examine(
@@ -41,13 +42,13 @@ def examine(
 
     `stored` is the newest manifest of the run, if it is being continued.
     """
-    if config.logs and not config.env.id:
-        first = next(iter(robot_logs.read_all(config.logs).values()))
-        observations = Box(-np.inf, np.inf, first.observations.shape[1:])
+    logs = sources.read_all(config.logs) if config.logs else {}
+    if logs and not config.env.id:
+        first = next(iter(logs.values()))
         preprocessor = Preprocessor(
-            observations, first.action_space, config.observation, config.action_repeat
+            first.observed, first.action_space, config.observation, config.action_repeat
         )
-        return EnvInfo(EnvFactory(""), preprocessor, 0, config.job_size, None)
+        return EnvInfo(EnvFactory(""), preprocessor, 0, config.job_size, None, logs=logs)
     factory, scoring = config.env.training(function), config.env.scoring(function)
     scored, trained = engine.map(checker.describe, None, [scoring, factory])
     entry = registry.METHODS[config.method]
@@ -103,7 +104,7 @@ def examine(
         )
     job_size = 1 if found.copies_interfere else config.job_size
     factory = replace(factory, shares_state=found.shares_state)
-    return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, texts)
+    return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, texts, logs)
 
 
 def _kind(reading: Reading) -> tuple[str, bool]:

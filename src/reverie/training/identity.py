@@ -11,15 +11,15 @@ from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets.reading import code_in
 from reverie.settings import Values, flatten
-from reverie.storage import robot_logs
 from reverie.storage.checkpoints import Manifest
+from reverie.storage.robot_logs import sources
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
 
 
 def describe(config: RunConfig) -> Manifest:
     code = {key: user_code.fingerprint(name) for key, name in code_in(config).items()}
-    code |= {"data": robot_logs.fingerprint(config.logs)} if config.logs else {}
+    code |= {"data": sources.fingerprint(config.logs.place)} if config.logs else {}
     return {"config": config.model_dump(mode="json"), "code": code}
 
 

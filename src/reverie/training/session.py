@@ -28,7 +28,11 @@ from reverie.training.env_info import EnvInfo
 from reverie.training.loop import Loop, LoopResult
 from reverie.training.request import RunRequest, SessionOptions
 
-_NAMED_AGAIN = "network.file", "reward.function"  # in order to load the agent
+_NAMED_AGAIN = (
+    "network.file",
+    "reward.function",
+    "constraint.function",
+)  # in order to load the agent
 _UNCHECKED = (
     "The environment is a Python callable, so edits to it are unchecked. Name it as "
     "file.py:factory to have them noticed."
@@ -56,7 +60,13 @@ def run_session(
         method = build_method(
             config,
             RunContext(
-                info.preprocessor, info.step_limit, engine, accelerated, runner, folder.episodes
+                info.preprocessor,
+                info.step_limit,
+                engine,
+                accelerated,
+                runner,
+                folder.episodes,
+                info.logs,
             ),
         )
         # This reads the earlier agents that a config names, so it comes before any writing.

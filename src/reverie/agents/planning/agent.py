@@ -22,8 +22,8 @@ C = TypeVar("C")
 
 
 class PlanningAgent(Agent):
-    """An agent from `mpc` or `famle`. Unless `adapt.mode` is "off", it learns from consecutive
-    calls of `act`, and what it has learned survives `reset`.
+    """An agent from `mpc`, `tdmpc` or `famle`. Unless `adapt.mode` is "off", it learns from
+    consecutive calls of `act`, and what it has learned survives `reset`.
 
     Everything is compiled when it is loaded. No later call compiles anything.
     """

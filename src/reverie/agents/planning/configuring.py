@@ -1,46 +1,65 @@
-"""Checking a planner's settings, and finding the reward function that they name."""
+"""Checking a planner's settings, and finding the functions that they name."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 
 from reverie import user_code
-from reverie.agents.planning import rewards
+from reverie.agents.planning import step_functions
 from reverie.agents.planning.planner import Planner
-from reverie.agents.planning.settings import MPCSettings, RewardSettings
+from reverie.agents.planning.settings import MPCSettings
+from reverie.agents.planning.step_functions import BUILT_IN_REWARDS, Role, Source
 from reverie.agents.protocols import Overrides
 from reverie.errors import InputError
 from reverie.limits import require_memory
 from reverie.nets.dynamics import Dynamics
 from reverie.settings import flatten, nest, validate
 
+_SOME_FUNCTION = "FILE.py:FUNCTION"
+
+log = logging.getLogger(__name__)
+
 
 def overridden(before: MPCSettings, overrides: Overrides, knows_reward: bool) -> MPCSettings:
     """A saved agent's settings under the user's. Code that only the file names is refused."""
-    settings = validate(MPCSettings, nest({**flatten(before.model_dump()), **overrides.settings}))
-    key, named = "reward.function", settings.reward.function
-    if overrides.reward is not None:
-        if not callable(overrides.reward):
-            raise InputError("reward must be a function. Name a file with reward.function.")
-        named = "FILE.py:FUNCTION"
-    elif named and named not in rewards.BUILT_IN and key not in overrides.settings:
+    values = flatten(before.model_dump())
+    if not overrides.plans:
+        values["constraint.function"] = None
+    values = flatten(validate(MPCSettings, nest({**values, **overrides.settings})).model_dump())
+    unnamed = {}
+    for role, given in ("reward", overrides.reward), ("constraint", overrides.constraint):
+        named = values[key := f"{role}.function"]
+        if given is not None:
+            if not callable(given):
+                raise InputError(f"{role} must be a function. Name a file with {key}.")
+            values[key] = _SOME_FUNCTION
+        elif named and key in overrides.settings:
+            values[key] = user_code.anchored(named, Path.cwd())
+        elif named and named not in BUILT_IN_REWARDS:
+            unnamed[key] = named
+    if unnamed:
+        roles = " and ".join(key.removesuffix(".function") for key in unnamed)
         raise InputError(
-            "This agent's reward is code that the file only names. If you trust that code, "
-            f"name it yourself:\n  {overrides.how_to_name(key, named)}"
+            f"This agent's {roles} is code that the file only names. If you trust that code, "
+            f"name it yourself:\n  {overrides.how_to_name(unnamed)}"
         )
-    elif not named and not knows_reward:
-        raise InputError(
-            "This agent was trained on logs with no rewards, so it needs a reward function:\n  "
-            + overrides.how_to_name(key, "FILE.py:FUNCTION")
-        )
-    elif named:
-        named = user_code.anchored(named, Path.cwd())
-    reward = settings.reward.model_copy(update={"function": named})
-    return settings.model_copy(update={"reward": reward})
+    if not values["reward.function"] and not knows_reward:
+        if overrides.plans:
+            raise InputError(
+                "This agent was trained on logs with no rewards, so it needs a reward function:\n  "
+                + overrides.how_to_name({"reward.function": _SOME_FUNCTION})
+            )
+        log.warning("This agent was trained on logs with no rewards, so it predicts none but 0.")
+    return validate(MPCSettings, nest(values))
 
 
-def check(planner: Planner) -> None:
+def check(planner: Planner, has_policy: bool) -> None:
     net, search, limits = planner.model.net, planner.settings.planner, planner.settings.limits
+    if search.kind == "policy" and not has_policy:
+        raise InputError('planner.kind is "policy", but this agent has learned none.')
+    if search.kind == "policy" and planner.settings.constraint.function:
+        raise InputError('planner.kind is "policy", but only a search can keep a constraint.')
     for key, values in limits.model_dump().items():
         if values and planner.actions.kind != "range":
             raise InputError(f"limits.{key} needs a Box of actions.")
@@ -51,7 +70,7 @@ def check(planner: Planner) -> None:
     low, high = planner.bounds
     if (np.maximum(limits.low or low, low) > np.minimum(limits.high or high, high)).any():
         raise InputError(f"limits.low and limits.high leave no action from {low} to {high}.")
-    width = 2 * (net.inputs + net.state + max(net.reward_hidden, default=0))
+    width = 2 * (net.inputs + net.state + max(net.reward_hidden, default=0) + 256 * has_policy)
     rows = search.horizon * search.samples * max(search.particles * net.members, 1)
     require_memory(
         4 * width * rows, "One decision", "Lower planner.samples, .horizon or .particles."
@@ -65,17 +84,19 @@ def check(planner: Planner) -> None:
         require_memory(needed, "Adapting", "Lower adapt.window, .steps, .slice or .batch_size.")
 
 
-def reward_for(
-    net: Dynamics, settings: RewardSettings, reward: rewards.Source | None
-) -> rewards.Source | None:
+def function_for(
+    role: Role, net: Dynamics, settings: MPCSettings, given: Source | None
+) -> Source | None:
     """The function given, or else the one named, once it has been tried."""
-    if reward is None and (name := settings.function):
-        reward = rewards.BUILT_IN.get(name) or (user_code.bundle(name) if ".py" in name else None)
-        if reward is None:
-            raise InputError(f'reward.function must be file.py:function or "reach", not {name}.')
-        if name == "reach" and not 0 < len(settings.goal) <= net.state:
+    goal, built_in = settings.reward.goal, BUILT_IN_REWARDS if role == "reward" else {}
+    if given is None and (name := getattr(settings, role).function):
+        given = built_in.get(name) or (user_code.bundle(name) if ".py" in name else None)
+        if given is None:
+            choices = " or ".join(["file.py:function", *(f'"{own}"' for own in built_in)])
+            raise InputError(f"{role}.function must be {choices}, not {name}.")
+        if name == "reach" and not 0 < len(goal) <= net.state:
             raise InputError(f'"reach" needs a reward.goal of 1 to {net.state} numbers.')
-    if reward is not None:
+    if given is not None:
         rows = [np.zeros((3, size), np.float32) for size in (net.state, net.actions, net.state)]
-        rewards.check(reward, *rows, np.array(settings.goal, np.float32))
-    return reward
+        step_functions.check(role, given, *rows, np.array(goal, np.float32))
+    return given

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 
-from reverie.agents.planning import rewards
 from reverie.agents.planning.planner import Planner
 from reverie.models.ensemble import EnsembleWeights
 from reverie.models.world_model import Imagined, ModelState
@@ -43,8 +42,8 @@ class PlannerModel:
         step = self.planner.model.imagine(weights.ensemble, state, action, keys)
         if self.planner.reward is None:
             return step
-        transition = state["latents"], self.planner.in_units(action), step.state["latents"]
-        return step._replace(reward=rewards.apply(self.planner.reward, *transition, weights.goal))
+        transition = state["latents"], action, step.state["latents"]
+        return step._replace(reward=self.planner.paid(*transition, weights.goal))
 
     def decode(self, weights: PlannerWeights, state: ModelState) -> Observation:
         return self.planner.model.decode(weights.ensemble, state)

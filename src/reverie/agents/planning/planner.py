@@ -1,5 +1,6 @@
 """Model-predictive control: searching a given model for the best actions, from one observation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -7,9 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.planning import rewards
+from reverie.agents.planning import behaviour as learned
+from reverie.agents.planning import step_functions
+from reverie.agents.planning.action_limits import ActionLimits
+from reverie.agents.planning.behaviour import Behaviour
 from reverie.agents.planning.settings import MPCSettings
-from reverie.arrays import Array
+from reverie.agents.planning.step_functions import Source
 from reverie.envs.actions import ActionLayout, Bounds
 from reverie.models.ensemble import EnsembleModel, EnsembleWeights, Rollouts
 from reverie.models.world_model import ModelState
@@ -18,6 +22,8 @@ from reverie.nets.dynamics import Examples
 from reverie.nets.normalisation import restored
 from reverie.nets.types import Tensor
 from reverie.search import planners
+
+_VIOLATING = -1e15  # times its excess, the score of a plan that breaks the constraint
 
 
 class PlannerCarry(TypedDict):
@@ -32,119 +38,155 @@ class Planner:
     actions: ActionLayout
     bounds: Bounds
     settings: MPCSettings
-    reward: rewards.Source | None  # in place of the learned one
+    reward: Source | None  # in place of the learned one
+    constraint: Source | None = None
+
+    @property
+    def limits(self) -> ActionLimits:
+        return ActionLimits(self.bounds, self.settings.limits)
 
     def initial_carry(self) -> PlannerCarry:
         return {
             "warm": planners.cold_start(self.settings.planner, self.actions.size),
             "goal": np.array(self.settings.reward.goal, np.float32),
-            "action": np.clip(self._normalised((0,), 0), *self._limits()[:2]),
+            "action": self.limits.at_rest,
         }
 
     def plan(
-        self, weights: EnsembleWeights, carry: PlannerCarry, obs: jax.Array, keys: jax.Array
+        self,
+        weights: EnsembleWeights,
+        carry: PlannerCarry,
+        obs: jax.Array,
+        keys: jax.Array,
+        behaviour: Behaviour | None = None,
+        explores: bool = False,
     ) -> PlannerCarry:
-        """`keys` are two: for the plans, and for the model's noise."""
-        problem = planners.Problem(
-            lambda plans: self._returns(weights, obs, carry["goal"], plans, keys[1]),
-            lambda plans: self._feasible(plans, carry["action"]),
-            self._regulated(weights, obs),
-        )
+        """`keys` are two: for the plans, and for the model's noise.
+
+        With a `behaviour`, plans are drawn around its policy's, and exploring adds its noise.
+        """
+
+        def feasible(plans: jax.Array) -> jax.Array:
+            return self.limits.feasible(plans, carry["action"])
+
+        def returns(plans: jax.Array) -> jax.Array:
+            return self.returns(weights, obs, carry["goal"], plans, keys[1], behaviour)
+
         warm = jnp.asarray(carry["warm"])
+        if behaviour:
+            hint = self._followed(weights, obs, lambda now: learned.action(behaviour, now))
+            warm = warm.at[0].set(hint)
+        problem = planners.Problem(
+            returns, feasible, hint if behaviour else self._regulated(weights, obs)
+        )
         first, warm = planners.plan(self.settings.planner, problem, warm, keys[0])
+        if behaviour and explores:
+            noise = jax.random.normal(jax.random.fold_in(keys[0], 1), first.shape)
+            first += learned.action(behaviour, obs[None], noise)[0] - hint[0]
+            first = feasible(first[None, None])[0, 0]
         return {"warm": warm, "goal": carry["goal"], "action": self._vectors(first[None])[0]}
 
     def _regulated(self, weights: EnsembleWeights, obs: jax.Array) -> jax.Array | None:
-        regulator, settings = weights.scales["regulator"], self.settings.planner
-        if not settings.regulator or self.actions.kind != "range":
+        regulator = weights.scales["regulator"]
+        if not self.settings.planner.regulator or self.actions.kind != "range":
             return None
-        low, high, _ = self._limits()
+
+        def steer(now: Tensor) -> Tensor:
+            offset = self.model.net.change(regulator["state"], now)
+            return regulator["action"] + offset @ regulator["gain"]
+
+        return self._followed(weights, obs, steer)
+
+    def _followed(
+        self, weights: EnsembleWeights, obs: jax.Array, controller: Callable[[Tensor], Tensor]
+    ) -> jax.Array:
+        """The plan that a controller carries out in the model."""
 
         def advance(now: ModelState, _: None) -> tuple[ModelState, jax.Array]:
-            offset = self.model.net.change(regulator["state"], now["latents"])
-            action = jnp.clip(regulator["action"] + offset @ regulator["gain"], low, high)
+            action = jnp.clip(controller(now["latents"]), self.limits.low, self.limits.high)
             return self.model.imagine(weights, now, action).state, action[0]
 
         first = self.model.observe(weights, {"vector": obs[None]})
-        return jax.lax.scan(advance, first, length=settings.horizon)[1]
+        return jax.lax.scan(advance, first, length=self.settings.planner.horizon)[1]
 
-    def _returns(
+    def returns(
         self,
         weights: EnsembleWeights,
         obs: jax.Array,
         goal: Tensor,
         plans: jax.Array,
         key: jax.Array,
+        behaviour: Behaviour | None = None,
     ) -> jax.Array:
+        """A plan that breaks the constraint ranks below all that keep it, by how far it does."""
         settings, (count, horizon, _) = self.settings.planner, plans.shape
         actions = self._vectors(plans.swapaxes(0, 1).reshape(horizon * count, -1))
         actions = actions.reshape(horizon, count, -1)
         steps = self.model.rollouts(weights, obs, actions, settings.particles, key)
-        reward, continues = (
+        rewards, continues, strangeness = (
             part.reshape(horizon, -1) for part in self._scored(weights, steps, goal)
         )
-        discounts = jnp.vstack([jnp.ones_like(continues[:1]), settings.discount * continues[:-1]])
-        returns = (jnp.cumprod(discounts, axis=0) * reward).sum(axis=0)
-        return returns.reshape(-1, count).mean(axis=0)
+        discount = settings.discount * (behaviour["discount"] if behaviour else 1)
+        if behaviour and self.reward is None:  # its value is that of the environment's reward
+            last = steps["next_obs"][-rewards.shape[1] :]
+            rewards = jnp.vstack([rewards, learned.value(behaviour, last)])
+
+        def so_far(factors: Tensor) -> jax.Array:
+            before = jnp.vstack([jnp.ones_like(factors[:1]), factors])
+            return jnp.cumprod(before[: len(rewards)], axis=0)
+
+        if settings.ood_penalty:
+            trust = so_far(jnp.exp(-settings.ood_penalty * strangeness))
+            rewards -= (1 - trust) * jnp.abs(rewards)
+        returns = (so_far(discount * continues) * rewards).sum(axis=0)
+        returns = returns.reshape(-1, count).mean(axis=0)
+        if self.constraint is None:
+            return returns
+        beyond = self.beyond(steps["obs"], steps["action"], steps["next_obs"], goal)
+        beyond = jnp.maximum(beyond + self.settings.constraint.margin, 0)
+        excess = beyond.reshape(-1, count).mean(axis=0)
+        return jnp.where(excess <= 0, returns, _VIOLATING * excess.clip(1e-8, 1e12))
+
+    def beyond(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
+        """How far each step goes beyond the constraint."""
+        assert self.constraint is not None
+        step = obs, self.limits.in_units(action), next_obs, goal
+        return step_functions.apply("constraint", self.constraint, *step)
+
+    def paid(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
+        """What the user's reward function gives for each step."""
+        assert self.reward is not None
+        step = obs, self.limits.in_units(action), next_obs, goal
+        return step_functions.apply("reward", self.reward, *step)
 
     def _scored(
         self, weights: EnsembleWeights, steps: Rollouts, goal: Tensor
-    ) -> tuple[jax.Array, jax.Array]:
-        """Each imagined step's reward, and the chance that the episode outlasts it."""
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Each imagined step's reward, the chance that the episode outlasts it, and how unusual
+        its state is. That counts only once some episode has terminated."""
         settings, net, (network, scales) = self.settings.planner, self.model.net, weights
 
-        def learned(examples: Examples) -> tuple[jax.Array, jax.Array]:
+        def predicted(examples: Examples) -> tuple[jax.Array, jax.Array, jax.Array]:
             reward, ending = net.reward_and_ending(network["reward_head"], examples)
             deviation = jnp.square(examples["inputs"][:, : -net.actions]).mean(axis=1)
-            safe = jax.nn.sigmoid(-ending) * jnp.exp(-settings.ood_penalty * deviation)
-            return restored(scales["reward"], reward), jnp.where(scales["ends"], safe, 1)
+            continues = jnp.where(scales["ends"], jax.nn.sigmoid(-ending), 1)
+            return restored(scales["reward"], reward), continues, deviation * scales["ends"]
 
         if self.reward is None:
-            reward, continues = learned(steps)
+            reward, continues, strangeness = predicted(steps)
         else:
-            obs, action, next_obs = steps["obs"], steps["action"], steps["next_obs"]
-            reward = rewards.apply(self.reward, obs, self.in_units(action), next_obs, goal)
+            step = steps["obs"], steps["action"], steps["next_obs"]
+            reward = self.paid(*step, goal)
             # Where nothing ends, the head is not run, and the rollout keeps nothing for it.
-            continues = jax.lax.cond(
+            continues, strangeness = jax.lax.cond(
                 scales["ends"] > 0,
-                lambda: learned(net.examples(scales, obs, action, next_obs))[1],
-                lambda: jnp.ones_like(reward),
+                lambda: predicted(net.examples(scales, *step))[1:],
+                lambda: (jnp.ones_like(reward), jnp.zeros_like(reward)),
             )
         if settings.effort:
             reward -= settings.effort * jnp.square(steps["action"]).mean(axis=1)
-        return reward, continues
+        return reward, continues, strangeness
 
     def _vectors(self, rows: jax.Array) -> jax.Array:
         """A discrete action is planned as a score for each choice."""
         return with_choices_made(self.actions, rows)
-
-    def in_units(self, vectors: Tensor) -> jax.Array:
-        low, high = np.array(self.bounds, np.float32)
-        return low + (vectors + 1) * (high - low) / 2
-
-    def _normalised(self, values: tuple[float, ...], default: float) -> Array:
-        low, high = np.array(self.bounds)
-        if not values:
-            return np.full(len(low), default, np.float32)
-        return (2 * (values - low) / np.maximum(high - low, 1e-30) - 1).astype(np.float32)
-
-    def _limits(self) -> tuple[Array, Array, Array | None]:
-        limits, (low, high) = self.settings.limits, np.array(self.bounds)
-        rate = 2 * np.array(limits.rate) / np.maximum(high - low, 1e-30) if limits.rate else None
-        return (
-            self._normalised(limits.low, -1).clip(-1, 1),
-            self._normalised(limits.high, 1).clip(-1, 1),
-            rate,
-        )
-
-    def _feasible(self, plans: jax.Array, previous: Tensor) -> jax.Array:
-        low, high, rate = self._limits()
-        if rate is None:
-            return jnp.clip(plans, low, high)
-
-        def follow(before: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
-            action = jnp.clip(jnp.clip(wanted, before - rate, before + rate), low, high)
-            return action, action
-
-        first = jnp.broadcast_to(previous, plans[:, 0].shape)
-        return jax.lax.scan(follow, first, plans.swapaxes(0, 1))[1].swapaxes(0, 1)

@@ -7,23 +7,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.planning import configuring, rewards
+from reverie.agents.planning import configuring
 from reverie.agents.planning.adaptation import Adaptation, AdaptationState, Prior
+from reverie.agents.planning.behaviour import Behaviour
 from reverie.agents.planning.model import PlannerModel, PlannerWeights
 from reverie.agents.planning.planner import Planner, PlannerCarry
-from reverie.agents.planning.settings import MPCSettings
-from reverie.agents.policy import RNG, Extras, PolicyBundle, for_each_slot, new_rng, next_keys
+from reverie.agents.planning.settings import ConstraintSettings, LimitSettings, MPCSettings
+from reverie.agents.planning.step_functions import Source
+from reverie.agents.policy import (
+    RNG,
+    AnyPolicy,
+    Extras,
+    PolicyBundle,
+    for_each_slot,
+    new_rng,
+    next_keys,
+)
 from reverie.agents.protocols import Overrides, Transition
-from reverie.arrays import Array
+from reverie.agents.soft_actor_policy import SoftActor, SoftActorPolicy
+from reverie.arrays import Array, Columns
 from reverie.envs.actions import ActionLayout, Bounds
 from reverie.errors import InputError
 from reverie.models.ensemble import EnsembleModel, EnsembleWeights
 from reverie.nets.dynamics import Dynamics, conditioned
 from reverie.nets.types import Observation, Tensor, Unstored
+from reverie.storage import episodes
 
 
 class PlanningParameters(Prior):
     situation: Array  # the one that it assumes, if it does not adapt
+    behaviour: NotRequired[Behaviour]
 
 
 class PlanningCarry(PlannerCarry):
@@ -44,12 +57,16 @@ class PlanningPolicy:
     situations: tuple[str, ...]
     settings: MPCSettings
     knows_reward: bool = True  # false if it was trained on logs that have none
-    reward: Unstored = None  # a `rewards.Source`, in place of the learned reward
+    reward: Unstored = None  # a `Source`, in place of the learned reward
+    constraint: Unstored = None
+    has_behaviour: bool = False
+    explores: bool = False  # by the noise of that behaviour's policy
 
     @property
     def planner(self) -> Planner:
+        functions = self.reward, self.constraint
         return Planner(
-            EnsembleModel(self.model), self.actions, self.bounds, self.settings, self.reward
+            EnsembleModel(self.model), self.actions, self.bounds, self.settings, *functions
         )
 
     @property
@@ -59,7 +76,7 @@ class PlanningPolicy:
 
     @property
     def goal_size(self) -> int:
-        return 0 if self.reward is None else len(self.settings.reward.goal)
+        return len(self.settings.reward.goal) if self.reward or self.constraint else 0
 
     @property
     def fits_on_reset(self) -> bool:
@@ -75,13 +92,47 @@ class PlanningPolicy:
         return PlannerWeights(self._weights(jax.device_put(bundle.parameters), own), own["goal"])
 
     def with_determinism(self, deterministic: bool) -> Self:
-        return self
+        return replace(self, explores=self.has_behaviour and not deterministic)
 
-    def with_settings(self, settings: MPCSettings, reward: rewards.Source | None = None) -> Self:
+    def with_settings(
+        self, settings: MPCSettings, reward: Source | None = None, constraint: Source | None = None
+    ) -> Self:
         """Once they have been checked against it."""
-        configuring.check(replace(self.planner, settings=settings))
-        reward = configuring.reward_for(self.model, settings.reward, reward)
-        return replace(self, settings=settings, reward=reward)
+        configuring.check(replace(self.planner, settings=settings), self.has_behaviour)
+        reward = configuring.function_for("reward", self.model, settings, reward)
+        constraint = configuring.function_for("constraint", self.model, settings, constraint)
+        return replace(self, settings=settings, reward=reward, constraint=constraint)
+
+    def without_adaptation(self) -> Self:
+        off = self.settings.adapt.model_copy(update={"mode": "off"})
+        return replace(self, settings=self.settings.model_copy(update={"adapt": off}))
+
+    def unconstrained(self) -> Self:
+        free = {"constraint": ConstraintSettings(), "limits": LimitSettings()}
+        if self.constraint is None and self.settings.limits == LimitSettings():
+            return self
+        return replace(self, settings=self.settings.model_copy(update=free), constraint=None)
+
+    def violations(self, shard: Columns, rows: Array) -> dict[str, Array]:
+        planner, actions, seen = self.planner, shard["action"], shard["vector"]
+        previous = np.roll(actions, 1, axis=0)
+        previous[episodes.first_rows(shard)] = planner.limits.at_rest
+        broken = planner.limits.broken(actions[rows], previous[rows])
+        if self.constraint is None:
+            return broken
+        usual = np.tile(np.array(self.settings.reward.goal, np.float32), (len(actions), 1))
+        goals, kept = shard.get("goal", usual)[rows], np.zeros(len(rows), bool)
+        for goal in set(map(tuple, goals)):
+            own = rows[chosen := (goals == goal).all(axis=1)]
+            step = seen[own], actions[own], seen[own + 1], np.array(goal, np.float32)
+            kept[chosen] = jax.jit(planner.beyond)(*step) <= 0
+        return {"constraint": ~kept} | broken
+
+    def graphs(self, parameters: PlanningParameters) -> list[tuple[AnyPolicy, SoftActor]]:
+        """Its learned policy. No graph holds the search."""
+        if not self.has_behaviour:
+            return []
+        return [(SoftActorPolicy(self.actions), parameters["behaviour"])]
 
     def check(self, parameters: PlanningParameters) -> None:
         net, weights = self.model, parameters["weights"]
@@ -102,11 +153,14 @@ class PlanningPolicy:
             or not 0 <= parameters["situation"] < net.situations
         ):
             raise ValueError("its situations do not fit its model")
-        configuring.check(self.planner)
+        if self.has_behaviour != ("behaviour" in parameters):
+            raise ValueError("its learned policy is missing, or unexpected")
+        configuring.check(self.planner, self.has_behaviour)
 
     def configured(self, bundle: PolicyBundle, overrides: Overrides) -> PolicyBundle:
         settings = configuring.overridden(self.settings, overrides, self.knows_reward)
-        policy, window = self.with_settings(settings, overrides.reward), self.settings.adapt.window
+        policy = self.with_settings(settings, overrides.reward, overrides.constraint)
+        window = self.settings.adapt.window
         if bundle.carry and settings.adapt.window != window:
             raise InputError(
                 f"This agent was saved with a window of {window} transitions, so adapt.window "
@@ -144,7 +198,9 @@ class PlanningPolicy:
                 carry["acted"], lambda: adaptation.record(prior, before, transition), lambda: before
             )
             carry = {**carry, "adaptation": adaptation.online(prior, recorded, keys[0])}
-        planned = self.planner.plan(self._weights(prior, carry), carry, obs, keys[1:])
+        planned = self.planner.plan(
+            self._weights(prior, carry), carry, obs, keys[1:], prior.get("behaviour"), self.explores
+        )
         return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
 
     def _weights(self, prior: PlanningParameters, carry: PlanningCarry) -> EnsembleWeights:

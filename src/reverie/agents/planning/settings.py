@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from reverie.search.settings import PlannerSettings
-from reverie.settings import Count, Number, Positive, Series, Settings, Whole
+from reverie.settings import Count, NonNegative, Number, Positive, Series, Settings, Whole
 
 
 class RewardSettings(Settings):
@@ -15,6 +15,15 @@ class RewardSettings(Settings):
     """file.py:function, or "reach" to bring the last features to the goal. Unset: as learned."""
     goal: Series[Number] = ()
     """Passed to that function. `agent.goal` changes it."""
+
+
+class ConstraintSettings(Settings):
+    """States to stay out of. Any plan that keeps the constraint beats any that does not."""
+
+    function: str | None = None
+    """file.py:function, with the arguments of a reward. A result above 0 is a violation."""
+    margin: NonNegative = 0
+    """Plans keep that result this far below 0, to allow for the model's error."""
 
 
 class LimitSettings(Settings):
@@ -56,5 +65,6 @@ class AdaptSettings(Settings):
 class MPCSettings(Settings):
     planner: PlannerSettings = PlannerSettings()
     reward: RewardSettings = RewardSettings()
+    constraint: ConstraintSettings = ConstraintSettings()
     limits: LimitSettings = LimitSettings()
     adapt: AdaptSettings = AdaptSettings()

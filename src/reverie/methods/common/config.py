@@ -22,6 +22,7 @@ from reverie.settings import (
     Workers,
     validate,
 )
+from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
 
 
 class EvalSettings(Settings):
@@ -115,7 +116,7 @@ class RunConfig(Settings):
     report: ReportSettings = ReportSettings()
 
     @property
-    def logs(self) -> str | None:
+    def logs(self) -> LogSource | None:
         """Where the logs are, if the run learns from those."""
         return None
 
@@ -124,6 +125,15 @@ class RunConfig(Settings):
         return EngineOptions(
             self.workers, self.worker_jobs, self.timeout, self.retries, self.devices
         )
+
+
+class LogsConfig(RunConfig):
+    data: str | None = None
+    columns: ColumnSettings = ColumnSettings()
+
+    @property
+    def logs(self) -> LogSource | None:
+        return LogSource(self.data, self.columns) if self.data else None
 
 
 class UserNetworkSettings(Settings):

@@ -3,7 +3,7 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -19,6 +19,7 @@ from reverie.rollouts.spec import RolloutResult
 from reverie.storage.episodes import ShardStore
 from reverie.storage.events import Histogram
 from reverie.storage.logs import Row
+from reverie.storage.robot_logs.log import Log
 
 S = TypeVar("S")
 
@@ -31,6 +32,7 @@ class RunContext:
     accelerated: Engine  # for gradients and dreams: this process if it has a GPU, else `engine`
     runner: RolloutRunner
     store: ShardStore
+    logs: Mapping[str, Log] = field(default_factory=dict)  # those that `data` names
 
 
 class StepLog(NamedTuple):

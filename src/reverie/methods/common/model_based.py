@@ -1,30 +1,30 @@
 """What `mpc` and `famle` share: the agent's design, its transitions, and fitting its model."""
 
 import copy
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal, TypedDict, cast
 
 import numpy as np
 
 from reverie import seeds
-from reverie.agents.planning.policy import PlanningParameters, PlanningPolicy
+from reverie.agents.planning.policy import PlanningParameters
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.random_policy import RandomPolicy
 from reverie.arrays import Array
-from reverie.envs.spaces import angles_in
 from reverie.errors import InputError
-from reverie.learning import model_fitting, transitions
+from reverie.learning import logged, model_fitting, transitions
 from reverie.learning.model_fitting import Dataset, Fitted
 from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.learning.transitions import Transitions
+from reverie.methods.common import planning_design
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.model_based_config import ModelBasedConfig, RandomSettings
-from reverie.nets.dynamics import Dynamics, DynamicsScales, DynamicsWeights
+from reverie.methods.common.network_checks import require_numbers
+from reverie.nets.dynamics import DynamicsScales, DynamicsWeights
 from reverie.nets.optimiser import AdamState, TrainState, new_train_state
 from reverie.rollouts.spec import RolloutResult
 from reverie.seeds import Purpose
-from reverie.storage import robot_logs
 from reverie.storage.episodes import Shard
 
 
@@ -42,46 +42,19 @@ class ModelBasedMethod(Method[ModelBasedState]):
         self,
         config: ModelBasedConfig,
         context: RunContext,
-        situations: list[str],
-        members: int = 1,
-        probabilistic: bool = False,
+        situations: Sequence[str] = planning_design.ONLY_SITUATION,
         embedding: int = 0,
     ) -> None:
         self.context, self._config = context, config
-        seen, actions = context.preprocessor.observations, context.preprocessor.actions
-        if seen.channels:
-            raise InputError(
-                f"{config.method} needs observations that are numbers, and these are {seen}. For "
-                "images, use dream or world-model."
-            )
-        angles = angles_in(seen.space)
-        if config.model.angles is not None:
-            turn = 360.0 if config.model.degrees else math.tau
-            angles = {at: angles.get(at, (-turn / 2, turn)) for at in config.model.angles}
-        if max(angles, default=0) >= seen.vector_size:
-            raise InputError(f"model.angles must be places from 0 to {seen.vector_size - 1}.")
-        self.model = Dynamics(
-            seen.vector_size,
-            actions.layout.size,
-            config.model.hidden,
-            config.model.reward_hidden,
-            config.model.activation,
-            members,
-            probabilistic,
-            len(situations),
-            embedding,
-            angles=tuple(angles),
-            lowest=tuple(low for low, _ in angles.values()),
-            turns=tuple(turn for _, turn in angles.values()),
-        )
-        logs = robot_logs.read_all(config.data) if config.data else {}
-        self.logged = [transitions.shard_of(*log, context.preprocessor) for log in logs.items()]
-        rewarded = not logs or any("reward" in shard for shard in self.logged)
+        require_numbers(config.method, context.preprocessor)
+        self.logged = [logged.shard_of(log, context.preprocessor) for log in context.logs.values()]
+        rewarded = not self.logged or any("reward" in shard for shard in self.logged)
         if not rewarded and config.env.id and not config.reward.function:
             raise InputError("The logs have no rewards, so to play it needs a reward.function.")
-        self.policy = PlanningPolicy(
-            self.model, actions.layout, actions.bounds, tuple(situations), config.acting, rewarded
-        ).with_settings(config.acting)
+        self.policy = planning_design.design(
+            config.model, config.acting, context.preprocessor, situations, embedding, rewarded
+        )
+        self.model = self.policy.model
 
     def init(self) -> ModelBasedState:
         weights = self.model.init(seeds.stream(self._config.seed, Purpose.WEIGHTS))
@@ -116,12 +89,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
         return PolicyBundle(policy, {}, self.context.preprocessor)
 
     def fixed_agent(self, state: ModelBasedState) -> PolicyBundle:
-        """The agent, with adaptation off."""
-        settings = self.policy.settings
-        off = settings.model_copy(
-            update={"adapt": settings.adapt.model_copy(update={"mode": "off"})}
-        )
-        return replace(self.agent(state), policy=replace(self.policy, settings=off))
+        return replace(self.agent(state), policy=self.policy.without_adaptation())
 
     def buffers(self, state: ModelBasedState) -> list[ReplayBuffer]:
         return [ReplayBuffer(self.context.store, names) for names in state["shards"]]

@@ -1,11 +1,11 @@
-"""The settings that `mpc` and `famle` share."""
+"""The settings that the planners share: `mpc`, `famle` and `tdmpc`."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from reverie.agents.planning.settings import MPCSettings
-from reverie.methods.common.config import RunConfig
+from reverie.agents.planning.settings import AdaptSettings, MPCSettings
+from reverie.methods.common.config import LogsConfig
 from reverie.settings import Count, Positive, Series, Settings, Share, Whole
 
 Width = Annotated[Count, Field(le=4096)]
@@ -24,6 +24,13 @@ class ModelSettings(Settings):
     """Places in the observation of angles that wrap. Unset: those whose bounds are one turn."""
     degrees: bool = False
     """Those places hold degrees, not radians."""
+
+
+class EnsembleSettings(ModelSettings):
+    """The networks that predict the change of state, and the one for reward and ending."""
+
+    members: Annotated[Count, Field(le=32)] = 3
+    """Networks in the ensemble. Each learns from its own resampling of the transitions."""
 
 
 class FitSettings(Settings):
@@ -48,19 +55,26 @@ class RandomSettings(Settings):
     """The share of their range that random actions use."""
 
 
-class ModelBasedConfig(MPCSettings, RunConfig):
-    data: str | None = None
-    """Learn from a folder of .npz logs, one for each situation, and play no episodes."""
-    model: ModelSettings = ModelSettings()
-    fit: FitSettings = FitSettings()
-
-    @property
-    def logs(self) -> str | None:
-        return self.data
-
+class PlanningSettings(MPCSettings):
     @property
     def acting(self) -> MPCSettings:
         return MPCSettings(**{name: getattr(self, name) for name in MPCSettings.model_fields})
+
+
+class UnadaptedSettings(PlanningSettings):
+    adapt: AdaptSettings = AdaptSettings(mode="off")
+
+    @field_validator("adapt", mode="before")
+    @classmethod
+    def _off_unless_asked(cls, table: object) -> object:
+        return {"mode": "off"} | table if isinstance(table, dict) else table
+
+
+class ModelBasedConfig(PlanningSettings, LogsConfig):
+    data: str | None = None
+    """Logs to learn from, in place of playing: a CSV or .npz file, a folder, or Minari's."""
+    model: ModelSettings = ModelSettings()
+    fit: FitSettings = FitSettings()
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gymnasium import spaces
 
 from reverie.arrays import AnySpace
+from reverie.envs.preprocessor import Preprocessor
 from reverie.errors import InputError
 from reverie.methods.common.config import UserNetworkSettings
 
@@ -63,3 +64,11 @@ def user_network(
     return UserNetwork.from_file(
         settings.file, json.dumps(settings.kwargs, sort_keys=True), image, vector
     )
+
+
+def require_numbers(method: str, preprocessor: Preprocessor) -> None:
+    if (seen := preprocessor.observations).channels:
+        raise InputError(
+            f"{method} needs observations that are numbers, and these are {seen}. For images, use "
+            "dreamer or world-model."
+        )

@@ -61,4 +61,3 @@ def _require_room(config: DreamerConfig, model: RSSMModel) -> None:
         "An iteration's decisions",
         "Lower collect.warm_up or collect.most_per_update.",
     )
-    require_memory(1e6 * config.replay.megabytes, "The replay buffer", "Lower replay.megabytes.")

@@ -4,34 +4,23 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from reverie.methods.common.config import RunConfig
+from reverie.methods.common.online_config import OnlineCollectSettings, OnlineConfig
 from reverie.settings import Count, NonNegative, Positive, Series, Settings, Share, Whole
 
 
-class OnlineCollectSettings(Settings):
+class GrowingCollectSettings(OnlineCollectSettings):
     """Collecting, which runs beside the updates. Early decisions get the most updates each."""
 
     envs: Annotated[Count, Field(le=4096)] = 8
     """Copies of the environment. Those beyond job_size go to further workers."""
     warm_up: Count = 1000
-    """Decisions of the untrained agent, in all, before the first update."""
+    """Decisions before the first update, in all. Those in the logs of `data` count."""
     per_update: Positive = 3
     """Decisions that are collected for each update, at first."""
     growth: NonNegative | None = None
     """It grows by this times (updates so far / 1,000)^1.5. Unset: 1, or 0.02 for large images."""
     most_per_update: Positive = 64
     """Where it stops growing."""
-
-
-class ReplaySettings(Settings):
-    """The replay buffer. When it is full, its oldest decisions go."""
-
-    capacity: Count = 1_000_000
-    """The most decisions that it holds."""
-    megabytes: Positive = 800
-    """The most memory that it takes, and about the most disk."""
-    recency: NonNegative = 1
-    """A decision is drawn in proportion to its place, from 0 (oldest) to 1, to this power."""
 
 
 class RSSMSettings(Settings):
@@ -102,11 +91,10 @@ class ImaginationSettings(Settings):
     """Whether the trained agent takes its likeliest latents and typical actions, or draws them."""
 
 
-class DreamerConfig(RunConfig):
+class DreamerConfig(OnlineConfig):
     updates: Count = 32
     """Updates of the model in an iteration, and as many of the actor and the critic."""
-    collect: OnlineCollectSettings = OnlineCollectSettings()
-    replay: ReplaySettings = ReplaySettings()
+    collect: GrowingCollectSettings = GrowingCollectSettings()
     model: RSSMSettings = RSSMSettings()
     imagination: ImaginationSettings = ImaginationSettings()
 
@@ -116,14 +104,4 @@ class DreamerConfig(RunConfig):
             raise ValueError("Set model.patches and model.channels together, or neither.")
         if self.imagination.burn_in >= min(self.model.context, self.model.window * self.updates):
             raise ValueError("imagination.burn_in must be below model.context.")
-        if self.target is not None and self.eval.max_evals == 1:
-            raise ValueError(
-                "target needs evaluations during the run, and to save real steps there is only "
-                "one, at its end. Raise eval.max_evals, and space them with eval.every."
-            )
-        if self.steps and self.steps < (needed := self.collect.warm_up * self.action_repeat):
-            raise ValueError(
-                f"steps is {self.steps:,}, and the warm-up alone takes {needed:,}. Raise steps, or "
-                "lower collect.warm_up."
-            )
         return self

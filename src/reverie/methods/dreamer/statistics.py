@@ -6,7 +6,13 @@ import numpy as np
 
 from reverie.models.rssm_model import PIXEL_GAIN, RSSMModel, RSSMScales
 from reverie.nets import two_hot
-from reverie.nets.normalisation import RunningMeanStd, merged, scale_of, statistics_of
+from reverie.nets.normalisation import (
+    RunningMeanStd,
+    merged,
+    no_statistics,
+    scale_of,
+    statistics_of,
+)
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
@@ -28,9 +34,9 @@ class Statistics(TypedDict):
 def blank(model: RSSMModel) -> Statistics:
     statistics = Statistics(reward_sizes=0.0, rewarded=0, low=0.0, high=0.0, ends=False)
     if model.image:
-        statistics["image"] = {**statistics_of(np.zeros((1, model.pixels))), "count": 0.0}
+        statistics["image"] = no_statistics(model.pixels)
     if model.vector:
-        statistics["vector"] = {**statistics_of(np.zeros((1, model.vector))), "count": 0.0}
+        statistics["vector"] = no_statistics(model.vector)
     return statistics
 
 

@@ -22,7 +22,6 @@ from reverie.methods.famle.config import FAMLEConfig
 from reverie.methods.famle.reptile import ReptileJob
 from reverie.seeds import Purpose
 from reverie.settings import at
-from reverie.storage import robot_logs
 
 _LONGEST_STAY = 300  # steps in each situation that the report shows
 
@@ -33,9 +32,7 @@ class FAMLE(ModelBasedMethod):
     def __init__(self, config: FAMLEConfig, context: RunContext) -> None:
         self.config, preprocessor = config, context.preprocessor
         if config.data:
-            self.situations = [
-                Situation(name=path.stem) for path in robot_logs.files_in(config.data)
-            ]
+            self.situations = [Situation(name=name) for name in context.logs]
         else:
             self.situations = list(config.situations) or _motor_faults(preprocessor.actions.space)
         for situation in self.situations:

@@ -1,23 +1,12 @@
 """The settings of `mpc`."""
 
-from typing import Annotated
-
-from pydantic import Field, field_validator
-
-from reverie.agents.planning.settings import AdaptSettings
 from reverie.methods.common.model_based_config import (
+    EnsembleSettings,
     ModelBasedConfig,
-    ModelSettings,
     RandomSettings,
+    UnadaptedSettings,
 )
 from reverie.settings import Count
-
-
-class EnsembleSettings(ModelSettings):
-    """The networks that predict the change of state, and the one for reward and ending."""
-
-    members: Annotated[Count, Field(le=32)] = 3
-    """Networks in the ensemble. Each learns from its own resampling of the transitions."""
 
 
 class WarmUpSettings(RandomSettings):
@@ -27,12 +16,6 @@ class WarmUpSettings(RandomSettings):
     """Random episodes are played until they come to this many steps."""
 
 
-class MPCConfig(ModelBasedConfig):
+class MPCConfig(UnadaptedSettings, ModelBasedConfig):
     model: EnsembleSettings = EnsembleSettings()
     collect: WarmUpSettings = WarmUpSettings()
-    adapt: AdaptSettings = AdaptSettings(mode="off")
-
-    @field_validator("adapt", mode="before")
-    @classmethod
-    def _off_unless_asked(cls, table: object) -> object:
-        return {"mode": "off"} | table if isinstance(table, dict) else table

@@ -18,7 +18,7 @@ class MPC(ModelBasedMethod):
 
     def __init__(self, config: MPCConfig, context: RunContext) -> None:
         self.config = config
-        super().__init__(config, context, ["as trained"], config.model.members, probabilistic=True)
+        super().__init__(config, context)
 
     def stage(self, iteration: int) -> str:
         return "fitting" if self.logged else "random" if iteration == 1 else "planning"

@@ -1,65 +1,20 @@
-"""Logs of a robot: a `.npz` file for each situation, with a row for each observation."""
+"""A log as NumPy's arrays."""
 
-import hashlib
 import io
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from reverie.arrays import AnySpace, Array
+from reverie.arrays import Array
 from reverie.errors import InputError, suggestion
 from reverie.limits import require_memory
+from reverie.storage.robot_logs.log import Log, space_between
 
 VERSION = 1
 _REQUIRED = "observations", "actions", "episode_starts", "action_low", "action_high"
 _OPTIONAL = "rewards", "terminated", "discrete", "version"
-
-
-class Log(NamedTuple):
-    """A row's action, reward and ending follow its observation. An episode's last row has none."""
-
-    observations: Array
-    actions: Array
-    episode_starts: Array
-    action_space: AnySpace
-    rewards: Array | None = None
-    terminated: Array | None = None
-
-    @property
-    def lengths(self) -> Array:
-        return np.diff(np.flatnonzero(np.append(self.episode_starts, True)))
-
-
-def files_in(place: str) -> list[Path]:
-    path = Path(place)
-    found = sorted(path.glob("[!.]*.[nN][pP][zZ]")) if path.is_dir() else [path] * path.is_file()
-    if len({own.stem for own in found}) < len(found):
-        raise InputError(f"Two logs in {place} differ only in the case of .npz. Rename one.")
-    if not found:
-        raise InputError(f"data must be a .npz file or a folder of them, and {place} is neither.")
-    return found
-
-
-def fingerprint(place: str) -> str:
-    contents = [(path.name, hashlib.sha256(path.read_bytes()).digest()) for path in files_in(place)]
-    return f"logs with SHA-256 {hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
-
-
-def read_all(place: str) -> dict[str, Log]:
-    """By the names of their files. They must all be of one robot."""
-    logs = {path.stem: read(path) for path in files_in(place)}
-    (first, one), *others = logs.items()
-    for name, log in others:
-        sizes = log.observations.shape[1], one.observations.shape[1]
-        if sizes[0] != sizes[1] or log.action_space != one.action_space:
-            raise InputError(
-                f"{name}.npz has {sizes[0]} observed numbers and actions in {log.action_space}, "
-                f"but {first}.npz has {sizes[1]} and {one.action_space}."
-            )
-    return logs
 
 
 def read(path: Path) -> Log:
@@ -72,7 +27,8 @@ def read(path: Path) -> Log:
         with np.load(path, allow_pickle=False) as file:
             size = sum(entry.file_size for entry in file.zip.infolist())
             require_memory(size, "Its arrays", "Split it, and use a part.")
-            return _checked({name: np.asarray(file[name]) for name in file.files})
+            log = _checked({name: np.asarray(file[name]) for name in file.files})
+            return log._replace(source=path.name)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except Exception as error:  # zipfile, each decompressor and NumPy's parser have their own
@@ -129,11 +85,7 @@ def _checked(arrays: dict[str, Array]) -> Log:
         )
     if arrays.get("discrete", False) and any((own % 1).any() for own in (low, high, actions)):
         raise InputError("discrete is true, so its actions and their bounds must be whole numbers.")
-    space: AnySpace = spaces.Box(low.astype(np.float32), high.astype(np.float32))
-    if arrays.get("discrete", False):
-        first, sizes = low.astype(int), (high - low + 1).astype(int)
-        space = spaces.MultiDiscrete(sizes, start=first)
-        space = space[0] if len(sizes) == 1 else space
+    space = space_between(low, high, bool(arrays.get("discrete", False)))
     rewards, terminated = (
         columns[name][:, 0] if name in columns else None for name in ("rewards", "terminated")
     )
@@ -142,7 +94,11 @@ def _checked(arrays: dict[str, Array]) -> Log:
 
 
 def pack(log: Log) -> bytes:
-    arrays = {name: value for name, value in log._asdict().items() if isinstance(value, np.ndarray)}
+    arrays = {
+        name: value
+        for name, value in log._asdict().items()
+        if name in _REQUIRED + _OPTIONAL and value is not None
+    }
     match log.action_space:
         case spaces.Box() as space:
             low, high = space.low, space.high

@@ -1,0 +1,29 @@
+"""A learned policy that seeds a planner's plans, and a learned value that closes them."""
+
+import jax
+import jax.numpy as jnp
+
+from reverie.agents.soft_actor_policy import SoftActor
+from reverie.arrays import Array
+from reverie.nets import soft_actor_critic as nets
+from reverie.nets.normalisation import standardised
+from reverie.nets.types import Layer, Tensor
+
+
+class Behaviour(SoftActor):
+    critics: list[list[Layer]]  # folded
+    value_unit: Array  # the return for which an output of 1 stands
+    pessimism: Array
+    discount: Array
+
+
+def action(behaviour: Behaviour, obs: Tensor, noise: Tensor | None = None) -> jax.Array:
+    return nets.action_of(behaviour["actor"], standardised(behaviour["scale"], obs), noise)
+
+
+def value(behaviour: Behaviour, obs: Tensor) -> jax.Array:
+    """Of following the policy from each of these observations."""
+    states = standardised(behaviour["scale"], obs)
+    actions = nets.action_of(behaviour["actor"], states)
+    found = nets.value_of(behaviour["critics"], states, actions, behaviour["pessimism"])
+    return found * jnp.asarray(behaviour["value_unit"])

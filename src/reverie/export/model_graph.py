@@ -1,0 +1,67 @@
+"""`reverie export --model`: one expected step of an agent's world model, as an ONNX graph."""
+
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from reverie.agents.policy import PolicyBundle
+from reverie.agents.protocols import HasModel, model_weights
+from reverie.arrays import Array
+from reverie.envs.decoding import ObservationDecoder
+from reverie.envs.parts import parts_of
+from reverie.errors import InputError
+from reverie.export.onnx_graph import Port, convert, port
+from reverie.models.world_model import ModelState
+
+_FLOAT = np.dtype(np.float32)
+
+
+def build(bundle: PolicyBundle) -> Any:
+    """With memory, `state` is 1 once an episode has begun, the last action, the state at the last
+    observation, and the state that was predicted from those."""
+    if (weights := model_weights(bundle)) is None:
+        raise InputError("This agent has no learned model. Leave out --model to export its policy.")
+    model = cast(HasModel, bundle.policy).world_model
+    seen, acted = bundle.preprocessor.observations, bundle.preprocessor.actions
+    decoder = ObservationDecoder(seen)
+    first = model.observe(weights, seen.blank())
+    remembers = bool(jax.tree.leaves(first.get("carry")))
+    kept, rebuild = ravel_pytree((jnp.zeros((1, acted.layout.size)), first, first))
+
+    def step(*values: jax.Array) -> list[jax.Array]:
+        given = iter(values)
+        parts = {path: next(given) for path in seen.used_parts}
+        observation = seen.joined(lambda path, _: parts[path][None], jnp)
+        action = acted.vectors([cast(Array, next(given)[None]) for _ in parts_of(acted.space)], jnp)
+        now = model.observe(weights, observation)
+        if remembers:
+            imagined, state = given
+            last_action, before, predicted = rebuild(state[1:])
+            went_on = model.observe(weights, observation, before, last_action)
+            now = _either(state[0], _either(imagined, predicted, went_on), now)
+        after, reward, continues = model.imagine(weights, now, action)
+        columns = {key: own[0] for key, own in model.decode(weights, after).items()}
+        results = [*decoder.parts(cast(dict[str, Array], columns), jnp).values()]
+        results += [reward[0], continues[0]]
+        memory = [own.reshape(-1) for own in jax.tree.leaves((jnp.ones(1), action, now, after))]
+        return results + [jnp.concatenate(memory)] * remembers
+
+    inputs = [port("observation", *part) for part in seen.used_parts.items()]
+    inputs += [port("action", *part) for part in parts_of(acted.space)]
+    outputs = [port("next_observation", *part) for part in decoder.spaces.items()]
+    outputs = [
+        own if decoder.is_exact(path) else own._replace(dtype=_FLOAT)
+        for own, path in zip(outputs, decoder.spaces, strict=True)
+    ]
+    outputs += [Port("reward", (), _FLOAT), Port("continues", (), _FLOAT)]
+    if remembers:
+        inputs += [Port("imagined", (), np.dtype(bool)), Port("state", (1 + kept.size,), _FLOAT)]
+        outputs.append(inputs[-1]._replace(name="next_state"))
+    return convert(step, inputs, outputs)
+
+
+def _either(condition: jax.Array, first: ModelState, second: ModelState) -> ModelState:
+    return jax.tree.map(lambda *both: jnp.where(condition > 0, *both), first, second)

@@ -1,0 +1,38 @@
+"""`reverie export`: opening an agent, and writing its policy or its model as an ONNX file."""
+
+import importlib.metadata
+import os
+from pathlib import Path
+
+import jax
+
+from reverie import extras
+from reverie.agents import agent_file, loading
+from reverie.agents.protocols import Overrides
+from reverie.errors import InputError
+from reverie.settings import Values, dotted
+from reverie.storage import files, versions
+
+
+def export(
+    agent: str | os.PathLike[str], out: Path, settings: Values | None = None, model: bool = False
+) -> Path:
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"--out must end in .onnx, and {out} does not.")
+    saved = agent_file.read(agent_file.locate(agent))
+    extras.require("onnx", ".[onnx]", "Exporting")
+    from reverie.export import agent_graph, model_graph
+
+    if not model:
+        agent_graph.require_exportable(saved.bundle)
+    command = ["reverie", "export", os.fspath(agent), "--out", str(out), *["--model"] * model]
+    overrides = Overrides(dotted(settings), command=command, plans=False)
+    saved = loading.configured(saved, overrides)
+    with files.reserved(out) as partial, jax.enable_x64(False):
+        graph = (model_graph if model else agent_graph).build(saved.bundle)
+        facts = (versions.ONNX_MODEL if model else versions.ONNX).stamp()
+        facts |= {"env": saved.env.id or "", "reverie": importlib.metadata.version("reverie")}
+        for key, value in facts.items():
+            graph.metadata_props.add(key=key, value=str(value))
+        partial.write_bytes(graph.SerializeToString())
+    return out

@@ -1,0 +1,184 @@
+"""The job that trains a soft actor and two critics on replayed transitions.
+
+This is SAC (Haarnoja et al., 2018) in the form of CrossQ (Bhatt et al., 2024): batch norm in the
+critics, and no target networks. The critics learn quantiles (Dabney et al., 2018) of returns over a
+few steps.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie import stopping
+from reverie.agents.planning.behaviour import Behaviour
+from reverie.arrays import Array
+from reverie.learning.off_policy_settings import ActorSettings, CriticSettings
+from reverie.learning.replay_memory import Replayed
+from reverie.nets import soft_actor_critic as nets
+from reverie.nets.normalisation import Scale, standardised
+from reverie.nets.optimiser import averaged
+from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
+from reverie.nets.soft_actor_critic import BatchStatistics, Critic
+from reverie.nets.types import Layer, Tensor, Terms
+
+_SOAP = Soap()
+_VALUE_GAIN = 10.0  # a critic's output of 1 stands for this many typical rewards
+_STATISTICS_RATE = 0.05
+_GROUPS_IN_A_CALL = 10
+
+
+class OffPolicyState(TypedDict):
+    actor: SoapState[list[Layer]]
+    critics: SoapState[list[Critic]]
+    statistics: list[list[BatchStatistics]]
+    log_temperature: Tensor  # the entropy's weight, in typical rewards
+
+
+class Units(NamedTuple):
+    state: Scale
+    reward: Array  # a typical one
+    pessimism: Array  # from 0, for the critics' mean, to 1, for the lower
+
+
+class OffPolicyJob(NamedTuple):
+    state: OffPolicyState
+    units: Units
+    replayed: Replayed  # a batch after another
+    random: np.random.Generator
+
+
+@dataclass(frozen=True)
+class OffPolicyLearner:
+    actor: ActorSettings
+    critic: CriticSettings
+
+    def init(self, state: int, actions: int, random: np.random.Generator) -> OffPolicyState:
+        critics = [
+            nets.new_critic(random, state + actions, self.critic.hidden, self.critic.quantiles)
+            for _ in range(2)
+        ]
+        return OffPolicyState(
+            actor=new_soap_state(nets.new_actor(random, state, self.actor.hidden, actions)),
+            critics=new_soap_state(critics),
+            statistics=[nets.blank_statistics(own) for own in critics],
+            log_temperature=np.array(np.log(self.actor.temperature), np.float32),
+        )
+
+    def _critic_step(
+        self, units: Units, state: OffPolicyState, given: tuple[Replayed, jax.Array, jax.Array]
+    ) -> tuple[OffPolicyState, Terms]:
+        batch, next_actions, next_log_prob = given
+        rows = jnp.hstack([batch["obs"], batch["action"]])
+        next_rows = jnp.hstack([batch["next_obs"], next_actions])
+        bonus = -jnp.exp(state["log_temperature"]) * next_log_prob * batch["discount"]
+        earned = (batch["reward"] / units.reward + bonus) / _VALUE_GAIN
+
+        def loss(critics: list[Critic], _: None) -> tuple[jax.Array, dict[str, Any]]:
+            now, (first, second), statistics = zip(
+                *(nets.quantiles_of_both(own, rows, next_rows) for own in critics), strict=True
+            )
+            lower = jnp.sign((second - first).sum(axis=1, keepdims=True))
+            later = (first + second + units.pessimism * lower * (first - second)) / 2
+            targets = earned[:, None] + batch["discount"][:, None] * later
+            return _quantile_loss(now[0], targets) + _quantile_loss(now[1], targets), {
+                "value": now[0].mean(),
+                "td_error": jnp.abs((now[0] - targets).mean(axis=1)).mean(),
+                "statistics": list(statistics),
+            }
+
+        critics, _, terms = _SOAP.step(loss, state["critics"], None, self.critic.learning_rate)
+        statistics = jax.tree.map(
+            lambda old, new: old + _STATISTICS_RATE * (new - old),
+            state["statistics"],
+            terms.pop("statistics"),
+        )
+        terms = {name: own * _VALUE_GAIN * units.reward for name, own in terms.items()}
+        return {**state, "critics": critics, "statistics": statistics}, terms
+
+    def _actor_step(
+        self, units: Units, state: OffPolicyState, obs: Tensor, noise: Tensor
+    ) -> tuple[OffPolicyState, Terms]:
+        critics, temperature = _folded_critics(state), jnp.exp(state["log_temperature"])
+
+        def loss(actor: list[Layer], _: None) -> tuple[jax.Array, Terms]:
+            actions, log_prob = nets.action_and_log_prob(actor, obs, noise)
+            value = nets.value_of(critics, obs, actions, units.pessimism)
+            total = (temperature * log_prob - _VALUE_GAIN * value).mean()
+            return total, {"entropy": -log_prob.mean() / noise.shape[1]}
+
+        actor, _, terms = _SOAP.step(loss, state["actor"], None, self.actor.learning_rate)
+        lacking = jnp.clip(self.actor.target_entropy - terms["entropy"], -1, 1)
+        moved = state["log_temperature"] + self.actor.temperature_rate * lacking
+        state = {**state, "actor": actor, "log_temperature": jnp.clip(moved, -15, 5)}
+        return state, terms | {"temperature": temperature * units.reward}
+
+    def _group(
+        self, units: Units, state: OffPolicyState, given: tuple[Replayed, Array]
+    ) -> tuple[OffPolicyState, Terms]:
+        """A few updates of the critics, and then one of the actor."""
+        (group, noise), size = given, self.critic.batch_size
+        obs, next_obs = (
+            standardised(units.state, own) for own in (group["obs"], group["next_obs"])
+        )
+        drawn = nets.action_and_log_prob(state["actor"]["weights"], next_obs, noise[size:])
+        rows = {**group, "obs": obs, "next_obs": next_obs}, *drawn
+        batches = jax.tree.map(lambda own: own.reshape(-1, size, *own.shape[1:]), rows)
+        state, terms = jax.lax.scan(functools.partial(self._critic_step, units), state, batches)
+        state, more = self._actor_step(units, state, obs[:size], noise[:size])
+        return state, terms | more
+
+    @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+    def _groups(
+        self, units: Units, state: OffPolicyState, groups: tuple[Replayed, Array]
+    ) -> tuple[OffPolicyState, Terms]:
+        state, terms = jax.lax.scan(functools.partial(self._group, units), state, groups)
+        return state, jax.tree.map(jnp.mean, terms)
+
+    def train(self, job: OffPolicyJob) -> tuple[OffPolicyState, dict[str, float]]:
+        size, actions = self.critic.batch_size, job.replayed["action"].shape[1]
+        rows = self.actor.every * size
+        groups = jax.tree.map(lambda own: own.reshape(-1, rows, *own.shape[1:]), job.replayed)
+        count, history = len(groups["obs"]), []
+        each = max(own for own in range(1, _GROUPS_IN_A_CALL + 1) if count % own == 0)
+        state, units = jax.tree.map(jnp.array, (job.state, job.units))
+        for first in range(0, count, each):
+            stopping.check()
+            part = {name: own[first : first + each] for name, own in groups.items()}
+            noise = job.random.standard_normal((each, rows + size, actions), np.float32)
+            state, terms = self._groups(units, state, (part, noise))
+            history.append(jax.device_get(terms))
+        state = jax.device_get(state)
+        renewed = {name: with_new_bases(state[name]) for name in ("actor", "critics")}
+        return state | renewed, averaged(history)
+
+
+def behaviour(state: OffPolicyState, units: Units, discount: float) -> Behaviour:
+    """What a planner needs of it."""
+    return Behaviour(
+        scale=units.state,
+        actor=state["actor"]["weights"],
+        critics=_folded_critics(state),
+        value_unit=np.array(_VALUE_GAIN * units.reward, np.float32),
+        pessimism=units.pessimism,
+        discount=np.array(discount, np.float32),
+    )
+
+
+def _folded_critics(state: OffPolicyState) -> list[list[Layer]]:
+    return list(map(nets.folded, state["critics"]["weights"], state["statistics"]))
+
+
+def _quantile_loss(quantiles: jax.Array, targets: jax.Array) -> jax.Array:
+    """It has the gradient of the Huber quantile loss, and not its value. That loss is quadratic
+    within one typical reward."""
+    count = quantiles.shape[1]
+    levels = (np.arange(count, dtype=np.float32) + 0.5) / count
+    errors = jnp.clip(
+        (jax.lax.stop_gradient(quantiles) - targets.T[:, :, None]) * _VALUE_GAIN, -1, 1
+    )
+    slopes = (errors * jnp.where(errors > 0, 1 - levels, levels)).mean(axis=0)
+    return (slopes * quantiles).mean()

@@ -1,0 +1,49 @@
+"""The settings of an actor and its critics that learn from a replay buffer."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from reverie.settings import Count, Number, Positive, Series, Settings, Share
+
+Widths = Annotated[Series[Annotated[Count, Field(le=4096)]], Field(min_length=1, max_length=16)]
+
+
+class ActorSettings(Settings):
+    """The policy, a Gaussian that is squashed into the range of the actions."""
+
+    hidden: Widths = (128, 128)
+    """Units in each hidden layer."""
+    learning_rate: Positive = 2e-3
+    """The learning rate, at first."""
+    every: Annotated[Count, Field(le=1000)] = 3
+    """Updates of the critics for each of the actor."""
+    target_entropy: Annotated[Number, Field(lt=0.69)] = -0.5
+    """For each entry of the action, on a range of -1 to 1. Uniform actions have 0.69."""
+    temperature: Positive = 0.1
+    """The entropy's weight at first (alpha), in typical rewards."""
+    temperature_rate: Share = 0.01
+    """How fast its logarithm moves, in order to hold the entropy at that target. 0: it is fixed."""
+
+
+class CriticSettings(Settings):
+    """The two networks that value an action in a state (Q)."""
+
+    hidden: Widths = (192, 192)
+    """Units in each hidden layer."""
+    quantiles: Annotated[Count, Field(le=256)] = 16
+    """Quantiles of the return that each predicts."""
+    batch_size: Annotated[Count, Field(ge=2, le=100_000)] = 128
+    """Transitions in an update."""
+    learning_rate: Positive = 3e-3
+    """The learning rate, at first."""
+    discount: Annotated[Share, Field(lt=1)] | None = None
+    """For each decision (gamma). Unset: 1 - 5 / (decisions to the time limit), in 0.95 to 0.99."""
+    n_steps: Annotated[Count, Field(le=100)] = 3
+    """Real rewards in a target, before the critics' own value."""
+    pessimism: Share | None = None
+    """0 takes the critics' mean, and 1 the lower. Unset: 1 once an episode terminates, else 0.5."""
+
+    def discount_for(self, decisions: float) -> float:
+        usual = min(max(1 - 5 / decisions, 0.95), 0.99)
+        return usual if self.discount is None else self.discount

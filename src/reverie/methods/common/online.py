@@ -1,0 +1,155 @@
+"""Learning from a replay buffer while collecting: the iteration of `dreamer`, `sac` and `tdmpc`.
+
+Its jobs run side by side, each on what the last iteration left. None waits for another, and the
+result is still exact.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypedDict, TypeVar, cast
+
+import numpy as np
+
+from reverie import engines, seeds
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Columns
+from reverie.learning import logged
+from reverie.learning.replay_buffer import ReplayBuffer
+from reverie.learning.replay_memory import ReplayMemory
+from reverie.limits import require_memory
+from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.online_config import OnlineConfig
+from reverie.rollouts import segments
+from reverie.rollouts.segments import CollectorState, Segment
+from reverie.seeds import Purpose
+from reverie.storage import episodes
+from reverie.storage.episodes import Shard
+
+_RECENT = 8  # episodes whose lengths foretell the closing evaluation's
+
+
+class OnlineState(TypedDict):
+    replay: list[str]
+    collectors: list[CollectorState] | None
+    first_observations: Columns
+    lengths: list[int]  # of the newest episodes, in steps
+
+
+S = TypeVar("S", bound=OnlineState)
+Job = Callable[[], Any]
+
+
+def nothing_collected() -> OnlineState:
+    return OnlineState(replay=[], collectors=None, first_observations={}, lengths=[])
+
+
+class OnlineMethod(Method[S]):
+    def __init__(self, config: OnlineConfig, context: RunContext, purpose: Purpose) -> None:
+        self._config, self.context, self._purpose = config, context, purpose
+        replay = config.replay
+        require_memory(1e6 * replay.megabytes, "The replay buffer", "Lower replay.megabytes.")
+        self.memory = ReplayMemory(replay.capacity, 1e6 * replay.megabytes)
+        self._logged = logged.for_replay(context.logs, context.preprocessor)
+
+    @abstractmethod
+    def updates(
+        self, state: S, first: np.random.Generator, second: np.random.Generator
+    ) -> list[Job]:
+        """The jobs that learn, given two random streams. They may sample from `memory`."""
+
+    @abstractmethod
+    def learned(self, state: S, results: list[Any]) -> tuple[S, StepLog]:
+        """With what those jobs returned."""
+
+    @abstractmethod
+    def measured(self, state: S, shard: Shard) -> S:
+        """With its statistics of the data brought up to date."""
+
+    def explorer(self, state: S) -> PolicyBundle:
+        bundle = self.agent(state)
+        return replace(bundle, policy=bundle.policy.with_determinism(False), model=None)
+
+    def per_update(self, iteration: int) -> float:
+        return self._config.collect.per_update
+
+    def step(self, state: S, iteration: int) -> tuple[S, StepLog]:
+        config, context = self._config, self.context
+        collecting, *learning = seeds.stream(config.seed, self._purpose, iteration).spawn(3)
+        collectors = context.runner.segment_jobs(
+            self.explorer(state),
+            config.collect.envs,
+            self._n_steps(iteration),
+            state["collectors"],
+            collecting,
+        )
+        self.memory.follow(ReplayBuffer(context.store, state["replay"]))
+        updates = self.updates(state, *learning) if state["replay"] else []
+        results: list[Any]
+        if context.accelerated is context.engine:
+            results = engines.run_all(context.engine, collectors + updates, len(collectors))
+        else:
+            results = engines.run_all(context.engine, collectors, len(collectors))
+            results += engines.run_all(context.accelerated, updates)
+        learned, log = self.learned(state, results[len(collectors) :]) if updates else (state, None)
+        state, collected = self._with_segments(learned, results[: len(collectors)], iteration)
+        return state, collected.joined(log) if log else collected
+
+    def stage(self, iteration: int) -> str:
+        return "warm-up" if iteration < self.first_useful_iteration() else self._config.method
+
+    def first_useful_iteration(self) -> int:
+        return 2
+
+    def shards(self, state: S) -> list[str]:
+        return state["replay"]
+
+    def first_observations(self, state: S) -> Columns:
+        return state["first_observations"]
+
+    def steps_needed(self, state: S, iteration: int) -> int:
+        config = self._config
+        collected = self._n_steps(iteration) * config.collect.envs * config.action_repeat
+        guess = (config.steps or 0) / 4 / config.eval.episodes  # while no episode has ended
+        closing = min(1.25 * max(state["lengths"], default=guess), self.context.step_limit)
+        return collected + int(config.eval.episodes * closing) if iteration > 1 else 1
+
+    def _n_steps(self, iteration: int) -> int:
+        """The decisions that an iteration collects in each copy."""
+        collect = self._config.collect
+        total = self.per_update(iteration) * self._config.updates
+        if iteration == 1:
+            total = collect.warm_up - sum(len(episodes.action_rows(own)) for own in self._logged)
+        return max(round(total / collect.envs), 1)
+
+    def _with_segments(
+        self, state: S, collected: list[Segment], iteration: int
+    ) -> tuple[S, StepLog]:
+        shard = segments.with_streams(collected)
+        new = [*self._logged, shard] if iteration == 1 else [shard]
+        buffer = ReplayBuffer(self.context.store, state["replay"])
+        buffer = self.memory.follow(buffer.extended(f"replay-{iteration:06d}", new))
+        starts, image = (
+            state["first_observations"],
+            self.context.preprocessor.observations.image_shape,
+        )
+        for own in new:
+            state, starts = self.measured(state, own), episodes.with_starts(starts, own, image)
+        returns = np.concatenate([own.result.returns for own in collected])
+        lengths = state["lengths"] + [int(n) for own in collected for n in own.result.steps]
+        metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
+        metrics["real_reward"] = float(shard["reward"][episodes.action_rows(shard)].mean())
+        warnings = {} if all(own.exact for own in collected) else {"replay": segments.NOT_EXACT}
+        if len(buffer.names) < len(new):
+            warnings["logs"] = (
+                f"The replay buffer holds only the last {len(self.memory):,} rows of the logs. To "
+                "use them all, raise replay.capacity or replay.megabytes."
+            )
+        changed = OnlineState(
+            replay=buffer.names,
+            collectors=[own.state for own in collected],
+            first_observations=starts,
+            lengths=lengths[-_RECENT:],
+        )
+        log = StepLog(metrics, sum(own.steps for own in collected), warnings=warnings)
+        return cast(S, {**state, **changed}), log

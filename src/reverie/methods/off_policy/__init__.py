@@ -1,0 +1,1 @@
+"""Off-policy control of continuous actions: `sac`, and `tdmpc`, which plans beside it."""

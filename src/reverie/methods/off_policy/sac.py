@@ -1,0 +1,103 @@
+"""`sac`. One job collects with the actor, while another trains it and its critics."""
+
+import functools
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from reverie import seeds
+from reverie.agents.policy import PolicyBundle
+from reverie.agents.random_policy import RandomPolicy
+from reverie.agents.soft_actor_policy import SoftActor, SoftActorPolicy
+from reverie.errors import InputError
+from reverie.learning import off_policy_statistics as statistics
+from reverie.learning.off_policy import OffPolicyJob, OffPolicyLearner, OffPolicyState
+from reverie.limits import require_memory
+from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.network_checks import require_numbers
+from reverie.methods.common.online import Job, OnlineMethod, OnlineState, nothing_collected
+from reverie.methods.off_policy.config import SACConfig
+from reverie.seeds import Purpose
+from reverie.storage.episodes import Shard
+
+
+class SACState(OnlineState):
+    learner: OffPolicyState
+    statistics: statistics.Statistics
+
+
+S = TypeVar("S", bound=SACState)
+
+
+class SAC(OnlineMethod[S]):
+    def __init__(self, config: SACConfig, context: RunContext) -> None:
+        seen, actions = context.preprocessor.observations, context.preprocessor.actions
+        require_numbers(config.method, context.preprocessor)
+        if actions.layout.kind != "range":
+            raise InputError(
+                f"{config.method} needs continuous actions, and these are {actions.space}. Use "
+                "dreamer or ppo."
+            )
+        super().__init__(config, context, Purpose.OFF_POLICY)
+        self.config, self.actions = config, actions.layout
+        self.learner = OffPolicyLearner(config.actor, config.critic)
+        self.discount = config.critic.discount_for(context.step_limit / config.action_repeat)
+        row = 4.0 * (2 * seen.vector_size + 2 * actions.layout.size + 8)
+        decisions = max(config.collect.warm_up, config.updates * config.collect.per_update)
+        require_memory(
+            4 * row * (config.updates * config.critic.batch_size + decisions),
+            "An iteration's transitions",
+            "Lower updates, critic.batch_size, collect.warm_up or collect.per_update.",
+        )
+
+    def init(self) -> S:
+        size = self.context.preprocessor.observations.vector_size
+        random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
+        learner = self.learner.init(size, self.actions.size, random)
+        state = SACState(**nothing_collected(), learner=learner, statistics=statistics.blank(size))
+        return cast(S, state)
+
+    def step(self, state: S, iteration: int) -> tuple[S, StepLog]:
+        state, log = super().step(state, iteration)
+        if iteration == 1:  # the agent takes over from random play, in mid-episode
+            carry = self.explorer(state).initial_carry
+            state["collectors"] = [
+                {**own, "carry": carry(own["seeds"])} for own in state["collectors"] or ()
+            ]
+        return state, log
+
+    def agent(self, state: S) -> PolicyBundle:
+        return PolicyBundle(
+            SoftActorPolicy(self.actions), self.actor(state), self.context.preprocessor
+        )
+
+    def actor(self, state: S) -> SoftActor:
+        scale = statistics.state_scale(state["statistics"])
+        return SoftActor(scale=scale, actor=state["learner"]["actor"]["weights"])
+
+    def explorer(self, state: S) -> PolicyBundle:
+        if state["replay"]:
+            return super().explorer(state)
+        return PolicyBundle(RandomPolicy(self.actions), {}, self.context.preprocessor)
+
+    def updates(
+        self, state: S, first: np.random.Generator, second: np.random.Generator
+    ) -> list[Job]:
+        config, critic = self.config, self.config.critic
+        replayed = self.memory.sample_transitions(
+            config.updates * critic.batch_size,
+            first,
+            config.replay.recency,
+            critic.n_steps,
+            self.discount,
+        )
+        units = statistics.units(state["statistics"], critic.pessimism)
+        job = OffPolicyJob(state["learner"], units, replayed, first)
+        return [functools.partial(self.learner.train, job)]
+
+    def learned(self, state: S, results: list[Any]) -> tuple[S, StepLog]:
+        learner, metrics = results[0]
+        return cast(S, {**state, "learner": learner}), StepLog(metrics)
+
+    def measured(self, state: S, shard: Shard) -> S:
+        return cast(S, {**state, "statistics": statistics.updated(state["statistics"], shard)})

@@ -1,0 +1,144 @@
+"""`tdmpc`: `sac`, with a model of the dynamics in which it plans a few decisions ahead.
+
+The actor seeds the plans, and the critics value the states in which they end. That is the scheme of
+TD-MPC (Hansen et al., 2022) and LOOP (Sikchi et al., 2021), with a model of the observations.
+"""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from reverie import seeds
+from reverie.agents.planning.policy import PlanningParameters
+from reverie.agents.policy import PolicyBundle
+from reverie.learning import model_fitting, off_policy, transitions
+from reverie.learning import off_policy_statistics as statistics
+from reverie.learning.model_fitting import Dataset, FitJob, Fitted
+from reverie.learning.transitions import Transitions
+from reverie.methods.common import planning_design
+from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.online import Job
+from reverie.methods.off_policy.config import TDMPCConfig
+from reverie.methods.off_policy.sac import SAC, SACState
+from reverie.nets.dynamics import DynamicsScales, DynamicsWeights
+from reverie.nets.normalisation import (
+    RunningMeanStd,
+    merged,
+    no_statistics,
+    scale_of,
+    statistics_of,
+)
+from reverie.nets.optimiser import TrainState, new_train_state
+from reverie.seeds import Purpose
+from reverie.storage.episodes import Shard
+
+_SLOWING = 10_000  # steps of the model, after which its rate falls as their inverse square root
+
+
+class TDMPCState(SACState):
+    model: TrainState[Fitted]
+    model_statistics: dict[str, RunningMeanStd]
+
+
+class TDMPC(SAC[TDMPCState]):
+    config: TDMPCConfig
+
+    def __init__(self, config: TDMPCConfig, context: RunContext) -> None:
+        super().__init__(config, context)
+        self.policy = planning_design.design(
+            config.model, config.acting, context.preprocessor, has_behaviour=True
+        )
+        self.model = self.policy.model
+
+    def init(self) -> TDMPCState:
+        weights = self.model.init(seeds.stream(self.config.seed, Purpose.WEIGHTS, index=1))
+        sizes = {"inputs": self.model.inputs, "change": self.model.state}
+        return {
+            **super().init(),
+            "model": new_train_state(_fitted(weights)),
+            "model_statistics": {name: no_statistics(size) for name, size in sizes.items()},
+        }
+
+    def agent(self, state: TDMPCState) -> PolicyBundle:
+        units = statistics.units(state["statistics"], self.config.critic.pessimism)
+        parameters = PlanningParameters(
+            weights=_whole(state["model"]["weights"]),
+            scales=self._scales(state),
+            situation=np.array(0, np.int32),
+            behaviour=off_policy.behaviour(state["learner"], units, self.discount),
+        )
+        return PolicyBundle(self.policy, parameters, self.context.preprocessor)
+
+    def explorer(self, state: TDMPCState) -> PolicyBundle:
+        bundle = super().explorer(state)
+        if not state["replay"]:
+            return bundle
+        return replace(bundle, policy=self.policy.without_adaptation().with_determinism(False))
+
+    def updates(
+        self, state: TDMPCState, first: np.random.Generator, second: np.random.Generator
+    ) -> list[Job]:
+        settings = self.config.fit
+        count = settings.steps * settings.batch_size
+        drawn = self.memory.sample_transitions(count, second, self.config.replay.recency)
+        table = Transitions(
+            obs=drawn["obs"],
+            action=drawn["action"],
+            next_obs=drawn["next_obs"],
+            reward=drawn["reward"],
+            has_reward=np.ones(count, np.float32),
+            terminated=1 - drawn["discount"],
+            situation=np.zeros(count, np.int32),
+        )
+        rate = settings.learning_rate / np.sqrt(1 + state["model"]["count"] / _SLOWING)
+        orders = np.array([second.permutation(count) for _ in range(self.model.members)])
+        job = FitJob(
+            state["model"], np.full(settings.steps, rate), settings.batch_size, second, orders
+        )
+        dataset = Dataset(self.model, self._scales(state), table)
+        return [
+            *super().updates(state, first, second),
+            functools.partial(model_fitting.fit, dataset, job),
+        ]
+
+    def learned(self, state: TDMPCState, results: list[Any]) -> tuple[TDMPCState, StepLog]:
+        (state, log), (model, terms) = super().learned(state, results), results[1]
+        return {**state, "model": model}, log.joined(StepLog(terms))
+
+    def measured(self, state: TDMPCState, shard: Shard) -> TDMPCState:
+        """The model's weights follow its scales, so what it has learned is carried over."""
+        table, before = transitions.of_shards([shard]), state["model_statistics"]
+        rows = {
+            "inputs": self.model.features(table["obs"], table["action"]),
+            "change": self.model.change(table["obs"], table["next_obs"]),
+        }
+        found = {key: merged(before[key], statistics_of(np.asarray(rows[key]))) for key in rows}
+        after: TDMPCState = {**super().measured(state, shard), "model_statistics": found}
+        if not state["model"]["count"]:
+            return after
+        weights = _whole(state["model"]["weights"])
+        weights = self.model.rescaled(weights, self._scales(state), self._scales(after))
+        return {**after, "model": {**state["model"], "weights": _fitted(weights)}}
+
+    def _scales(self, state: TDMPCState) -> DynamicsScales:
+        return {
+            **transitions.first_scales(self.model),
+            "inputs": scale_of(state["model_statistics"]["inputs"]),
+            "change": scale_of(state["model_statistics"]["change"]),
+            "reward": scale_of(state["statistics"]["reward"]),
+            "ends": np.array(state["statistics"]["ends"], np.float32),
+        }
+
+
+def _fitted(weights: DynamicsWeights) -> Fitted:
+    return {"members": weights["members"], "reward_head": weights["reward_head"]}
+
+
+def _whole(fitted: Fitted) -> DynamicsWeights:
+    return DynamicsWeights(
+        members=fitted["members"],
+        reward_head=fitted["reward_head"],
+        embeddings=np.zeros((1, 0), np.float32),
+    )

@@ -1,0 +1,127 @@
+"""`sac` and `tdmpc`."""
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import HERE, TOYS
+from scipy import stats
+from toys import Slider
+
+import reverie
+from reverie.export.writing import export
+from reverie.nets import soft_actor_critic as nets
+from reverie.registry import METHODS
+from reverie.settings import flatten
+
+LEDGE = f"{HERE}/toys.py:Ledge"
+pytestmark = pytest.mark.xdist_group("off-policy")
+
+
+def train(method, env, folder, **changes):
+    settings = flatten(METHODS[method].test_task) | {"env.max_steps": 10, "eval.episodes": 8}
+    return reverie.train(method, env=env, out=folder, settings=settings | changes)
+
+
+def test_the_actors_density_is_that_of_its_draws():
+    actor = nets.new_actor(np.random.default_rng(0), 1, [4], 1)
+    actor[-1]["bias"][0] = 0.7
+    noise = np.linspace(-3, 3, 601, dtype=np.float32)[:, None]
+    actions, log_prob = nets.action_and_log_prob(actor, np.zeros_like(noise), noise)
+    density = np.gradient(stats.norm.cdf(noise[:, 0]), actions[:, 0])
+    np.testing.assert_allclose(np.exp(log_prob)[1:-1], density[1:-1], rtol=0.01)
+
+
+def test_a_folded_critic_gives_the_mean_quantile_under_the_statistics_of_both_batches():
+    random = np.random.default_rng(0)
+    critic = jax.tree.map(
+        lambda own: own + np.float32(random.normal(0, 0.3, own.shape)),
+        nets.new_critic(random, 3, [8, 8], 4),
+    )
+    rows = np.float32(random.normal([[[0]], [[2]]], 1, (2, 50, 3)))
+    *quantiles, statistics = nets.quantiles_of_both(critic, *rows)
+    first = rows.reshape(100, 3) @ critic["hidden"][0]["weights"]
+    np.testing.assert_allclose(statistics[0]["variance"], first.var(axis=0), rtol=1e-4)
+    twins = [nets.folded(critic, statistics)] * 2
+    for batch, own in zip(rows, quantiles, strict=True):
+        value = nets.value_of(twins, batch[:, :2], batch[:, 2:], 1)
+        np.testing.assert_allclose(value, own.mean(axis=1), atol=1e-5)
+
+
+@pytest.mark.usefixtures("inline")
+def test_a_time_limit_is_no_ending(tmp_path):
+    """With 1 a step and a discount of 0.9, the value is 10."""
+    changes = {"critic.discount": 0.9, "actor.temperature": 1e-6, "env.kwargs.continuous": True}
+    run = train("sac", f"{TOYS}:Treadmill", tmp_path, **changes)
+    assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.usefixtures("inline")
+def test_logs_take_the_place_of_real_steps(tmp_path):
+    env, random, lines = Slider(), np.random.default_rng(0), ["episode,obs,action,reward"]
+    for seed in range(100):
+        seen = env.reset(seed=seed)[0]
+        for action in random.uniform(-1, 1, (6, 1)):
+            after, reward, *_ = env.step(action)
+            lines.append(f"{seed},{seen[0]},{action[0]},{reward}")
+            seen = after
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    changes = {"data": str(tmp_path / "log.csv"), "collect.per_update": 0.01}
+    run = train("sac", f"{TOYS}:Slider", tmp_path / "run", **changes)
+    assert run.metrics[-1]["env_steps"] < 40
+    assert run.score > -2  # standing still earns -8
+
+
+@pytest.fixture(scope="module")
+def ledge(tmp_path_factory):
+    """Dict observations, a termination, and a reward that is further off than a plan is long."""
+    changes = {"iterations": 14, "env.max_steps": 20, "planner.horizon": 2, "limits.rate": 1.5}
+    return train("tdmpc", LEDGE, tmp_path_factory.mktemp("ledge"), **changes)
+
+
+def test_its_value_takes_short_plans_to_a_distant_reward_and_not_over_the_edge(ledge, here):
+    result = reverie.evaluate(ledge, env=LEDGE, episodes=8)
+    assert result.lengths == [20] * 8
+    assert result.mean > 13
+    model = reverie.load(ledge).model
+    future = model.imagine(model.observe({"place": [1.3], "wind": [7]}), [[[1.0]], [[-1.0]]], None)
+    assert future.observations["place"].ravel() == pytest.approx([1.55, 1.05], abs=0.05)
+    assert future.continues.ravel() == pytest.approx([0, 1], abs=0.4)
+    page = (ledge.path / "report.html").read_text()
+    assert all(text in page for text in ("nothing changes", "Violations", "unconstrained"))
+
+
+def test_its_policy_and_its_model_export(ledge, tmp_path, caplog):
+    agent = reverie.load(ledge, settings={"planner.kind": "policy", "limits.rate": []})
+    policy, model = (
+        onnxruntime.InferenceSession(export(str(ledge.path), tmp_path / f"{own}.onnx", {}, own))
+        for own in (False, True)
+    )
+    assert "It makes no plans" in caplog.text
+    for place in np.float32([[-0.3], [0.4], [1.2]]):
+        seen = {"place": place, "wind": np.float32([7])}
+        feed, action = {f"observation.{key}": seen[key] for key in seen}, agent.act(seen)
+        [found] = policy.run(["action"], feed | {"state": np.zeros(2, np.float32)})
+        assert found == pytest.approx(action, abs=1e-4)
+        future = agent.model.imagine(agent.model.observe(seen), [action], samples=None)
+        found = model.run(None, feed | {"action": action})
+        wanted = [*future.observations.values(), future.rewards, future.continues]
+        assert np.hstack(found) == pytest.approx(np.hstack([*map(np.ravel, wanted)]), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "env", "changes", "message"),
+    [
+        ("sac", "beacon", {}, "For images, use dreamer"),
+        ("tdmpc", "Cliff", {}, "needs continuous actions"),
+        ("sac", "Slider", {"updates": 100}, "multiple of actor.every"),
+        ("sac", "Slider", {"updates": 3 * 10**9}, "Lower updates"),
+        ("tdmpc", "Slider", {"reward.function": "reach"}, "takes no reward.function"),
+        ("mpc", "Slider", {"planner.kind": "policy"}, "has learned none"),
+    ],
+)
+@pytest.mark.usefixtures("inline")
+def test_what_cannot_work_is_refused(method, env, changes, message, tmp_path):
+    with pytest.raises(reverie.InputError, match=message):
+        train(method, f"{TOYS}:{env}", tmp_path / "run", **changes)
+    assert not (tmp_path / "run").exists()
