@@ -4,7 +4,6 @@ python benchmarks/dreamer.py [PRESET [ENV]]
 """
 
 import contextlib
-import os
 import sys
 import tempfile
 import time
@@ -16,7 +15,6 @@ import turns
 from dreamer_peer import Peer
 from harness import built
 
-from reverie.engines import worker
 from reverie.engines.inline import InlineEngine
 from reverie.methods.dreamer import behaviour_update, model_update
 
@@ -84,9 +82,6 @@ def main(preset: str = "doom-dreamer", env: str = "") -> None:
 
 
 if __name__ == "__main__":
-    turns.use_one_core()
-    # Both run with a worker's settings, which the allocator and BLAS read only at the start.
-    if "MALLOC_MMAP_MAX_" not in os.environ:
-        os.execve(sys.executable, sys.orig_argv, os.environ | worker.environment(None))
+    turns.use_a_workers_settings()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         main(*sys.argv[1:])

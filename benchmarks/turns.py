@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 import psutil
 
+from reverie.engines import worker
+
 Work = Callable[[], int]  # does some, and returns how many steps that was
 
 
@@ -17,6 +19,13 @@ def use_one_core() -> None:
     """Call this before JAX or PyTorch first computes."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     os.environ |= {"PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
+
+
+def use_a_workers_settings() -> None:
+    """And one core. The allocator and BLAS read them only at the start, so this starts again."""
+    use_one_core()
+    if "MALLOC_MMAP_MAX_" not in os.environ:
+        os.execve(sys.executable, sys.orig_argv, os.environ | worker.environment(None))
 
 
 def _rate(work: Work) -> float:

@@ -130,6 +130,9 @@ def test_a_folder_shares_its_columns_and_bounds_and_keeps_to_its_arrays(tmp_path
     (tmp_path / "notes.csv").write_text("day,weather\n1,wet\n")
     assert [log.source for log in sources.read_all(source).values()] == ["a.npz", "b.CSV"]
     assert "notes.csv is not read" in caplog.text
+    (tmp_path / "book.xlsx").touch()
+    with pytest.raises(reverie.InputError, match="Save it as CSV"):
+        sources.read_all(LogSource(str(tmp_path / "book.xlsx")))
 
 
 def played(env, count=3, length=20):

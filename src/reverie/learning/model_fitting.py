@@ -19,6 +19,7 @@ from reverie.nets.normalisation import standardised
 from reverie.nets.optimiser import TrainState, train_steps
 from reverie.nets.types import Terms
 
+DIVERGED = {"change_loss": 1e6, "reward_loss": 1e6}  # their targets lie within 10 deviations
 _CHUNK = 1024
 T = TypeVar("T")
 

@@ -111,9 +111,9 @@ class Loop:
         stage = self._method.stage(iteration)
         state, log = self._method.step(progress.state, iteration)
         for name, value in log.metrics.items():
-            if not math.isfinite(value):
+            if not abs(value) < self._method.DIVERGED.get(name, math.inf):
                 raise RunError(
-                    f"Training diverged: {name} is {value} in iteration {iteration} ({stage}). "
+                    f"Training diverged: {name} is {value:.3g} in iteration {iteration} ({stage}). "
                     "A new run with a lower learning rate or step size may help."
                 )
         progress = replace(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from reverie import registry
 from reverie.agents.policy import PolicyBundle
@@ -66,6 +66,7 @@ class Method(ABC, Generic[S]):
     """
 
     context: RunContext
+    DIVERGED: ClassVar[Mapping[str, float]] = {}  # for some metrics, a finite value that shows it
 
     @abstractmethod
     def init(self) -> S: ...

@@ -37,6 +37,7 @@ class ModelBasedState(TypedDict):
 
 class ModelBasedMethod(Method[ModelBasedState]):
     FITTED: ClassVar[tuple[Literal["members", "reward_head"], ...]]  # the weights that Adam trains
+    DIVERGED = model_fitting.DIVERGED
 
     def __init__(
         self,

@@ -43,6 +43,7 @@ class TDMPCState(SACState):
 
 
 class TDMPC(SAC[TDMPCState]):
+    DIVERGED = model_fitting.DIVERGED
     config: TDMPCConfig
 
     def __init__(self, config: TDMPCConfig, context: RunContext) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import zipfile
 from pathlib import Path
 
 from reverie.errors import InputError
@@ -9,7 +10,7 @@ from reverie.storage.robot_logs import minari_sets, npz, table_header
 from reverie.storage.robot_logs.log import Log
 from reverie.storage.robot_logs.settings import LogSource, is_minari_id
 
-_TABLES = ".csv", ".tsv"
+_TABLES, _SPREADSHEETS = (".csv", ".tsv"), (".xlsx", ".xls", ".ods")
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ def paths_in(place: str) -> dict[str, Path]:
         return {path.stem: path}
     found = [
         own
-        for own in sorted(path.glob("[!.~]*" if path.is_dir() else "-"))
+        for own in _listed(path)
         if own.suffix.lower() in (".npz", *_TABLES) or minari_sets.is_one(own)
     ]
     if not found:
@@ -38,6 +39,11 @@ def paths_in(place: str) -> dict[str, Path]:
         if (other := named.setdefault(own.stem, own)) != own:
             raise InputError(f"{other.name} and {own.name} in {place} have one name. Rename one.")
     return named
+
+
+def _listed(folder: Path) -> list[Path]:
+    """Without hidden files, and the lock files of open spreadsheets."""
+    return sorted(own for own in folder.glob("*") if not own.name.startswith((".", "~$")))
 
 
 def _is_npz(path: Path) -> bool:
@@ -66,7 +72,9 @@ def read_all(source: LogSource) -> dict[str, Log]:
     for name, path in paths.items():
         if path.is_dir():
             logs[name] = minari_sets.read(path)
-        elif _is_npz(path) or path.suffix.lower() not in (*_TABLES, ".txt"):
+        elif path.suffix.lower() in _SPREADSHEETS:
+            raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
+        elif _is_npz(path) or zipfile.is_zipfile(path):
             logs[name] = npz.read(path)
         else:
             tables[name] = path
@@ -75,7 +83,7 @@ def read_all(source: LogSource) -> dict[str, Log]:
 
         others = next((log.action_space for log in logs.values()), None)
         logs |= table_logs.read_all(tables, source.columns, others)
-    for path in sorted(Path(source.place).glob("[!.~]*")):
+    for path in _listed(Path(source.place)):
         if path.suffix.lower() in _TABLES and path not in paths.values():
             logger.warning("%s is not read: the folder's logs are its .npz files.", path)
     one, *rest = (logs[name] for name in paths)
