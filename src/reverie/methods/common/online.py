@@ -91,9 +91,11 @@ class OnlineMethod(Method[S]):
         else:
             results = engines.run_all(context.engine, collectors, len(collectors))
             results += engines.run_all(context.accelerated, updates)
-        learned, log = self.learned(state, results[len(collectors) :]) if updates else (state, None)
-        state, collected = self._with_segments(learned, results[: len(collectors)], iteration)
-        return state, collected.joined(log) if log else collected
+        log = StepLog({})
+        if updates:
+            state, log = self.learned(state, results[len(collectors) :])
+        state, collected = self._with_segments(state, results[: len(collectors)], iteration)
+        return state, collected.joined(log)
 
     def stage(self, iteration: int) -> str:
         return "warm-up" if iteration < self.first_useful_iteration() else self._config.method

@@ -20,6 +20,10 @@ _OPTIONAL = "reward", "terminated", "episode"
 _DOUBTFUL = re.compile(r"(?<![a-z])(next|prev|previous|low|high|mask)(?![a-z])")
 
 
+class _NoHeader(InputError):
+    """No row has the columns of a log."""
+
+
 class Header(NamedTuple):
     delimiter: str
     row: int  # counted from 1, as in a spreadsheet
@@ -49,7 +53,7 @@ def find(text: str, settings: ColumnSettings) -> Header:
     ]
     if not fitting:
         widest = max(rows, key=lambda own: (sum(map(bool, own.names)), -own.row), default=None)
-        raise InputError(
+        raise _NoHeader(
             "no row names both the observation's columns ({}) and the action's ({}). {}Name them "
             "with columns.observations and columns.actions.".format(
                 *(", ".join(names) for names in wanted.values()),
@@ -65,9 +69,13 @@ def find(text: str, settings: ColumnSettings) -> Header:
 
 def has_usual_header(path: Path) -> bool:
     try:
-        find(files.read_text(path), ColumnSettings())
+        text = files.read_text(path)
+    except InputError:
+        return False
+    try:
+        find(text, ColumnSettings())
     except InputError as error:
-        return not str(error).startswith(("no row", "Line"))
+        return not isinstance(error, _NoHeader)
     return True
 
 
