@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.policy import RNG, AnyPolicy, Extras, PolicyBundle, new_rng, next_keys
+from reverie.agents.policy import (
+    RNG,
+    AnyPolicy,
+    Extras,
+    PolicyBundle,
+    held_keys,
+    new_rng,
+    next_keys,
+)
 from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout
 from reverie.models.rssm_model import (
@@ -47,6 +55,7 @@ class DreamerPolicy:
     model: RSSMModel
     actions: ActionLayout
     deterministic: bool
+    hold: int = 1  # the most decisions for which the noise in drawn actions stays the same
 
     @property
     def world_model(self) -> RSSMModel:
@@ -73,6 +82,8 @@ class DreamerPolicy:
         if not self.deterministic:
             keys, rng = next_keys(carry["rng"])
             for_latents, for_action = jax.vmap(jax.random.split, out_axes=1)(keys)
+            if self.hold > 1:
+                for_action = held_keys(carry["rng"], self.hold)
             noise, carry = model.rssm.noise(for_latents), {**carry, "rng": rng}
         embedding = model.embed(
             parameters["encoder"], model.scaled(parameters["scales"], observation)

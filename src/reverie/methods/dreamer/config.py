@@ -21,6 +21,8 @@ class GrowingCollectSettings(OnlineCollectSettings):
     """It grows by this times (updates so far / 1,000)^1.5. Unset: 1, or 0.02 for large images."""
     most_per_update: Positive = 64
     """Where it stops growing."""
+    hold: Annotated[Count, Field(le=100_000)] = 16
+    """The most decisions for which the noise in the actions stays the same. At 1 it never does."""
 
 
 class RSSMSettings(Settings):

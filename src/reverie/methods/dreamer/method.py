@@ -6,6 +6,7 @@ the critic in the model's imagination.
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,10 @@ class Dreamer(OnlineMethod[DreamerState]):
         )
         model = RSSMModelWeights(networks=networks, scales=scales)
         return PolicyBundle(self.policy, parameters, self.context.preprocessor, model)
+
+    def explorer(self, state: DreamerState) -> PolicyBundle:
+        policy = replace(self.policy, deterministic=False, hold=self.config.collect.hold)
+        return replace(super().explorer(state), policy=policy)
 
     def per_update(self, iteration: int) -> float:
         collect, done = self.config.collect, (iteration - 1) * self.config.updates
