@@ -1,6 +1,7 @@
 """Score against real steps: `dreamer` beside `ppo` and `dream`. Draws docs/TASK-steps.png.
 
-All three see the same frames, and get the same real steps. Runs that are already in --out continue.
+All three see the same frames, and get the same steps. On CarRacing, `ppo` and `dream` take theirs in
+the fast copy of the game, which saves half an hour. Runs that are already in --out continue.
 """
 
 import argparse
@@ -12,10 +13,15 @@ from matplotlib.figure import Figure
 import reverie
 from reverie.training import request
 
+FAST_COPY = {
+    "env.train_id": "reverie/CarRacing-v0",
+    "env.train_kwargs": {"size": 32, "show_score": False},
+    "eval.episodes": 2,
+}
 # The preset of `dream`, and the settings that make it and `ppo` suit the task.
 TASKS = {
     "doom": ("doom-dream", {}, {"policy.patches": [4, 2], "policy.channels": [16, 32]}),
-    "carracing": ("dream", {"collect.episodes": 32, "eval.episodes": 2}, {"eval.episodes": 2}),
+    "carracing": ("dream", FAST_COPY | {"collect.episodes": 32}, FAST_COPY),
 }
 POINTS = 25
 
@@ -35,6 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--out", type=Path, default=Path("runs/real-steps"))
+    parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     preset, (dream, for_dream, for_ppo) = f"{given.task}-dreamer", TASKS[given.task]
     config = request.resolve(preset, None, {}, fresh=True)[0]
@@ -49,7 +56,8 @@ def main() -> None:
     axes = figure.subplots()
     for name, (source, settings) in runs.items():
         out = given.out / f"{given.task}-{name}"
-        run = reverie.train(source, out=out, settings=settings | {"report.page": False})
+        settings |= {"report.page": False}
+        run = reverie.train(source, out=out, seed=given.seed, settings=settings)
         steps, scores = curve(run.metrics, config.steps)
         axes.plot(steps / 1e6, scores, ".-", label=name)
     axes.set(xlabel="millions of real steps", ylabel="score", title=config.env.id, xlim=0)

@@ -17,7 +17,7 @@ from harness import built
 
 import reverie
 from reverie.engines.inline import InlineEngine
-from reverie.methods.off_policy.config import SACConfig
+from reverie.methods.common.sac_config import SACConfig
 
 CONFIG = SACConfig(method="sac")
 RECENT = 4  # training episodes, whose mean must reach the score

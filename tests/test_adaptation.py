@@ -91,6 +91,31 @@ def test_famle_tells_situations_apart_fine_tunes_on_a_new_one_and_resumes_exactl
     )
 
 
+def test_famle_learns_one_policy_for_all_situations_and_follows_its_belief(tmp_path, inline):
+    changes = SMALL | {
+        "env.max_steps": 10,
+        "job_size": 2,
+        "behaviour": {"iterations": 8, "updates": 120, "warm_up": 600, "per_update": 1},
+        "actor.hidden": 32,
+        "critic": {"hidden": [32, 32], "quantiles": 4, "batch_size": 64, "n_steps": 1},
+    }
+    arguments = {"env": f"{TOYS}:Slider", "settings": changes}
+    run = reverie.train("famle", out=tmp_path / "whole", iterations=10, **arguments)
+
+    def reversed_motor(kind, mode):
+        settings = {"env.faults.gains": -1, "planner.kind": kind, "adapt.mode": mode}
+        scored = reverie.evaluate(
+            run, env=arguments["env"], episodes=4, adapt=mode != "off", settings=settings
+        )
+        return np.mean(scored.returns[1:])
+
+    assert min(reversed_motor(kind, "online") for kind in ("policy", "icem")) > -4
+    assert reversed_motor("policy", "off") < -8  # as standing still earns
+    for iterations in (3, 8, 10):
+        parts = reverie.train("famle", out=tmp_path / "parts", iterations=iterations, **arguments)
+    assert outcome(parts.path) == outcome(run.path)
+
+
 def play(agent, seed, steps=50):
     env, total = gym.make(ARM, gains=DAMAGE), 0
     observation, _ = env.reset(seed=seed)

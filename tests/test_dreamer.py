@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import odd_toys
 import onnxruntime
@@ -11,6 +12,7 @@ from helpers import HERE, TOYS
 from PIL import Image, ImageSequence
 
 import reverie
+from reverie.agents.policy import held_keys, new_rng
 from reverie.evaluation.video.watch import watch
 from reverie.export.writing import export
 from reverie.methods.dreamer import statistics
@@ -117,6 +119,15 @@ def test_a_time_limit_is_no_ending_and_a_dream_pays_no_more_than_reality(tmp_pat
     assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
     assert max(row.get("imagined_reward", 0) for row in run.metrics) <= 1 + 1e-5
     assert max(row.get("value", 0) for row in run.metrics) <= 10 + 1e-4
+
+
+def test_held_noise_repeats_for_some_decisions_and_is_still_uniform():
+    rng = new_rng(np.arange(2000))
+    keys = [held_keys({**rng, "time": rng["time"] + time}, 16) for time in range(20)]
+    draws = np.array([jax.vmap(jax.random.uniform)(own) for own in keys])
+    assert np.histogram(draws, 4)[0] / draws.size == pytest.approx([0.25] * 4, abs=0.02)
+    same = [(draws[lag:] == draws[:-lag]).mean() for lag in (1, 6, 16)]
+    assert 0.5 < same[0] < 0.7 and 0.05 < same[1] < 0.2 and same[2] == 0
 
 
 def test_a_rare_prize_among_small_costs_keeps_its_size():

@@ -73,8 +73,8 @@ METHODS = {
         draws_codes=True,
     ),
     "sac": MethodEntry(
-        f"{_METHODS}.off_policy.config:SACConfig",
-        f"{_METHODS}.off_policy.sac:SAC",
+        f"{_METHODS}.common.sac_config:SACConfig",
+        f"{_METHODS}.common.sac:SAC",
         {"soft-actor": f"{_AGENTS}.soft_actor_policy:SoftActorPolicy"},
         "few",
         _TINY_SAC,
@@ -82,8 +82,8 @@ METHODS = {
         choices=False,
     ),
     "tdmpc": MethodEntry(
-        f"{_METHODS}.off_policy.config:TDMPCConfig",
-        f"{_METHODS}.off_policy.tdmpc:TDMPC",
+        f"{_METHODS}.tdmpc.config:TDMPCConfig",
+        f"{_METHODS}.tdmpc.method:TDMPC",
         _PLANNING,
         "few",
         _TINY_SAC

@@ -1,9 +1,10 @@
 """The agent of `sac`: an actor on standardised numbers, with no memory."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self, TypedDict
+from typing import ClassVar, NotRequired, Self, TypedDict
 
 import jax
+import jax.numpy as jnp
 
 from reverie.agents.actor_critic_policy import SamplingCarry
 from reverie.agents.policy import AnyPolicy, Extras, new_rng, normal
@@ -11,12 +12,19 @@ from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout
 from reverie.nets.normalisation import Scale, standardised
 from reverie.nets.soft_actor_critic import action_of
-from reverie.nets.types import Layer, Observation
+from reverie.nets.types import Layer, Observation, Tensor
 
 
 class SoftActor(TypedDict):
     scale: Scale
     actor: list[Layer]
+    context: NotRequired[Tensor]  # inputs that follow the observation, for all rows or for each
+
+
+def inputs(actor: SoftActor, obs: Tensor) -> jax.Array:
+    if (context := actor.get("context")) is not None:
+        obs = jnp.hstack([obs, jnp.broadcast_to(context, (len(obs), context.shape[-1]))])
+    return standardised(actor["scale"], obs)
 
 
 @dataclass(frozen=True)
@@ -42,5 +50,5 @@ class SoftActorPolicy:
         if not self.deterministic:
             noise, rng = normal(carry["rng"], self.actions.size)
             carry = {"rng": rng}
-        states = standardised(parameters["scale"], observation["vector"])
+        states = inputs(parameters, observation["vector"])
         return action_of(parameters["actor"], states, noise), carry, {}

@@ -25,6 +25,12 @@ class ActorSettings(Settings):
     temperature_rate: Share = 0.01
     """How fast its logarithm moves, in order to hold the entropy at that target. 0: it is fixed."""
 
+    def require_whole_groups(self, key: str, updates: int) -> None:
+        if updates % self.every:
+            raise ValueError(
+                f"{key} is {updates}, and must be a multiple of actor.every, which is {self.every}."
+            )
+
 
 class CriticSettings(Settings):
     """The two networks that value an action in a state (Q)."""

@@ -22,6 +22,7 @@ class Replayed(TypedDict):
     reward: Array  # their discounted sum
     next_obs: Array
     discount: Array  # the weight of what follows, which is 0 after a termination
+    stream: Array
 
 
 class _Held(NamedTuple):
@@ -143,11 +144,15 @@ class ReplayMemory:
             reward=rewards,
             next_obs=columns["vector"][order[end]],
             discount=weights * ~columns["terminated"][order[end]],
+            stream=np.array(self._filled())[np.searchsorted(begins, start, "right") - 1],
         )
+
+    def _filled(self) -> list[int]:
+        return sorted(stream for stream, rows in self._streams.items() if len(rows))
 
     def _in_order(self) -> tuple[Array, Array]:
         """Where the rows are in the rings, one stream after another, and each stream's size."""
-        streams = [rows for _, rows in sorted(self._streams.items()) if len(rows)]
+        streams = [self._streams[stream] for stream in self._filled()]
         order = np.concatenate(streams) % len(self._columns["first"])
         return order, np.array([len(rows) for rows in streams])
 

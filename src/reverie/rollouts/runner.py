@@ -14,7 +14,7 @@ from reverie.engines import Engine, run_all
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.rollouts import collector, spec
 from reverie.rollouts.action_sources import BehaviourPolicy
-from reverie.rollouts.segments import CollectorState, Segment, SegmentJob, collect_segment
+from reverie.rollouts.segments import CollectorState, Copies, Segment, SegmentJob, collect_segment
 from reverie.rollouts.spec import EpisodeJob, Members, RolloutResult, RolloutSpec
 
 log = logging.getLogger(__name__)
@@ -75,19 +75,19 @@ class RolloutRunner:
         states: list[CollectorState] | None,
         random: np.random.Generator,
         choices: Sequence[Keywords] = ({},),
+        copies: Copies | None = None,
     ) -> list[Callable[[], Segment]]:
         """Sticky jobs that record `n_steps` decisions in each of `envs` copies, after the `states`.
 
         The first episodes are cut short by different amounts. Otherwise, where episodes have one
         length, each segment would show only one phase of them.
         """
-        shares = np.split(1 - np.arange(envs) / envs, range(self.job_size, envs, self.job_size))
-        jobs = [
-            SegmentJob(
-                number, shares[number], n_steps, states[number] if states else None, own, choices
-            )
-            for number, own in enumerate(random.spawn(len(shares)))
-        ]
+        shares, jobs = 1 - np.arange(envs) / envs, []
+        cuts = [slice(at, at + self.job_size) for at in range(0, envs, self.job_size)]
+        for number, (cut, stream) in enumerate(zip(cuts, random.spawn(len(cuts)), strict=True)):
+            state = states[number] if states else None
+            own = Copies(copies.keywords[cut], _rows(copies.members, cut)) if copies else None
+            jobs.append(SegmentJob(number, shares[cut], n_steps, state, stream, choices, own))
         shared = RolloutSpec(self.factory, bundle, record=True)
         return [functools.partial(collect_segment, shared, job) for job in jobs]
 

@@ -12,7 +12,7 @@ from reverie.envs.vec_env import NewSlots
 from reverie.envs.vec_env_cache import reserved_vec_env
 from reverie.rollouts.action_sources import PolicyActions
 from reverie.rollouts.collector import Collector, new_slots
-from reverie.rollouts.spec import EpisodeResult, RolloutResult, RolloutSpec
+from reverie.rollouts.spec import EpisodeResult, Members, RolloutResult, RolloutSpec
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
@@ -32,6 +32,13 @@ class CollectorState(TypedDict):
     carry: Tree
 
 
+class Copies(NamedTuple):
+    """What each copy of the environment has of its own, in all its episodes."""
+
+    keywords: Sequence[Keywords]
+    members: Members
+
+
 class SegmentJob(NamedTuple):
     number: int
     first_shares: Array  # of the time limit, at which each copy's first episode is cut off
@@ -39,6 +46,7 @@ class SegmentJob(NamedTuple):
     state: CollectorState | None
     random: np.random.Generator
     choices: Sequence[Keywords]  # each new episode draws its environment keywords from these
+    copies: Copies | None = None
 
 
 class Segment(NamedTuple):
@@ -56,9 +64,11 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
     finished, ended_steps = list[EpisodeResult](), list[int]()
 
     def start(indices: list[int]) -> NewSlots:
-        keywords = [
-            job.choices[at] for at in job.random.integers(len(job.choices), size=len(indices))
-        ]
+        if job.copies:
+            keywords = [job.copies.keywords[index] for index in indices]
+        else:
+            drawn = job.random.integers(len(job.choices), size=len(indices))
+            keywords = [job.choices[at] for at in drawn]
         return collector.start(indices, seeds.for_training(job.random, len(indices)), keywords)
 
     def restart(staying: Array) -> list[NewSlots]:
@@ -74,7 +84,7 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
         caps[indices] = limit
         return [start(indices)] if indices else []
 
-    source, state = PolicyActions(spec.bundle, slots), job.state
+    source, state = PolicyActions(spec.bundle, slots, job.copies and job.copies.members), job.state
     collector = Collector(spec, vec_env, slots, source, restart)
     if state and vec_env.restore(state["envs"]):
         slots.live, slots.seeds = state["live"], state["seeds"].copy()

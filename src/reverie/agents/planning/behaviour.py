@@ -1,12 +1,13 @@
 """A learned policy that seeds a planner's plans, and a learned value that closes them."""
 
+from typing import NotRequired
+
 import jax
 import jax.numpy as jnp
 
-from reverie.agents.soft_actor_policy import SoftActor
+from reverie.agents.soft_actor_policy import SoftActor, inputs
 from reverie.arrays import Array
 from reverie.nets import soft_actor_critic as nets
-from reverie.nets.normalisation import standardised
 from reverie.nets.types import Layer, Tensor
 
 
@@ -15,15 +16,22 @@ class Behaviour(SoftActor):
     value_unit: Array  # the return for which an output of 1 stands
     pessimism: Array
     discount: Array
+    contexts: NotRequired[Array]  # a row for each situation
+
+
+def in_situation(behaviour: Behaviour, situation: Tensor) -> Behaviour:
+    if "contexts" not in behaviour:
+        return behaviour
+    return {**behaviour, "context": jnp.asarray(behaviour["contexts"])[situation]}
 
 
 def action(behaviour: Behaviour, obs: Tensor, noise: Tensor | None = None) -> jax.Array:
-    return nets.action_of(behaviour["actor"], standardised(behaviour["scale"], obs), noise)
+    return nets.action_of(behaviour["actor"], inputs(behaviour, obs), noise)
 
 
 def value(behaviour: Behaviour, obs: Tensor) -> jax.Array:
     """Of following the policy from each of these observations."""
-    states = standardised(behaviour["scale"], obs)
+    states = inputs(behaviour, obs)
     actions = nets.action_of(behaviour["actor"], states)
     found = nets.value_of(behaviour["critics"], states, actions, behaviour["pessimism"])
     return found * jnp.asarray(behaviour["value_unit"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from reverie.agents.planning import configuring
 from reverie.agents.planning.adaptation import Adaptation, AdaptationState, Prior
-from reverie.agents.planning.behaviour import Behaviour
+from reverie.agents.planning.behaviour import Behaviour, in_situation
 from reverie.agents.planning.model import PlannerModel, PlannerWeights
 from reverie.agents.planning.planner import Planner, PlannerCarry
 from reverie.agents.planning.settings import ConstraintSettings, LimitSettings, MPCSettings
@@ -132,7 +132,8 @@ class PlanningPolicy:
         """Its learned policy. No graph holds the search."""
         if not self.has_behaviour:
             return []
-        return [(SoftActorPolicy(self.actions), parameters["behaviour"])]
+        behaviour = in_situation(parameters["behaviour"], parameters["situation"])
+        return [(SoftActorPolicy(self.actions), behaviour)]
 
     def check(self, parameters: PlanningParameters) -> None:
         net, weights = self.model, parameters["weights"]
@@ -198,9 +199,10 @@ class PlanningPolicy:
                 carry["acted"], lambda: adaptation.record(prior, before, transition), lambda: before
             )
             carry = {**carry, "adaptation": adaptation.online(prior, recorded, keys[0])}
-        planned = self.planner.plan(
-            self._weights(prior, carry), carry, obs, keys[1:], prior.get("behaviour"), self.explores
-        )
+        if behaviour := prior.get("behaviour"):
+            behaviour = in_situation(behaviour, self.belief(prior, carry).argmax())
+        weights = self._weights(prior, carry)
+        planned = self.planner.plan(weights, carry, obs, keys[1:], behaviour, self.explores)
         return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
 
     def _weights(self, prior: PlanningParameters, carry: PlanningCarry) -> EnsembleWeights:

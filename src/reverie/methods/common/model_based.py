@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal, TypedDict, cast
+from typing import ClassVar, Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from reverie.methods.common import planning_design
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.model_based_config import ModelBasedConfig, RandomSettings
 from reverie.methods.common.network_checks import require_numbers
+from reverie.methods.common.sac import SACState
 from reverie.nets.dynamics import DynamicsScales, DynamicsWeights
 from reverie.nets.optimiser import AdamState, TrainState, new_train_state
 from reverie.rollouts.spec import RolloutResult
@@ -33,6 +34,7 @@ class ModelBasedState(TypedDict):
     moments: AdamState[Fitted]
     scales: DynamicsScales
     shards: list[list[str]]  # a replay buffer for each situation
+    behaviour: NotRequired[SACState]
 
 
 class ModelBasedMethod(Method[ModelBasedState]):
@@ -45,6 +47,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
         context: RunContext,
         situations: Sequence[str] = planning_design.ONLY_SITUATION,
         embedding: int = 0,
+        has_behaviour: bool = False,
     ) -> None:
         self.context, self._config = context, config
         require_numbers(config.method, context.preprocessor)
@@ -53,7 +56,13 @@ class ModelBasedMethod(Method[ModelBasedState]):
         if not rewarded and config.env.id and not config.reward.function:
             raise InputError("The logs have no rewards, so to play it needs a reward.function.")
         self.policy = planning_design.design(
-            config.model, config.acting, context.preprocessor, situations, embedding, rewarded
+            config.model,
+            config.acting,
+            context.preprocessor,
+            situations,
+            embedding,
+            rewarded,
+            has_behaviour,
         )
         self.model = self.policy.model
 

@@ -21,7 +21,7 @@ from reverie.limits import require_memory
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
 from reverie.rollouts import segments
-from reverie.rollouts.segments import CollectorState, Segment
+from reverie.rollouts.segments import CollectorState, Copies, Segment
 from reverie.seeds import Purpose
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
@@ -45,6 +45,8 @@ def nothing_collected() -> OnlineState:
 
 
 class OnlineMethod(Method[S]):
+    copies: Copies | None = None
+
     def __init__(self, config: OnlineConfig, context: RunContext, purpose: Purpose) -> None:
         self._config, self.context, self._purpose = config, context, purpose
         replay = config.replay
@@ -82,6 +84,7 @@ class OnlineMethod(Method[S]):
             self._n_steps(iteration),
             state["collectors"],
             collecting,
+            copies=self.copies,
         )
         self.memory.follow(ReplayBuffer(context.store, state["replay"]))
         updates = self.updates(state, *learning) if state["replay"] else []

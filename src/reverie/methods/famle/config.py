@@ -1,15 +1,17 @@
 """The settings of `famle`."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from reverie.envs.faults import Situation
+from reverie.learning.off_policy_settings import ActorSettings, CriticSettings
 from reverie.methods.common.model_based_config import (
     ModelBasedConfig,
     ModelSettings,
     RandomSettings,
 )
+from reverie.methods.common.online_config import ReplaySettings
 from reverie.settings import Count, Positive, Schedule, Series, Settings, Share, Whole
 
 
@@ -21,7 +23,7 @@ class EmbeddingSettings(ModelSettings):
 
 
 class SituationCollectSettings(RandomSettings):
-    """Playing in every situation: at random in the first round, and by planning in later ones."""
+    """Playing in every situation: at random or by the actor at first, and later by planning."""
 
     episodes: Schedule[Count] = (20,)
     """Episodes in each situation, by round."""
@@ -50,6 +52,19 @@ class MetaSettings(Settings):
     """Its rate, on the squared error summed over the batch and the features."""
 
 
+class BehaviourSettings(Settings):
+    """Learning a policy and a value for the planner, by `sac` in all the situations at once."""
+
+    iterations: Whole = 0
+    """Iterations of it, before the first round. 0, or with `data`: the planner has neither."""
+    updates: Count = 240
+    """Updates in each."""
+    warm_up: Count = 10_000
+    """Random decisions before the first update, in all."""
+    per_update: Positive = 8
+    """Decisions that are collected for each update."""
+
+
 class FAMLEConfig(ModelBasedConfig):
     rounds: Count = 1
     """Rounds of collecting and meta-training."""
@@ -58,3 +73,12 @@ class FAMLEConfig(ModelBasedConfig):
     model: EmbeddingSettings = EmbeddingSettings()
     collect: SituationCollectSettings = SituationCollectSettings()
     meta: MetaSettings = MetaSettings()
+    behaviour: BehaviourSettings = BehaviourSettings()
+    actor: ActorSettings = ActorSettings()
+    critic: CriticSettings = CriticSettings()
+    replay: ReplaySettings = ReplaySettings()
+
+    @model_validator(mode="after")
+    def _whole_groups(self) -> Self:
+        self.actor.require_whole_groups("behaviour.updates", self.behaviour.updates)
+        return self

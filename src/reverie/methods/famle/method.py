@@ -3,12 +3,14 @@
 The rest of the method happens in deployment, in `agents.planning.adaptation`.
 """
 
-import itertools
+from dataclasses import replace
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from reverie import seeds
+from reverie.agents.policy import PolicyBundle
+from reverie.arrays import Array, Columns
 from reverie.envs import faults
 from reverie.envs.faults import Change, Situation
 from reverie.errors import InputError
@@ -16,10 +18,12 @@ from reverie.learning.model_fitting import Dataset
 from reverie.limits import require_memory
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
-from reverie.methods.common.rounds import Position, position
+from reverie.methods.common.rounds import Position, first_of, position
 from reverie.methods.famle import reptile
+from reverie.methods.famle.behaviour import SituatedSAC
 from reverie.methods.famle.config import FAMLEConfig
 from reverie.methods.famle.reptile import ReptileJob
+from reverie.rollouts.spec import Members
 from reverie.seeds import Purpose
 from reverie.settings import at
 
@@ -40,7 +44,15 @@ class FAMLE(ModelBasedMethod):
         names = [one.name or f"situation {at}" for at, one in enumerate(self.situations)]
         if len(set(names)) < len(names):
             raise InputError(f"Situations need names of their own, and these are {names}.")
-        super().__init__(config, context, names, embedding=config.model.embedding)
+        learns = config.behaviour.iterations > 0 and not config.data
+        super().__init__(config, context, names, config.model.embedding, learns)
+        self.sac = SituatedSAC(config, context, self.situations) if learns else None
+        self._rounds = 1 if self.logged else config.rounds
+        self._stages = {
+            "behaviour": (config.behaviour.iterations * learns, 0),
+            "collect": (1,),
+            "meta-training": config.meta.iterations,
+        }
 
         episodes = sum(
             at(config.collect.episodes, turn) for turn in range(min(config.rounds, 10_000))
@@ -52,12 +64,28 @@ class FAMLE(ModelBasedMethod):
         rows, remedy = config.meta.inner_steps * config.meta.batch_size, "Lower meta.inner_steps."
         require_memory(rows * (160.0 + 8 * self.model.inputs), "A meta-update", remedy)
 
+    def init(self) -> ModelBasedState:
+        state = super().init()
+        return {**state, "behaviour": self.sac.init()} if self.sac else state
+
+    def agent(self, state: ModelBasedState) -> PolicyBundle:
+        bundle = super().agent(state)
+        learned = {"behaviour": self.sac.behaviour(state["behaviour"])} if self.sac else {}
+        return replace(bundle, parameters=bundle.parameters | learned)
+
+    def shards(self, state: ModelBasedState) -> list[str]:
+        return super().shards(state) + (state["behaviour"]["replay"] if self.sac else [])
+
+    def first_observations(self, state: ModelBasedState) -> Columns:
+        if self.sac:
+            return self.sac.first_observations(state["behaviour"])
+        return super().first_observations(state)
+
     def _position(self, iteration: int) -> Position:
-        stages = {"collect": (1,), "meta-training": self.config.meta.iterations}
-        return position(stages, 1 if self.logged else self.config.rounds, iteration)
+        return position(self._stages, self._rounds, iteration)
 
     def first_useful_iteration(self) -> int:
-        return next(one for one in itertools.count(1) if self._position(one).stage != "collect")
+        return first_of("meta-training", self._stages, self._rounds)
 
     def stage(self, iteration: int) -> str:
         return str(self._position(iteration))
@@ -67,13 +95,18 @@ class FAMLE(ModelBasedMethod):
             self._position(iteration),
             seeds.stream(self.config.seed, Purpose.FAMLE, iteration),
         )
+        if self.sac and now.stage == "behaviour":
+            learned, log = self.sac.step(state["behaviour"], iteration)
+            if self._position(iteration + 1).stage != now.stage:
+                learned = {**learned, "replay": [], "collectors": None}
+            return {**state, "behaviour": learned}, log
         if now.stage != "collect":
             return self._meta_train(state, now, random)
         if self.logged:
             state, log = self.stored(state, iteration, [[own] for own in self.logged]), StepLog({})
         else:
             state, log = self._collect(state, now, random)
-        state, scaling = self.rescaled(state, self.split(state)[0], first=iteration == 1)
+        state, scaling = self.rescaled(state, self.split(state)[0], first=now.round == 0)
         return state, log.joined(scaling)
 
     def fault_schedule(self) -> tuple[list[Change], int]:
@@ -99,12 +132,13 @@ class FAMLE(ModelBasedMethod):
         self, state: ModelBasedState, now: Position, random: np.random.Generator
     ) -> tuple[ModelBasedState, StepLog]:
         settings = self.config.collect
-        episodes, planned = at(settings.episodes, now.round), now.round > 0
+        episodes = at(settings.episodes, now.round)
         which = np.repeat(np.arange(len(self.situations), dtype=np.int32), episodes)
+        player, members = self._player(state, now, which, random)
         played = self.context.runner.collect_episodes(
-            self.fixed_agent(state) if planned else self.random_agent(settings),
+            player,
             seeds.for_training(random, len(which)),
-            members={"situation": which} if planned else None,
+            members=members,
             keywords=[self.situations[one].keywords for one in which.tolist()],
             cap=settings.cap,
             record=True,
@@ -114,6 +148,19 @@ class FAMLE(ModelBasedMethod):
         shards = [played.shards[at : at + each] for at in range(0, len(played.shards), each)]
         log = StepLog({"score": float(played.returns.mean())}, int(played.steps.sum()))
         return self.stored(state, now.iteration, shards), log
+
+    def _player(
+        self, state: ModelBasedState, now: Position, which: Array, random: np.random.Generator
+    ) -> tuple[PolicyBundle, Members]:
+        if now.round > 0:
+            return self.fixed_agent(state), {"situation": which}
+        if not self.sac:
+            return self.random_agent(self.config.collect), None
+        # The model must also tell what happens while the agent believes in the wrong situation.
+        assumed = np.where(np.arange(len(which)) % 2, random.permutation(which), which)
+        actor = self.sac.agent(state["behaviour"])
+        actor = replace(actor, policy=actor.policy.with_determinism(False))
+        return actor, {"context": self.sac.contexts[assumed]}
 
     def _meta_train(
         self, state: ModelBasedState, now: Position, random: np.random.Generator

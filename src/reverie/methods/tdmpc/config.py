@@ -1,27 +1,12 @@
-"""The settings of `sac` and `tdmpc`."""
+"""The settings of `tdmpc`."""
 
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reverie.learning.off_policy_settings import ActorSettings, CriticSettings
 from reverie.methods.common.model_based_config import EnsembleSettings, UnadaptedSettings
-from reverie.methods.common.online_config import OnlineConfig
+from reverie.methods.common.sac_config import SACConfig
 from reverie.settings import Count, Positive, Settings
-
-
-class SACConfig(OnlineConfig):
-    actor: ActorSettings = ActorSettings()
-    critic: CriticSettings = CriticSettings()
-
-    @model_validator(mode="after")
-    def _whole_groups(self) -> Self:
-        if self.updates % self.actor.every:
-            raise ValueError(
-                f"updates is {self.updates}, and must be a multiple of actor.every, which is "
-                f"{self.actor.every}."
-            )
-        return self
 
 
 class OnlineFitSettings(Settings):

@@ -6,17 +6,20 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from reverie import seeds
+from reverie.agents.planning.behaviour import Behaviour
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.random_policy import RandomPolicy
 from reverie.agents.soft_actor_policy import SoftActor, SoftActorPolicy
 from reverie.errors import InputError
+from reverie.learning import off_policy
 from reverie.learning import off_policy_statistics as statistics
-from reverie.learning.off_policy import OffPolicyJob, OffPolicyLearner, OffPolicyState
+from reverie.learning.off_policy import OffPolicyJob, OffPolicyLearner, OffPolicyState, Units
+from reverie.learning.replay_memory import Replayed
 from reverie.limits import require_memory
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.network_checks import require_numbers
 from reverie.methods.common.online import Job, OnlineMethod, OnlineState, nothing_collected
-from reverie.methods.off_policy.config import SACConfig
+from reverie.methods.common.sac_config import SACConfig
 from reverie.seeds import Purpose
 from reverie.storage.episodes import Shard
 
@@ -40,6 +43,7 @@ class SAC(OnlineMethod[S]):
             )
         super().__init__(config, context, Purpose.OFF_POLICY)
         self.config, self.actions = config, actions.layout
+        self.inputs = seen.vector_size
         self.learner = OffPolicyLearner(config.actor, config.critic)
         self.discount = config.critic.discount_for(context.step_limit / config.action_repeat)
         row = 4.0 * (2 * seen.vector_size + 2 * actions.layout.size + 8)
@@ -53,7 +57,7 @@ class SAC(OnlineMethod[S]):
     def init(self) -> S:
         size = self.context.preprocessor.observations.vector_size
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
-        learner = self.learner.init(size, self.actions.size, random)
+        learner = self.learner.init(self.inputs, self.actions.size, random)
         state = SACState(**nothing_collected(), learner=learner, statistics=statistics.blank(size))
         return cast(S, state)
 
@@ -72,8 +76,13 @@ class SAC(OnlineMethod[S]):
         )
 
     def actor(self, state: S) -> SoftActor:
-        scale = statistics.state_scale(state["statistics"])
-        return SoftActor(scale=scale, actor=state["learner"]["actor"]["weights"])
+        return SoftActor(scale=self.units(state).state, actor=state["learner"]["actor"]["weights"])
+
+    def behaviour(self, state: S) -> Behaviour:
+        return off_policy.behaviour(state["learner"], self.units(state), self.discount)
+
+    def units(self, state: S) -> Units:
+        return statistics.units(state["statistics"], self.config.critic.pessimism)
 
     def explorer(self, state: S) -> PolicyBundle:
         if state["replay"]:
@@ -83,17 +92,18 @@ class SAC(OnlineMethod[S]):
     def updates(
         self, state: S, first: np.random.Generator, second: np.random.Generator
     ) -> list[Job]:
+        job = OffPolicyJob(state["learner"], self.units(state), self.replayed(first), first)
+        return [functools.partial(self.learner.train, job)]
+
+    def replayed(self, random: np.random.Generator) -> Replayed:
         config, critic = self.config, self.config.critic
-        replayed = self.memory.sample_transitions(
+        return self.memory.sample_transitions(
             config.updates * critic.batch_size,
-            first,
+            random,
             config.replay.recency,
             critic.n_steps,
             self.discount,
         )
-        units = statistics.units(state["statistics"], critic.pessimism)
-        job = OffPolicyJob(state["learner"], units, replayed, first)
-        return [functools.partial(self.learner.train, job)]
 
     def learned(self, state: S, results: list[Any]) -> tuple[S, StepLog]:
         learner, metrics = results[0]

@@ -13,15 +13,14 @@ import numpy as np
 from reverie import seeds
 from reverie.agents.planning.policy import PlanningParameters
 from reverie.agents.policy import PolicyBundle
-from reverie.learning import model_fitting, off_policy, transitions
-from reverie.learning import off_policy_statistics as statistics
+from reverie.learning import model_fitting, transitions
 from reverie.learning.model_fitting import Dataset, FitJob, Fitted
 from reverie.learning.transitions import Transitions
 from reverie.methods.common import planning_design
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.online import Job
-from reverie.methods.off_policy.config import TDMPCConfig
-from reverie.methods.off_policy.sac import SAC, SACState
+from reverie.methods.common.sac import SAC, SACState
+from reverie.methods.tdmpc.config import TDMPCConfig
 from reverie.nets.dynamics import DynamicsScales, DynamicsWeights
 from reverie.nets.normalisation import (
     RunningMeanStd,
@@ -63,12 +62,11 @@ class TDMPC(SAC[TDMPCState]):
         }
 
     def agent(self, state: TDMPCState) -> PolicyBundle:
-        units = statistics.units(state["statistics"], self.config.critic.pessimism)
         parameters = PlanningParameters(
             weights=_whole(state["model"]["weights"]),
             scales=self._scales(state),
             situation=np.array(0, np.int32),
-            behaviour=off_policy.behaviour(state["learner"], units, self.discount),
+            behaviour=self.behaviour(state),
         )
         return PolicyBundle(self.policy, parameters, self.context.preprocessor)
 

@@ -1,1 +1,0 @@
-"""Off-policy control of continuous actions: `sac`, and `tdmpc`, which plans beside it."""
