@@ -1,7 +1,7 @@
 """Score against real steps: `dreamer` beside `ppo` and `dream`. Draws docs/TASK-steps.png.
 
-All three see the same frames, and get the same steps. On CarRacing, `ppo` and `dream` take theirs in
-the fast copy of the game, which saves half an hour. Runs that are already in --out continue.
+All three see the same frames, and get the same steps. On CarRacing, `ppo` and `dream` take theirs
+in the fast copy of the game, which saves half an hour. Runs that are already in --out continue.
 """
 
 import argparse

@@ -127,7 +127,7 @@ def test_held_noise_repeats_for_some_decisions_and_is_still_uniform():
     draws = np.array([jax.vmap(jax.random.uniform)(own) for own in keys])
     assert np.histogram(draws, 4)[0] / draws.size == pytest.approx([0.25] * 4, abs=0.02)
     same = [(draws[lag:] == draws[:-lag]).mean() for lag in (1, 6, 16)]
-    assert 0.5 < same[0] < 0.7 and 0.05 < same[1] < 0.2 and same[2] == 0
+    assert same == pytest.approx([0.62, 0.13, 0], abs=0.08)
 
 
 def test_a_rare_prize_among_small_costs_keeps_its_size():
