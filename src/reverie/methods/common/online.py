@@ -7,13 +7,14 @@ result is still exact.
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
+import jax
 import numpy as np
 
 from reverie import engines, seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Columns
+from reverie.arrays import Array, Columns, Tree
 from reverie.learning import logged
 from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.learning.replay_memory import ReplayMemory
@@ -34,6 +35,7 @@ class OnlineState(TypedDict):
     collectors: list[CollectorState] | None
     first_observations: Columns
     lengths: list[int]  # of the newest episodes, in steps
+    average: NotRequired[dict[str, Tree]]  # of the bundles' `parameters` and `model`
 
 
 S = TypeVar("S", bound=OnlineState)
@@ -68,8 +70,15 @@ class OnlineMethod(Method[S]):
     def measured(self, state: S, shard: Shard) -> S:
         """With its statistics of the data brought up to date."""
 
+    @abstractmethod
+    def latest(self, state: S) -> PolicyBundle:
+        """The agent with the weights as the last update left them."""
+
+    def agent(self, state: S) -> PolicyBundle:
+        return replace(self.latest(state), **state.get("average", {}))
+
     def explorer(self, state: S) -> PolicyBundle:
-        bundle = self.agent(state)
+        bundle = self.latest(state)
         return replace(bundle, policy=bundle.policy.with_determinism(False), model=None)
 
     def per_update(self, iteration: int) -> float:
@@ -98,7 +107,19 @@ class OnlineMethod(Method[S]):
         if updates:
             state, log = self.learned(state, results[len(collectors) :])
         state, collected = self._with_segments(state, results[: len(collectors)], iteration)
-        return state, collected.joined(log)
+        return self._averaged(state, iteration), collected.joined(log)
+
+    def _averaged(self, state: S, iteration: int) -> S:
+        """Polynomial-decay averaging (Shamir and Zhang, 2013), which suits a run of any length."""
+        if (span := self._config.averaging * iteration) <= 1:
+            return state
+
+        def moved(old: Array, new: Array) -> Array:
+            return np.asarray(old + (new - old) / span, new.dtype)
+
+        bundle = self.latest(state)
+        new = {"parameters": bundle.parameters, "model": bundle.model}
+        return cast(S, {**state, "average": jax.tree.map(moved, state.get("average", new), new)})
 
     def stage(self, iteration: int) -> str:
         return "warm-up" if iteration < self.first_useful_iteration() else self._config.method

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from reverie.methods.common.config import LogsConfig
-from reverie.settings import Count, NonNegative, Positive, Settings
+from reverie.settings import Count, NonNegative, Positive, Settings, Share
 
 
 class OnlineCollectSettings(Settings):
@@ -35,6 +35,8 @@ class OnlineConfig(LogsConfig):
     """Logs with which the replay buffer begins: a CSV or .npz file, a folder, or Minari's."""
     updates: Count = 240
     """Updates in an iteration."""
+    averaging: Share = 0.05
+    """The trained agent's weights are a running average over about this last share of the run."""
     collect: OnlineCollectSettings = OnlineCollectSettings()
     replay: ReplaySettings = ReplaySettings()
 

@@ -70,7 +70,7 @@ class SAC(OnlineMethod[S]):
             ]
         return state, log
 
-    def agent(self, state: S) -> PolicyBundle:
+    def latest(self, state: S) -> PolicyBundle:
         return PolicyBundle(
             SoftActorPolicy(self.actions), self.actor(state), self.context.preprocessor
         )

@@ -61,7 +61,7 @@ class Dreamer(OnlineMethod[DreamerState]):
     def first_useful_iteration(self) -> int:
         return 3
 
-    def agent(self, state: DreamerState) -> PolicyBundle:
+    def latest(self, state: DreamerState) -> PolicyBundle:
         networks, scales = state["model"]["weights"], statistics.scales(state["statistics"])
         parameters = DreamerParameters(
             scales=scales,

@@ -50,7 +50,8 @@ class SituatedSAC(SAC[SACState]):
         return {**drawn, "obs": obs, "next_obs": next_obs}
 
     def behaviour(self, state: SACState) -> Behaviour:
-        return {**super().behaviour(state), "contexts": self.contexts}
+        averaged = self.agent(state).parameters["actor"]
+        return {**super().behaviour(state), "actor": averaged, "contexts": self.contexts}
 
 
 def contexts(situations: Sequence[Situation]) -> Array:

@@ -61,7 +61,7 @@ class TDMPC(SAC[TDMPCState]):
             "model_statistics": {name: no_statistics(size) for name, size in sizes.items()},
         }
 
-    def agent(self, state: TDMPCState) -> PolicyBundle:
+    def latest(self, state: TDMPCState) -> PolicyBundle:
         parameters = PlanningParameters(
             weights=_whole(state["model"]["weights"]),
             scales=self._scales(state),
