@@ -9,6 +9,7 @@ from scipy import stats
 from toys import Slider
 
 import reverie
+from reverie.agents import loading
 from reverie.export.writing import export
 from reverie.nets import soft_actor_critic as nets
 from reverie.registry import METHODS
@@ -54,6 +55,18 @@ def test_a_time_limit_is_no_ending(tmp_path):
     changes = {"critic.discount": 0.9, "actor.temperature": 1e-6, "env.kwargs.continuous": True}
     run = train("sac", f"{TOYS}:Treadmill", tmp_path, **changes)
     assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.usefixtures("inline")
+def test_the_agent_has_the_average_of_the_weights_that_training_went_through(tmp_path):
+    def last_bias(averaging, iterations):
+        out = tmp_path / str(averaging)
+        train("sac", f"{TOYS}:Slider", out, averaging=averaging, iterations=iterations)
+        return loading.open_agent(f"{out}@last").bundle.parameters["actor"][-1]["bias"]
+
+    latest = [last_bias(0, iterations) for iterations in (2, 3, 4)]
+    assert not np.allclose(latest[0], latest[2])
+    assert last_bias(1, 4) == pytest.approx(np.mean(latest, axis=0), abs=1e-6)
 
 
 @pytest.mark.usefixtures("inline")
