@@ -75,7 +75,8 @@ class OnlineMethod(Method[S]):
         """The agent with the weights as the last update left them."""
 
     def agent(self, state: S) -> PolicyBundle:
-        return replace(self.latest(state), **state.get("average", {}))
+        latest = self.latest(state)
+        return replace(latest, **state["average"]) if "average" in state else latest
 
     def explorer(self, state: S) -> PolicyBundle:
         bundle = self.latest(state)
