@@ -66,7 +66,7 @@ def test_the_agent_has_the_average_of_the_weights_that_training_went_through(tmp
 
     latest = [last_bias(0, iterations) for iterations in (2, 3, 4)]
     assert not np.allclose(latest[0], latest[2])
-    assert last_bias(1, 4) == pytest.approx(np.mean(latest, axis=0), abs=1e-6)
+    assert last_bias(1, 4) == pytest.approx(np.average(latest, 0, [2, 1, 1]), abs=1e-6)
 
 
 @pytest.mark.usefixtures("inline")
