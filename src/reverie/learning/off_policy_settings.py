@@ -44,12 +44,13 @@ class CriticSettings(Settings):
     learning_rate: Positive = 3e-3
     """The learning rate, at first."""
     discount: Annotated[Share, Field(lt=1)] | None = None
-    """For each decision (gamma). Unset: 1 - 5 / (decisions to the time limit), in 0.95 to 0.99."""
+    """For each decision (gamma). Unset: from the time limit, and whether episodes terminate."""
     n_steps: Annotated[Count, Field(le=100)] = 3
     """Real rewards in a target, before the critics' own value."""
     pessimism: Share | None = None
     """0 takes the critics' mean, and 1 the lower. Unset: 1 once an episode terminates, else 0.5."""
 
-    def discount_for(self, decisions: float) -> float:
-        usual = min(max(1 - 5 / decisions, 0.95), 0.99)
+    def discount_for(self, decisions: float, ends: bool) -> float:
+        """With too short a horizon, a fall is a fair price for a little more speed."""
+        usual = min(max(1 - 5 / decisions, 0.95), 0.995 if ends else 0.99)
         return usual if self.discount is None else self.discount

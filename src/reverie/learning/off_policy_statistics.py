@@ -51,7 +51,10 @@ def state_scale(statistics: Statistics) -> Scale:
     obs, distance = statistics["obs"], statistics["distances"]["mean"]
     spikiness = np.sqrt(obs["variance"]) / np.maximum(1.25 * distance, 1e-30)
     scale = scale_of(obs)
-    return {**scale, "std": (scale["std"] * spikiness.clip(1, _MOST_SPIKINESS)).astype(np.float32)}
+    return {
+        **scale,
+        "std": (scale["std"] * (spikiness**3).clip(1, _MOST_SPIKINESS)).astype(np.float32),
+    }
 
 
 def units(statistics: Statistics, pessimism: float | None) -> Units:

@@ -26,6 +26,7 @@ from reverie.nets.optimiser import Adam, TrainState, new_train_state
 from reverie.nets.types import Tensor, Terms
 
 _HELD_OUT = 16  # the most transitions, which a fit has not seen, that decide whether it is used
+_BLENDING = 12  # a situation with 6% more error gets half the share
 
 
 class Prior(TypedDict):
@@ -108,6 +109,10 @@ class Adaptation:
         """The logits of the belief."""
         held = jnp.clip(state["count"], 1, self.settings.window)
         return -self.settings.sharpness * state["window"]["errors"].sum(axis=0) / held
+
+    def shares(self, state: AdaptationState) -> jax.Array:
+        """For a blend of the situations. Unlike the belief, it depends only on ratios of errors."""
+        return jax.nn.softmax(-_BLENDING * jnp.log(state["window"]["errors"].sum(axis=0) + 1e-30))
 
     def weights(self, prior: Prior, state: AdaptationState) -> ConditionedWeights:
         """Those to plan with. Until a fit has proved itself, the likeliest situation's."""

@@ -19,10 +19,11 @@ class Behaviour(SoftActor):
     contexts: NotRequired[Array]  # a row for each situation
 
 
-def in_situation(behaviour: Behaviour, situation: Tensor) -> Behaviour:
+def in_situation(behaviour: Behaviour, shares: Tensor) -> Behaviour:
+    """In a blend of the situations, with a share for each."""
     if "contexts" not in behaviour:
         return behaviour
-    return {**behaviour, "context": jnp.asarray(behaviour["contexts"])[situation]}
+    return {**behaviour, "context": shares @ behaviour["contexts"]}
 
 
 def action(behaviour: Behaviour, obs: Tensor, noise: Tensor | None = None) -> jax.Array:

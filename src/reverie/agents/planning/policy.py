@@ -132,7 +132,7 @@ class PlanningPolicy:
         """Its learned policy. No graph holds the search."""
         if not self.has_behaviour:
             return []
-        behaviour = in_situation(parameters["behaviour"], parameters["situation"])
+        behaviour = in_situation(parameters["behaviour"], self._assumed(parameters))
         return [(SoftActorPolicy(self.actions), behaviour)]
 
     def check(self, parameters: PlanningParameters) -> None:
@@ -200,7 +200,8 @@ class PlanningPolicy:
             )
             carry = {**carry, "adaptation": adaptation.online(prior, recorded, keys[0])}
         if behaviour := prior.get("behaviour"):
-            behaviour = in_situation(behaviour, self.belief(prior, carry).argmax())
+            shares = adaptation.shares(carry["adaptation"]) if adaptation else self._assumed(prior)
+            behaviour = in_situation(behaviour, shares)
         weights = self._weights(prior, carry)
         planned = self.planner.plan(weights, carry, obs, keys[1:], behaviour, self.explores)
         return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
@@ -239,6 +240,9 @@ class PlanningPolicy:
     def belief(self, parameters: PlanningParameters, carry: PlanningCarry) -> jax.Array:
         if self.adaptation:
             return jax.nn.softmax(self.adaptation.evidence(carry["adaptation"]))
+        return self._assumed(parameters)
+
+    def _assumed(self, parameters: PlanningParameters) -> jax.Array:
         return jax.nn.one_hot(parameters["situation"], len(self.situations))
 
     def predict(

@@ -87,6 +87,8 @@ class OnlineMethod(Method[S]):
 
     def step(self, state: S, iteration: int) -> tuple[S, StepLog]:
         config, context = self._config, self.context
+        if iteration > 1:
+            self._logged = []  # the replay buffer has them
         collecting, *learning = seeds.stream(config.seed, self._purpose, iteration).spawn(3)
         collectors = context.runner.segment_jobs(
             self.explorer(state),

@@ -45,7 +45,6 @@ class SAC(OnlineMethod[S]):
         self.config, self.actions = config, actions.layout
         self.inputs = seen.vector_size
         self.learner = OffPolicyLearner(config.actor, config.critic)
-        self.discount = config.critic.discount_for(context.step_limit / config.action_repeat)
         row = 4.0 * (2 * seen.vector_size + 2 * actions.layout.size + 8)
         decisions = max(config.collect.warm_up, config.updates * config.collect.per_update)
         require_memory(
@@ -79,7 +78,11 @@ class SAC(OnlineMethod[S]):
         return SoftActor(scale=self.units(state).state, actor=state["learner"]["actor"]["weights"])
 
     def behaviour(self, state: S) -> Behaviour:
-        return off_policy.behaviour(state["learner"], self.units(state), self.discount)
+        return off_policy.behaviour(state["learner"], self.units(state), self.discount(state))
+
+    def discount(self, state: S) -> float:
+        decisions = self.context.step_limit / self.config.action_repeat
+        return self.config.critic.discount_for(decisions, state["statistics"]["ends"])
 
     def units(self, state: S) -> Units:
         return statistics.units(state["statistics"], self.config.critic.pessimism)
@@ -92,17 +95,18 @@ class SAC(OnlineMethod[S]):
     def updates(
         self, state: S, first: np.random.Generator, second: np.random.Generator
     ) -> list[Job]:
-        job = OffPolicyJob(state["learner"], self.units(state), self.replayed(first), first)
+        replayed = self.replayed(state, first)
+        job = OffPolicyJob(state["learner"], self.units(state), replayed, first)
         return [functools.partial(self.learner.train, job)]
 
-    def replayed(self, random: np.random.Generator) -> Replayed:
+    def replayed(self, state: S, random: np.random.Generator) -> Replayed:
         config, critic = self.config, self.config.critic
         return self.memory.sample_transitions(
             config.updates * critic.batch_size,
             random,
             config.replay.recency,
             critic.n_steps,
-            self.discount,
+            self.discount(state),
         )
 
     def learned(self, state: S, results: list[Any]) -> tuple[S, StepLog]:

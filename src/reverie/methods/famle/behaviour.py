@@ -10,6 +10,7 @@ from reverie.agents.planning.behaviour import Behaviour
 from reverie.arrays import Array
 from reverie.envs.faults import Situation
 from reverie.learning.off_policy import Units
+from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.learning.replay_memory import Replayed
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online_config import OnlineCollectSettings
@@ -37,14 +38,19 @@ class SituatedSAC(SAC[SACState]):
         self.inputs += self.contexts.shape[1]
         self.copies = Copies([one.keywords for one in situations], {"context": self.contexts})
 
+    def without_replay(self, state: SACState) -> SACState:
+        """For when it has finished learning."""
+        self.memory.follow(ReplayBuffer(self.context.store, []))
+        return {**state, "replay": [], "collectors": None}
+
     def units(self, state: SACState) -> Units:
         units, added = super().units(state), (0, self.contexts.shape[1])
         mean, std = units.state["mean"], units.state["std"]
         scale = Scale(mean=np.pad(mean, added), std=np.pad(std, added, constant_values=1))
         return units._replace(state=scale)
 
-    def replayed(self, random: np.random.Generator) -> Replayed:
-        drawn = super().replayed(random)
+    def replayed(self, state: SACState, random: np.random.Generator) -> Replayed:
+        drawn = super().replayed(state, random)
         context = self.contexts[drawn["stream"]]
         obs, next_obs = (np.hstack([own, context]) for own in (drawn["obs"], drawn["next_obs"]))
         return {**drawn, "obs": obs, "next_obs": next_obs}

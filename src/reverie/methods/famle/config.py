@@ -65,6 +65,19 @@ class BehaviourSettings(Settings):
     """Decisions that are collected for each update."""
 
 
+class JointSettings(Settings):
+    """Fitting the model to all situations at once by Adam, before Reptile."""
+
+    iterations: Whole = 0
+    """Iterations of it in each round. If any, the embeddings start from the faults' numbers."""
+    steps: Annotated[Count, Field(le=10_000_000)] = 4000
+    """Gradient steps in each."""
+    batch_size: Annotated[Count, Field(le=100_000)] = 256
+    """Transitions in a step."""
+    learning_rate: Positive = 3e-3
+    """The learning rate at the start of a round. It falls to a fiftieth."""
+
+
 class FAMLEConfig(ModelBasedConfig):
     rounds: Count = 1
     """Rounds of collecting and meta-training."""
@@ -72,6 +85,7 @@ class FAMLEConfig(ModelBasedConfig):
     """Tables of faults, kwargs and a name. Empty: healthy, and each motor dead or reversed."""
     model: EmbeddingSettings = EmbeddingSettings()
     collect: SituationCollectSettings = SituationCollectSettings()
+    joint: JointSettings = JointSettings()
     meta: MetaSettings = MetaSettings()
     behaviour: BehaviourSettings = BehaviourSettings()
     actor: ActorSettings = ActorSettings()

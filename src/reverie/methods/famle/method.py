@@ -19,10 +19,11 @@ from reverie.limits import require_memory
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
 from reverie.methods.common.rounds import Position, first_of, position
-from reverie.methods.famle import reptile
-from reverie.methods.famle.behaviour import SituatedSAC
+from reverie.methods.famle import joint, reptile
+from reverie.methods.famle.behaviour import SituatedSAC, contexts
 from reverie.methods.famle.config import FAMLEConfig
 from reverie.methods.famle.reptile import ReptileJob
+from reverie.nets.layers import new_orthogonal
 from reverie.rollouts.spec import Members
 from reverie.seeds import Purpose
 from reverie.settings import at
@@ -51,6 +52,7 @@ class FAMLE(ModelBasedMethod):
         self._stages = {
             "behaviour": (config.behaviour.iterations * learns, 0),
             "collect": (1,),
+            "joint training": (config.joint.iterations,),
             "meta-training": config.meta.iterations,
         }
 
@@ -66,7 +68,17 @@ class FAMLE(ModelBasedMethod):
 
     def init(self) -> ModelBasedState:
         state = super().init()
+        if self.config.joint.iterations and not self.logged:
+            state["weights"]["embeddings"] = self._embedded_faults()
         return {**state, "behaviour": self.sac.init()} if self.sac else state
+
+    def _embedded_faults(self) -> Array:
+        """Situations that share a fault start alike, and so share what is learned about it."""
+        numbers = contexts(self.situations)
+        random = seeds.stream(self.config.seed, Purpose.WEIGHTS, index=2)
+        return (
+            numbers @ new_orthogonal(random, numbers.shape[1], self.model.embedding, 1)["weights"]
+        )
 
     def agent(self, state: ModelBasedState) -> PolicyBundle:
         bundle = super().agent(state)
@@ -98,8 +110,10 @@ class FAMLE(ModelBasedMethod):
         if self.sac and now.stage == "behaviour":
             learned, log = self.sac.step(state["behaviour"], iteration)
             if self._position(iteration + 1).stage != now.stage:
-                learned = {**learned, "replay": [], "collectors": None}
+                learned = self.sac.without_replay(learned)
             return {**state, "behaviour": learned}, log
+        if now.stage == "joint training":
+            return self._train_jointly(state, now, random)
         if now.stage != "collect":
             return self._meta_train(state, now, random)
         if self.logged:
@@ -161,6 +175,19 @@ class FAMLE(ModelBasedMethod):
         actor = self.sac.agent(state["behaviour"])
         actor = replace(actor, policy=actor.policy.with_determinism(False))
         return actor, {"context": self.sac.contexts[assumed]}
+
+    def _train_jointly(
+        self, state: ModelBasedState, now: Position, random: np.random.Generator
+    ) -> tuple[ModelBasedState, StepLog]:
+        settings, (data, held_out) = self.config.joint, self.split(state)
+        state, log = self.fitted(state, data, random)
+        through = (now.done + np.arange(settings.steps) / settings.steps) / settings.iterations
+        rates = settings.learning_rate * (1 - 0.98 * through)
+        job = joint.JointJob(state["weights"], rates, settings.batch_size, random)
+        dataset = Dataset(self.model, state["scales"], data)
+        [(weights, terms)] = self.context.accelerated.map(joint.fit, dataset, [job])
+        state = {**state, "weights": weights}
+        return state, log.joined(StepLog(terms | self.errors(state, held_out)))
 
     def _meta_train(
         self, state: ModelBasedState, now: Position, random: np.random.Generator

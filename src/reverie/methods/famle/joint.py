@@ -1,0 +1,48 @@
+"""The job that fits the model to all situations at once, with their embeddings held fixed.
+
+Reptile sees one situation at a time and takes plain gradient steps, which is too slow to learn the
+dynamics of a legged robot well enough to tell its faults apart.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.arrays import Array
+from reverie.learning.model_fitting import Dataset
+from reverie.nets.dynamics import Dynamics, DynamicsWeights, Examples, MemberWeights
+from reverie.nets.optimiser import new_train_state, train_steps
+from reverie.nets.types import Terms
+
+
+class JointJob(NamedTuple):
+    weights: DynamicsWeights
+    rates: Array  # the learning rate of each step
+    batch_size: int
+    random: np.random.Generator
+
+
+@dataclass(frozen=True)
+class _Loss:
+    model: Dynamics
+
+    def __call__(
+        self, members: MemberWeights, batch: tuple[Array, Examples]
+    ) -> tuple[jax.Array, Terms]:
+        return jnp.mean(self.model.errors(members, *batch)) / self.model.state, {}
+
+
+def fit(dataset: Dataset, job: JointJob) -> tuple[DynamicsWeights, dict[str, float]]:
+    examples, situations = dataset.examples(), dataset.transitions["situation"]
+
+    def batch(_: float) -> tuple[Array, Examples]:
+        rows = job.random.integers(len(situations), size=job.batch_size)
+        own = Examples(inputs=examples["inputs"][rows], change=examples["change"][rows])
+        return job.weights["embeddings"][situations[rows]], own
+
+    state = new_train_state(job.weights["members"])
+    state, terms = train_steps(_Loss(dataset.model), state, map(batch, job.rates), job.rates)
+    return {**job.weights, "members": state["weights"]}, terms
