@@ -7,6 +7,7 @@ continued, not repeated.
 import argparse
 import multiprocessing
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -16,7 +17,7 @@ import numpy as np
 
 import reverie
 from reverie import seeds
-from reverie.agents import loading
+from reverie.agents import agent_file, loading
 from reverie.evaluation import deployment, eval_env
 from reverie.search import planners
 from reverie.simulators import arm
@@ -45,10 +46,13 @@ def rivals(task: str, home: Path) -> dict[str, tuple[Path, dict]]:
     famle = reverie.train(preset, out=home / "famle")
     export(famle.path, home / "logs")
     rounds = sum("meta" in row["stage"] for row in famle.metrics)
+    joint = sum("joint" in row["stage"] for row in famle.metrics)
     plain = {"data": str(home / "logs"), "model.embedding": 0, "meta.iterations": rounds}
+    plain |= {"iterations": 1 + joint + rounds, "report.page": False}
+    untrained = {"meta.updates": 0, "joint.iterations": 0}
     reptile, scratch = (
-        reverie.train(preset, out=home / name, iterations=rounds + 1, settings=plain | more).path
-        for name, more in (("reptile", {}), ("scratch", {"meta.updates": 0}))
+        with_behaviour(reverie.train(preset, out=home / name, settings=plain | more).path, famle)
+        for name, more in (("reptile", {}), ("scratch", untrained))
     )
     return {
         "FAMLE": (famle.path, {}),
@@ -58,10 +62,29 @@ def rivals(task: str, home: Path) -> dict[str, tuple[Path, dict]]:
     }
 
 
+def with_behaviour(run: Path, famle: reverie.Run) -> Path:
+    """It gets FAMLE's policy and value, if any. With no belief, it takes the healthy robot's."""
+    saved, behaviour = (
+        loading.open_agent(run),
+        loading.open_agent(famle).bundle.parameters.get("behaviour"),
+    )
+    if behaviour is None:
+        return run
+    behaviour["contexts"] = behaviour["contexts"][0] + 0 * behaviour["contexts"]
+    bundle = replace(
+        saved.bundle,
+        policy=replace(saved.bundle.policy, has_behaviour=True),
+        parameters=saved.bundle.parameters | {"behaviour": behaviour},
+    )
+    path = run.with_suffix(".safetensors")
+    path.write_bytes(agent_file.pack(replace(saved, bundle=bundle)))
+    return path
+
+
 def export(run: Path, logs: Path) -> None:
     """The run's episodes, as a log for each situation."""
     store, codec = RunFolder(run).episodes, loading.open_agent(run).bundle.preprocessor.actions
-    names = sorted(path.stem for path in store.folder.iterdir())
+    names = sorted(path.stem for path in store.folder.glob("played-*"))
     logs.mkdir(exist_ok=True)
     for situation in {name.split("-")[2] for name in names}:
         if not (path := logs / f"{situation}.npz").exists():
@@ -76,21 +99,27 @@ def export(run: Path, logs: Path) -> None:
 def fault_for(task: str, seed: int) -> dict:
     if task == "arm":
         return {"gains": TEST_GAINS}
-    dead = (1, 2, 4, 5, 7)[seed]
-    return {"gains": [float(motor != dead) for motor in range(8)], "yaw": 45 + 70 * seed}
+    faulty, gain = ((1, 0), (2, 0.4), (4, 0), (5, 0.4), (7, 0))[seed]
+    return {"gains": [gain if motor == faulty else 1 for motor in range(8)], "yaw": 45 + 70 * seed}
 
 
 def compare(pool, task: str, agents: dict[str, tuple[Path, dict]]) -> None:
     length, spans = (50, (1, 5, 60)) if task == "arm" else (500, (1, 6))
-    print(f"Return a round of {length} steps, and its 95% interval over {SEEDS} seeds")
+    print(f"Return a round of {length} steps, and its deviation over {SEEDS} seeds")
     for name, agent in agents.items():
         jobs = [(*agent, fault_for(task, at), length, STEPS // length, at) for at in range(SEEDS)]
         returns = np.array(pool.starmap(deploy, jobs, 1))
         means = {span * length: returns[:, :span].mean(axis=1) for span in spans}
         cells = [f"{n} steps {own.mean():.1f} ± {own.std(ddof=1):.1f}" for n, own in means.items()]
-        print(
-            f"{name:14}", *cells, f"last round {returns[:, -1].mean():.1f}", sep=" | ", flush=True
-        )
+        print(f"{name:14}", *cells, f"last round {returns[:, -1].mean():.1f}", sep=" | ")
+        if task == "ant":
+            print(
+                "  By round:",
+                returns.mean(axis=0).round(),
+                "By deployment, from round 2:",
+                returns[:, 1:].mean(axis=1).round(),
+                flush=True,
+            )
 
 
 def with_true_dynamics(agent: Path, gains: list[float]) -> float:

@@ -96,11 +96,12 @@ def test_famle_learns_one_policy_for_all_situations_and_follows_its_belief(tmp_p
         "env.max_steps": 10,
         "job_size": 2,
         "behaviour": {"iterations": 8, "updates": 120, "warm_up": 600, "per_update": 1},
+        "joint": {"iterations": 1, "steps": 200, "batch_size": 32},
         "actor.hidden": 32,
         "critic": {"hidden": [32, 32], "quantiles": 4, "batch_size": 64, "n_steps": 1},
     }
     arguments = {"env": f"{TOYS}:Slider", "settings": changes}
-    run = reverie.train("famle", out=tmp_path / "whole", iterations=10, **arguments)
+    run = reverie.train("famle", out=tmp_path / "whole", iterations=11, **arguments)
 
     def reversed_motor(kind, mode):
         settings = {"env.faults.gains": -1, "planner.kind": kind, "adapt.mode": mode}
@@ -111,7 +112,7 @@ def test_famle_learns_one_policy_for_all_situations_and_follows_its_belief(tmp_p
 
     assert min(reversed_motor(kind, "online") for kind in ("policy", "icem")) > -4
     assert reversed_motor("policy", "off") < -8  # as standing still earns
-    for iterations in (3, 8, 10):
+    for iterations in (3, 8, 11):
         parts = reverie.train("famle", out=tmp_path / "parts", iterations=iterations, **arguments)
     assert outcome(parts.path) == outcome(run.path)
 

@@ -6,6 +6,7 @@ few steps.
 """
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
@@ -100,7 +101,7 @@ class OffPolicyLearner:
         return {**state, "critics": critics, "statistics": statistics}, terms
 
     def _actor_step(
-        self, units: Units, state: OffPolicyState, obs: Tensor, noise: Tensor
+        self, units: Units, state: OffPolicyState, obs: Tensor, taken: Tensor, noise: Tensor
     ) -> tuple[OffPolicyState, Terms]:
         critics, temperature = _folded_critics(state), jnp.exp(state["log_temperature"])
 
@@ -108,6 +109,11 @@ class OffPolicyLearner:
             actions, log_prob = nets.action_and_log_prob(actor, obs, noise)
             value = nets.value_of(critics, obs, actions, units.pessimism)
             total = (temperature * log_prob - _VALUE_GAIN * value).mean()
+            if self.actor.imitation:
+                # At the target entropy, the value falls off with about this curvature.
+                curvature = temperature * math.tau * math.exp(1 - 2 * self.actor.target_entropy)
+                distance = jnp.square(actions - taken).sum(axis=1).mean()
+                total += self.actor.imitation * curvature * distance / 2
             return total, {"entropy": -log_prob.mean() / noise.shape[1]}
 
         actor, _, terms = _SOAP.step(loss, state["actor"], None, self.actor.learning_rate)
@@ -128,7 +134,9 @@ class OffPolicyLearner:
         rows = {**group, "obs": obs, "next_obs": next_obs}, *drawn
         batches = jax.tree.map(lambda own: own.reshape(-1, size, *own.shape[1:]), rows)
         state, terms = jax.lax.scan(functools.partial(self._critic_step, units), state, batches)
-        state, more = self._actor_step(units, state, obs[:size], noise[:size])
+        state, more = self._actor_step(
+            units, state, obs[:size], group["action"][:size], noise[:size]
+        )
         return state, terms | more
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)

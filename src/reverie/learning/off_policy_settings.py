@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reverie.settings import Count, Number, Positive, Series, Settings, Share
+from reverie.settings import Count, NonNegative, Number, Positive, Series, Settings, Share
 
 Widths = Annotated[Series[Annotated[Count, Field(le=4096)]], Field(min_length=1, max_length=16)]
 
@@ -24,6 +24,9 @@ class ActorSettings(Settings):
     """The entropy's weight at first (alpha), in typical rewards."""
     temperature_rate: Share = 0.01
     """How fast its logarithm moves, in order to hold the entropy at that target. 0: it is fixed."""
+
+    imitation: NonNegative = 0
+    """The pull towards the replayed actions, as a share of the critics' pull. For a planner's."""
 
     def require_whole_groups(self, key: str, updates: int) -> None:
         if updates % self.every:
