@@ -26,6 +26,10 @@ AgentName = Annotated[
         metavar="AGENT", help="A run folder, DIR@last, DIR@ITERATION, an agent file or zoo:NAME."
     ),
 ]
+Opponent = Annotated[
+    str | None,
+    typer.Option(metavar="random|AGENT", help="In a game: who takes the other seats."),
+]
 EnvName = Annotated[
     str | None,
     typer.Option("--env", metavar="ID", help="A Gymnasium id, module:Id or file.py:factory."),
@@ -163,6 +167,7 @@ def evaluate(
         bool,
         typer.Option("--adapt", help="Deploy it: the agent keeps what it learns in each round."),
     ] = False,
+    opponent: Opponent = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score an agent on unseen episodes of the unmodified environment."""
@@ -176,6 +181,7 @@ def evaluate(
         settings=_settings(assignments),
         workers=workers,
         adapt=adapt,
+        opponent=opponent,
     )
     print(json.dumps(result.to_dict()) if as_json else scores.in_full(result))
 
@@ -197,11 +203,12 @@ def watch(
     live: Annotated[
         bool, typer.Option("--live", help="Play in a window. Records only with --out.")
     ] = False,
+    opponent: Opponent = None,
 ) -> None:
     """Record a video of one episode, and print its path."""
     from reverie.evaluation.video.watch import watch
 
-    video = watch(agent, seed, env, _settings(assignments), out, dream, live)
+    video = watch(agent, seed, env, _settings(assignments), out, dream, live, opponent)
     print(f"{video.env}, seed {seed}: {video.score:.1f} in {video.steps} steps", file=sys.stderr)
     if video.path:
         print(video.path)

@@ -1,5 +1,7 @@
 """The agent that users hold: raw observations in, valid actions out."""
 
+import copy
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -10,11 +12,15 @@ from gymnasium.spaces import Dict
 
 from reverie.agents.policy import PolicyBundle, agent_seeds, compiled_step
 from reverie.agents.protocols import HasModel, model_weights
-from reverie.arrays import AnySpace, Array, Tree
+from reverie.arrays import AnySpace, Array, Columns, Tree
+from reverie.envs import masks
+from reverie.envs.masks import MaskCodec
 from reverie.errors import InputError
 from reverie.models.model import Model
 from reverie.models.world_model import NO_EPISODES, Episodes
 from reverie.nets.types import Observation
+
+log = logging.getLogger(__name__)
 
 
 class Agent:
@@ -28,6 +34,8 @@ class Agent:
         self._episodes = episodes
         self._bundle = replace(bundle, parameters=jax.device_put(bundle.parameters))
         self._team, self._random = bundle.preprocessor.team, np.random.default_rng()
+        self._masks, self._warned = MaskCodec(bundle.preprocessor.actions), False
+        self._action: object = None
         self.reset()
 
     @property
@@ -66,55 +74,82 @@ class Agent:
         }
         self._members: dict[int, tuple[object, Array]] = {}  # each agent's carry and held action
 
-    def act(self, observation: object) -> Any:
+    def act(self, observation: object, mask: Any = None, player: object = None) -> Any:
         """The action for this step. A malformed observation raises `InputError`, and is ignored.
 
-        For a PettingZoo environment, pass a dict of observations to get a dict of actions.
+        A mask under the observation's "action_mask" is obeyed, and `mask` passes one from
+        elsewhere. For a PettingZoo parallel environment, pass a dict of observations, and of masks
+        if any, to get a dict of actions. In a turn-based game, pass the observation of the `player`
+        whose turn it is.
         """
-        preprocessor = self._bundle.preprocessor
-        is_one = not self._team and isinstance(preprocessor.observations.space, Dict)
-        if isinstance(observation, Mapping) and not is_one:
-            return self._act_together(observation)
+        preprocessor, space = (
+            self._bundle.preprocessor,
+            self._bundle.preprocessor.observations.space,
+        )
+        if player is not None:
+            return self._act_together({player: observation}, {player: mask})[player]
+        if isinstance(observation, Mapping) and not (
+            isinstance(space, Dict) and (not self._team or observation.keys() == space.keys())
+        ):
+            if not isinstance(mask, Mapping | None):
+                raise InputError("With a dict of observations, mask must be a dict of masks.")
+            return self._act_together(observation, mask or {})
         if self._team and not self._team.alike:
-            raise InputError(f"Pass a dict of observations, by the names {self._team.names}.")
-        encoded = preprocessor.observations.encode([observation])
-        if self._held_for == 0:
-            self._carry, self._action = self._decide(self._carry, encoded)
+            raise InputError(
+                f"Name the player, or pass a dict of observations. They are {self._team.names}."
+            )
+        seen = self._encoded(self._masks, observation, observation, mask)
+        if self._held_for == 0 or self._masks.forbids(_first_mask(seen), self._action):
+            self._held_for, (self._carry, action) = 0, self._decide(self._carry, seen)
+            self._action = preprocessor.actions.native(action)
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
-        return preprocessor.actions.native(self._action)
+        return copy.deepcopy(self._action)
+
+    def _encoded(self, codec: MaskCodec, own: object, common: object, mask: object) -> Columns:
+        preprocessor = self._bundle.preprocessor
+        seen = preprocessor.observations.encode([common])
+        found = codec.find(own, None) if mask is None else codec.encode(mask)
+        if found is None and not preprocessor.masked:
+            return seen
+        if found is None and codec.size and not self._warned:
+            self._warned = True
+            log.warning("This agent was trained with an action mask. Pass it to act, as mask=.")
+        return seen | {"mask": masks.padded(found, preprocessor.actions.layout.size)[None]}
 
     def _decide(self, carry: object, seen: Observation) -> tuple[Tree, Array]:
         vector, carry, _ = compiled_step(self._bundle.policy, self._bundle.parameters, carry, seen)
         return carry, self._bundle.preprocessor.actions.decode(np.asarray(vector))[0]
 
-    def _act_together(self, observations: Mapping[object, object]) -> dict[object, Array]:
+    def _act_together(
+        self, observations: Mapping[object, object], given: Mapping[object, object]
+    ) -> dict[object, Array]:
         preprocessor, team = self._bundle.preprocessor, self._team
         unknown = [name for name in map(str, observations) if name not in self._numbers]
         if unknown and team and not team.alike:
             raise InputError(f"There is no agent {unknown[0]}. They are {team.names}.")
         known = self._numbers | {name: len(self._numbers) + at for at, name in enumerate(unknown)}
-        numbers = {name: known[str(name)] for name in observations}
-        encoded = {
-            agent: preprocessor.observations.encode(
-                [team.common_observation(agent, seen) if team else seen]
-            )
-            for agent, seen in zip(numbers.values(), observations.values(), strict=True)
-        }
-        self._numbers = known
-        if encoded.keys() - self._members.keys():  # a new agent has no action to hold
-            self._held_for = 0
+        numbers, encoded, stale = {name: known[str(name)] for name in observations}, {}, False
+        for name, agent in numbers.items():
+            codec = team.masks[agent] if team and not team.alike else self._masks
+            own = observations[name]
+            common = team.common_observation(agent, own) if team else own
+            encoded[agent] = seen = self._encoded(codec, own, common, given.get(name))
+            stale |= agent not in self._members  # a new agent has no action to hold
+            if self._held_for and not stale:
+                stale = codec.forbids(_first_mask(seen), self._members[agent][1])
+        self._numbers, self._held_for = known, 0 if stale else self._held_for
         for agent, seen in encoded.items() if self._held_for == 0 else ():
             place = np.array([agent], np.int32)
             if agent in self._members:
                 carry = self._members[agent][0]
             else:
                 carry = self._bundle.initial_carry(agent_seeds(self._seed, place.astype(int)))
-            self._members[agent] = self._decide(carry, seen | {"agent": place})
+            carry, row = self._decide(carry, seen | {"agent": place})
+            action = team.own_action(agent, row) if team else preprocessor.actions.native(row)
+            self._members[agent] = carry, action
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
-        held = {name: self._members[agent][1] for name, agent in numbers.items()}
-        return {
-            name: team.own_action(numbers[name], action)
-            if team
-            else preprocessor.actions.native(action)
-            for name, action in held.items()
-        }
+        return {name: copy.deepcopy(self._members[agent][1]) for name, agent in numbers.items()}
+
+
+def _first_mask(seen: Columns) -> Array | None:
+    return seen["mask"][0] if "mask" in seen else None

@@ -91,6 +91,7 @@ class DreamerPolicy:
         before = RSSMState(carry["h"], carry["z"])
         state = model.rssm.observe(parameters["rssm"], before, carry["action"], embedding, noise)
         distribution = self.distribution(parameters["actor"], state.features)
+        distribution = distribution.under(observation.get("mask"))
         raw = _typical(distribution) if self.deterministic else distribution.sample(for_action)
         action = squashed(self.actions, raw)
         return action, {**carry, "h": state.h, "z": state.z, "action": action}, {}

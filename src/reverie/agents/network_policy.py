@@ -89,7 +89,8 @@ class NetworkPolicy:
         if self.binary:
             z = (z > 0).astype(z.dtype)
         features = jnp.concatenate([z, carry["h"]], axis=-1) if carry else z
-        action = choose(self.actions, dense(parameters["controller"][0], features), self.bins)
+        outputs = dense(parameters["controller"][0], features)
+        action = choose(self.actions, outputs, self.bins, observation.get("mask"))
         if carry:
             gates = dense(parameters["memory"][0], jnp.concatenate([features, action], axis=-1))
             carry = lstm_cell(gates, carry["c"])

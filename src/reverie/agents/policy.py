@@ -16,6 +16,8 @@ from reverie.nets.types import Observation, Tensor
 P_contra = TypeVar("P_contra", contravariant=True)
 C = TypeVar("C")
 
+_AGENT_STRIDE = 0x9E3779B1
+
 Extras = dict[str, jax.Array]
 """What a learner needs to know of a step besides the action. A recording keeps these."""
 
@@ -36,7 +38,8 @@ class Policy(Protocol[P_contra, C]):
     ) -> tuple[jax.Array, C, Extras]:
         """The action vector, the next carry, and any extras.
 
-        Parameters that differ within a population arrive with a slot axis too.
+        Parameters that differ within a population arrive with a slot axis too. The
+        observation may have a `mask`, which the action must obey.
         """
 
     def with_determinism(self, deterministic: bool) -> Self: ...
@@ -64,7 +67,12 @@ class PolicyBundle:
 def compiled_step(
     policy: Policy[P_contra, C], parameters: P_contra, carry: C, observation: Observation
 ) -> tuple[jax.Array, C, Extras]:
-    return policy.step(parameters, carry, observation)
+    """In a turn-based game, a player's carry waits for its turn."""
+    action, after, extras = policy.step(parameters, carry, observation)
+    if (turn := observation.get("turn")) is None:
+        return action, after, extras
+    after = jax.tree.map(lambda new, old: jnp.where(turn, new.T, old.T).T, after, carry)
+    return action, after, extras | {"turn": jnp.asarray(turn)}
 
 
 def for_each_slot(carry: C, slots: int) -> C:
@@ -78,6 +86,10 @@ class RNG(TypedDict):
     time: Tensor
 
 
+class SamplingCarry(TypedDict, total=False):
+    rng: RNG
+
+
 def new_rng(seeds: Array) -> RNG:
     seeds = seeds.astype("uint32")
     return {"seed": seeds, "time": 0 * seeds}
@@ -85,7 +97,12 @@ def new_rng(seeds: Array) -> RNG:
 
 def agent_seeds(seeds: Array, agents: Array) -> Array:
     """A seed for each agent of a team, from its episode's."""
-    return (seeds + agents * 0x9E3779B1) % 2**32
+    return (seeds + agents * _AGENT_STRIDE) % 2**32
+
+
+def episode_seeds(seeds: Tensor, agents: Tensor) -> jax.Array:
+    """The inverse of `agent_seeds`."""
+    return jnp.asarray(seeds) - jnp.asarray(agents, np.uint32) * np.uint32(_AGENT_STRIDE)
 
 
 def next_keys(rng: RNG) -> tuple[jax.Array, RNG]:

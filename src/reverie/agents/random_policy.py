@@ -46,5 +46,8 @@ class RandomPolicy:
         noise, rng = normal(carry["rng"], self.actions.size)
         drift = kept * carry["drift"] + (1 - kept**2) ** 0.5 * noise
         uniform = self.reach * jax.lax.erf(drift / math.sqrt(2))
-        action = jnp.where(self.actions.continuous(), uniform, choose(self.actions, drift))
+        if (mask := observation.get("mask")) is not None:
+            uniform = jnp.where(mask, uniform, -1)  # in a team of unlike agents, these are scores
+        chosen = choose(self.actions, drift, mask=mask)
+        action = jnp.where(self.actions.continuous(), uniform, chosen)
         return action, {"rng": rng, "drift": drift}, {}

@@ -6,8 +6,7 @@ from typing import ClassVar, NotRequired, Self, TypedDict
 import jax
 import jax.numpy as jnp
 
-from reverie.agents.actor_critic_policy import SamplingCarry
-from reverie.agents.policy import AnyPolicy, Extras, new_rng, normal
+from reverie.agents.policy import AnyPolicy, Extras, SamplingCarry, new_rng, normal
 from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout
 from reverie.nets.normalisation import Scale, standardised

@@ -104,7 +104,8 @@ class WorldModelPolicy:
             kept, fresh = self.noise_persistence, noise[:, self.rnn.latents :]
             drift = kept * jnp.asarray(carry["drift"]) + math.sqrt(1 - kept**2) * fresh
             carry = {**carry, "rng": rng, "drift": drift}
-        action, lstm, first = self.decide(parameters, carry, latents, self.noise * drift)
+        mask = observation.get("mask")
+        action, lstm, first = self.decide(parameters, carry, latents, self.noise * drift, mask)
         return action, {**carry, "h": lstm["h"], "c": lstm["c"]}, {"outputs": first}
 
     def decide(
@@ -113,11 +114,12 @@ class WorldModelPolicy:
         carry: LSTMState,
         latents: Tensor,
         noise: jax.Array | float = 0.0,
+        mask: Tensor | None = None,
     ) -> tuple[jax.Array, LSTMState, jax.Array]:
         """From the latents on: the action, the LSTM's state, and the first layer's outputs."""
         first = _layer(parameters["controller"], self.controller_inputs(latents, carry))
         outputs = (_layer(parameters["readout"], jnp.tanh(first)) if self.hidden else first) + noise
-        action = choose(self.actions, outputs, self.bins)
+        action = choose(self.actions, outputs, self.bins, mask)
         return action, self.rnn.advance(parameters["lstm"], carry, latents, action), first
 
     def act_in_model(self, parameters: WorldModelParameters, state: ModelState) -> jax.Array:

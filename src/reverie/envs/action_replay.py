@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from reverie.arrays import Array, Columns, Tree
 from reverie.envs.factory import Keywords
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.observations import ObservationCodec
+from reverie.envs.parallel_vec_env import ParallelVecEnv
 from reverie.envs.parts import Observations
 from reverie.envs.preprocessor import agents_per_env
-from reverie.envs.vec_env import NewSlots, Step, VecEnv
+from reverie.envs.vec_env import NewSlots, Step, VecEnv, conditions
 
 
 @runtime_checkable
@@ -69,6 +70,12 @@ class ActionReplay:
 
     def metrics(self, index: int) -> dict[str, float]:
         return self._vec_env.metrics(index)
+
+    def conditions(self, slots: Array) -> Columns:
+        return conditions(self._vec_env, slots)
+
+    def state(self, index: int) -> Array:
+        return cast(ParallelVecEnv, self._vec_env).state(index)
 
     def snapshot(self) -> Tree:
         rows = {name: np.concatenate([row[name] for row in self._rows]) for name in self._rows[0]}

@@ -185,7 +185,7 @@ class ActionCodec:
 
     def sample(self, count: int) -> Array:
         """One draw from the space, in each of that many rows."""
-        return self.rows([self.space.sample()] * count)
+        return self.rows([self.space.sample()] * max(count, 1))[:count]
 
     def nearest(self, vector: Array) -> Array:
         """The valid vector that is most like this one."""

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, flatdim, flatten
 from reverie.arrays import AnySpace, Array, Tree
 from reverie.envs import spaces
 from reverie.envs.actions import ActionCodec
+from reverie.envs.masks import MaskCodec
 from reverie.errors import InputError
 
 
@@ -24,6 +25,7 @@ class AgentSpaces:
         self.observation_spaces, self.action_spaces = observation_spaces, action_spaces
         self._codecs = [ActionCodec(space) for space in action_spaces]
         self.layouts = tuple(codec.layout for codec in self._codecs)
+        self.masks = [MaskCodec(codec) for codec in self._codecs]
         self._see_alike = all(space == observation_spaces[0] for space in observation_spaces)
         self._act_alike = all(space == action_spaces[0] for space in action_spaces)
         self.alike = self._see_alike and self._act_alike

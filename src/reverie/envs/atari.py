@@ -21,6 +21,7 @@ class AtariVecEnv(GymnasiumVecEnv):
             random = copy.deepcopy(game.np_random)
             self._snapshot = key, game.clone_state(include_rng=True), random, first
         else:
+            self._newest[slot] = first
             self.envs[slot].reset()  # the snapshot leaves out which action would stick
             game.restore_state(state)
             game.np_random = copy.deepcopy(random)

@@ -16,7 +16,8 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from reverie import seeds
 from reverie.arrays import AnySpace, Array, Env
-from reverie.envs import survey
+from reverie.envs import masks, survey
+from reverie.envs.actions import ActionCodec
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.factory import EnvFactory
 from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv, closed
@@ -25,6 +26,7 @@ from reverie.envs.parallel_vec_env import open_vec_env
 from reverie.envs.preprocessor import agents_per_env
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.envs.time_limits import own_step_limit
+from reverie.envs.vec_env import random_actions
 from reverie.errors import InputError
 
 _SEED = seeds.TRAINING.start
@@ -127,7 +129,7 @@ def _first_steps(
             vec_env.start([copies], [_SEED + len(seen)])
             random.setstate(generators[0])
             np.random.set_state(generators[1])
-        step = vec_env.step(slots, vec_env.actions.sample(len(slots)), 1)
+        step = vec_env.step(slots, random_actions(vec_env, vec_env.actions, slots), 1)
         seen.append((step.observations[0], step.rewards[0]))
         slots = step.survivors(slots)
     return seen, len(seen) - 1, time.perf_counter() - began, time.process_time() - busy
@@ -160,24 +162,31 @@ def _why_no_picture(env: Env) -> str:
 
 
 def _raw_steps(env: Env, steps: int) -> Iterator[object]:
-    yield env.reset(seed=_SEED)[0]
+    observation, info = env.reset(seed=_SEED)
+    yield observation
     if not isinstance(env, gymnasium.Env):
-        yield from _raw_team_steps(env, steps)
+        yield from _raw_team_steps(env, steps, observation, info)
         return
     env.action_space.seed(0)
+    codec, method = masks.MaskCodec(ActionCodec(env.action_space)), masks.method_of(env)
     for _ in range(steps):
-        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+        action = codec.sample(codec.find(observation, info, method))
+        observation, _, terminated, truncated, info = env.step(action)
         yield observation
         if terminated or truncated:
             return
 
 
-def _raw_team_steps(env: Any, steps: int) -> Iterator[object]:
+def _raw_team_steps(env: Any, steps: int, seen: Any, infos: Any) -> Iterator[object]:
+    codecs, method = {}, masks.method_of(env)
     for agent in env.possible_agents:
         env.action_space(agent).seed(0)
+        codecs[agent] = masks.MaskCodec(ActionCodec(env.action_space(agent)))
     for _ in range(steps):
         if env.agents:
-            yield env.step({agent: env.action_space(agent).sample() for agent in env.agents})[0]
+            found = {one: codecs[one].find_for(one, seen, infos, method) for one in env.agents}
+            seen, *_, infos = env.step({one: codecs[one].sample(found[one]) for one in found})
+            yield seen
 
 
 def _arrays(observation: object) -> list[Array]:

@@ -99,17 +99,19 @@ class EnvFactory:
     def _parallel(self, env: Any, faulty: bool) -> Env:
         import pettingzoo
 
+        if isinstance(env, pettingzoo.AECEnv):
+            from reverie.envs.turn_based import TurnBased
+
+            env = TurnBased(env)
         if not isinstance(env, pettingzoo.ParallelEnv):
             remedy = ""
-            if isinstance(env, pettingzoo.AECEnv):
-                remedy = " Use its parallel_env."
-            elif isinstance(env, gymnasium.vector.VectorEnv):
+            if isinstance(env, gymnasium.vector.VectorEnv):
                 remedy = " Return one copy: Reverie makes the others itself."
             elif hasattr(env, "reset") and hasattr(env, "step"):
                 remedy = " Subclass gymnasium.Env. For the old Gym's, wrap it with Shimmy."
             raise InputError(
-                f"{self.id} must return a gymnasium.Env or a pettingzoo.ParallelEnv, not "
-                f"{type(env).__name__}.{remedy}"
+                f"{self.id} must return a gymnasium.Env, or PettingZoo's ParallelEnv or AECEnv, "
+                f"not {type(env).__name__}.{remedy}"
             )
         if faulty:
             raise InputError(f"Faults need a Gymnasium environment, and {self.id} is PettingZoo's.")
@@ -165,11 +167,16 @@ class EnvFactory:
             if callable(function := getattr(sys.modules.get(module), name, None)):
                 return function(**kwargs)
             import pettingzoo
+            from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
             specs = pettingzoo.parallel_registry | pettingzoo.aec_registry
             namespaces = {spec.namespace for spec in specs.values()} - {None}
             if name not in specs and name.rpartition("/")[0] not in namespaces:
                 raise
+        try:
+            pettingzoo.spec("parallel", name)
+        except PettingZooRegistryError:  # such as a board game's, which has no parallel form
+            return pettingzoo.make("aec", name, **kwargs)
         return pettingzoo.make("parallel", name, **kwargs)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from reverie import watchdog
-from reverie.arrays import AnySpace, Array, Env
-from reverie.envs import step_results
+from reverie.arrays import AnySpace, Array, Columns, Env
+from reverie.envs import masks, step_results
 from reverie.envs.actions import ActionCodec
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.factory import EnvFactory, EnvFunction, Keywords
@@ -66,10 +66,13 @@ class GymnasiumVecEnv:
         self._keywords: dict[int, Keywords] = {0: {}}
         self._steps: dict[int, int] = {}
         self._infos: dict[int, object] = {}
+        self._newest: dict[int, Any] = {}  # observations, as the environment gave them
+        self._mask_methods = {0: masks.method_of(self.envs[0])}
         self.step_limit = factory.step_limit(self.envs[0])
         self.team: AgentSpaces | None = None
         self.observation_space, self.action_space = self._spaces()
         self.actions = ActionCodec(self.action_space)
+        self._masks = masks.MaskCodec(self.actions)
 
     def _spaces(self) -> tuple[AnySpace, AnySpace]:
         env = self.envs[0]
@@ -86,6 +89,7 @@ class GymnasiumVecEnv:
                 if index in self.envs:
                     closed(self.envs[index])
                 self.envs[index], self._keywords[index] = opened(self._maker, **wanted), wanted
+                self._mask_methods[index] = masks.method_of(self.envs[index])
             self._steps[index], self._infos[index] = 0, {}
         observations = [self._start(*episode) for episode in zip(indices, seeds, strict=True)]
         watchdog.pause()  # the policy may be compiled next
@@ -99,7 +103,22 @@ class GymnasiumVecEnv:
         observation, info = self._call(self.envs[slot].reset, 2, seed=seed)
         if isinstance(info, numbers.Number):  # an observation of two numbers, taken apart
             raise step_results.old_interface(self._factory.id)
+        self._infos[slot] = info
         return self._copied(slot, observation)
+
+    def mask(self, slot: int) -> Array | None:
+        """Encoded, for the action that is due."""
+        return self._masks.find(self._newest[slot], self._infos[slot], self._mask_methods[slot])
+
+    def conditions(self, slots: Array) -> Columns:
+        found = [self.mask(slot) for slot in slots.tolist()] if self._has_choices else []
+        if all(own is None for own in found):
+            return {}
+        return {"mask": np.array([masks.padded(own, self.actions.layout.size) for own in found])}
+
+    @property
+    def _has_choices(self) -> bool:
+        return bool(self._masks.size)
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
         rows = []
@@ -131,10 +150,15 @@ class GymnasiumVecEnv:
                 truncated = bool(self._number(truncated, "flag"))
             total += reward if type(reward) is float else self._number(reward, "reward")
             steps += 1
+            if steps < times and self._masks.size and not (terminated or truncated):
+                self._newest[slot] = observation
+                if self._masks.forbids(self.mask(slot), own):
+                    break
         return observation, total, terminated, truncated, steps
 
     def _copied(self, slot: int, observation: object) -> Any:
         """A copy, because an environment may draw its next observation into the same buffer."""
+        self._newest[slot] = observation
         if self._factory.rendered:
             try:
                 return picture_of(self.envs[slot]).copy()

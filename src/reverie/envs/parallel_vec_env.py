@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from reverie import watchdog
-from reverie.arrays import AnySpace, Array
+from reverie.arrays import AnySpace, Array, Columns
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv, SlotStep, opened, step_of
@@ -29,12 +29,17 @@ class ParallelVecEnv(GymnasiumVecEnv):
     team: AgentSpaces
 
     def _spaces(self) -> tuple[AnySpace, AnySpace]:
+        from reverie.envs.turn_based import TurnBased  # late, as it imports PettingZoo
+
         env = self.envs[0]
         if self._factory.rendered or not getattr(env, "possible_agents", None):
             raise InputError(
                 f"{self._factory.id} must list its possible_agents, and cannot use env.rendered."
             )
         self._agents = list(env.possible_agents)
+        self._agent_infos: dict[int, object] = {}
+        self._states: dict[int, Array] = {}
+        self.turn_based = isinstance(env, TurnBased)
         self._numbers = {agent: number for number, agent in enumerate(self._agents)}
         spaces = (list(map(of, self._agents)) for of in (env.observation_space, env.action_space))
         self.team = AgentSpaces(self._agents, *spaces)
@@ -52,6 +57,51 @@ class ParallelVecEnv(GymnasiumVecEnv):
         if not present:
             raise InputError(f"{self._factory.id} has no agents after its reset.")
         return _new_slots(present)
+
+    def _start(self, slot: int, seed: int) -> Any:
+        first = super()._start(slot, seed)
+        self._agent_infos[slot] = self._infos[slot]
+        return first
+
+    def has_turn(self, index: int, agent: object) -> bool:
+        return not self.turn_based or self.envs[index].mover == agent
+
+    def mask_of(self, index: int, agent: object) -> Array | None:
+        """Encoded, in the agent's own action space."""
+        sources = self._newest[index], self._agent_infos[index], self._mask_methods[index]
+        return self.team.masks[self._numbers[agent]].find_for(agent, *sources)
+
+    def mask(self, slot: int) -> Array | None:
+        index, agent = self._place(slot)
+        return self.mask_of(index, agent) if self.has_turn(index, agent) else None
+
+    def conditions(self, slots: Array) -> Columns:
+        found = super().conditions(slots)
+        if self.turn_based:
+            found["turn"] = np.array([self.has_turn(*self._place(own)) for own in slots.tolist()])
+        return found
+
+    @property
+    def _has_choices(self) -> bool:
+        return any(codec.size for codec in self.team.masks)
+
+    def _place(self, slot: int) -> tuple[int, object]:
+        return slot // len(self._agents), self._agents[slot % len(self._agents)]
+
+    def state(self, index: int) -> Array:
+        """What the copy's `state()` gives, flattened.
+
+        Once agents have gone it may fail or shrink, and then its last one stands.
+        """
+        env = self.envs[index]
+        try:
+            state = np.array(env.state(), np.float32).ravel()
+            if state.shape == self._states.get(index, state).shape:
+                self._states[index] = state
+        except Exception:
+            if env.agents:
+                raise
+        return self._states[index]
 
     def start_one(self, seed: int, keywords: Keywords) -> ByAgent:
         """Reset the first copy, for a caller that takes the agents' own observations."""
@@ -74,6 +124,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
         env = self.envs[index]
         seen, rewards, terminated, truncated, infos = self._call(env.step, 5, actions)
         self._steps[index] += 1
+        self._agent_infos[index] = infos
         self._infos[index] = {
             key: value
             for info in (infos.values() if isinstance(infos, Mapping) else ())
@@ -108,11 +159,18 @@ class ParallelVecEnv(GymnasiumVecEnv):
                 going = [agent for agent in dead if not (dead[agent] or cut[agent])]
                 newborn = [agent for agent in going if agent not in held]
                 held = {agent: held[agent] for agent in going if agent in held}
-                if newborn or not held:  # a newborn has no action to hold
+                # A newborn has no action to hold.
+                if newborn or not held or (steps < repeat and self._forbids_any(index, held)):
                     born += [self._in_slot(index, agent, seen) for agent in newborn]
                     break
             rows += outcomes.values()
         return step_of(rows)._replace(born=_new_slots(born) if born else None)
+
+    def _forbids_any(self, index: int, actions: ByAgent) -> bool:
+        return any(
+            self.team.masks[self._numbers[agent]].forbids(self.mask_of(index, agent), action)
+            for agent, action in actions.items()
+        )
 
 
 def _new_slots(present: list[tuple[int, object]]) -> NewSlots:

@@ -11,6 +11,7 @@ from reverie import seeds
 from reverie.arrays import Array
 from reverie.envs.factory import EnvFactory
 from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.vec_env import random_actions
 from reverie.envs.vec_env_cache import vec_env_for
 
 PANEL = 192
@@ -68,7 +69,7 @@ def preview(preprocessor: Preprocessor, factory: EnvFactory) -> bytes:
             )
         if ended:
             break
-        step = vec_env.step(slots, preprocessor.actions.sample(len(slots)), 1)
+        step = vec_env.step(slots, random_actions(vec_env, preprocessor.actions, slots), 1)
         observations, slots = step.observations, step.survivors(slots)
         ended = not len(slots)
     file = io.BytesIO()

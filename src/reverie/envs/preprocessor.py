@@ -34,10 +34,12 @@ class Preprocessor:
         action_repeat: int,
         team: AgentSpaces | None = None,
         readings: Sequence[Reading] | None = None,
+        masked: bool = False,
     ) -> None:
+        """`masked` says that the environment of training had an action mask."""
         self.observations = ObservationCodec(observation_space, settings, readings)
         self.actions = ActionCodec(action_space)
-        self.action_repeat, self.team = action_repeat, team
+        self.action_repeat, self.team, self.masked = action_repeat, team, masked
 
     def fitted_to(self, name: str, env: HasSpaces) -> "Preprocessor":
         """The same for another environment, whose images and team may differ in size."""
@@ -57,6 +59,7 @@ class Preprocessor:
             self.action_repeat,
             env.team,
             readings,
+            self.masked,
         )
         theirs = other.observations
         if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
@@ -90,7 +93,7 @@ class Preprocessor:
             "readings": [own.model_dump(mode="json") for own in self.observations.readings],
             "action_repeat": self.action_repeat,
             "team": self.team and self.team.describe(),
-        }
+        } | ({"masked": True} if self.masked else {})
 
     @classmethod
     def rebuild(cls, tree: Tree) -> "Preprocessor":
@@ -104,6 +107,7 @@ class Preprocessor:
             tree["action_repeat"],
             AgentSpaces.rebuild(tree["team"]) if tree["team"] else None,
             READINGS.validate_python(tree["readings"]),
+            tree.get("masked") is True,
         )
 
 

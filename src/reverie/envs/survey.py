@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from reverie import seeds
-from reverie.arrays import AnySpace
+from reverie.arrays import AnySpace, Array
 from reverie.envs import readings
+from reverie.envs.game_rules import Rules, is_competitive
 from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv
 from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.parallel_vec_env import ParallelVecEnv
 from reverie.envs.parts import (
     NUMERIC,
     BadObservation,
@@ -22,6 +24,7 @@ from reverie.envs.parts import (
     parts_of,
 )
 from reverie.envs.readings import Reading
+from reverie.envs.vec_env import random_actions
 from reverie.errors import EnvError
 
 _SEED = seeds.TRAINING.start
@@ -34,6 +37,7 @@ _SECONDS, _MOST_SECONDS, _EPISODES = 1, 8, 3
 class Survey(NamedTuple):
     readings: tuple[Reading, ...]
     findings: list[str]
+    rules: Rules
 
 
 class RandomPlay:
@@ -44,17 +48,21 @@ class RandomPlay:
         parts = parts_of(vec_env.observation_space)
         self._parts = [(path, part) for path, part in parts if isinstance(part, NUMERIC)]
         self._slots, self.episodes, self.time, self.seconds = np.arange(0), 0, 0, 0.0
+        self._masked, self._rewards = False, list[Array]()
         vec_env.action_space.seed(0)
 
     def advance(self, most_steps: float = math.inf) -> Observations:
         """A step, or the reset that is due. The last observation of an episode may be blank, and is
         only checked."""
-        vec_env, actions = self._vec_env, self._vec_env.actions.sample(max(len(self._slots), 1))
+        vec_env = self._vec_env
+        self._masked |= "mask" in vec_env.conditions(self._slots)
+        actions = random_actions(vec_env, vec_env.actions, self._slots)
         began, rewards = time.perf_counter(), np.zeros(0)
         if len(self._slots) and self.time < most_steps:
             step = vec_env.step(self._slots, actions, 1)
             self._slots, self.time = step.survivors(self._slots), self.time + 1
             observations, rewards = step.observations, step.rewards
+            self._rewards += [rewards] * bool(vec_env.team)
         else:
             self._slots, observations = vec_env.start([0], [_SEED + self.episodes])
             self.episodes, self.time = self.episodes + 1, 0
@@ -71,6 +79,17 @@ class RandomPlay:
         for reward in rewards[~np.isfinite(rewards)]:
             raise EnvError(f"The environment's reward is {reward}. {where} Make it finite.")
         return observations if len(self._slots) else []
+
+    def rules(self) -> Rules:
+        if not isinstance(vec_env := self._vec_env, ParallelVecEnv):
+            return Rules(self._masked)
+        vec_env.start([0], [_SEED])
+        try:
+            state_size = len(vec_env.state(0))
+        except Exception:  # it has none, or none that is an array
+            state_size = 0
+        competitive = is_competitive(self._rewards, vec_env.turn_based)
+        return Rules(self._masked, vec_env.turn_based, competitive, state_size)
 
 
 def survey(
@@ -101,7 +120,7 @@ def survey(
                 f"{label(path)} is text that changes, and the agent is blind to it. If the task "
                 "depends on it, turn it into numbers in a wrapper."
             )
-    return Survey(decided, findings)
+    return Survey(decided, findings, play.rules())
 
 
 def _frozen(space: AnySpace, kinds: Sequence[Reading], sample: Sequence[object]) -> list[str]:

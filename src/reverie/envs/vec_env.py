@@ -11,8 +11,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.arrays import Array, Columns
+from reverie.envs.actions import ActionCodec
 from reverie.envs.factory import Keywords
+from reverie.envs.masks import MaskCodec
 from reverie.envs.parts import Observations
 from reverie.envs.preprocessor import HasSpaces
 
@@ -27,7 +29,7 @@ class Step(NamedTuple):
     rewards: Array
     terminated: Array
     truncated: Array
-    steps: Array  # fewer than the action repeat where the episode ended
+    steps: Array  # fewer than the action repeat where the episode ended, or a mask intervened
     born: NewSlots | None = None
 
     def survivors(self, slots: Array) -> Array:
@@ -45,7 +47,23 @@ class VecEnv(HasSpaces, Protocol):
         """Begin an episode in each of these copies, optionally with keywords of its own."""
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
-        """Hold each slot's action for `repeat` steps, or until its episode ends."""
+        """Hold each slot's action for `repeat` steps, or until it is masked or its episode ends."""
 
     def metrics(self, index: int, /) -> dict[str, float]:
         """What the environment itself reported about a finished episode."""
+
+
+def conditions(vec_env: VecEnv, slots: Array) -> Columns:
+    """What a policy must obey in these live slots, from the `VecEnv`'s method of this name, if any.
+
+    `mask` is there while any of them has an action mask. In a turn-based game, `turn` says whose
+    action will be played.
+    """
+    return own(slots) if (own := getattr(vec_env, "conditions", None)) else {}
+
+
+def random_actions(vec_env: VecEnv, codec: ActionCodec, slots: Array) -> Array:
+    """Allowed ones, drawn with the generator of the codec's space."""
+    if (masks := conditions(vec_env, slots).get("mask")) is None:
+        return codec.sample(len(slots))
+    return codec.rows(list(map(MaskCodec(codec).sample, masks)))

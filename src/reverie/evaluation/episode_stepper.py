@@ -8,13 +8,15 @@ import numpy as np
 
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.loading import as_agent
+from reverie.agents.match_policy import MatchPolicy
 from reverie.arrays import Array
 from reverie.envs import pictures
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.parallel_vec_env import ParallelVecEnv, open_vec_env
+from reverie.envs.parallel_vec_env import ByAgent, ParallelVecEnv, open_vec_env
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.errors import RunError
 from reverie.evaluation.video import output
+from reverie.rollouts import matches
 
 
 class EnvStep(NamedTuple):
@@ -39,7 +41,7 @@ class EpisodeStepper:
 
     def begin(self, seed: int, keywords: Keywords | None = None) -> None:
         self.agent.reset(seed)
-        self.ended = False
+        self.ended, self._seed = False, seed
         if isinstance(self.vec_env, ParallelVecEnv):
             seen = self.vec_env.start_one(seed, keywords or {})
             self.observation = {agent: seen[agent] for agent in self.vec_env.envs[0].agents}
@@ -47,13 +49,17 @@ class EpisodeStepper:
             self.observation = self.vec_env.start([0], [seed], [keywords or {}]).observations[0]
 
     def step(self) -> EnvStep:
-        seen, action = self.observation, self.agent.act(self.observation)
+        seen = self.observation
         if isinstance(self.vec_env, ParallelVecEnv):
+            movers = {name: own for name, own in seen.items() if self.vec_env.has_turn(0, name)}
+            masks = {name: self.vec_env.mask_of(0, name) for name in movers}
+            action = dict.fromkeys(seen) | self.agent.act(movers, masks)
             after, rewards, dead, cut = self.vec_env.step_one(0, action)
             self.observation = {name: after[name] for name in dead if not (dead[name] or cut[name])}
-            reward, terminated = sum(rewards.values()), all(dead.values())
+            reward, terminated = self._own(rewards), all(dead.values())
             self.ended = not self.observation
         else:
+            action = self.agent.act(seen, self.vec_env.mask(0))
             step = self.vec_env.step(np.array([0]), self.vec_env.actions.rows([action]), 1)
             self.observation, reward, terminated = (
                 step.observations[0],
@@ -64,6 +70,13 @@ class EpisodeStepper:
         if not np.isfinite(reward):
             raise RunError(f"The reward of {self._name} is {reward}.")
         return EnvStep(seen, action, float(reward), bool(terminated))
+
+    def _own(self, rewards: ByAgent) -> float:
+        """The team's sum, or in a match the agent's own reward."""
+        if not (isinstance(self.bundle.policy, MatchPolicy) and (team := self.vec_env.team)):
+            return sum(rewards.values())
+        name = team.names[matches.seat_of(np.array(self._seed), len(team.names))]
+        return sum(own for agent, own in rewards.items() if str(agent) == name)
 
     def stride(self, light: bool) -> int:
         """Steps from one frame of a video to the next."""

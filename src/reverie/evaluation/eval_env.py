@@ -11,8 +11,9 @@ import tomlkit
 from reverie import user_code
 from reverie.agents import agent_file, loading
 from reverie.agents.agent_file import SavedAgent
+from reverie.agents.match_policy import matched
 from reverie.agents.planning.step_functions import Function
-from reverie.agents.protocols import FitsEnv, Overrides
+from reverie.agents.protocols import FitsEnv, HasUserNetwork, Overrides
 from reverie.envs.factory import CALLABLE, EnvFactory, EnvFunction, is_user_code, name_of
 from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError
@@ -46,6 +47,26 @@ def prepare(
     if isinstance(policy := saved.bundle.policy, FitsEnv):
         saved = replace(saved, bundle=policy.fitted_to(saved.bundle, factory))
     return saved, factory
+
+
+def against(saved: SavedAgent, opponent: str | os.PathLike[str], settings: Values) -> SavedAgent:
+    """The agent in one seat, and random play or another agent in the others."""
+    ours, theirs = saved.bundle.preprocessor, None
+    if ours.agents < 2:
+        raise InputError("--opponent needs a game of two or more agents, and this agent is alone.")
+    if opponent != "random":
+        network = {key: own for key, own in settings.items() if key == "network.file"}
+        other = agent_file.read(agent_file.locate(opponent))
+        needs = isinstance(policy := other.bundle.policy, HasUserNetwork) and policy.user_network
+        theirs = loading.configured(other, Overrides(network if needs else {})).bundle
+        first, second = ours.describe(), theirs.preprocessor.describe()
+        for key in sorted(first.keys() - {"masked"}):
+            if first[key] != second[key]:
+                raise InputError(
+                    f"{opponent} cannot play this agent, as they differ in "
+                    f"{key.replace('_', ' ')}: {second[key]!s:.200} and {first[key]!s:.200}."
+                )
+    return replace(saved, bundle=matched(saved.bundle, theirs))
 
 
 def options(settings: Values) -> list[str]:

@@ -11,9 +11,9 @@ import numpy as np
 from reverie import seeds
 from reverie.agents import agent_file
 from reverie.agents.agent_file import SavedAgent
+from reverie.agents.match_policy import MatchPolicy, random_play
 from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.protocols import model_weights
-from reverie.agents.random_policy import RandomPolicy
 from reverie.engines import Engine
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
@@ -64,9 +64,11 @@ def record(
         if factory and settings.page:
             saved = agent_file.read(folder.agent)
             saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
+            untrained = method.as_scored(random_play(saved.bundle))
+            saved = replace(saved, bundle=method.as_scored(saved.bundle))
             try:
                 if settings.episodes:
-                    found |= _scores(saved, factory, engine, settings)
+                    found |= _scores(saved, untrained, factory, engine, settings)
                 if settings.episodes and isinstance(method, HasFaultSchedule):
                     found |= _beliefs(saved, factory, engine, *method.fault_schedule())
                 if settings.video:
@@ -78,16 +80,20 @@ def record(
 
 
 def _scores(
-    saved: SavedAgent, factory: EnvFactory, engine: Engine, settings: ReportSettings
+    saved: SavedAgent,
+    untrained: PolicyBundle,
+    factory: EnvFactory,
+    engine: Engine,
+    settings: ReportSettings,
 ) -> FinalEval:
-    runner, preprocessor = RolloutRunner(engine, factory, job_size=1), saved.bundle.preprocessor
+    runner, is_match = RolloutRunner(engine, factory, 1), isinstance(untrained.policy, MatchPolicy)
     free = violations.unconstrained(saved.bundle)
     recorded = settings.episodes if free else _RECORDED * (model_weights(saved.bundle) is not None)
     played = _for_a_while(runner, saved.bundle, settings.episodes, settings.seconds, recorded)
-    random_play = PolicyBundle(RandomPolicy(preprocessor.actions.layout), {}, preprocessor)
-    random = _for_a_while(runner, random_play, len(played.returns), settings.seconds / 2).returns
+    random = _for_a_while(runner, untrained, len(played.returns), settings.seconds / 2).returns
+    score = scores.summarised(engine, factory, seeds.FINAL, played, is_match=is_match)
     found: FinalEval = {
-        "score": cast(Scores, scores.summarised(engine, factory, seeds.FINAL, played).to_dict()),
+        "score": cast(Scores, score.to_dict()),
         "random": {"mean": random.mean(), "episodes": len(random)},
         "threshold": factory.spec.reward_threshold if factory.spec else None,
     }

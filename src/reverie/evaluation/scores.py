@@ -24,10 +24,13 @@ from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.errors import InputError
 from reverie.evaluation import deployment, eval_env, violations
 from reverie.progress import ProgressBar
+from reverie.rollouts import matches
 from reverie.rollouts.metrics import averaged, with_bars
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
 from reverie.settings import Count, Seed, Settings, Values, Workers, dotted, nest, validate
+
+_RATES = [f"{name}_rate" for name in matches.OUTCOMES]
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +59,14 @@ class Evaluation:
     """With a constraint or limits: for "constrained" and for "unconstrained", which is the same
     agent on the same seeds without them, the `mean` return, the `decisions`, and how many of those
     broke the `constraint`, the `range` or the `rate`."""
+    win_rate: float | None = None
+    """Against an opponent: the share of games in which its return was the higher."""
+    draw_rate: float | None = None
+    loss_rate: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        absent = _RATES if self.win_rate is None else ()
+        return {key: own for key, own in asdict(self).items() if key not in absent}
 
     def __str__(self) -> str:
         last = self.seed + self.episodes - 1
@@ -84,12 +92,30 @@ def in_full(result: Evaluation) -> str:
         for number, belief in enumerate(result.beliefs)
     ]
     metrics = [f"  {name}: {value:.4g}" for name, value in with_bars(result.metrics)[0].items()]
+    if result.win_rate is not None:
+        rounds.append(
+            f"It won {result.win_rate:.1%}, drew {result.draw_rate:.1%} and lost "
+            f"{result.loss_rate:.1%}, taking each seat in turn."
+        )
+    elif len({name for name in result.metrics if name.startswith("return of ")}) > 1 and not any(
+        np.round(result.returns, 6)
+    ):
+        rounds.append("The agent took every seat. To play it against another, add --opponent.")
     if result.cut_off:
         rounds.append(
             f"{result.cut_off} of {result.episodes} episodes were cut off after "
             f"{max(result.lengths):,} steps. To play on, raise env.max_steps."
         )
-    if result.episodes > 1 and len({*zip(result.returns, result.lengths, strict=True)}) == 1:
+    kinds = len({*zip(result.returns, result.lengths, strict=True)})
+    if (
+        result.win_rate is not None
+        and result.episodes > 10
+        and len(set(result.lengths)) == kinds == 2
+    ):
+        rounds.append(
+            "If neither side nor the game has any randomness, these are two games, repeated."
+        )
+    if result.episodes > 1 and kinds == 1:
         rounds.append(
             "Every episode had the same score and length. If the environment has no randomness, "
             "this is one episode, repeated."
@@ -116,6 +142,7 @@ def evaluate(
     adapt: bool = False,
     reward: Function | None = None,
     constraint: Function | None = None,
+    opponent: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Score an agent in its own, unmodified environment, or in `env`.
 
@@ -124,6 +151,9 @@ def evaluate(
 
     With `adapt` it is a deployment: one agent plays every episode in turn and keeps what it learns,
     and `settings` may also hold `deploy.*`.
+
+    With an `opponent`, "random" or another agent, the agent takes each seat of a game in turn, and
+    the returns are its own.
     """
     changes = dotted(settings)
     deploy_keys = {key: changes.pop(key) for key in list(changes) if key.startswith("deploy.")}
@@ -142,9 +172,12 @@ def evaluate(
         "--seed",
         str(seed),
         *["--adapt"] * adapt,
+        *(["--opponent", os.fspath(opponent)] if opponent else []),
         *eval_env.options(deploy_keys),
     ]
     saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint)
+    if opponent is not None:
+        saved = eval_env.against(saved, opponent, changes)
     chosen = np.arange(request.seed, request.seed + request.episodes)
     if chosen[0] < seeds.FINAL and chosen[-1] >= seeds.SELECTION.start:
         log.warning(
@@ -171,7 +204,7 @@ def evaluate(
         if "env.max_steps" in changes:
             engine.map(checker.describe, None, [factory])[0].require_reachable(factory)
         played, beliefs = play(saved.bundle)
-        result = summarised(engine, factory, request.seed, played, beliefs)
+        result = summarised(engine, factory, request.seed, played, beliefs, opponent is not None)
         if free:
             table = violations.compared(engine, saved.bundle, played, play(free)[0])
             result = replace(result, violations=table)
@@ -184,8 +217,10 @@ def summarised(
     seed: int,
     played: RolloutResult,
     beliefs: Sequence[dict[str, float]] = (),
+    is_match: bool = False,
 ) -> Evaluation:
     count, averages = len(played.returns), averaged(played.metrics)
+    win, draw, loss = (averages.pop(name) if is_match else None for name in _RATES)
     source, runner = (
         registration.support_for(factory.id).baselines,
         RolloutRunner(engine, factory, 50),
@@ -207,6 +242,9 @@ def summarised(
         metrics=averages,
         beliefs=list(beliefs),
         cut_off=0 if beliefs else _cut_off(engine, factory, played.steps),
+        win_rate=win,
+        draw_rate=draw,
+        loss_rate=loss,
     )
 
 

@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import Exportable
 from reverie.arrays import AnySpace, Array
-from reverie.envs import observations
+from reverie.envs import masks, observations
 from reverie.envs.actions import ActionCodec
 from reverie.envs.parts import KeyPath, parts_of
 from reverie.errors import InputError
@@ -25,6 +25,8 @@ from reverie.export.onnx_graph import Port, convert, port
 from reverie.nets.types import Observation
 
 Parts = dict[KeyPath, jax.Array]
+
+_MASK: KeyPath = (masks.KEY,)
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,11 @@ class _AgentGraph(NamedTuple):
     bundle: PolicyBundle
     space: AnySpace
     actions: ActionCodec
+
+    @property
+    def mask_size(self) -> int:
+        masked = self.bundle.preprocessor.masked or masks.is_observed(self.space)
+        return masks.MaskCodec(self.actions).size * masked
 
 
 def require_exportable(bundle: PolicyBundle) -> None:
@@ -92,9 +99,15 @@ def _stepper(graph: _AgentGraph) -> tuple[Callable[[Parts, jax.Array], list[jax.
 
     def step(parts: Parts, state: jax.Array) -> list[jax.Array]:
         carry = rebuild(state[1 + size :]) if blank.size else first
-        vector, carry, _ = bundle.policy.step(bundle.parameters, carry, _encoded(graph, parts))
+        seen, held_for = dict(_encoded(graph, parts)), state[:1]
+        if graph.mask_size:
+            allowed = cast(Array, parts[_MASK].reshape(-1) != 0)
+            mask = masks.MaskCodec(graph.actions).expanded(allowed, jnp)
+            held_for = jnp.where(jnp.any((state[1 : 1 + size] != 0) & ~mask), 0, held_for)
+            seen["mask"] = mask[None]
+        vector, carry, _ = bundle.policy.step(bundle.parameters, carry, seen)
         fresh = jnp.concatenate([leaf.reshape(-1) for leaf in jax.tree.leaves((vector, carry))])
-        kept, held_for = jnp.where(state[:1] == 0, fresh, state[1:]), state[:1] + 1
+        kept, held_for = jnp.where(held_for == 0, fresh, state[1:]), held_for + 1
         held_for = jnp.where(held_for < bundle.preprocessor.action_repeat, held_for, 0)
         values = graph.actions.values(cast(Array, kept[None, :size]), jnp)
         pairs = zip(parts_of(graph.actions.space), values, strict=True)
@@ -121,9 +134,13 @@ def _model(graphs: list[_AgentGraph]) -> Any:
     for graph in graphs:
         codec, (step, size) = graph.bundle.preprocessor.observations, _stepper(graph)
         parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
-        steps.append((step, list(parts)))
-        for path, space in parts.items():
-            inputs.append(port(f"observation{graph.suffix}", path, space))
+        if graph.mask_size and masks.is_observed(graph.space):
+            parts |= {path: own for path, own in parts_of(graph.space) if path == _MASK}
+        ports = {path: port(f"observation{graph.suffix}", path, parts[path]) for path in parts}
+        if graph.mask_size and _MASK not in ports:
+            ports[_MASK] = Port(f"mask{graph.suffix}", (graph.mask_size,), np.dtype(bool))
+        steps.append((step, list(ports)))
+        inputs += ports.values()
         inputs.append(Port(f"state{graph.suffix}", (size,), np.dtype(np.float32)))
         for path, space in parts_of(graph.actions.space):
             outputs.append(port(f"action{graph.suffix}", path, space))

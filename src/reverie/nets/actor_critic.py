@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TypedDict, cast
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 
 from reverie.arrays import Array
 from reverie.envs.actions import ActionLayout
+from reverie.nets import gru
 from reverie.nets.distributions import ActionDistribution
 from reverie.nets.encoder import PatchEncoder
 from reverie.nets.layers import RELU_GAIN, dense, new_orthogonal
@@ -37,11 +38,13 @@ class ActorCriticWeights(TypedDict):
     actor: Layer
     critic: Layer
     log_std: Array
+    core: NotRequired[gru.GRUWeights]
 
 
 class ActorCriticScales(TypedDict):
     vector: Scale
     value: Scale
+    state: NotRequired[Scale]
 
 
 class ActorCriticParameters(TypedDict):
@@ -49,8 +52,16 @@ class ActorCriticParameters(TypedDict):
     scales: ActorCriticScales
 
 
+class Outputs(NamedTuple):
+    distribution: ActionDistribution
+    value: jax.Array  # in standard units
+    h: jax.Array  # the memory, which may have no units
+
+
 @dataclass(frozen=True)
 class ActorCritic:
+    """The actor and the critic both read the one recurrent core, and both train it."""
+
     actions: ActionLayout
     vector: int
     image: ImageShape | None
@@ -63,29 +74,40 @@ class ActorCritic:
     heading: int | None = None
     half_turn: float = math.pi
     user_network: UserNetwork | None = None
+    memory: int = 0
+    state: int = 0  # numbers that the critic alone is given
 
     @property
     def encoder(self) -> PatchEncoder:
         return PatchEncoder(self.image, self.patches, self.channels)
 
+    @property
+    def _width(self) -> int:
+        """Of the features of one observation."""
+        own = self.encoder.features + self.vector + 2 * len(self.angles)
+        return self.user_network.features if self.user_network else own
+
     def init(self, random: np.random.Generator, log_std: float) -> ActorCriticParameters:
-        width = self.user_network.features if self.user_network else self.hidden[-1]
+        width = self._width + self.memory if self.user_network else self.hidden[-1]
+        added = [self.memory, self.memory + self.state][: 2 - self.shared_trunk]
         weights = ActorCriticWeights(
-            trunks=[self._new_trunk(random) for _ in range(2 - self.shared_trunk)],
+            trunks=[self._new_trunk(random, own) for own in added],
             actor=new_orthogonal(random, width, self.actions.size, 0.01),
             critic=new_orthogonal(random, width, 1, 1),
             log_std=np.full(self.actions.size, log_std, np.float32),
         )
-        return {
-            "weights": weights,
-            "scales": {"vector": unscaled(self.vector), "value": unscaled(1)},
-        }
+        scales = ActorCriticScales(vector=unscaled(self.vector), value=unscaled(1))
+        if self.memory:
+            weights["core"] = gru.new_gru(random, self._width + self.actions.size, self.memory)
+        if self.state:
+            scales["state"] = unscaled(self.state)
+        return {"weights": weights, "scales": scales}
 
-    def _new_trunk(self, random: np.random.Generator) -> Trunk:
+    def _new_trunk(self, random: np.random.Generator, added: int) -> Trunk:
         if self.user_network:
             return {"user": self.user_network.init(random)}
         encoder = [new_orthogonal(random, *shape, RELU_GAIN) for shape in self.encoder.shapes]
-        width, layers = self.encoder.features + self.vector + 2 * len(self.angles), []
+        width, layers = self._width + added, []
         for inputs, units in itertools.pairwise((width, *self.hidden)):
             layer = cast(HiddenLayer, new_orthogonal(random, inputs, units, RELU_GAIN))
             if self.layer_norm:
@@ -107,29 +129,54 @@ class ActorCritic:
                 radians = (vector[:, np.array(self.angles)] - origin) * (math.pi / self.half_turn)
                 parts += [jnp.sin(radians), jnp.cos(radians)]
             inputs["vector"] = jnp.concatenate(parts, axis=1)
-        return inputs
+        if self.state:  # acting has none, and makes no use of the value
+            blank = jnp.zeros((len(inputs["vector"]), self.state))
+            inputs["state"] = standardised(scales["state"], observation.get("state", blank))
+        if "mask" in observation:
+            inputs["mask"] = observation["mask"][:, : self.actions.size]
+        return inputs | {key: observation[key] for key in ("h", "previous") if self.memory}
 
-    def apply(
-        self, weights: ActorCriticWeights, inputs: Observation
-    ) -> tuple[ActionDistribution, jax.Array]:
-        """The value is in standard units."""
-        features = [self._features(trunk, inputs) for trunk in weights["trunks"]]
-        outputs, value = (
-            dense(weights["actor"], features[0]),
-            dense(weights["critic"], features[-1]),
-        )
-        return ActionDistribution(self.actions, outputs, weights["log_std"]), value[:, 0]
+    def apply(self, weights: ActorCriticWeights, inputs: Observation, window: int = 1) -> Outputs:
+        """With memory, the inputs hold its state `h` and the `previous` action.
+
+        With a `window`, the rows are sequences of that length, as `gru.along` takes them.
+        """
+        seen = [self._features(trunk, inputs) for trunk in weights["trunks"]]
+        h = self._remembered(weights, seen[0], inputs, window)
+        added = [[h] * bool(self.memory) for _ in seen]
+        added[-1] += [jnp.asarray(inputs["state"])] if self.state else []
+        features = [
+            self._layers(trunk, jnp.concatenate([own, *more], axis=1))
+            for trunk, own, more in zip(weights["trunks"], seen, added, strict=True)
+        ]
+        outputs = dense(weights["actor"], features[0])
+        distribution = ActionDistribution(self.actions, outputs, weights["log_std"])
+        value = dense(weights["critic"], features[-1])[:, 0]
+        return Outputs(distribution.under(inputs.get("mask")), value, h)
+
+    def _remembered(
+        self, weights: ActorCriticWeights, seen: jax.Array, inputs: Observation, window: int
+    ) -> jax.Array:
+        if not self.memory:
+            return seen[:, :0]
+        rows = jnp.concatenate([seen, inputs["previous"][:, : self.actions.size]], axis=1)
+        if window == 1:
+            return gru.step(weights["core"], rows, inputs["h"])
+        return gru.along(weights["core"], rows, inputs["h"], inputs["begins"], window)
 
     def _features(self, trunk: Trunk, inputs: Observation) -> jax.Array:
         if self.user_network:
-            centred = {"image": _centred(inputs["image"])} if self.image else {}
-            return self.user_network.apply(trunk["user"], {**inputs, **centred})
+            given = {"vector": inputs["vector"]} if self.vector else {}
+            given |= {"image": _centred(inputs["image"])} if self.image else {}
+            return self.user_network.apply(trunk["user"], given)
         parts = [inputs["vector"]] if self.vector else []
         if self.image:
             pixels = _centred(self.encoder.nested(inputs["image"]))
             parts.append(self.encoder.apply(trunk["encoder"], pixels))
-        values = jnp.concatenate(parts, axis=1)
-        for layer in trunk["layers"]:
+        return jnp.concatenate(parts, axis=1)
+
+    def _layers(self, trunk: Trunk, values: jax.Array) -> jax.Array:
+        for layer in trunk.get("layers", ()):
             values = jnp.tanh(dense(layer, values))
             if self.layer_norm:
                 values = jax.nn.standardize(values) * layer["gain"] + layer["shift"]

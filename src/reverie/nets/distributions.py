@@ -13,17 +13,31 @@ from reverie.envs.actions import ActionLayout
 from reverie.nets.types import Tensor
 
 _NOISE = {"range": jax.random.normal, "choice": jax.random.gumbel, "switch": jax.random.logistic}
+_FORBIDDEN = -1e9  # a logit
 
 
-def choose(layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = ()) -> jax.Array:
+def masked(outputs: jax.Array, mask: Tensor | None) -> jax.Array:
+    """Logits under which the actions that the mask forbids have no chance."""
+    return outputs if mask is None else jnp.where(mask, outputs, _FORBIDDEN)
+
+
+def choose(
+    layout: ActionLayout, outputs: jax.Array, bins: tuple[int, ...] = (), mask: Tensor | None = None
+) -> jax.Array:
     """The action vector that the outputs stand for.
 
-    With `bins`, there is one output, which is cut into equal bins for those choices.
+    With `bins`, there is one output, which is cut into equal bins for those choices. If its bin is
+    masked, the nearest allowed one is taken.
     """
     if bins:
         chosen = ((jnp.tanh(outputs[:, 0]) + 1) / 2 * len(bins)).astype(int)
         choices = jax.nn.one_hot(np.array(bins), layout.size)
-        return jax.nn.one_hot(chosen.clip(max=len(bins) - 1), len(bins)) @ choices
+        chosen = chosen.clip(max=len(bins) - 1)
+        if mask is None:
+            return jax.nn.one_hot(chosen, len(bins)) @ choices
+        nearness = len(bins) - jnp.abs(np.arange(len(bins)) - chosen[:, None])
+        outputs = (nearness[:, :, None] * choices).max(axis=1)
+    outputs = masked(outputs, mask)
     if layout.kind == "mixed":
         return jnp.hstack([choose(part, outputs[:, place]) for place, part in layout.split()])
     if layout.kind == "range":
@@ -66,6 +80,9 @@ class ActionDistribution(NamedTuple):
     layout: ActionLayout
     outputs: jax.Array  # the means or the logits
     log_std: Tensor  # for all rows, or for each
+
+    def under(self, mask: Tensor | None) -> "ActionDistribution":
+        return self._replace(outputs=masked(self.outputs, mask))
 
     def mode(self) -> jax.Array:
         """Like a sample, it is not clipped to its range."""

@@ -16,6 +16,7 @@ from reverie.storage.final_eval_file import VIDEOS
 
 _MOST_CURVES = 18
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
+_NOT_CURVES |= {"rating", "new_anchor"}
 _CAPTIONS = (
     "The best agent, on the first unseen seed.",
     "Reality, its reconstruction, the model's prediction, and a dream. A model that no agent was "
@@ -67,6 +68,9 @@ def _summary(run: RunData) -> Iterator[Markup]:
         how = f"mean ± deviation of {score['episodes']} unseen episodes"
         how += "" if score["ci95"] is None else f"; {markup.interval(score['mean'], score['ci95'])}"
         cards += [("Score", f"{number(score['mean'])} ± {number(score['std'])}", how)]
+        if "win_rate" in score:
+            rest = f"{score.get('draw_rate', 0):.1%} drawn, {score.get('loss_rate', 0):.1%} lost"
+            cards += [("Won against random play", f"{score['win_rate']:.1%}", rest)]
         if cut_off := score.get("cut_off"):
             yield tag(
                 "p", f"{cut_off} of the episodes were cut off at env.max_steps.", class_="warning"
@@ -116,6 +120,15 @@ def _curves(run: RunData) -> Iterator[Markup]:
         if (threshold := run.final_eval.get("threshold")) is not None:
             axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
 
+    def rating(axes: Axes) -> None:
+        charts.curve(axes, run.rows, "env_steps", "rating", marker="o", label="the agent")
+        anchors = [0, *(row["new_anchor"] for row in run.rows if "new_anchor" in row)]
+        for at, own in enumerate(anchors):
+            axes.axhline(own, color="grey", linestyle=":", label=None if at else "anchors")
+
+    if "rating" in names:
+        caption = "From games against anchors: random play, at 0, and earlier agents of this run."
+        yield charts.panels({"Elo rating": rating}, "real steps", caption)
     if sum(bool(row.keys() & {"score", "eval_mean"}) for row in run.rows) > 1:
         for across, unit in ("env_steps", "real steps"), ("seconds", "seconds"):
             drawing = {f"Score by {unit}": functools.partial(scores, across)}

@@ -1,6 +1,6 @@
 """Where a collector's actions come from: the policy, or a behaviour policy in its place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -88,8 +88,10 @@ class BehaviourActions:
     ) -> None:
         self._slots, self._codec = slots, ActionCodec(vec_env.action_space)
         self._raw: dict[int, object] = {}
+        self._functions: list[Callable[[object, object], object]]
         if isinstance(policy, user_code.Bundle):
-            self._functions = [policy.load()] * len(seeds)
+            function = policy.load()
+            self._functions = [lambda seen, _: function(seen)] * len(seeds)
             return
         preprocessor = policy.preprocessor.fitted_to(name, vec_env)
         preprocessor.action_repeat = 1
@@ -105,5 +107,7 @@ class BehaviourActions:
         pass
 
     def act(self, observations: Columns) -> tuple[Array, Extras]:
-        chosen = [self._functions[slot](self._raw[slot]) for slot in self._slots.live.tolist()]
+        live = self._slots.live.tolist()
+        pairs = zip(live, observations.get("mask", [None] * len(live)), strict=True)
+        chosen = [self._functions[slot](self._raw[slot], mask) for slot, mask in pairs]
         return self._codec.encode(chosen), {}

@@ -1,15 +1,17 @@
 """The one collector: it steps many episodes together, with one policy step for all of them."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
 from reverie import stopping
 from reverie.arrays import Array, Columns
 from reverie.envs.factory import Keywords
+from reverie.envs.parallel_vec_env import ParallelVecEnv
 from reverie.envs.parts import BadObservation, Observations
 from reverie.envs.preprocessor import agents_per_env
-from reverie.envs.vec_env import NewSlots, VecEnv
+from reverie.envs.vec_env import NewSlots, VecEnv, conditions
 from reverie.envs.vec_env_cache import vec_env_for
 from reverie.errors import RunError
 from reverie.rollouts import recording
@@ -57,6 +59,7 @@ class Collector:
     ) -> None:
         self._name, self._vec_env = spec.factory.id, vec_env
         self._slots, self._source, self._restart = slots, source, restart
+        self._central = spec.central
         self._preprocessor = spec.bundle.preprocessor.fitted_to(self._name, vec_env)
         self._recorder = EpisodeRecorder(slots.count) if spec.record else None
         self._statistics = StatisticsRecorder() if spec.measure else None
@@ -80,7 +83,7 @@ class Collector:
         slots, live, before = self._slots, self._slots.live, self.observations
         if self._statistics:
             self._statistics.add(before)
-        actions, extras = self._source.act(before)
+        actions, extras = self._source.act(before | conditions(self._vec_env, live))
         self._require_finite(actions, "The agent's action")
         decoded = self._preprocessor.actions.decode(actions)
         step = self._vec_env.step(live, decoded, self._preprocessor.action_repeat)
@@ -164,7 +167,22 @@ class Collector:
             raise
         if self._vec_env.team:
             encoded["agent"] = (slots % self._slots.agents).astype(np.int32)
+        if self._central:
+            encoded["state"] = self._states(slots, encoded["vector"])
         return encoded
+
+    def _states(self, slots: Array, vectors: Array) -> Array:
+        """What a central critic sees in each slot. An absent agent's observation is zeros."""
+        indices, places = np.unique(slots // self._slots.agents, return_inverse=True)
+        if self._central == "state":
+            state = cast(ParallelVecEnv, self._vec_env).state
+            states = np.array([state(index) for index in indices.tolist()])[places]
+            if not np.isfinite(states).all():
+                raise RunError(f"The state() of {self._name} contains NaN or infinity.")
+            return states
+        joined = np.zeros((len(indices), self._slots.agents, vectors.shape[1]), np.float32)
+        joined[places, slots % self._slots.agents] = vectors
+        return joined.reshape(len(indices), -1)[places]
 
     def _require_finite(self, values: Array, quantity: str) -> None:
         if not np.isfinite(values).all():

@@ -12,10 +12,10 @@ from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array
 from reverie.engines import Engine, run_all
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.rollouts import collector, spec
+from reverie.rollouts import collector, matches, spec
 from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.rollouts.segments import CollectorState, Copies, Segment, SegmentJob, collect_segment
-from reverie.rollouts.spec import EpisodeJob, Members, RolloutResult, RolloutSpec
+from reverie.rollouts.spec import Central, EpisodeJob, Members, RolloutResult, RolloutSpec
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class RolloutRunner:
         jobs = (EpisodeJob(seeds[cut], _rows(members or {}, cut), keywords[cut]) for cut in cuts)
         acting = replace(bundle, model=None)
         shared = RolloutSpec(self.factory, acting, patience, cap, record, behaviour, measure)
-        return spec.joined(self._engine.map(collector.collect_episodes, shared, jobs, on_job))
+        return spec.joined(self._engine.map(_played, shared, jobs, on_job))
 
     def segment_jobs(
         self,
@@ -76,6 +76,7 @@ class RolloutRunner:
         random: np.random.Generator,
         choices: Sequence[Keywords] = ({},),
         copies: Copies | None = None,
+        central: Central = None,
     ) -> list[Callable[[], Segment]]:
         """Sticky jobs that record `n_steps` decisions in each of `envs` copies, after the `states`.
 
@@ -88,11 +89,15 @@ class RolloutRunner:
             state = states[number] if states else None
             own = Copies(copies.keywords[cut], _rows(copies.members, cut)) if copies else None
             jobs.append(SegmentJob(number, shares[cut], n_steps, state, stream, choices, own))
-        shared = RolloutSpec(self.factory, bundle, record=True)
+        shared = RolloutSpec(self.factory, bundle, record=True, central=central)
         return [functools.partial(collect_segment, shared, job) for job in jobs]
 
     def collect_segments(self, jobs: list[Callable[[], Segment]]) -> list[Segment]:
         return run_all(self._engine, jobs, sticky=len(jobs))
+
+
+def _played(shared: RolloutSpec, job: EpisodeJob) -> RolloutResult:
+    return matches.from_own_side(shared.bundle, job.seeds, collector.collect_episodes(shared, job))
 
 
 def _rows(members: Members, cut: slice) -> Members:

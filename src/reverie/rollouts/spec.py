@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from reverie.storage.episodes import Shard
 
 Statistics = dict[str, RunningMeanStd]
 """Of each part of the observation."""
+
+Central = Literal["state", "observations"] | None
+"""What is recorded as the column `state`: the environment's, or all its agents' numbers."""
 
 Members = Tree
 """The parameters that differ between episodes, with a row for each. Or a list of functions, each of
@@ -34,6 +37,7 @@ class RolloutSpec:
     record: bool = False
     behaviour: BehaviourPolicy | None = None
     measure: bool = False
+    central: Central = None
 
 
 class EpisodeJob(NamedTuple):

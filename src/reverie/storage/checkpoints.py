@@ -37,6 +37,7 @@ class _Form(BaseModel, allow_inf_nan=False):
     code: dict[str, str]
     platform: dict[str, str]
     best_score: float | None
+    best_rating: float | None = None
     evaluated: str
     best_iteration: NonNegativeInt
     evaluations: NonNegativeInt

@@ -94,7 +94,11 @@ def concatenated(shards: Sequence[Shard]) -> Shard:
 
 def only(shard: Shard, chosen: Array) -> Shard:
     """The episodes for which `chosen` is true."""
-    rows = np.repeat(chosen, shard["lengths"])
+    return some_rows(shard, np.repeat(chosen, shard["lengths"]), shard["lengths"][chosen])
+
+
+def some_rows(shard: Shard, rows: Array, lengths: Array) -> Shard:
+    """Those for which `rows` is true, as episodes of these lengths."""
     apart = "lengths", "image", "image_ends"
     part = {name: column[rows] for name, column in shard.items() if name not in apart}
     if "image" in shard:
@@ -103,7 +107,7 @@ def only(shard: Shard, chosen: Array) -> Shard:
             "image": shard["image"][np.repeat(rows, sizes)],
             "image_ends": np.cumsum(sizes[rows]),
         }
-    return part | {"lengths": shard["lengths"][chosen]}
+    return part | {"lengths": lengths}
 
 
 def compressed_images(shard: Shard, rows: Sequence[int] | Array) -> list[bytes]:

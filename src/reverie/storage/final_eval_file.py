@@ -24,6 +24,9 @@ class Scores(TypedDict):
     episodes: int
     metrics: dict[str, float]
     cut_off: NotRequired[int]
+    win_rate: NotRequired[float]
+    draw_rate: NotRequired[float]
+    loss_rate: NotRequired[float]
     violations: NotRequired[dict[str, dict[str, float]]]
 
 

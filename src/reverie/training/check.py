@@ -74,6 +74,7 @@ def check(env: str, settings: Values) -> str:
             f"{preprocessor.observations}",
             *(f"  - {text}" for text in preprocessor.observations.explained()),
             f"Actions: {_shown(description.action_space)}",
+            *(f"  - {text}" for text in survey.rules.explained()),
             f"Episodes: at most {description.step_limit:,} steps",
             f"Speed: {speed:,.0f} steps/s on one core",
             "Findings:" if found else "Findings: none",

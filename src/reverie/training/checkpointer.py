@@ -18,6 +18,7 @@ class Progress:
     state: Tree
     best: bytes = b""  # the agent file that did best in an evaluation
     best_score: float | None = None
+    best_rating: float | None = None
     best_iteration: int = 0
     evaluated: str = ""  # a digest of the last parameters evaluated, so that none are twice
     evaluations: int = 0
@@ -47,7 +48,9 @@ class Checkpointer:
         self._folder.logs.restore(manifest["log_bytes"], iteration)
         self._keep([kept for kept in store.iterations() if kept <= iteration])
         self._saved_iteration = iteration
-        return Progress(state, best, **{name: manifest[name] for name in _FACTS})
+        return Progress(
+            state, best, **{name: manifest[name] for name in _FACTS if name in manifest}
+        )
 
     def due(self) -> bool:
         return time.monotonic() >= self._due_at

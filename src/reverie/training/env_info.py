@@ -12,6 +12,7 @@ from reverie import registry
 from reverie.engines import Engine
 from reverie.envs import checker
 from reverie.envs.factory import EnvFactory, EnvFunction
+from reverie.envs.game_rules import Rules
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.readings import READINGS, Reading
 from reverie.errors import InputError
@@ -33,6 +34,7 @@ class EnvInfo(NamedTuple):
     scoring: EnvFactory | None
     warnings: Sequence[str] = ()
     logs: Mapping[str, Log] = MappingProxyType({})
+    rules: Rules = Rules()
 
 
 def examine(
@@ -64,12 +66,19 @@ def examine(
     def read_as(readings: Sequence[Reading] | None) -> Preprocessor:
         spaces = scored.observation_space, scored.action_space
         return Preprocessor(
-            *spaces, config.observation, config.action_repeat, scored.team, readings
+            *spaces,
+            config.observation,
+            config.action_repeat,
+            scored.team,
+            readings,
+            survey.rules.masked,
         )
 
     how = checker.Examination(_STEPS, config.observation, entry.draws_codes)
     alike = trained.observation_space == scored.observation_space
     (survey, found), *other = engine.map(checker.examine, how, [factory] + [scoring] * (not alike))
+    if survey.rules.turn_based and config.action_repeat > 1:
+        raise InputError(f"The players of {factory.id} take turns, so action_repeat must be 1.")
     measured = other[0][0].readings if other else survey.readings
     preprocessor = read_as(measured)
     if stored:
@@ -104,7 +113,9 @@ def examine(
         )
     job_size = 1 if found.copies_interfere else config.job_size
     factory = replace(factory, shares_state=found.shares_state)
-    return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, texts, logs)
+    return EnvInfo(
+        factory, preprocessor, trained.step_limit, job_size, scoring, texts, logs, survey.rules
+    )
 
 
 def _kind(reading: Reading) -> tuple[str, bool]:

@@ -24,7 +24,8 @@ from reverie.training.status import Status
 _ROUNDING = 1e-4
 _CONSTANT = (
     "The team's return is the same in every episode, as in a zero-sum game, so evaluations cannot "
-    "rank its agents. Of those that tie, the newest is kept."
+    "rank its agents. Of those that tie, the newest is kept. For a game of opponents, set "
+    "self_play.mode=on."
 )
 
 
@@ -154,9 +155,11 @@ class Loop:
             progress.best_score,
         )
         state, review = self._method.on_eval(progress.state, result)
+        rating = review.metrics.get("rating")
         # In a zero-sum game, the team's return is the same however well its agents play.
         constant = (
             self._method.context.preprocessor.agents > 1
+            and rating is None
             and len(result.returns) > 1
             and spread < _ROUNDING
         )
@@ -164,11 +167,16 @@ class Loop:
         if constant:
             review = review.joined(StepLog({}, warnings={"selection": _CONSTANT}))
         self._say(review)
-        if before is None or score > before or tied:
+        if rating is None or progress.best_rating is None:
+            better = before is None or score > before or tied
+        else:
+            better = rating >= progress.best_rating
+        if better:
             progress = replace(
                 progress,
                 best=self._agent_file(progress),
                 best_score=score,
+                best_rating=rating,
                 best_iteration=progress.iteration,
             )
         progress = replace(
@@ -176,7 +184,7 @@ class Loop:
             state=state,
             evaluated=digest,
             evaluations=progress.evaluations + 1,
-            env_steps=progress.env_steps + int(result.steps.sum()),
+            env_steps=progress.env_steps + int(result.steps.sum()) + review.env_steps,
             eval_seconds=self._seconds() - began,
         )
         test = {

@@ -67,6 +67,7 @@ def run_session(
                 runner,
                 folder.episodes,
                 info.logs,
+                info.rules,
             ),
         )
         # This reads the earlier agents that a config names, so it comes before any writing.
@@ -94,7 +95,8 @@ def run_session(
             try:
                 files.write_atomically(folder.config, to_toml(config).encode())
                 folder.warnings.replace("environment", info.warnings)
-                bar.say("\n".join(info.preprocessor.observations.explained()))
+                explained = info.preprocessor.observations.explained() + info.rules.explained()
+                bar.say("\n".join(explained))
                 if info.preprocessor.observations.channels and not folder.seen.exists():
                     [picture] = engine.map(pictures.preview, info.preprocessor, [info.factory])
                     files.write_atomically(folder.seen, picture)
@@ -163,12 +165,16 @@ def _summary(config: RunConfig, folder: RunFolder, ending: LoopResult, stage: st
         str(folder.path),
         *(["--env", env_id] if is_user_code(env_id) else []),
         *eval_env.options(code),
+        *["--opponent", "random"] * (progress.best_rating is not None),
     ]
+    chosen = (
+        f"scored {progress.best_score:.1f} on the {config.eval.episodes} episodes of "
+        f"{config.env.train_id or env_id} that chose it"
+        if progress.best_rating is None
+        else f"is rated {progress.best_rating:.0f}, where random play has 0"
+    )
     how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
     return (
-        f"{reached}The best agent, from iteration {progress.best_iteration}, "
-        f"scored {progress.best_score:.1f} "
-        f"on the {config.eval.episodes} episodes of {config.env.train_id or env_id} "
-        "that chose it.\n"
+        f"{reached}The best agent, from iteration {progress.best_iteration}, {chosen}.\n"
         f"For a fair score in {env_id}: {how}"
     )

@@ -25,7 +25,9 @@ class Status:
         elif "score" in row:
             rate = (progress.env_steps - self._last.env_steps) / seconds
             parts += [f"score {row['score']:.1f}", f"{rate:,.0f} steps/s"]
-        if progress.best_score is not None:
+        if progress.best_rating is not None:
+            parts.append(f"best rating {progress.best_rating:.0f}")
+        elif progress.best_score is not None:
             parts.append(f"best {progress.best_score:.1f}")
         self._durations.append(seconds)
         left = self._seconds_left(progress)

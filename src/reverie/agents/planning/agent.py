@@ -34,6 +34,8 @@ class PlanningAgent(Agent):
         super().__init__(saved.bundle, saved.episodes)
         bundle, row = self._bundle, self._transition()
         blank = bundle.preprocessor.observations.blank()
+        if bundle.preprocessor.masked:
+            blank["mask"] = np.ones((1, bundle.preprocessor.actions.layout.size), bool)
         jax.block_until_ready(
             [
                 compiled_step(bundle.policy, bundle.parameters, self._carry, blank),

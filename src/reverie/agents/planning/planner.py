@@ -60,14 +60,17 @@ class Planner:
         keys: jax.Array,
         behaviour: Behaviour | None = None,
         explores: bool = False,
+        mask: Tensor | None = None,
     ) -> PlannerCarry:
         """`keys` are two: for the plans, and for the model's noise.
 
         With a `behaviour`, plans are drawn around its policy's, and exploring adds its noise.
+        The `mask` holds for the first decision of a plan, as the later ones' are unknown.
         """
 
         def feasible(plans: jax.Array) -> jax.Array:
-            return self.limits.feasible(plans, carry["action"])
+            plans = self.limits.feasible(plans, carry["action"])
+            return plans if mask is None else plans.at[:, 0].set(jnp.where(mask, plans[:, 0], -2))
 
         def returns(plans: jax.Array) -> jax.Array:
             return self.returns(weights, obs, carry["goal"], plans, keys[1], behaviour)

@@ -177,16 +177,18 @@ class PlanningPolicy:
     def step(
         self, parameters: PlanningParameters, carry: PlanningCarry, observation: Observation
     ) -> tuple[jax.Array, PlanningCarry, Extras]:
-        def decide(slot: tuple[PlanningCarry, jax.Array, Array]) -> PlanningCarry:
-            own, obs, situation = slot
-            return self._decide({**parameters, "situation": situation}, own, obs)
+        def decide(slot: tuple[PlanningCarry, jax.Array, Array, Array | None]) -> PlanningCarry:
+            own, obs, situation, mask = slot
+            return self._decide({**parameters, "situation": situation}, own, obs, mask)
 
         assumed = jnp.broadcast_to(parameters["situation"], len(observation["vector"]))
-        carry = jax.lax.map(decide, (carry, observation["vector"], assumed))
+        carry = jax.lax.map(
+            decide, (carry, observation["vector"], assumed, observation.get("mask"))
+        )
         return jnp.asarray(carry["action"]), carry, {}
 
     def _decide(
-        self, prior: PlanningParameters, carry: PlanningCarry, obs: jax.Array
+        self, prior: PlanningParameters, carry: PlanningCarry, obs: jax.Array, mask: Tensor | None
     ) -> PlanningCarry:
         key, rng = next_keys(carry["rng"])
         keys = jax.random.split(key, 3)
@@ -203,7 +205,7 @@ class PlanningPolicy:
             shares = adaptation.shares(carry["adaptation"]) if adaptation else self._assumed(prior)
             behaviour = in_situation(behaviour, shares)
         weights = self._weights(prior, carry)
-        planned = self.planner.plan(weights, carry, obs, keys[1:], behaviour, self.explores)
+        planned = self.planner.plan(weights, carry, obs, keys[1:], behaviour, self.explores, mask)
         return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
 
     def _weights(self, prior: PlanningParameters, carry: PlanningCarry) -> EnsembleWeights:

@@ -18,7 +18,7 @@ from reverie.errors import InputError
 from reverie.evaluation import eval_env
 from reverie.evaluation.episode_stepper import EpisodeStepper
 from reverie.evaluation.video import imagination, output
-from reverie.settings import Seed, Settings, Values, validate
+from reverie.settings import Seed, Settings, Values, dotted, validate
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
 
@@ -50,6 +50,7 @@ def watch(
     out: Path | None,
     dream: bool,
     live: bool,
+    opponent: str | None = None,
 ) -> Recorded:
     seed = validate(_WatchRequest, {"seed": seed}).seed
     source = agent_file.locate(agent)
@@ -63,6 +64,7 @@ def watch(
         *["--live"] * live,
     ]
     command += ["--out", str(out)] if out else []
+    command += ["--opponent", opponent] if opponent else []
     if out is None and not live:
         run, name = RunFolder(source.parent), f"{'dream-' * dream}seed{seed}.gif"
         out = run.path / "videos" / name if run.is_run() else Path(f"{source.stem}-{name}")
@@ -70,6 +72,8 @@ def watch(
     if out and (suffix not in output.ENCODERS or out.is_dir()):
         raise InputError(f"--out must be a file that ends in .gif or .mp4, not {out}.")
     saved, factory = eval_env.prepare(agent, env, settings, command)
+    if opponent is not None:
+        saved = eval_env.against(saved, opponent, dotted(settings))
     if dream:
         imagination.require_model(saved.bundle)
     job = VideoJob(factory, saved, seed, dream)

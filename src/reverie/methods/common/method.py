@@ -11,6 +11,7 @@ from reverie import registry
 from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array, Columns
 from reverie.engines import Engine
+from reverie.envs.game_rules import Rules
 from reverie.envs.preprocessor import Preprocessor
 from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.methods.common.config import RunConfig
@@ -33,6 +34,7 @@ class RunContext:
     runner: RolloutRunner
     store: ShardStore
     logs: Mapping[str, Log] = field(default_factory=dict)  # those that `data` names
+    rules: Rules = field(default_factory=Rules)
 
 
 class StepLog(NamedTuple):
@@ -102,10 +104,17 @@ class Method(ABC, Generic[S]):
 
     def evaluate(self, state: S, seeds: Array) -> RolloutResult:
         """Play the agent on held-out seeds."""
-        return self.context.runner.collect_episodes(self.agent(state), seeds)
+        return self.context.runner.collect_episodes(self.as_scored(self.agent(state)), seeds)
+
+    def as_scored(self, agent: PolicyBundle) -> PolicyBundle:
+        """Together with its opponent, if it needs one."""
+        return agent
 
     def on_eval(self, state: S, result: RolloutResult) -> tuple[S, StepLog]:
-        """Whatever the method makes of that evaluation."""
+        """Whatever the method makes of that evaluation.
+
+        A metric `rating` chooses the best agent in place of the score.
+        """
         return state, StepLog({})
 
 

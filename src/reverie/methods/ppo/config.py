@@ -28,6 +28,10 @@ class PolicySettings(Settings):
     """One network for all agents, or one each. Unset: shared, unless their spaces differ."""
     hidden: Annotated[Schedule[Annotated[Count, Field(le=4096)]], Field(max_length=16)] = (64, 64)
     """Units in each tanh layer."""
+    memory: Annotated[Whole, Field(le=4096)] = 0
+    """Units in a recurrent core (a GRU), for a task whose observation leaves something out."""
+    critic: Literal["local", "central", "auto"] = "local"
+    """Whether a team's critic sees the whole state (MAPPO). auto: where that suits the game."""
     shared_trunk: bool = False
     """The action and the value come from the same layers."""
     layer_norm: bool = False
@@ -61,6 +65,8 @@ class UpdateSettings(Settings):
     """Passes over the segment."""
     batch_size: Annotated[Count, Field(ge=2)] = 64
     """Decisions in a gradient step (the minibatch size)."""
+    window: Count = 16
+    """With memory: the decisions in a row that a gradient passes through."""
     phase: Count = 100
     """Updates in a phase."""
     learning_rate: Schedule[Positive] = (3e-4,)
@@ -81,6 +87,19 @@ class UpdateSettings(Settings):
     """Learn the value in standard units, so that the size of the rewards does not matter."""
     gradient_norm: Positive = 0.5
     """The gradient is shortened to this length (max_grad_norm)."""
+
+
+class SelfPlaySettings(Settings):
+    """Playing against past selves, and choosing the best agent by its rating."""
+
+    mode: Literal["off", "on", "auto"] = "off"
+    """auto: if random play shows that what one player wins, the others lose."""
+    share: Share = 0.5
+    """The share of games against a past self. In the others, the learner takes every seat."""
+    every: Count = 10
+    """Updates between the snapshots that join the pool of past selves."""
+    pool: Annotated[Count, Field(ge=2, le=1000)] = 10
+    """The most snapshots in it. The first, which plays at random, always stays."""
 
 
 class CurriculumStage(Settings):
@@ -127,6 +146,7 @@ class PPOConfig(RunConfig):
     policy: PolicySettings = PolicySettings()
     network: UserNetworkSettings = UserNetworkSettings()
     ppo: UpdateSettings = UpdateSettings()
+    self_play: SelfPlaySettings = SelfPlaySettings()
     curriculum: StageSettings = StageSettings()
     start: StartAgentSettings = StartAgentSettings()
 

@@ -1,38 +1,41 @@
 """One PPO learner (Schulman et al., 2017): its networks, and a single update of them."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self, TypedDict
+from typing import NotRequired, Self, TypedDict
 
+import jax
 import numpy as np
 
 from reverie.agents import agent_file
 from reverie.agents.actor_critic_policy import ActorCriticPolicy, Networks
+from reverie.agents.match_policy import matched
 from reverie.agents.policy import PolicyBundle
 from reverie.engines import Engine
 from reverie.envs.factory import Keywords
+from reverie.envs.game_rules import Rules
 from reverie.envs.preprocessor import Preprocessor
 from reverie.errors import InputError
-from reverie.limits import require_memory
-from reverie.methods.common import network_checks
 from reverie.methods.common.method import StepLog
-from reverie.methods.ppo import metrics
+from reverie.methods.ppo import design, metrics, turns
 from reverie.methods.ppo.config import PPOConfig
 from reverie.methods.ppo.update import NetworkState, Rates, UpdateJob, update_network
-from reverie.nets.actor_critic import ActorCritic, ActorCriticParameters
-from reverie.nets.normalisation import statistics_behind
+from reverie.nets.actor_critic import ActorCriticParameters
+from reverie.nets.normalisation import no_statistics, statistics_behind, unscaled
 from reverie.nets.optimiser import new_train_state
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.segments import NOT_EXACT, CollectorState
+from reverie.rollouts.spec import Central
 from reverie.settings import at
 from reverie.storage import episodes
+from reverie.storage.episodes import Shard
 
 
 class LearnerState(TypedDict):
     networks: list[NetworkState]
     collectors: list[CollectorState] | None  # one for each job
+    pool: NotRequired[list[Networks]]  # of past selves
 
 
 @dataclass(frozen=True)
@@ -40,45 +43,16 @@ class Learner:
     config: PPOConfig
     preprocessor: Preprocessor
     policy: ActorCriticPolicy
+    central: Central
+    turn_based: bool
+    self_play: bool
 
     @classmethod
-    def design(cls, config: PPOConfig, preprocessor: Preprocessor) -> Self:
-        settings, seen, team = config.policy, preprocessor.observations, preprocessor.team
-        unlike = bool(team and not team.alike)
-        if unlike and settings.networks == "shared":
-            raise InputError('These agents\' spaces differ, so policy.networks must be "separate".')
-        places = [*settings.angles, settings.heading or 0]
-        if settings.angles and max(places) >= seen.vector_size:
-            raise InputError(f"policy.angles and policy.heading must be below {seen.vector_size}.")
-        row = 16 * seen.vector_size + 4 * math.prod(seen.image_shape or [0]) + 100
-        rows = float(config.ppo.envs * config.ppo.n_steps * preprocessor.agents)
-        require_memory(
-            rows * (row + 8 * config.ppo.epochs), "An update", "Lower ppo.envs or ppo.n_steps."
-        )
-
-        vector = seen.vector_size + 2 * len(settings.angles)
-        own = network_checks.user_network(config.network, seen.image_shape, vector)
-        patches = network_checks.patch_layers(
-            "policy", settings.patches, settings.channels, None if own else seen.image_shape
-        )
-        separate = team and (unlike or settings.networks == "separate")
-        networks = tuple(
-            ActorCritic(
-                layout,
-                seen.vector_size,
-                seen.image_shape,
-                *patches,
-                settings.hidden,
-                settings.shared_trunk,
-                settings.layer_norm,
-                settings.angles,
-                settings.heading,
-                settings.half_turn,
-                own,
-            )
-            for layout in (team.layouts if team and separate else [preprocessor.actions.layout])
-        )
-        return cls(config, preprocessor, ActorCriticPolicy(networks, settings.deterministic))
+    def design(cls, config: PPOConfig, preprocessor: Preprocessor, rules: Rules) -> Self:
+        central, state = design.critic_state(config, preprocessor, rules)
+        policy = design.policy_for(config, preprocessor, state)
+        self_play = design.plays_itself(config, preprocessor, rules)
+        return cls(config, preprocessor, policy, central, rules.turn_based, self_play)
 
     def init(self, random: np.random.Generator) -> LearnerState:
         first = [net.init(random, self.config.policy.log_std) for net in self.policy.networks]
@@ -95,6 +69,9 @@ class Learner:
             )
             for own in first
         ]
+        for net, own in zip(self.policy.networks, networks, strict=True):
+            if net.state:
+                own["state_statistics"] = no_statistics(net.state)
         return LearnerState(networks=networks, collectors=None)
 
     def _earlier(self, name: str) -> list[ActorCriticParameters]:
@@ -102,9 +79,11 @@ class Learner:
         policy, bundle = agent_file.read_kind(ActorCriticPolicy, "start.agent", name)
         ours, theirs = self.policy.networks, policy.networks
         sources = [number % len(theirs) for number in range(len(ours))]
-        if ours != tuple(theirs[source] for source in sources):
+        pairs = zip(ours, sources, strict=True)
+        if ours != tuple(replace(theirs[source], state=net.state) for net, source in pairs):
             raise InputError(f"start.agent: {name} has {theirs[0]}, but this run needs {ours[0]}.")
-        return [bundle.parameters["networks"][source] for source in sources]
+        earlier = [bundle.parameters["networks"][source] for source in sources]
+        return [_with_state(own, theirs[0].state, ours[0].state) for own in earlier]
 
     def agent(self, state: LearnerState) -> PolicyBundle:
         networks = [
@@ -138,6 +117,11 @@ class Learner:
         """Update number `done` + 1. `factors` multiply some of its settings."""
         settings, nets = self.config.ppo, self.policy.networks
         sampling = replace(self.agent(state), policy=self.policy.with_determinism(False))
+        if self.self_play:
+            pool = self._pool(state, done, random)
+            opponent = replace(sampling, parameters=pool[random.integers(len(pool))])
+            sampling = matched(sampling, opponent, self.config.self_play.share)
+            state = {**state, "pool": pool}
         collectors = runner.segment_jobs(
             sampling,
             settings.envs,
@@ -145,18 +129,20 @@ class Learner:
             state["collectors"],
             random,
             self.choices(done),
+            central=self.central,
         )
         segments = runner.collect_segments(collectors)
         result = spec.joined([segment.result for segment in segments])
-        shard = episodes.concatenated(result.shards)
+        shard = self._own_decisions(episodes.concatenated(result.shards))
         last = episodes.last_rows(shard)
         owners = shard["agent"][last] % len(nets) if "agent" in shard else 0 * last
+        each = 1 if self.turn_based else self.preprocessor.agents // len(nets)
         jobs = {
             number: UpdateJob(
                 net,
                 state["networks"][number],
                 episodes.only(shard, own),
-                settings.envs * settings.n_steps * self.preprocessor.agents // len(nets),
+                settings.envs * settings.n_steps * each,
                 self.config.policy.normalise,
                 self.rates(done, factors),
                 stream,
@@ -172,5 +158,33 @@ class Learner:
         log = metrics.of_update(result, shard, [terms for _, terms in updated.values()], nets[0])
         if not all(segment.exact for segment in segments):
             log = log._replace(warnings={"replay": NOT_EXACT})
-        state = LearnerState(networks=networks, collectors=[segment.state for segment in segments])
+        if self.self_play:  # the players' sum says nothing
+            log.metrics.pop("score", None)
+        state = {**state, "networks": networks, "collectors": [own.state for own in segments]}
         return state, log._replace(env_steps=sum(segment.steps for segment in segments))
+
+    def _pool(self, state: LearnerState, done: int, random: np.random.Generator) -> list[Networks]:
+        settings, pool = self.config.self_play, list(state.get("pool", ()))
+        if pool and done % settings.every:
+            return pool
+        if len(pool) == settings.pool:
+            del pool[random.integers(1, len(pool))]
+        return [*pool, self.agent(state).parameters]
+
+    def _own_decisions(self, shard: Shard) -> Shard:
+        if self.self_play:
+            shard = episodes.only(shard, shard["own"][episodes.first_rows(shard)])
+        return turns.own_turns(shard) if self.turn_based and len(shard["lengths"]) else shard
+
+
+def _with_state(earlier: ActorCriticParameters, old: int, new: int) -> ActorCriticParameters:
+    """Its critic is given a state of another size, which it ignores at first."""
+    if old == new:
+        return earlier
+    own: ActorCriticParameters = jax.tree.map(np.array, earlier)
+    first = own["weights"]["trunks"][-1]["layers"][0]
+    first["weights"] = np.pad(first["weights"][: len(first["weights"]) - old], [(0, new), (0, 0)])
+    own["scales"].pop("state", None)
+    if new:
+        own["scales"]["state"] = unscaled(new)
+    return own

@@ -1,27 +1,37 @@
 """`ppo`, whose iteration is one update."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypedDict, TypeVar, cast
 
 from reverie import seeds
+from reverie.agents.match_policy import matched
 from reverie.agents.policy import PolicyBundle
 from reverie.envs import checker
 from reverie.envs.preprocessor import agents_per_env
 from reverie.errors import InputError
 from reverie.methods.common.method import Method, RunContext, StepLog
-from reverie.methods.ppo import metrics
+from reverie.methods.ppo import metrics, rating
 from reverie.methods.ppo.config import PPOConfig
 from reverie.methods.ppo.learner import Learner, LearnerState
 from reverie.rollouts.spec import RolloutResult
 from reverie.seeds import Purpose
 
-S = TypeVar("S")
+
+class Rated(TypedDict, total=False):
+    anchors: list[rating.Anchor]
+
+
+class PPOState(LearnerState, Rated):
+    pass
+
+
+S = TypeVar("S", bound=Rated)
 
 
 class OnPolicyMethod(Method[S]):
     def __init__(self, config: PPOConfig, context: RunContext) -> None:
-        self.context, self.seed = context, config.seed
-        self.learner = Learner.design(config, context.preprocessor)
+        self.context, self.seed, self._games = context, config.seed, config.eval.episodes
+        self.learner = Learner.design(config, context.preprocessor, context.rules)
         factory = context.runner.factory
         stages = [
             replace(factory, kwargs={**factory.kwargs, **one.kwargs})
@@ -32,22 +42,33 @@ class OnPolicyMethod(Method[S]):
                 raise InputError("A stage of the curriculum has more agents than env.kwargs gives.")
             context.preprocessor.fitted_to("a stage of the curriculum", stage)
 
+    def as_scored(self, agent: PolicyBundle) -> PolicyBundle:
+        return matched(agent, None) if self.learner.self_play else agent
+
     def on_eval(self, state: S, result: RolloutResult) -> tuple[S, StepLog]:
-        return state, metrics.of_episodes(result, "eval")
+        log = metrics.of_episodes(result, "eval")
+        if not self.learner.self_play:
+            return state, log
+        agent, held_out = self.agent(state), seeds.for_selection(self._games)
+        anchors, rated = rating.rated(
+            self.context.runner, agent, cast(Rated, state).get("anchors", []), held_out, result
+        )
+        return cast(S, {**state, "anchors": anchors}), log.joined(rated)
 
 
-class PPO(OnPolicyMethod[LearnerState]):
-    def init(self) -> LearnerState:
-        return self.learner.init(seeds.stream(self.seed, Purpose.WEIGHTS))
+class PPO(OnPolicyMethod[PPOState]):
+    def init(self) -> PPOState:
+        return cast(PPOState, self.learner.init(seeds.stream(self.seed, Purpose.WEIGHTS)))
 
-    def step(self, state: LearnerState, iteration: int) -> tuple[LearnerState, StepLog]:
+    def step(self, state: PPOState, iteration: int) -> tuple[PPOState, StepLog]:
         random, context = seeds.stream(self.seed, Purpose.PPO, iteration), self.context
-        return self.learner.update(
+        learned, log = self.learner.update(
             state, iteration - 1, random, context.runner, context.accelerated, {}
         )
+        return {**state, **learned}, log
 
     def stage(self, iteration: int) -> str:
         return "ppo"
 
-    def agent(self, state: LearnerState) -> PolicyBundle:
+    def agent(self, state: PPOState) -> PolicyBundle:
         return self.learner.agent(state)

@@ -41,7 +41,9 @@ def of_update(
 ) -> StepLog:
     """The losses are averaged over the networks."""
     means = {"score": float(result.returns.mean())} if len(result.returns) else {}
-    means |= {name: float(np.mean([own[name] for own in terms])) for name in terms[0]}
+    means |= {
+        name: float(np.mean([own[name] for own in terms])) for name in (terms[0] if terms else ())
+    }
     histograms = {}
     if net.actions.kind == "range":
         raw = shard["raw_action"][episodes.action_rows(shard)].clip(-3, 3)

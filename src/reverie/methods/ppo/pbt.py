@@ -14,9 +14,10 @@ from reverie.envs.factory import EnvFactory
 from reverie.limits import require_memory
 from reverie.methods.common import evolving
 from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.ppo import rating
 from reverie.methods.ppo.config import PBTConfig
 from reverie.methods.ppo.learner import Learner, LearnerState
-from reverie.methods.ppo.method import OnPolicyMethod
+from reverie.methods.ppo.method import OnPolicyMethod, Rated
 from reverie.methods.ppo.update import NetworkState
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
@@ -29,7 +30,7 @@ class Member(TypedDict):
     factors: dict[str, float]  # of the settings that the population tunes
 
 
-class Population(TypedDict):
+class Population(Rated):
     members: list[Member]  # in order of merit: those that go on unchanged come first
 
 
@@ -39,6 +40,7 @@ class _Generation(NamedTuple):
     job_size: int
     updates: range
     held_out: Array
+    anchors: list[rating.Anchor]
 
 
 class PBT(OnPolicyMethod[Population]):
@@ -66,7 +68,14 @@ class PBT(OnPolicyMethod[Population]):
         random = seeds.stream(self.seed, Purpose.PBT, iteration)
         updates = range((iteration - 1) * settings.updates, iteration * settings.updates)
         held_out = seeds.for_fitness(random, settings.episodes)
-        generation = _Generation(self.learner, runner.factory, runner.job_size, updates, held_out)
+        generation = _Generation(
+            self.learner,
+            runner.factory,
+            runner.job_size,
+            updates,
+            held_out,
+            state.get("anchors", []),
+        )
         jobs = zip(state["members"], random.spawn(settings.size), strict=True)
         members, logs, results = zip(
             *self.context.engine.map(_train_member, generation, jobs), strict=True
@@ -98,7 +107,9 @@ class PBT(OnPolicyMethod[Population]):
             int(result.steps.sum()) for result in results
         )
         log = logs[order[0]].joined(ranking).joined(StepLog({}, tables={"lineage": births}))
-        return {"members": [members[at] for at in kept] + children}, log._replace(env_steps=steps)
+        return {**state, "members": [members[at] for at in kept] + children}, log._replace(
+            env_steps=steps
+        )
 
     def _child(self, parent: Member, number: int, random: np.random.Generator) -> Member:
         def perturbed(weights: Array) -> Array:
@@ -131,5 +142,9 @@ def _train_member(
     for done in generation.updates:
         state, log = learner.update(state, done, random, runner, engine, member["factors"])
         logs.append(log)
-    result = runner.collect_episodes(learner.agent(state), generation.held_out)
+    agent, held_out = learner.agent(state), generation.held_out
+    if learner.self_play:
+        result = rating.against_all(runner, agent, generation.anchors, held_out)
+    else:
+        result = runner.collect_episodes(agent, held_out)
     return {**member, "state": state}, functools.reduce(StepLog.joined, logs), result

@@ -1,13 +1,13 @@
 """The job that improves one network on one segment of rollouts."""
 
 import functools
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.arrays import Array, Columns
 from reverie.learning import critics, transitions
 from reverie.learning.returns import generalised_advantages
 from reverie.methods.ppo.config import UpdateSettings
@@ -34,6 +34,7 @@ class NetworkState(TypedDict):
     train_state: TrainState[ActorCriticWeights]
     scales: ActorCriticScales
     statistics: RunningMeanStd  # of all the vectors that it has observed
+    state_statistics: NotRequired[RunningMeanStd]
 
 
 class Rates(NamedTuple):
@@ -100,35 +101,67 @@ def update_network(
         "target": ((targets[filled] - mean) / std).astype(np.float32),
         "advantage": advantages[filled].astype(np.float32),
     }
-    size = min(settings.batch_size, job.capacity)
-    each, most = -(-len(acted) // size), -(-job.capacity // size)
-    passes = [job.random.permutation(len(acted)) for _ in range(settings.epochs)]
-    order = np.concatenate([np.resize(one, each * size) for one in passes], dtype=np.int32)
-    order = np.resize(order, (settings.epochs * most, size))
+    order, steps = _minibatches(settings, _window(net, settings), job, len(acted))
     train_state, terms = jax.device_get(
-        _train(net, settings, train_state, table, order, settings.epochs * each, job.rates)
+        _train(net, settings, train_state, table, order, steps, job.rates)
     )
 
-    statistics = job.state["statistics"]
+    state: NetworkState = {**job.state, "train_state": train_state, "scales": scales}
     if job.normalise and net.vector:
-        statistics = normalisation.merged(statistics, statistics_of(shard["vector"][acted]))
-        scales["vector"] = scale_of(statistics)
+        seen = statistics_of(shard["vector"][acted])
+        state["statistics"] = normalisation.merged(state["statistics"], seen)
+        scales["vector"] = scale_of(state["statistics"])
+    if job.normalise and net.state:
+        seen = statistics_of(shard["state"][acted])
+        state["state_statistics"] = normalisation.merged(state["state_statistics"], seen)
+        scales["state"] = scale_of(state["state_statistics"])
     explained = 1 - advantages.var() / targets.var() if targets.var() > 0 else 0
     metrics = {name: float(value) for name, value in terms.items()}
-    state = NetworkState(train_state=train_state, scales=scales, statistics=statistics)
     return state, metrics | {"explained_variance": float(explained)}
+
+
+def _window(net: ActorCritic, settings: UpdateSettings) -> int:
+    return min(settings.window, settings.batch_size) if net.memory else 1
+
+
+def _minibatches(
+    settings: UpdateSettings, window: int, job: UpdateJob, decisions: int
+) -> tuple[Array, int]:
+    """The rows of each gradient step, in whole windows, and how many of those steps to take."""
+    windows, room = -(-decisions // window), -(-job.capacity // window)
+    size = min(settings.batch_size // window, room)
+    each, most = -(-windows // size), -(-room // size)
+    passes = [job.random.permutation(windows) for _ in range(settings.epochs)]
+    order = np.concatenate([np.resize(one, each * size) for one in passes])
+    order = np.resize(order, (settings.epochs * most, 1, size))
+    rows = (order * window + np.arange(window)[:, None]) % decisions
+    return rows.reshape(len(rows), -1).astype(np.int32), settings.epochs * each
+
+
+def _memory(shard: Shard) -> Columns:
+    """As it was before each row, which for an episode's last is as the one before left it."""
+    h, previous, last = shard["h"].copy(), shard["previous"].copy(), episodes.last_rows(shard)
+    h[last], previous[last] = shard["next_h"][last - 1], shard["action"][last - 1]
+    return {"h": h, "previous": previous}
 
 
 def _decisions(net: ActorCritic, parameters: ActorCriticParameters, shard: Shard) -> Decisions:
     parameters = jax.device_put(parameters)
+    beside: Columns = {key: shard[key] for key in ("mask", "state") if key in shard}
+    beside |= _memory(shard) if net.memory else {}
 
     def compute(rows: Array) -> Decisions:
         observation = episodes.observations(shard, rows, net.image)
+        observation |= transitions.rows_of(beside, rows)
         return _replayed(
             net, parameters, observation, shard["raw_action"][rows, : net.actions.size]
         )
 
-    return in_chunks(compute, len(shard["reward"]), _CHUNK)
+    found = in_chunks(compute, len(shard["reward"]), _CHUNK)
+    if net.memory:
+        begins = np.isin(np.arange(len(shard["reward"])), episodes.first_rows(shard))
+        found["inputs"] = {**found["inputs"], "begins": begins}
+    return found
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -136,7 +169,7 @@ def _replayed(
     net: ActorCritic, parameters: ActorCriticParameters, observation: Observation, action: Tensor
 ) -> Decisions:
     inputs = net.inputs(parameters["scales"], observation)
-    distribution, value = net.apply(parameters["weights"], inputs)
+    distribution, value, _ = net.apply(parameters["weights"], inputs)
     log_prob, _ = distribution.log_prob_and_entropy(action)
     return {"inputs": inputs, "action": action, "log_prob": log_prob, "value": value}
 
@@ -148,7 +181,7 @@ def loss(
     weights: ActorCriticWeights,
     batch: Batch,
 ) -> tuple[jax.Array, Terms]:
-    distribution, value = net.apply(weights, batch["inputs"])
+    distribution, value, _ = net.apply(weights, batch["inputs"], _window(net, settings))
     log_prob, entropy = distribution.log_prob_and_entropy(batch["action"])
     advantage = (batch["advantage"] - batch["advantage"].mean()) / (batch["advantage"].std() + 1e-8)
     log_ratio = log_prob - batch["log_prob"]

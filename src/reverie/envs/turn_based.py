@@ -1,0 +1,70 @@
+"""A turn-based (AEC) game of PettingZoo's, behind the parallel interface.
+
+A step is one move. Every player is asked for an action, and only the mover's is played. The others
+keep the observation of their last turn, and are paid what the move earns them.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pettingzoo import AECEnv, ParallelEnv
+
+from reverie.envs import masks
+from reverie.errors import InputError
+
+ByAgent = dict[Any, Any]
+
+
+class TurnBased(ParallelEnv):  # type: ignore[misc]
+    def __init__(self, game: AECEnv) -> None:
+        self._game, self._mask_method = game, masks.method_of(game)
+        self.possible_agents = list(getattr(game, "possible_agents", ()))
+        self.metadata, self._seen = getattr(game, "metadata", {}), ByAgent()
+        if isinstance(cycles := getattr(game.unwrapped, "max_cycles", None), int):
+            self.max_cycles = cycles * len(self.possible_agents)
+
+    @property
+    def mover(self) -> object:
+        return self._game.agent_selection
+
+    def observation_space(self, agent: object) -> Any:
+        return self._game.observation_space(agent)
+
+    def action_space(self, agent: object) -> Any:
+        return self._game.action_space(agent)
+
+    def action_masks(self) -> Mapping[Any, Any]:
+        found = self._mask_method and self._mask_method()
+        return found if isinstance(found, Mapping) and self.mover in found else {self.mover: found}
+
+    def reset(self, seed: int | None = None, options: object = None) -> tuple[ByAgent, ByAgent]:
+        self._game.reset(seed=seed)
+        self.agents, self._seen = list(self._game.agents), {}
+        return self._observations(), dict(self._game.infos)
+
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        game = self._game
+        game.step(actions[self.mover])
+        rewards, infos = dict(game.rewards), dict(game.infos)
+        terminated, truncated = dict(game.terminations), dict(game.truncations)
+        self.agents = [one for one in game.agents if not (terminated[one] or truncated[one])]
+        for _ in range(len(game.agents)):
+            if self.agents and self.mover not in self.agents:
+                game.step(None)  # the last turn of a player that is out
+        if self.agents and self.mover not in self.agents:
+            raise InputError(
+                f"{self.mover} is out of the game, and still has the turn. Call "
+                "self._was_dead_step(action) for it in step."
+            )
+        return self._observations(), rewards, terminated, truncated, infos
+
+    def _observations(self) -> ByAgent:
+        due = [one for one in self.agents if one == self.mover or one not in self._seen]
+        self._seen = self._seen | {one: self._game.observe(one) for one in due}
+        return self._seen
+
+    def render(self) -> Any:
+        return self._game.render()
+
+    def close(self) -> None:
+        self._game.close()

@@ -1,0 +1,88 @@
+"""From a config and an environment to PPO's networks, and to the way that it plays."""
+
+import math
+
+from reverie.agents.actor_critic_policy import ActorCriticPolicy
+from reverie.envs.game_rules import Rules
+from reverie.envs.preprocessor import Preprocessor
+from reverie.errors import InputError
+from reverie.limits import require_memory
+from reverie.methods.common import network_checks
+from reverie.methods.ppo.config import PPOConfig
+from reverie.nets.actor_critic import ActorCritic
+from reverie.rollouts.spec import Central
+
+_LARGEST_STATE = 1024  # numbers, beyond which "auto" does not give them to the critic
+
+
+def plays_itself(config: PPOConfig, preprocessor: Preprocessor, rules: Rules) -> bool:
+    mode = config.self_play.mode
+    if mode == "on" and preprocessor.agents < 2:
+        raise InputError("self_play needs a PettingZoo environment with two or more agents.")
+    return mode == "on" or (mode == "auto" and rules.competitive)
+
+
+def critic_state(
+    config: PPOConfig, preprocessor: Preprocessor, rules: Rules
+) -> tuple[Central, int]:
+    """What a central critic is given, if there is one, and how many numbers that is."""
+    settings, numbers = config.policy, preprocessor.observations.vector_size
+    obstacles = {
+        "a team of two or more agents": preprocessor.agents < 2,
+        "agents that observe numbers": not numbers,
+        "layers of its own, so neither policy.shared_trunk nor network.file": (
+            settings.shared_trunk or config.network.file
+        ),
+    }
+    lacking = [text for text, applies in obstacles.items() if applies]
+    if lacking and settings.critic == "central":
+        raise InputError(f"A central critic needs {lacking[0]}.")
+    joined = numbers * preprocessor.agents
+    uses_state = 0 < rules.state_size <= max(_LARGEST_STATE, joined)
+    size = rules.state_size if uses_state else joined
+    suits = not (lacking or rules.turn_based or size > _LARGEST_STATE)
+    if settings.critic == "local" or (settings.critic == "auto" and not suits):
+        return None, 0
+    return "state" if uses_state else "observations", size
+
+
+def policy_for(config: PPOConfig, preprocessor: Preprocessor, state: int) -> ActorCriticPolicy:
+    settings, seen, team = config.policy, preprocessor.observations, preprocessor.team
+    unlike = bool(team and not team.alike)
+    if unlike and settings.networks == "shared":
+        raise InputError('These agents\' spaces differ, so policy.networks must be "separate".')
+    places = [*settings.angles, settings.heading or 0]
+    if settings.angles and max(places) >= seen.vector_size:
+        raise InputError(f"policy.angles and policy.heading must be below {seen.vector_size}.")
+    row = 16 * (seen.vector_size + state + 2 * settings.memory)
+    row += 4 * math.prod(seen.image_shape or [0]) + 100
+    rows = float(config.ppo.envs * config.ppo.n_steps * preprocessor.agents)
+    require_memory(
+        rows * (row + 8 * config.ppo.epochs), "An update", "Lower ppo.envs or ppo.n_steps."
+    )
+
+    vector = seen.vector_size + 2 * len(settings.angles)
+    own = network_checks.user_network(config.network, seen.image_shape, vector)
+    patches = network_checks.patch_layers(
+        "policy", settings.patches, settings.channels, None if own else seen.image_shape
+    )
+    separate = team and (unlike or settings.networks == "separate")
+    networks = tuple(
+        ActorCritic(
+            layout,
+            seen.vector_size,
+            seen.image_shape,
+            *patches,
+            settings.hidden,
+            settings.shared_trunk,
+            settings.layer_norm,
+            settings.angles,
+            settings.heading,
+            settings.half_turn,
+            own,
+            settings.memory,
+            state,
+        )
+        for layout in (team.layouts if team and separate else [preprocessor.actions.layout])
+    )
+    return ActorCriticPolicy(networks, settings.deterministic)

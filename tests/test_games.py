@@ -1,0 +1,146 @@
+"""PPO with memory, with a central critic, and against its past selves."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from game_toys import Delayed
+from helpers import HERE, cli, outcome
+from PIL import Image
+from test_ppo import CREW, networks, train
+
+import reverie
+from reverie.agents import loading
+from reverie.envs import vec_env_cache
+from reverie.envs.game_rules import is_competitive
+from reverie.export import agent_graph
+from reverie.methods.ppo.rating import performance_rating
+from reverie.methods.ppo.turns import own_turns
+from reverie.training import check, session
+
+pytestmark = pytest.mark.usefixtures("inline")
+
+TOYS = f"{HERE}/game_toys.py"
+NIM = f"{TOYS}:Nim"
+REPORT = session._report
+MEMORY = {"policy.memory": 8, "ppo.window": 8}
+
+
+def test_memory_recalls_a_bit_and_exports(tmp_path):
+    run = train(tmp_path, f"{TOYS}:Delayed", 30, **MEMORY)
+    assert reverie.evaluate(run, env=f"{TOYS}:Delayed", episodes=30).mean == 1  # without, 0.5
+    model = agent_graph.build(loading.open_agent(run).bundle)
+    graph, env = onnxruntime.InferenceSession(model.SerializeToString()), Delayed()
+    for seed in range(10):
+        (seen, _), state, done = env.reset(seed=seed), np.zeros(13, np.float32), False
+        while not done:
+            action, state = graph.run(None, {"observation": seen, "state": state})
+            seen, reward, done, *_ = env.step(action)
+        assert reward == 1
+
+
+@pytest.mark.parametrize("env", [f"{TOYS}:Delayed", CREW, NIM])
+def test_replaying_across_episode_ends_gives_ratios_of_one(env, tmp_path):
+    """The last update leaves the weights alone, and counts each ratio that is 1e-4 from 1."""
+    still = {"ppo.phase": 3, "ppo.learning_rate": [0.03, 1e-12], "ppo.clip": 1e-4}
+    first, *_, last = train(tmp_path, env, 4, **MEMORY, **still).metrics
+    assert first["clip_fraction"] > 0.5
+    assert last["clip_fraction"] == 0
+
+
+@pytest.mark.parametrize(("env", "size"), [("Windfall", 4), ("WindfallWithState", 3)])
+def test_a_central_critic_explains_what_an_agent_cannot_see(env, size, tmp_path):
+    env, myopic = f"{TOYS}:{env}", {"ppo.discount": 0}
+    central = train(tmp_path / "central", env, 8, **myopic)
+    assert networks(central)[0]["scales"]["state"]["mean"].shape == (size,)
+    assert central.metrics[-1]["explained_variance"] > 0.9
+    myopic |= {"policy.critic": "local", "start.agent": str(central.path)}
+    assert train(tmp_path / "local", env, 3, **myopic).metrics[-1]["explained_variance"] < 0.3
+
+
+def test_a_decision_runs_until_the_players_next_turn():
+    """A loser, a player whose game is cut off, and one that never had the turn."""
+    shard = {
+        "turn": np.array([0, 1, 0, 1, 0, 0, 1, 0, 1, 0, 0, 0, 0], bool),
+        "reward": np.float32([9, 1, 2, 0, -1, 0, 3, 4, 5, 6, 0, 7, 0]),
+        "terminated": np.isin(np.arange(13), [4, 11]),
+        "vector": np.arange(13),
+        "lengths": np.array([6, 5, 2]),
+    }
+    found = {name: own.tolist() for name, own in own_turns(shard).items()}
+    assert found["vector"] == [1, 3, 5, 6, 8]
+    assert found["reward"] == [3, -1, 0, 7, 0]
+    assert found["terminated"] == [0, 1, 0, 0, 0]
+    assert found["lengths"] == [3, 2]
+
+
+def test_ratings_and_opposition_have_their_known_values():
+    assert performance_rating([100], [10 / 11], 10**9) == pytest.approx(500)
+    assert performance_rating([0, 400], [1, 0], 32) == pytest.approx(200)
+    assert performance_rating([0], [1], 32) == pytest.approx(400 * np.log10(65))
+    quiet, won, shared = np.zeros(2), np.array([1, 0]), np.array([2, 1])
+    assert is_competitive([quiet, won - won[::-1]], turn_based=False)
+    assert is_competitive([quiet, won], turn_based=True)
+    assert not any(is_competitive([own], turn_based=False) for own in (quiet, won))
+    assert not is_competitive([won, shared], turn_based=True)
+
+
+def test_self_play_solves_nim_and_every_command_knows_the_seats(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_report", REPORT)
+    shown = {"report": {"page": True, "episodes": 8, "video": True}, "self_play.every": 3}
+    run = train(tmp_path / "run", NIM, 30, **shown, **{"ppo.entropy_weight": 0.05})
+    agent = reverie.load(run)
+    for stones in (1, 2, 3, 5, 6, 7, 9):
+        assert agent.act(stones, np.arange(3) < stones, player="second") + 1 == stones % 4
+    mirrored = reverie.evaluate(run, env=NIM, episodes=4, opponent=run)
+    assert (mirrored.returns, mirrored.win_rate, mirrored.draw_rate) == ([1, -1, 1, -1], 0.5, 0)
+    assert "win_rate" not in reverie.evaluate(run, env=NIM, episodes=2).to_dict()
+
+    options = [run.path, "--env", NIM, "--opponent", "random"]
+    found = json.loads(cli("eval", *options, "--episodes", 40, "--json").stdout)
+    assert found["returns"][::2] == [1] * 20
+    assert found["win_rate"] == 1 - found["loss_rate"] > 0.8
+    watched = cli("watch", *options, "--out", tmp_path / "game.gif")
+    assert f"1.0 in {found['lengths'][0]} steps" in watched.stderr
+    assert Image.open(tmp_path / "game.gif").n_frames == found["lengths"][0] + 1
+    page = (run.path / "report.html").read_text()
+    assert "Won against random play" in page
+    assert "From games against anchors" in page
+
+
+def test_a_zero_sum_game_keeps_a_strong_agent(tmp_path):
+    run = train(tmp_path, f"{TOYS}:Race", 10, **{"eval.every": 1})
+    assert run.metrics[-1]["rating"] > 200
+    scored = reverie.evaluate(run, env=f"{TOYS}:Race", episodes=40, opponent="random")
+    assert scored.mean == pytest.approx(2, abs=0.4)
+    assert scored.loss_rate == 0
+
+
+@pytest.mark.parametrize("source", ["ppo", "pbt"])
+def test_a_board_game_from_its_id_resumes_exactly(source, tmp_path):
+    env, changes = "classic/tictactoe-v3", {"job_size": 4, "ppo.n_steps": 7, "eval.every": 1}
+    changes |= MEMORY | {"self_play": {"every": 1, "pool": 2}}
+    changes |= {"population": {"size": 2, "updates": 1, "episodes": 4}} if source == "pbt" else {}
+    whole = train(tmp_path / "whole", env, 4, source, **changes)
+    for iterations in (1, 4):
+        vec_env_cache._reserved.clear()  # as in a new process
+        run = train(tmp_path / "parts", env, iterations, source, **changes)
+    assert outcome(run.path) == outcome(whole.path)
+
+
+def test_what_a_game_cannot_do_is_refused(tmp_path):
+    assert "Its players take turns" in check.check(NIM, {})
+    for env, changes, cause in [
+        (NIM, {"action_repeat": 2}, "take turns"),
+        ("CartPole-v1", {"self_play.mode": "on"}, "two or more agents"),
+        ("CartPole-v1", {"policy.critic": "central"}, "two or more agents"),
+        (NIM, {"policy.critic": "central", "policy.shared_trunk": True}, "layers of its own"),
+    ]:
+        with pytest.raises(reverie.InputError, match=cause):
+            train(tmp_path, env, 1, **changes)
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(reverie.InputError, match="agent is alone"):
+        reverie.evaluate("zoo:arm-famle", opponent="random")
+    with pytest.raises(reverie.InputError, match="they differ in"):
+        reverie.evaluate("zoo:aquarium-coop", opponent="zoo:carracing")
