@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from reverie.learning.discounts import usual_discount
 from reverie.settings import Count, NonNegative, Number, Positive, Series, Settings, Share
 
 Widths = Annotated[Series[Annotated[Count, Field(le=4096)]], Field(min_length=1, max_length=16)]
@@ -54,6 +55,4 @@ class CriticSettings(Settings):
     """0 takes the critics' mean, and 1 the lower. Unset: 1 once an episode terminates, else 0.5."""
 
     def discount_for(self, decisions: float, ends: bool) -> float:
-        """With too short a horizon, a fall is a fair price for a little more speed."""
-        usual = min(max(1 - 5 / decisions, 0.95), 0.995 if ends else 0.99)
-        return usual if self.discount is None else self.discount
+        return usual_discount(decisions, ends) if self.discount is None else self.discount

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, NotRequired, TypedDict, cast
+from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from reverie.envs.actions import ActionLayout
 from reverie.nets import gru
 from reverie.nets.distributions import ActionDistribution
 from reverie.nets.encoder import PatchEncoder
-from reverie.nets.layers import RELU_GAIN, dense, new_orthogonal
+from reverie.nets.layers import ACTIVATIONS, RELU_GAIN, dense, new_orthogonal
 from reverie.nets.normalisation import Scale, standardised, unscaled
 from reverie.nets.types import ImageShape, Layer, Observation, Tensor
 from reverie.nets.user_network import UserNetwork
@@ -76,6 +76,7 @@ class ActorCritic:
     user_network: UserNetwork | None = None
     memory: int = 0
     state: int = 0  # numbers that the critic alone is given
+    activation: Literal["relu", "swish", "tanh"] = "tanh"
 
     @property
     def encoder(self) -> PatchEncoder:
@@ -177,7 +178,7 @@ class ActorCritic:
 
     def _layers(self, trunk: Trunk, values: jax.Array) -> jax.Array:
         for layer in trunk.get("layers", ()):
-            values = jnp.tanh(dense(layer, values))
+            values = ACTIVATIONS[self.activation](dense(layer, values))
             if self.layer_norm:
                 values = jax.nn.standardize(values) * layer["gain"] + layer["shift"]
         return values

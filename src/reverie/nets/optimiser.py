@@ -42,6 +42,18 @@ def descended(weights: W, directions: W, rate: float | jax.Array) -> W:
     return jax.tree.map(lambda old, way: old - rate * way, weights, directions)
 
 
+def moved_average(average: W | None, newest: W, span: float) -> W:
+    """With a span that is a share of the steps so far, this suits a run of any length.
+
+    It is then polynomial-decay averaging (Shamir and Zhang, 2013).
+    """
+
+    def moved(old: Array, new: Array) -> Array:
+        return np.asarray(old + (new - old) / span, new.dtype)
+
+    return jax.tree.map(moved, newest if average is None else average, newest)
+
+
 @dataclass(frozen=True)
 class Adam:
     """The learning rate is an argument, so that changing it compiles nothing."""

@@ -83,13 +83,13 @@ def _upright(matrix: T) -> T:
 
 
 def _rotated(values: T, basis: T) -> T:
-    if values.ndim == 1:
+    if values.ndim != 2:
         return values
     return basis @ values if _by_rows(values) else values @ basis.T
 
 
 def _evened(direction: jax.Array) -> jax.Array:
-    if direction.ndim == 1:
+    if direction.ndim != 2:
         return _BIAS_STEP * direction
     size = _STEP * min(1, _USUAL_ROWS / len(direction)) ** 0.5
     square = jnp.square(direction).mean(axis=int(_by_rows(direction)), keepdims=True)

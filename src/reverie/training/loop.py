@@ -1,5 +1,6 @@
 """Iterate, evaluate, save, and stop."""
 
+import functools
 import math
 import time
 from dataclasses import replace
@@ -13,6 +14,8 @@ from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
 from reverie.models.world_model import Episodes
 from reverie.progress import ProgressBar
+from reverie.rollouts import spec
+from reverie.rollouts.spec import RolloutResult
 from reverie.storage import files
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
@@ -22,6 +25,7 @@ from reverie.training.request import SessionOptions
 from reverie.training.status import Status
 
 _ROUNDING = 1e-4
+_FIRST_EPISODES = 8
 _CONSTANT = (
     "The team's return is the same in every episode, as in a zero-sum game, so evaluations cannot "
     "rank its agents. Of those that tie, the newest is kept. For a game of opponents, set "
@@ -146,9 +150,7 @@ class Loop:
         digest = files.digest(bundle.parameters)
         if digest == progress.evaluated:
             return progress, StepLog({})
-        result = self._method.evaluate(
-            progress.state, seeds.for_selection(self._config.eval.episodes)
-        )
+        result = self._held_out(progress)
         score, spread, before = (
             float(result.returns.mean()),
             float(result.returns.std()),
@@ -163,12 +165,11 @@ class Loop:
             and len(result.returns) > 1
             and spread < _ROUNDING
         )
-        tied = constant and before is not None and abs(score - before) < _ROUNDING
         if constant:
             review = review.joined(StepLog({}, warnings={"selection": _CONSTANT}))
         self._say(review)
         if rating is None or progress.best_rating is None:
-            better = before is None or score > before or tied
+            better = before is None or score >= before - _ROUNDING * constant
         else:
             better = rating >= progress.best_rating
         if better:
@@ -196,6 +197,15 @@ class Loop:
         test["improvement"] = None if before is None else score - before
         log = StepLog({"eval_mean": score, "eval_std": spread}, tables={"tests": [test]})
         return progress, log.joined(review)
+
+    def _held_out(self, progress: Progress) -> RolloutResult:
+        settings, play = self._config.eval, functools.partial(self._method.evaluate, progress.state)
+        held_out = seeds.for_selection(settings.episodes)
+        if settings.steps is None:
+            return play(held_out)
+        first = play(held_out[:_FIRST_EPISODES])
+        more = held_out[_FIRST_EPISODES : int(settings.steps / first.steps.mean())]
+        return spec.joined([first, play(more)]) if len(more) else first
 
     def _say(self, log: StepLog) -> None:
         for note in log.notes:

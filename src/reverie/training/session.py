@@ -168,7 +168,8 @@ def _summary(config: RunConfig, folder: RunFolder, ending: LoopResult, stage: st
         *["--opponent", "random"] * (progress.best_rating is not None),
     ]
     chosen = (
-        f"scored {progress.best_score:.1f} on the {config.eval.episodes} episodes of "
+        f"scored {progress.best_score:.1f} on the "
+        f"{'' if config.eval.steps else f'{config.eval.episodes} '}episodes of "
         f"{config.env.train_id or env_id} that chose it"
         if progress.best_rating is None
         else f"is rated {progress.best_rating:.0f}, where random play has 0"

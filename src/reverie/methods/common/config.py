@@ -32,6 +32,8 @@ class EvalSettings(Settings):
     """Iterations between evaluations."""
     episodes: Annotated[Count, Field(le=len(seeds.SELECTION))] = 32
     """Episodes in an evaluation, played in the environment that training uses."""
+    steps: Count | None = None
+    """After its first 8 episodes, an evaluation plays only as many as should fit in these steps."""
     max_evals: Count | None = None
     """The most agents that a run evaluates, the last of them at its end."""
 

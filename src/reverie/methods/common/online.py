@@ -21,6 +21,7 @@ from reverie.learning.replay_memory import ReplayMemory
 from reverie.limits import require_memory
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
+from reverie.nets.optimiser import moved_average
 from reverie.rollouts import segments
 from reverie.rollouts.segments import CollectorState, Copies, Segment
 from reverie.seeds import Purpose
@@ -113,16 +114,11 @@ class OnlineMethod(Method[S]):
         return self._averaged(state, iteration), collected.joined(log)
 
     def _averaged(self, state: S, iteration: int) -> S:
-        """Polynomial-decay averaging (Shamir and Zhang, 2013), which suits a run of any length."""
         if (span := self._config.averaging * iteration) <= 1:
             return state
-
-        def moved(old: Array, new: Array) -> Array:
-            return np.asarray(old + (new - old) / span, new.dtype)
-
         bundle = self.latest(state)
         new = {"parameters": bundle.parameters, "model": bundle.model}
-        return cast(S, {**state, "average": jax.tree.map(moved, state.get("average", new), new)})
+        return cast(S, {**state, "average": moved_average(state.get("average"), new, span)})
 
     def stage(self, iteration: int) -> str:
         return "warm-up" if iteration < self.first_useful_iteration() else self._config.method

@@ -27,7 +27,9 @@ class PolicySettings(Settings):
     networks: Literal["shared", "separate"] | None = None
     """One network for all agents, or one each. Unset: shared, unless their spaces differ."""
     hidden: Annotated[Schedule[Annotated[Count, Field(le=4096)]], Field(max_length=16)] = (64, 64)
-    """Units in each tanh layer."""
+    """Units in each layer."""
+    activation: Literal["relu", "swish", "tanh"] = "tanh"
+    """Of those layers."""
     memory: Annotated[Whole, Field(le=4096)] = 0
     """Units in a recurrent core (a GRU), for a task whose observation leaves something out."""
     critic: Literal["local", "central", "auto"] = "local"
@@ -65,14 +67,22 @@ class UpdateSettings(Settings):
     """Passes over the segment."""
     batch_size: Annotated[Count, Field(ge=2)] = 64
     """Decisions in a gradient step (the minibatch size)."""
+    estimates: Count = 1
+    """How often the advantages are estimated, evenly among those passes, by the newest critic."""
     window: Count = 16
     """With memory: the decisions in a row that a gradient passes through."""
     phase: Count = 100
     """Updates in a phase."""
+    optimiser: Literal["adam", "soap"] = "adam"
+    """soap is Adam in a basis in which a layer's gradients are uncorrelated."""
     learning_rate: Schedule[Positive] = (3e-4,)
-    """Adam's learning rate, by phase."""
-    discount: Schedule[Share] = (0.99,)
-    """The discount for each decision (gamma), by phase."""
+    """The learning rate, by phase."""
+    target_kl: Positive | None = None
+    """The learning rate is lowered for as long as updates move the policy further than this."""
+    discount: Schedule[Share] | Literal["auto"] = (0.99,)
+    """The discount for each decision (gamma), by phase. auto: it follows the time limit."""
+    novelty: NonNegative = 0
+    """A reward for unusual observations, for as long as the environment's has never varied."""
     entropy_weight: Schedule[NonNegative] = (0,)
     """Weight of the entropy bonus (ent_coef), by phase."""
     gae_lambda: Share = 0.95
@@ -143,6 +153,8 @@ class PopulationSettings(Settings):
 
 
 class PPOConfig(RunConfig):
+    averaging: Share = 0
+    """The agent's weights are averaged over about this share of the updates so far. 0: the last."""
     policy: PolicySettings = PolicySettings()
     network: UserNetworkSettings = UserNetworkSettings()
     ppo: UpdateSettings = UpdateSettings()

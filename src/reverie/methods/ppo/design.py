@@ -82,6 +82,7 @@ def policy_for(config: PPOConfig, preprocessor: Preprocessor, state: int) -> Act
             own,
             settings.memory,
             state,
+            settings.activation,
         )
         for layout in (team.layouts if team and separate else [preprocessor.actions.layout])
     )

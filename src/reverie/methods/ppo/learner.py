@@ -16,13 +16,15 @@ from reverie.envs.factory import Keywords
 from reverie.envs.game_rules import Rules
 from reverie.envs.preprocessor import Preprocessor
 from reverie.errors import InputError
+from reverie.learning.discounts import usual_discount
 from reverie.methods.common.method import StepLog
-from reverie.methods.ppo import design, metrics, turns
+from reverie.methods.ppo import design, metrics, novelty, turns
 from reverie.methods.ppo.config import PPOConfig
-from reverie.methods.ppo.update import NetworkState, Rates, UpdateJob, update_network
+from reverie.methods.ppo.update import NetworkState, Rates, UpdateJob, parameters_of, update_network
 from reverie.nets.actor_critic import ActorCriticParameters
 from reverie.nets.normalisation import no_statistics, statistics_behind, unscaled
-from reverie.nets.optimiser import new_train_state
+from reverie.nets.optimiser import moved_average, new_train_state
+from reverie.nets.soap import new_soap_state
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.segments import NOT_EXACT, CollectorState
@@ -36,6 +38,9 @@ class LearnerState(TypedDict):
     networks: list[NetworkState]
     collectors: list[CollectorState] | None  # one for each job
     pool: NotRequired[list[Networks]]  # of past selves
+    average: NotRequired[Networks]
+    ends: NotRequired[bool]  # whether any episode has terminated
+    novelty: NotRequired[novelty.State]
 
 
 @dataclass(frozen=True)
@@ -46,13 +51,14 @@ class Learner:
     central: Central
     turn_based: bool
     self_play: bool
+    step_limit: int
 
     @classmethod
-    def design(cls, config: PPOConfig, preprocessor: Preprocessor, rules: Rules) -> Self:
+    def design(cls, config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int) -> Self:
         central, state = design.critic_state(config, preprocessor, rules)
         policy = design.policy_for(config, preprocessor, state)
         self_play = design.plays_itself(config, preprocessor, rules)
-        return cls(config, preprocessor, policy, central, rules.turn_based, self_play)
+        return cls(config, preprocessor, policy, central, rules.turn_based, self_play, step_limit)
 
     def init(self, random: np.random.Generator) -> LearnerState:
         first = [net.init(random, self.config.policy.log_std) for net in self.policy.networks]
@@ -61,9 +67,10 @@ class Learner:
             # Its scales count as much as a hundred segments, or its inputs would shift at once.
             first = self._earlier(self.config.start.agent)
             count = 100.0 * self.config.ppo.envs * self.config.ppo.n_steps
+        new_state = new_soap_state if self.config.ppo.optimiser == "soap" else new_train_state
         networks = [
             NetworkState(
-                train_state=new_train_state(own["weights"]),
+                train_state=new_state(own["weights"]),
                 scales=own["scales"],
                 statistics=statistics_behind(own["scales"]["vector"], count),
             )
@@ -86,15 +93,13 @@ class Learner:
         return [_with_state(own, theirs[0].state, ours[0].state) for own in earlier]
 
     def agent(self, state: LearnerState) -> PolicyBundle:
-        networks = [
-            ActorCriticParameters(weights=own["train_state"]["weights"], scales=own["scales"])
-            for own in state["networks"]
-        ]
-        return PolicyBundle(self.policy, Networks(networks=networks), self.preprocessor)
+        return PolicyBundle(self.policy, state.get("average", _newest(state)), self.preprocessor)
 
-    def rates(self, done: int, factors: Mapping[str, float]) -> Rates:
-        settings = self.config.ppo
-        schedules = settings.learning_rate, settings.discount, settings.entropy_weight
+    def rates(self, state: LearnerState, done: int, factors: Mapping[str, float]) -> Rates:
+        settings, decisions = self.config.ppo, self.step_limit / self.config.action_repeat
+        usual = usual_discount(decisions, state.get("ends", False))
+        discounts = (usual,) if settings.discount == "auto" else settings.discount
+        schedules = settings.learning_rate, discounts, settings.entropy_weight
         rate, discount, entropy = (at(one, done // settings.phase) for one in schedules)
         rates = Rates(rate, discount, entropy, settings.clip)
         return rates._replace(**{name: getattr(rates, name) * by for name, by in factors.items()})
@@ -116,7 +121,9 @@ class Learner:
     ) -> tuple[LearnerState, StepLog]:
         """Update number `done` + 1. `factors` multiply some of its settings."""
         settings, nets = self.config.ppo, self.policy.networks
-        sampling = replace(self.agent(state), policy=self.policy.with_determinism(False))
+        sampling = PolicyBundle(
+            self.policy.with_determinism(False), _newest(state), self.preprocessor
+        )
         if self.self_play:
             pool = self._pool(state, done, random)
             opponent = replace(sampling, parameters=pool[random.integers(len(pool))])
@@ -134,6 +141,11 @@ class Learner:
         segments = runner.collect_segments(collectors)
         result = spec.joined([segment.result for segment in segments])
         shard = self._own_decisions(episodes.concatenated(result.shards))
+        if settings.discount == "auto" and shard["terminated"].any():
+            state = {**state, "ends": True}
+        if settings.novelty and "vector" in shard:
+            shard, bonus = novelty.added(shard, state.get("novelty"), settings.novelty)
+            state = {**state, "novelty": bonus}
         last = episodes.last_rows(shard)
         owners = shard["agent"][last] % len(nets) if "agent" in shard else 0 * last
         each = 1 if self.turn_based else self.preprocessor.agents // len(nets)
@@ -144,7 +156,7 @@ class Learner:
                 episodes.only(shard, own),
                 settings.envs * settings.n_steps * each,
                 self.config.policy.normalise,
-                self.rates(done, factors),
+                self.rates(state, done, factors),
                 stream,
             )
             for number, (net, stream) in enumerate(zip(nets, random.spawn(len(nets)), strict=True))
@@ -161,6 +173,8 @@ class Learner:
         if self.self_play:  # the players' sum says nothing
             log.metrics.pop("score", None)
         state = {**state, "networks": networks, "collectors": [own.state for own in segments]}
+        if (span := self.config.averaging * (done + 1)) > 1:
+            state["average"] = moved_average(state.get("average"), _newest(state), span)
         return state, log._replace(env_steps=sum(segment.steps for segment in segments))
 
     def _pool(self, state: LearnerState, done: int, random: np.random.Generator) -> list[Networks]:
@@ -169,12 +183,16 @@ class Learner:
             return pool
         if len(pool) == settings.pool:
             del pool[random.integers(1, len(pool))]
-        return [*pool, self.agent(state).parameters]
+        return [*pool, _newest(state)]
 
     def _own_decisions(self, shard: Shard) -> Shard:
         if self.self_play:
             shard = episodes.only(shard, shard["own"][episodes.first_rows(shard)])
         return turns.own_turns(shard) if self.turn_based and len(shard["lengths"]) else shard
+
+
+def _newest(state: LearnerState) -> Networks:
+    return {"networks": [parameters_of(own) for own in state["networks"]]}
 
 
 def _with_state(earlier: ActorCriticParameters, old: int, new: int) -> ActorCriticParameters:

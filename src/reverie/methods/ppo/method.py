@@ -30,8 +30,8 @@ S = TypeVar("S", bound=Rated)
 
 class OnPolicyMethod(Method[S]):
     def __init__(self, config: PPOConfig, context: RunContext) -> None:
-        self.context, self.seed, self._games = context, config.seed, config.eval.episodes
-        self.learner = Learner.design(config, context.preprocessor, context.rules)
+        self.context, self.seed = context, config.seed
+        self.learner = Learner.design(config, context.preprocessor, context.rules, context.step_limit)
         factory = context.runner.factory
         stages = [
             replace(factory, kwargs={**factory.kwargs, **one.kwargs})
@@ -49,7 +49,7 @@ class OnPolicyMethod(Method[S]):
         log = metrics.of_episodes(result, "eval")
         if not self.learner.self_play:
             return state, log
-        agent, held_out = self.agent(state), seeds.for_selection(self._games)
+        agent, held_out = self.agent(state), seeds.for_selection(len(result.returns))
         anchors, rated = rating.rated(
             self.context.runner, agent, cast(Rated, state).get("anchors", []), held_out, result
         )

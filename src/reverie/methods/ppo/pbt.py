@@ -90,7 +90,7 @@ class PBT(OnPolicyMethod[Population]):
             for number, parent in enumerate(parents)
         ]
 
-        rates = [self.learner.rates(updates[0], member["factors"]) for member in members]
+        rates = [self.learner.rates(own["state"], updates[0], own["factors"]) for own in members]
         ranking = evolving.generation_log(
             fitness,
             settings.noise,

@@ -1,7 +1,7 @@
 """The job that improves one network on one segment of rollouts."""
 
 import functools
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from reverie.arrays import Array, Columns
 from reverie.learning import critics, transitions
 from reverie.learning.returns import generalised_advantages
 from reverie.methods.ppo.config import UpdateSettings
-from reverie.nets import normalisation
+from reverie.nets import normalisation, soap
 from reverie.nets.actor_critic import (
     ActorCritic,
     ActorCriticParameters,
@@ -20,13 +20,15 @@ from reverie.nets.actor_critic import (
 )
 from reverie.nets.chunks import in_chunks
 from reverie.nets.normalisation import RunningMeanStd, scale_of, statistics_of
-from reverie.nets.optimiser import Adam, TrainState
+from reverie.nets.optimiser import Adam, TrainState, averaged
 from reverie.nets.types import Observation, Tensor, Terms
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _CHUNK = 512
 _VALUE_MEMORY = 0.95  # how much of the value's old scale an update keeps
+_KL_GAIN, _LEAST_FACTOR = 0.25, 0.02
+_SoapState = soap.SoapState[ActorCriticWeights]
 _TERMS = "policy_loss", "value_loss", "entropy", "approximate_kl", "clip_fraction"
 
 
@@ -35,6 +37,11 @@ class NetworkState(TypedDict):
     scales: ActorCriticScales
     statistics: RunningMeanStd  # of all the vectors that it has observed
     state_statistics: NotRequired[RunningMeanStd]
+    rate_factor: NotRequired[float]  # that keeps updates within `target_kl`
+
+
+def parameters_of(state: NetworkState) -> ActorCriticParameters:
+    return {"weights": state["train_state"]["weights"], "scales": state["scales"]}
 
 
 class Rates(NamedTuple):
@@ -73,17 +80,49 @@ class Batch(Decisions):
 def update_network(
     settings: UpdateSettings, job: UpdateJob
 ) -> tuple[NetworkState, dict[str, float]]:
-    net, shard = job.net, job.shard
-    scales, train_state = job.state["scales"].copy(), job.state["train_state"]
-    decisions = _decisions(net, {"weights": train_state["weights"], "scales": scales}, shard)
-    values = scales["value"]["mean"] + scales["value"]["std"] * np.asarray(
-        decisions["value"], float
-    )
-    advantages = generalised_advantages(shard, values, job.rates.discount, settings.gae_lambda)
-    acted = episodes.action_rows(shard)
+    net, shard, state = job.net, job.shard, job.state
+    acted, factor = episodes.action_rows(shard), state.get("rate_factor", 1.0)
+    rates = job.rates._replace(learning_rate=factor * job.rates.learning_rate)
+    order, each = _minibatches(settings, _window(net, settings), job, len(acted))
+    first = _decisions(net, state, shard)
+    passes = np.array_split(np.arange(settings.epochs), min(settings.estimates, settings.epochs))
+    history = []
+    for own in passes:
+        values = (_decisions(net, state, shard) if history else first)["value"]
+        state, table, explained = _estimated(settings, job, state, first, values, not history)
+        steps = own[0] * each, (own[-1] + 1) * each
+        train_state, terms = jax.device_get(
+            _train(net, settings, state["train_state"], table, order, steps, rates)
+        )
+        state = {**state, "train_state": train_state}
+        history.append(terms | {"explained_variance": explained})
+    metrics = averaged(history) | {"explained_variance": history[0]["explained_variance"]}
+    if settings.optimiser == "soap":
+        state["train_state"] = soap.with_new_bases(cast(_SoapState, state["train_state"]))
+    if settings.target_kl:
+        excess = history[-1]["approximate_kl"] / settings.target_kl
+        factor *= float(np.clip(excess, 0.25, 4)) ** -_KL_GAIN
+        state["rate_factor"] = min(max(factor, _LEAST_FACTOR), 1.0)
+        metrics["learning_rate"] = rates.learning_rate
+    return _with_new_scales(state, job, acted) if job.normalise else state, metrics
+
+
+def _estimated(
+    settings: UpdateSettings,
+    job: UpdateJob,
+    state: NetworkState,
+    decisions: Decisions,
+    standardised: Tensor,
+    rescale: bool,
+) -> tuple[NetworkState, Batch, float]:
+    """The advantages that these values give, and the share of the returns' variance explained."""
+    scales, train_state = state["scales"].copy(), state["train_state"]
+    values = scales["value"]["mean"] + scales["value"]["std"] * np.asarray(standardised, float)
+    advantages = generalised_advantages(job.shard, values, job.rates.discount, settings.gae_lambda)
+    acted = episodes.action_rows(job.shard)
     values, advantages = values[acted], advantages[acted]
     targets = values + advantages
-    if settings.normalise_values:
+    if settings.normalise_values and rescale:
         weights, kept = train_state["weights"], _VALUE_MEMORY * bool(train_state["count"])
         critic, scales["value"] = critics.rescaled(
             weights["critic"], scales["value"], targets, kept
@@ -91,33 +130,29 @@ def update_network(
         train_state = {**train_state, "weights": {**weights, "critic": critic}}
 
     # Rows repeat up to the capacity, so that every update has the same shapes.
-    filled, (mean, std) = (
-        np.resize(np.arange(len(acted)), job.capacity),
-        (scales["value"]["mean"], scales["value"]["std"]),
-    )
+    filled = np.resize(np.arange(len(acted)), job.capacity)
+    mean, std = scales["value"]["mean"], scales["value"]["std"]
     table: Batch = {
         **transitions.rows_of(decisions, acted[filled]),
         "value": ((values[filled] - mean) / std).astype(np.float32),
         "target": ((targets[filled] - mean) / std).astype(np.float32),
         "advantage": advantages[filled].astype(np.float32),
     }
-    order, steps = _minibatches(settings, _window(net, settings), job, len(acted))
-    train_state, terms = jax.device_get(
-        _train(net, settings, train_state, table, order, steps, job.rates)
-    )
-
-    state: NetworkState = {**job.state, "train_state": train_state, "scales": scales}
-    if job.normalise and net.vector:
-        seen = statistics_of(shard["vector"][acted])
-        state["statistics"] = normalisation.merged(state["statistics"], seen)
-        scales["vector"] = scale_of(state["statistics"])
-    if job.normalise and net.state:
-        seen = statistics_of(shard["state"][acted])
-        state["state_statistics"] = normalisation.merged(state["state_statistics"], seen)
-        scales["state"] = scale_of(state["state_statistics"])
     explained = 1 - advantages.var() / targets.var() if targets.var() > 0 else 0
-    metrics = {name: float(value) for name, value in terms.items()}
-    return state, metrics | {"explained_variance": float(explained)}
+    return {**state, "train_state": train_state, "scales": scales}, table, float(explained)
+
+
+def _with_new_scales(state: NetworkState, job: UpdateJob, acted: Array) -> NetworkState:
+    state = {**state, "scales": state["scales"].copy()}
+    if job.net.vector:
+        seen = statistics_of(job.shard["vector"][acted])
+        state["statistics"] = normalisation.merged(state["statistics"], seen)
+        state["scales"]["vector"] = scale_of(state["statistics"])
+    if job.net.state:
+        seen = statistics_of(job.shard["state"][acted])
+        state["state_statistics"] = normalisation.merged(state["state_statistics"], seen)
+        state["scales"]["state"] = scale_of(state["state_statistics"])
+    return state
 
 
 def _window(net: ActorCritic, settings: UpdateSettings) -> int:
@@ -127,7 +162,7 @@ def _window(net: ActorCritic, settings: UpdateSettings) -> int:
 def _minibatches(
     settings: UpdateSettings, window: int, job: UpdateJob, decisions: int
 ) -> tuple[Array, int]:
-    """The rows of each gradient step, in whole windows, and how many of those steps to take."""
+    """The rows of each gradient step, in whole windows, and how many steps make an epoch."""
     windows, room = -(-decisions // window), -(-job.capacity // window)
     size = min(settings.batch_size // window, room)
     each, most = -(-windows // size), -(-room // size)
@@ -135,7 +170,7 @@ def _minibatches(
     order = np.concatenate([np.resize(one, each * size) for one in passes])
     order = np.resize(order, (settings.epochs * most, 1, size))
     rows = (order * window + np.arange(window)[:, None]) % decisions
-    return rows.reshape(len(rows), -1).astype(np.int32), settings.epochs * each
+    return rows.reshape(len(rows), -1).astype(np.int32), each
 
 
 def _memory(shard: Shard) -> Columns:
@@ -145,8 +180,8 @@ def _memory(shard: Shard) -> Columns:
     return {"h": h, "previous": previous}
 
 
-def _decisions(net: ActorCritic, parameters: ActorCriticParameters, shard: Shard) -> Decisions:
-    parameters = jax.device_put(parameters)
+def _decisions(net: ActorCritic, state: NetworkState, shard: Shard) -> Decisions:
+    parameters = jax.device_put(parameters_of(state))
     beside: Columns = {key: shard[key] for key in ("mask", "state") if key in shard}
     beside |= _memory(shard) if net.memory else {}
 
@@ -209,17 +244,16 @@ def _train(
     state: TrainState[ActorCriticWeights],
     table: Batch,
     order: Array,
-    steps: int,
+    steps: tuple[int, int],
     rates: Rates,
 ) -> _Totals:
-    adam, objective = (
-        Adam(1e-5, max_norm=settings.gradient_norm),
-        functools.partial(loss, net, settings, rates),
-    )
+    kind = soap.Soap if settings.optimiser == "soap" else Adam
+    optimiser = kind(1e-5, max_norm=settings.gradient_norm)
+    objective, count = functools.partial(loss, net, settings, rates), steps[1] - steps[0]
 
     def step(at: int, before: _Totals) -> _Totals:
         batch = transitions.rows_of(table, order[at])
-        after, _, terms = adam.step(objective, before[0], batch, rates.learning_rate)
-        return after, {name: before[1][name] + term / steps for name, term in terms.items()}
+        after, _, terms = optimiser.step(objective, before[0], batch, rates.learning_rate)
+        return after, {name: before[1][name] + term / count for name, term in terms.items()}
 
-    return jax.lax.fori_loop(0, steps, step, (state, dict.fromkeys(_TERMS, jnp.zeros(()))))
+    return jax.lax.fori_loop(*steps, step, (state, dict.fromkeys(_TERMS, jnp.zeros(()))))

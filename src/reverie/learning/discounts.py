@@ -1,0 +1,9 @@
+"""The discount that a method takes when none is set."""
+
+
+def usual_discount(decisions: float, ends: bool) -> float:
+    """From the decisions within the time limit, and from whether any episode has terminated.
+
+    With too short a horizon, a fall is a fair price for a little more speed.
+    """
+    return min(max(1 - 5 / decisions, 0.95), 0.995 if ends else 0.99)
