@@ -15,7 +15,13 @@ def built(preset: str, changes: dict, engine: Engine) -> AnyMethod:
     info = env_info.examine(config, None, engine)
     runner = RolloutRunner(engine, info.factory, info.job_size)
     context = RunContext(
-        info.preprocessor, info.step_limit, engine, engine, runner, folder.episodes
+        info.preprocessor,
+        info.step_limit,
+        engine,
+        engine,
+        runner,
+        folder.episodes,
+        rules=info.rules,
     )
     return build_method(config, context)
 

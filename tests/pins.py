@@ -19,7 +19,7 @@ MORE_ITERATIONS = 2
 RUNS = sorted(str(marker.parent.relative_to(STORED)) for marker in STORED.glob("*/*/run.json"))
 AGENTS = sorted(str(file.relative_to(STORED)) for file in STORED.glob("*/*.safetensors"))
 AGENTS += [f"zoo:{name}" for name in ("aquarium-coop", "arm-famle", "carracing", "doom-dream")]
-AGENTS += ["zoo:carracing-dreamer", "zoo:doom-dreamer"]
+AGENTS += ["zoo:carracing-dreamer", "zoo:doom-dreamer", "zoo:ant-famle"]
 
 
 def next_rows(name, scratch):

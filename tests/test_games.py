@@ -144,3 +144,8 @@ def test_what_a_game_cannot_do_is_refused(tmp_path):
         reverie.evaluate("zoo:arm-famle", opponent="random")
     with pytest.raises(reverie.InputError, match="they differ in"):
         reverie.evaluate("zoo:aquarium-coop", opponent="zoo:carracing")
+
+
+@pytest.mark.parametrize("env", ["classic/tictactoe-v3", f"{TOYS}:Lanes"])
+def test_copies_with_masks_are_not_taken_to_interfere(env):
+    assert "interfere" not in check.check(env, {})

@@ -16,7 +16,7 @@ from reverie.envs import vec_env_cache
 from reverie.envs.actions import ActionLayout
 from reverie.envs.factory import EnvFactory
 from reverie.learning.returns import generalised_advantages
-from reverie.methods.ppo import update
+from reverie.methods.ppo import novelty, update
 from reverie.methods.ppo.config import UpdateSettings
 from reverie.nets.actor_critic import ActorCritic
 from reverie.rollouts.collector import collect_episodes
@@ -52,6 +52,43 @@ def test_the_untouched_preset_balances_the_pole(tmp_path):
     run = reverie.train("ppo", env="CartPole-v1", out=tmp_path, settings={"target": 490})
     assert run.metrics[-1]["env_steps"] < 150_000
     assert reverie.evaluate(run, episodes=5).mean >= 475
+
+
+def test_the_untouched_preset_finds_a_reward_that_random_play_never_does(tmp_path):
+    run = reverie.train("ppo", env="MountainCar-v0", out=tmp_path, iterations=25)
+    assert run.metrics[2]["score"] == -200
+    assert run.score > -150
+
+
+def test_the_novelty_bonus_fades_once_rewards_differ():
+    shard = {"vector": np.float32([[0], [0], [0], [0], [4]]), "lengths": np.array([5])}
+    shard |= {"reward": np.float32([-2, -2, -2, -2, 0]), "terminated": np.zeros(5, bool)}
+    paid, state = novelty.added(shard, None, 1)
+    assert paid["reward"][:4] + 2 == pytest.approx(2 * np.tanh([1 / 24] * 3 + [3 / 8]), rel=1e-4)
+    assert novelty.added(shard, state, 1)[1]["weight"] == 1
+    varied = shard | {"reward": np.float32([-2, -2, -2, 5, 0])}
+    assert novelty.added(varied, state, 1)[1]["weight"] == 0.9
+    assert novelty.added(varied, None, 1)[0] is varied
+
+
+def test_evaluations_fit_their_steps_unless_episodes_are_named(tmp_path):
+    for name, changes, played in [
+        ("a", {"eval.steps": 200}, 20),
+        ("b", {"eval.episodes": 500}, 500),
+    ]:
+        settings = changes | {"env.max_steps": 10, "policy.hidden": 16}
+        reverie.train(
+            "ppo", env=f"{TOYS}:Treadmill", out=tmp_path / name, iterations=0, settings=settings
+        )
+        assert int(table(tmp_path / name, "tests")[0]["episodes"]) == played
+
+
+def test_a_new_run_takes_the_layers_of_its_earlier_agent(tmp_path):
+    env, old = f"{TOYS}:Slider", {"policy.hidden": [5, 3], "policy.activation": "tanh"}
+    first = train(tmp_path / "old", env, 0, **old, **{"env.max_steps": 10})
+    settings = {"start.agent": str(first.path), "env.max_steps": 10, "eval.episodes": 8}
+    heir = reverie.train("ppo", env=env, out=tmp_path / "new", iterations=0, settings=settings)
+    assert heir.score == first.score
 
 
 def test_advantages_bootstrap_at_a_cut_and_not_at_an_ending():

@@ -157,7 +157,7 @@ def test_a_render_of_floats_with_alpha_is_scaled():
 
 
 def test_a_zero_sum_game_keeps_its_newest_agent_and_says_so(tmp_path, capsys):
-    run = train("Pennies", tmp_path, iterations=3, **{"eval.every": 1})
+    run = train("Pennies", tmp_path, iterations=3, **{"eval.every": 1, "self_play.mode": "off"})
     assert loading.open_agent(run).iteration == 3
     assert capsys.readouterr().err.count("zero-sum") == 1
 

@@ -119,7 +119,6 @@ def _first_steps(
     vec_env: GymnasiumVecEnv, steps: int, copies: int, disturbed: bool = False
 ) -> tuple[list[object], int, float, float]:
     """What the first copy saw, its number of steps, and their wall and processor seconds."""
-    vec_env.action_space.seed(0)
     slots, observations = vec_env.start(range(copies), range(_SEED, _SEED + copies))
     seen: list[object] = [observations[0]]
     began, busy = time.perf_counter(), time.process_time()
@@ -129,10 +128,19 @@ def _first_steps(
             vec_env.start([copies], [_SEED + len(seen)])
             random.setstate(generators[0])
             np.random.set_state(generators[1])
-        step = vec_env.step(slots, random_actions(vec_env, vec_env.actions, slots), 1)
+        step = vec_env.step(slots, _independent_actions(vec_env, slots, len(seen)), 1)
         seen.append((step.observations[0], step.rewards[0]))
         slots = step.survivors(slots)
     return seen, len(seen) - 1, time.perf_counter() - began, time.process_time() - busy
+
+
+def _independent_actions(vec_env: GymnasiumVecEnv, slots: Array, seed: int) -> Array:
+    """Random ones, of which none depends on what other copies there are."""
+    copies, actions = slots // agents_per_env(vec_env), []
+    for index in np.unique(copies):
+        vec_env.action_space.seed(seed)
+        actions.append(random_actions(vec_env, vec_env.actions, slots[copies == index]))
+    return np.concatenate(actions)
 
 
 def speed(_: None, factory: EnvFactory) -> float:

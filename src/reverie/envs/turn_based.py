@@ -22,10 +22,7 @@ class TurnBased(ParallelEnv):  # type: ignore[misc]
         self.metadata, self._seen = getattr(game, "metadata", {}), ByAgent()
         if isinstance(cycles := getattr(game.unwrapped, "max_cycles", None), int):
             self.max_cycles = cycles * len(self.possible_agents)
-
-    @property
-    def mover(self) -> object:
-        return self._game.agent_selection
+        self.mover: object = None  # kept, as the game's wrappers make its attributes slow to read
 
     def observation_space(self, agent: object) -> Any:
         return self._game.observation_space(agent)
@@ -40,6 +37,7 @@ class TurnBased(ParallelEnv):  # type: ignore[misc]
     def reset(self, seed: int | None = None, options: object = None) -> tuple[ByAgent, ByAgent]:
         self._game.reset(seed=seed)
         self.agents, self._seen = list(self._game.agents), {}
+        self.mover = self._game.agent_selection
         return self._observations(), dict(self._game.infos)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
@@ -47,10 +45,12 @@ class TurnBased(ParallelEnv):  # type: ignore[misc]
         game.step(actions[self.mover])
         rewards, infos = dict(game.rewards), dict(game.infos)
         terminated, truncated = dict(game.terminations), dict(game.truncations)
-        self.agents = [one for one in game.agents if not (terminated[one] or truncated[one])]
-        for _ in range(len(game.agents)):
+        present, self.mover = list(game.agents), game.agent_selection
+        self.agents = [one for one in present if not (terminated[one] or truncated[one])]
+        for _ in present:
             if self.agents and self.mover not in self.agents:
                 game.step(None)  # the last turn of a player that is out
+                self.mover = game.agent_selection
         if self.agents and self.mover not in self.agents:
             raise InputError(
                 f"{self.mover} is out of the game, and still has the turn. Call "

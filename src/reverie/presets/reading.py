@@ -77,6 +77,8 @@ def _overlay(below: Values, above: Values, base: Path) -> dict[str, object]:
     dropped: tuple[str, ...] = ()
     if any(key in above for key in _BUDGET):  # else the old budget could stop the run first
         dropped += _BUDGET
+    if "eval.episodes" in above:  # else fewer could be played than were asked for
+        dropped += ("eval.steps",)
     if above.get("env.id", below.get("env.id")) != below.get("env.id"):
         dropped += ("env.train_id", "env.train_kwargs")  # they were for another environment
     return {key: value for key, value in below.items() if not key.startswith(dropped)} | above

@@ -1,5 +1,6 @@
 """From what the user asked for to a checked config and a folder. Nothing is written yet."""
 
+import contextlib
 import math
 import os
 import re
@@ -79,7 +80,21 @@ def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
                 f"{source} is a folder, but not a run. Name a preset, a TOML file or a run."
             )
         source, home = str(folder.config), folder.path
-    return reading.read(source, Path.cwd()).under(dotted(changes), Path.cwd()), home
+    asked = reading.read(source, Path.cwd()).under(dotted(changes), Path.cwd())
+    return asked._replace(values=asked.values | _inherited(asked)), home
+
+
+def _inherited(asked: reading.Source) -> Values:
+    """The layers of an earlier PPO agent, as far as the user names no others."""
+    name, found = asked.values.get("start.agent"), {}
+    if isinstance(name, str) and asked.values.get("method") in ("ppo", "pbt"):
+        from reverie.agents import actor_critic_policy, agent_file  # late, as they import JAX
+
+        with contextlib.suppress(InputError):  # the method will say what is wrong with it
+            policy, _ = agent_file.read_kind(actor_critic_policy.ActorCriticPolicy, "", name)
+            net = policy.networks[0]
+            found = {"policy.hidden": list(net.hidden), "policy.activation": net.activation}
+    return {key: own for key, own in found.items() if key not in asked.named}
 
 
 def _parse(values: Values, source: str, changes: Values) -> RunConfig:

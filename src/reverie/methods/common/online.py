@@ -9,12 +9,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
-import jax
 import numpy as np
 
 from reverie import engines, seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array, Columns, Tree
+from reverie.arrays import Columns, Tree
 from reverie.learning import logged
 from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.learning.replay_memory import ReplayMemory

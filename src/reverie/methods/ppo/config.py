@@ -85,6 +85,10 @@ class UpdateSettings(Settings):
     """A reward for unusual observations, for as long as the environment's has never varied."""
     entropy_weight: Schedule[NonNegative] = (0,)
     """Weight of the entropy bonus (ent_coef), by phase."""
+    kl_weight: NonNegative = 0
+    """Weight of a penalty on the divergence from the policy that collected the segment."""
+    advantage_floor: Share = 0
+    """Advantages are divided by their spread, but by at least this share of its mean so far."""
     gae_lambda: Share = 0.95
     """Lambda of generalised advantage estimation (GAE)."""
     clip: Positive = 0.2
@@ -106,6 +110,8 @@ class SelfPlaySettings(Settings):
     """auto: if random play shows that what one player wins, the others lose."""
     share: Share = 0.5
     """The share of games against a past self. In the others, the learner takes every seat."""
+    entropy_weight: NonNegative = 0.1
+    """Added to ppo.entropy_weight, since a player that repeats itself meets too few positions."""
     every: Count = 10
     """Updates between the snapshots that join the pool of past selves."""
     pool: Annotated[Count, Field(ge=2, le=1000)] = 10

@@ -54,7 +54,9 @@ class Learner:
     step_limit: int
 
     @classmethod
-    def design(cls, config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int) -> Self:
+    def design(
+        cls, config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int
+    ) -> Self:
         central, state = design.critic_state(config, preprocessor, rules)
         policy = design.policy_for(config, preprocessor, state)
         self_play = design.plays_itself(config, preprocessor, rules)
@@ -101,6 +103,7 @@ class Learner:
         discounts = (usual,) if settings.discount == "auto" else settings.discount
         schedules = settings.learning_rate, discounts, settings.entropy_weight
         rate, discount, entropy = (at(one, done // settings.phase) for one in schedules)
+        entropy += self.config.self_play.entropy_weight * self.self_play
         rates = Rates(rate, discount, entropy, settings.clip)
         return rates._replace(**{name: getattr(rates, name) * by for name, by in factors.items()})
 

@@ -31,7 +31,9 @@ S = TypeVar("S", bound=Rated)
 class OnPolicyMethod(Method[S]):
     def __init__(self, config: PPOConfig, context: RunContext) -> None:
         self.context, self.seed = context, config.seed
-        self.learner = Learner.design(config, context.preprocessor, context.rules, context.step_limit)
+        self.learner = Learner.design(
+            config, context.preprocessor, context.rules, context.step_limit
+        )
         factory = context.runner.factory
         stages = [
             replace(factory, kwargs={**factory.kwargs, **one.kwargs})

@@ -38,6 +38,7 @@ class NetworkState(TypedDict):
     statistics: RunningMeanStd  # of all the vectors that it has observed
     state_statistics: NotRequired[RunningMeanStd]
     rate_factor: NotRequired[float]  # that keeps updates within `target_kl`
+    advantages: NotRequired[RunningMeanStd]  # of each segment's spread of them
 
 
 def parameters_of(state: NetworkState) -> ActorCriticParameters:
@@ -51,6 +52,7 @@ class Rates(NamedTuple):
     discount: float
     entropy_weight: float
     clip: float
+    least_spread: float = 0  # that advantages are divided by
 
 
 class UpdateJob(NamedTuple):
@@ -90,6 +92,11 @@ def update_network(
     for own in passes:
         values = (_decisions(net, state, shard) if history else first)["value"]
         state, table, explained = _estimated(settings, job, state, first, values, not history)
+        if settings.advantage_floor and not history:
+            spread = statistics_of(np.std(table["advantage"]).reshape(1, 1))
+            state["advantages"] = normalisation.merged(state.get("advantages", spread), spread)
+            least = settings.advantage_floor * float(state["advantages"]["mean"][0])
+            rates = rates._replace(least_spread=least)
         steps = own[0] * each, (own[-1] + 1) * each
         train_state, terms = jax.device_get(
             _train(net, settings, state["train_state"], table, order, steps, rates)
@@ -218,7 +225,8 @@ def loss(
 ) -> tuple[jax.Array, Terms]:
     distribution, value, _ = net.apply(weights, batch["inputs"], _window(net, settings))
     log_prob, entropy = distribution.log_prob_and_entropy(batch["action"])
-    advantage = (batch["advantage"] - batch["advantage"].mean()) / (batch["advantage"].std() + 1e-8)
+    spread = jnp.maximum(batch["advantage"].std(), rates.least_spread)
+    advantage = (batch["advantage"] - batch["advantage"].mean()) / (spread + 1e-8)
     log_ratio = log_prob - batch["log_prob"]
     ratio = jnp.exp(log_ratio)
     clipped = jnp.clip(ratio, 1 - rates.clip, 1 + rates.clip)
@@ -231,6 +239,8 @@ def loss(
         "clip_fraction": (jnp.abs(ratio - 1) > rates.clip).mean(),
     }
     total = terms["policy_loss"] + settings.value_weight * terms["value_loss"]
+    if settings.kl_weight:
+        total += settings.kl_weight * terms["approximate_kl"]
     return total - rates.entropy_weight * terms["entropy"], terms
 
 
