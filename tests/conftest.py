@@ -45,7 +45,7 @@ def here(monkeypatch):
         return contextlib.nullcontext(InlineEngine())
 
     monkeypatch.setattr("reverie.training.run.open_engine", engine)
-    for module in "evaluation.scores", "evaluation.video.watch", "training.check":
+    for module in "evaluation.scores", "evaluation.video.watch", "training.check", "training.auto":
         monkeypatch.setattr(f"reverie.{module}.LocalEngine", engine)
 
 

@@ -70,7 +70,7 @@ def test_configs_are_frozen():
         config_of("carracing").vision.latents = 5
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", sorted(PRESETS.keys() - {"auto"}))
 def test_a_printed_preset_is_the_same_config_and_explains_every_key(name, tmp_path):
     text = catalogue.as_toml(name)
     (tmp_path / "copy.toml").write_text(text)

@@ -56,7 +56,7 @@ def test_the_untouched_preset_balances_the_pole(tmp_path):
 
 def test_the_untouched_preset_finds_a_reward_that_random_play_never_does(tmp_path):
     run = reverie.train("ppo", env="MountainCar-v0", out=tmp_path, iterations=25)
-    assert run.metrics[2]["score"] == -200
+    assert next(row["score"] for row in run.metrics if "score" in row) == -200
     assert run.score > -150
 
 

@@ -215,6 +215,24 @@ def watch(
 
 
 @app.command()
+def play(
+    agent: AgentName,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="Default: any that is free.")
+    ] = 0,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Only print the page's address.")
+    ] = False,
+    env: EnvName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Play inside an agent's learned model, in a browser."""
+    from reverie.play.command import play
+
+    play(agent, port, not no_browser, env, _settings(assignments))
+
+
+@app.command()
 def report(
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders of runs.")
@@ -225,11 +243,27 @@ def report(
     table: Annotated[
         Path | None, typer.Option("--csv", metavar="FILE", help="Write the table there too.")
     ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw learning curves there: .pdf, .svg or .png."),
+    ] = None,
+    curves: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write their numbers there, as CSV.")
+    ] = None,
+    across: Annotated[
+        str, typer.Option("--by", metavar="steps|time", help="The plot's horizontal axis.")
+    ] = "steps",
+    references: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="TOML with each task's [low, high], to normalise scores."
+        ),
+    ] = None,
 ) -> None:
     """Rebuild a run's report, or compare several runs, and print the page's path."""
-    from reverie.reporting.report import report
+    from reverie.reporting.report import Curves, report
 
-    print(report(folders, out, table))
+    print(report(folders, out, table, Curves(plot, curves, across, references)))
 
 
 @app.command()
@@ -253,11 +287,14 @@ def check(
         str, typer.Option(metavar="ID", help="A Gymnasium id, module:Id or file.py:factory.")
     ],
     assignments: Assignments = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="M", help="The budget to advise on. Default: 10.")
+    ] = None,
 ) -> None:
     """Examine an environment: its speed, its faults, and the methods that suit it."""
     from reverie.training.check import check
 
-    print(check(env, _settings(assignments)))
+    print(check(env, _settings(assignments) | ({} if minutes is None else {"minutes": minutes})))
 
 
 @app.command()

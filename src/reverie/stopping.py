@@ -41,6 +41,10 @@ def deferred() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def requested() -> bool:
+    return _requested
+
+
 def check() -> None:
     if _requested:
         raise Stopped

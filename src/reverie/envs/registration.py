@@ -1,4 +1,4 @@
-"""What Reverie knows of some environments beyond their ids. Each part is an import string."""
+"""What Reverie knows of some environments beyond their ids. Code is named by import strings."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,12 @@ class EnvSupport(NamedTuple):
     # A function of the keywords and the metrics' names. It lists the agents to score beside the
     # user's, each as its name, its bundle and the metrics to show.
     baselines: str = ""
+    fps: float = 0  # for `play`, which may have no copy of it to ask
+    action_names: tuple[str, ...] = ()
 
 
 _BY_PREFIX = {
+    "CarRacing-": EnvSupport(fps=50, action_names=("steer", "gas", "brake")),
     "ALE/": EnvSupport("ale_py", ".[atari]", vec_env="reverie.envs.atari:AtariVecEnv"),
     "Vizdoom": EnvSupport("vizdoom.gymnasium_wrapper", ".[doom]"),
     "mpe/": EnvSupport("mpe2", ".[mpe]"),

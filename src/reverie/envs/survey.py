@@ -56,7 +56,7 @@ class RandomPlay:
         only checked."""
         vec_env = self._vec_env
         self._masked |= "mask" in vec_env.conditions(self._slots)
-        actions = random_actions(vec_env, vec_env.actions, self._slots)
+        self.actions = actions = random_actions(vec_env, vec_env.actions, self._slots)
         began, rewards = time.perf_counter(), np.zeros(0)
         if len(self._slots) and self.time < most_steps:
             step = vec_env.step(self._slots, actions, 1)

@@ -48,7 +48,8 @@ class EpisodeStepper:
         else:
             self.observation = self.vec_env.start([0], [seed], [keywords or {}]).observations[0]
 
-    def step(self) -> EnvStep:
+    def step(self, action: object = None) -> EnvStep:
+        """A lone agent's action may be given, in place of its own choice."""
         seen = self.observation
         if isinstance(self.vec_env, ParallelVecEnv):
             movers = {name: own for name, own in seen.items() if self.vec_env.has_turn(0, name)}
@@ -59,7 +60,7 @@ class EpisodeStepper:
             reward, terminated = self._own(rewards), all(dead.values())
             self.ended = not self.observation
         else:
-            action = self.agent.act(seen, self.vec_env.mask(0))
+            action = self.agent.act(seen, self.vec_env.mask(0)) if action is None else action
             step = self.vec_env.step(np.array([0]), self.vec_env.actions.rows([action]), 1)
             self.observation, reward, terminated = (
                 step.observations[0],

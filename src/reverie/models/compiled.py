@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from reverie.arrays import Tree
 from reverie.models.world_model import Imagined, ModelState, WorldModel, step_keys
@@ -31,9 +32,33 @@ def imagine(
     action: Tensor,
     seeds: Tensor | None = None,
     time: int = 0,
+    temperature: float | None = None,
 ) -> Imagined:
     """Drawn, with a seed for each row, or else as expected."""
-    return model.imagine(weights, state, action, None if seeds is None else step_keys(seeds, time))
+    keys = None if seeds is None else step_keys(seeds, time)
+    return model.imagine(weights, state, action, keys, temperature)
+
+
+@_for_each_model
+def rollout(
+    model: WorldModel[Any],
+    weights: Tree,
+    start: ModelState,
+    actions: Tensor,
+    seeds: Tensor | None,
+    temperature: float | None = None,
+) -> tuple[Observation, jax.Array, jax.Array]:
+    """Observations, rewards and chances of going on, under actions of (horizon, rows, ...)."""
+
+    def step(
+        state: ModelState, now: tuple[jax.Array, Tensor]
+    ) -> tuple[ModelState, tuple[Observation, jax.Array, jax.Array]]:
+        keys = None if seeds is None else step_keys(seeds, now[0])
+        state, reward, continues = model.imagine(weights, state, now[1], keys, temperature)
+        return state, (model.decode(weights, state), reward, continues)
+
+    first = jax.tree.map(lambda row: jnp.repeat(row, actions.shape[1], axis=0), start)
+    return jax.lax.scan(step, first, (jnp.arange(len(actions)), actions))[1]
 
 
 @_for_each_model

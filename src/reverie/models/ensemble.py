@@ -48,6 +48,7 @@ class EnsembleModel:
         state: ModelState,
         action: Tensor,
         keys: jax.Array | None = None,
+        temperature: Tensor | float | None = None,
     ) -> Imagined:
         """A draw comes from one member, chosen at random."""
         net, (network, scales), obs = self.net, weights, state["latents"]
@@ -57,6 +58,9 @@ class EnsembleModel:
         else:
             guesses = jnp.array([net.predict(one, network["embedding"], inputs) for one in members])
             change = jax.vmap(_draw, (0, 2))(keys, guesses)
+            if temperature is not None:
+                mean = guesses[:, 0].mean(axis=0)
+                change = mean + jnp.sqrt(temperature) * (change - mean)
         reward, ending = net.reward_and_ending(
             network["reward_head"], {"inputs": inputs, "change": change}
         )

@@ -91,10 +91,11 @@ class LatentModel:
         state: ModelState,
         action: Tensor,
         keys: jax.Array | None = None,
+        temperature: Tensor | float | None = None,
     ) -> Imagined:
         carry = self._advance(weights, state, action)
         noise = None if keys is None else self.noise(keys)
-        temperature = weights.get("temperature", 1.0)
+        temperature = weights.get("temperature", 1.0) if temperature is None else temperature
         latents, reward, ending = self.outcome(weights, carry, state["latents"], noise, temperature)
         return Imagined({"latents": latents, "carry": carry}, reward, 1 - ending)
 
@@ -126,7 +127,7 @@ class LatentModel:
         carry: LSTMState,
         latents: Tensor,
         noise: Noise | None,
-        temperature: float,
+        temperature: Tensor | float,
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The next latents, the reward and the chance of ending, once the LSTM has advanced."""
         prediction = self.rnn.predict(weights["rnn"], carry["h"], latents)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
@@ -19,8 +18,8 @@ from reverie.errors import InputError
 from reverie.limits import require_memory
 from reverie.models import compiled
 from reverie.models.dream_env import DreamEnv
-from reverie.models.world_model import Episodes, ModelState, WorldModel, step_keys
-from reverie.nets.types import Observation
+from reverie.models.starts import average_observation
+from reverie.models.world_model import Episodes, ModelState, WorldModel
 from reverie.settings import Count, Seed, Settings, validate
 
 log = logging.getLogger(__name__)
@@ -107,7 +106,7 @@ class Model:
         seeds = np.random.default_rng(request.seed).integers(2**32, size=shape[0], dtype=np.uint32)
         rows = np.tile(plans, (shape[0], 1, 1)).swapaxes(0, 1)
         each_row = seeds.repeat(len(plans)) if request.samples else None
-        steps = _rollout(self._model, self._weights, start, rows, each_row)
+        steps = compiled.rollout(self._model, self._weights, start, rows, each_row)
         seen, rewards, continues = jax.tree.map(
             lambda own: np.array(own).swapaxes(0, 1).reshape(*shape, *own.shape[2:]), steps
         )
@@ -149,11 +148,7 @@ class Model:
             "This agent keeps no first observations, so its dreams begin at an average one. "
             "Pass real ones as as_env(starts=...)."
         )
-        state = self._with_latents(np.zeros(self._blank_state()["latents"].shape[1]))
-        seen = jax.device_get(dict(compiled.decode(self._model, self._weights, state)))
-        if "vector" in seen:
-            seen["vector"] = np.asarray(self._model.vector_scale(self._weights)["mean"])[None]
-        return seen
+        return average_observation(self._model, self._weights, self._preprocessor.observations)
 
     def _blank_state(self) -> ModelState:
         return compiled.observe(self._model, self._weights, self._preprocessor.observations.blank())
@@ -209,18 +204,3 @@ class Model:
             )
         vectors = codec.encode(flat, "Each action")
         return vectors.reshape(len(plans), horizon, -1) if axes == 2 else vectors
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _rollout(
-    model: WorldModel[Any], weights: Tree, start: ModelState, actions: Array, seeds: Array | None
-) -> tuple[Observation, jax.Array, jax.Array]:
-    def step(
-        state: ModelState, now: tuple[jax.Array, Array]
-    ) -> tuple[ModelState, tuple[Observation, jax.Array, jax.Array]]:
-        keys = None if seeds is None else step_keys(seeds, now[0])
-        state, reward, continues = model.imagine(weights, state, now[1], keys)
-        return state, (model.decode(weights, state), reward, continues)
-
-    first = jax.tree.map(lambda row: jnp.repeat(row, actions.shape[1], axis=0), start)
-    return jax.lax.scan(step, first, (jnp.arange(len(actions)), actions))[1]

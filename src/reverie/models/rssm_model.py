@@ -73,6 +73,10 @@ class RSSMModel:
     def patch_encoder(self) -> PatchEncoder:
         return PatchEncoder(self.image, self.patches, self.channels)
 
+    @property
+    def classes(self) -> int:
+        return self.rssm.classes
+
     def init(self, random: np.random.Generator) -> Networks:
         rssm, width, patches = self.rssm, self.width, self.patch_encoder
         encoder = EncoderWeights(output=new_dense(random, width, rssm.hidden))
@@ -153,9 +157,12 @@ class RSSMModel:
         state: ModelState,
         action: Tensor,
         keys: jax.Array | None = None,
+        temperature: Tensor | float | None = None,
     ) -> Imagined:
         networks, scales = weights["networks"], weights["scales"]
         noise = None if keys is None else self.rssm.noise(keys)
+        if noise is not None and temperature is not None:
+            noise = noise**temperature  # as if the logits were divided by it
         after = self.rssm.imagine(networks["rssm"], rssm_state(state), action, noise)
         reward, continues = self.outcome(networks["outcome"], scales, after.h)
         return Imagined(_model_state(after), reward * scales["reward_unit"], continues)

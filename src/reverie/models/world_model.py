@@ -56,9 +56,17 @@ class WorldModel(Protocol[W_contra]):
         """At the start of an episode, or after taking `action` in `state`."""
 
     def imagine(
-        self, weights: W_contra, state: ModelState, action: Tensor, keys: jax.Array | None = None
+        self,
+        weights: W_contra,
+        state: ModelState,
+        action: Tensor,
+        keys: jax.Array | None = None,
+        temperature: Tensor | float | None = None,
     ) -> Imagined:
-        """One step: drawn, with a key for each row, or else as expected."""
+        """One step: drawn, with a key for each row, or else as expected.
+
+        A `temperature` above 1 widens the draws, and one below narrows them.
+        """
 
     def decode(self, weights: W_contra, state: ModelState) -> Observation:
         """The preprocessed observation that a state stands for."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reverie.errors import InputError, suggestion
 from reverie.methods.common.config import RunConfig, parse_config
-from reverie.presets.reading import PRESETS, read
+from reverie.presets.reading import AUTO, PRESETS, read
 from reverie.presets.writing import to_toml
 from reverie.settings import nest
 
@@ -15,17 +15,19 @@ def _config(name: str) -> RunConfig:
     return parse_config(nest(read(name, Path.cwd()).values))
 
 
+def _notes(name: str) -> object:
+    return read(name, Path.cwd()).values.get("notes")
+
+
 def listing() -> str:
     width = max(map(len, PRESETS))
-    return "".join(f"{name:{width}}  {_config(name).notes}\n" for name in PRESETS)
+    return "".join(f"{name:{width}}  {_notes(name)}\n" for name in PRESETS)
 
 
 def as_toml(name: str) -> str:
-    return to_toml(_config(name))
+    return PRESETS[name].read_text() if name == AUTO else to_toml(_config(name))
 
 
 def with_notes(notes: str) -> str | None:
     """The preset that has these notes, if any."""
-    return next(
-        (name for name in PRESETS if read(name, Path.cwd()).values.get("notes") == notes), None
-    )
+    return next((name for name in PRESETS if _notes(name) == notes), None)

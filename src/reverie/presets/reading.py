@@ -15,6 +15,8 @@ _HERE = Path(__file__).parent
 _FILES = *_HERE.glob("*.toml"), *_HERE.parent.glob("methods/*/*.toml")  # a method may bring its own
 PRESETS = {path.stem: path for path in sorted(_FILES, key=lambda path: path.name)}
 
+AUTO = "auto"  # the preset that stands for a choice among the others
+
 CODE_KEYS = (
     "network.file",
     "env.id",

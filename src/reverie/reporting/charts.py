@@ -1,10 +1,11 @@
-"""Charts, as SVG."""
+"""Charts."""
 
+import contextlib
 import io
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -24,6 +25,7 @@ _MOST_NAMED = 12
 _STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # publishers refuse Type 3
     "svg.hashsalt": "reverie",
     "font.size": 10,
     "axes.titlesize": 10,
@@ -33,12 +35,25 @@ _STYLE: Any = {
 }
 
 
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """It is silent about letters that Matplotlib's font lacks, as a browser draws SVG's text."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def saved(figure: Figure, kind: str) -> bytes:
+    """With no date, so that the same runs give the same file."""
+    omitted = {"svg": ("Date", "Creator"), "pdf": ("CreationDate",)}.get(kind, ())
+    figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=dict.fromkeys(omitted))
+    return file.getvalue()
+
+
 def panels(drawings: Mapping[str, Draw], across: str, caption: str) -> Markup:
     """A panel for each title. `across` labels their horizontal axes."""
     columns = min(len(drawings), 3)
-    rows, file = math.ceil(len(drawings) / columns), io.BytesIO()
-    # The browser draws the text, so it does not matter which letters Matplotlib's font lacks.
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+    rows = math.ceil(len(drawings) / columns)
+    with styled():
         height = 3.6 if len(drawings) == 1 else 2.2 * rows + 0.4
         figure = Figure((10, height), layout="constrained")
         for place, (title, draw) in enumerate(drawings.items(), 1):
@@ -53,14 +68,13 @@ def panels(drawings: Mapping[str, Draw], across: str, caption: str) -> Markup:
         if labels:
             names = map(printable, labels[:_MOST_NAMED])
             figure.legend(handles[:_MOST_NAMED], list(names), loc="outside right upper")
-        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-    return markup.figure(file.getvalue(), "image/svg+xml", caption)
+        return markup.figure(saved(figure, "svg"), "image/svg+xml", caption)
 
 
-def printable(text: str) -> str:
+def printable(text: str, most: int = 48) -> str:
     """SVG cannot hold control characters, and a long name would leave no room for the chart."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= 48 else f"{text[:20]}…{text[-27:]}"
+    return text if len(text) <= most else f"{text[: most - 28]}…{text[-27:]}"
 
 
 def curve(axes: Axes, rows: Sequence[Row], across: str, name: str, **style: Any) -> None:

@@ -1,11 +1,10 @@
 """Many runs in one table: a row for each combination of the keys that differ, over its seeds."""
 
-import csv
 import functools
-import io
-import json
 import statistics
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,11 @@ from matplotlib.axes import Axes
 
 from reverie.evaluation.scores import half_width
 from reverie.methods.common.config import RunConfig
-from reverie.reporting import charts, markup
+from reverie.reporting import charts, markup, tables
+from reverie.reporting.aggregate import RESAMPLES, Aggregate, ByTask
 from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
+from reverie.reporting.tables import is_number, text_of
 from reverie.rollouts.metrics import averaged, with_bars
 
 _IGNORED = {"seed"} | RunConfig.FREE_ON_RESUME - RunConfig.BUDGET
@@ -31,7 +32,7 @@ class Group:
     def label(self) -> str:
         """Its values, or its first run's name where those would not fit in a legend."""
         text = ", ".join(
-            f"{key.rpartition('.')[2]} = {_text(own)}" for key, own in self.values.items()
+            f"{key.rpartition('.')[2]} = {text_of(own)}" for key, own in self.values.items()
         )
         return text if charts.printable(text) == text else self.runs[0].name
 
@@ -64,57 +65,63 @@ def grouped(runs: list[RunData]) -> list[Group]:
     keys = dict.fromkeys(
         key for run in runs for key in run.config if key.split(".")[0] not in _IGNORED
     )
-    differing = [key for key in keys if len({_text(run.config.get(key)) for run in runs}) > 1]
+    differing = [key for key in keys if len({text_of(run.config.get(key)) for run in runs}) > 1]
     methods = {run.config.get("method") for run in runs}
 
     def varies_within_a_method(key: str) -> bool:
-        pairs = {(run.config.get("method"), _text(run.config.get(key))) for run in runs}
+        pairs = {(run.config.get("method"), text_of(run.config.get(key))) for run in runs}
         return len(pairs) > len(methods)
 
     shown = [key for key in differing if key in ("method", "env.id") or varies_within_a_method(key)]
     groups: dict[str, Group] = {}
     for run in runs:
         values = {key: run.config.get(key) for key in shown}
-        groups.setdefault(_text(values), Group(values, [])).runs.append(run)
+        groups.setdefault(text_of(values), Group(values, [])).runs.append(run)
 
     def order(group: Group) -> list[tuple[float, str]]:
-        return [(own, "") if _is_number(own) else (0, _text(own)) for own in group.values.values()]
+        return [(own, "") if is_number(own) else (0, text_of(own)) for own in group.values.values()]
 
     return sorted(groups.values(), key=order)
 
 
-def _text(value: object) -> str:
-    return (
-        value
-        if isinstance(value, str)
-        else "unset"
-        if value is None
-        else json.dumps(value, default=str)
-    )
+def by_task(runs: list[RunData]) -> ByTask:
+    """A label has the method, and the keys that differ within a task. It holds across tasks."""
+    tasks: dict[str, list[RunData]] = {}
+    for run in runs:
+        name = str(run.config.get("env.id") or run.config.get("data"))
+        tasks.setdefault(name, []).append(run)
+    groups = {task: grouped(own) for task, own in sorted(tasks.items())}
+    keys = dict.fromkeys(key for own in groups.values() for key in own[0].values if key != "method")
+    endings = Counter(key.rpartition(".")[2] for key in keys)
+    short = {key: key if endings[end := key.rpartition(".")[2]] > 1 else end for key in keys}
+
+    def label(run: RunData) -> str:
+        values = (f"{short[key]} = {text_of(run.config[key])}" for key in keys if key in run.config)
+        return ", ".join([text_of(run.config.get("method")), *values])
+
+    names = {task: _without_folder(task) for task in groups}
+    return {
+        names[task] if [*names.values()].count(names[task]) == 1 else task: {
+            label(group.runs[0]): group.runs for group in own
+        }
+        for task, own in groups.items()
+    }
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _without_folder(task: str) -> str:
+    return Path(task).name if Path(task).is_absolute() else task
 
 
 def as_csv(groups: list[Group]) -> bytes:
-    def cell(value: object) -> object:
-        """A spreadsheet would take some text for a formula."""
-        if value is None or _is_number(value):
-            return value
-        text = _text(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
     names = sorted({name for group in groups for name in group.metrics})
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(cell, [*groups[0].values, *groups[0].figures, *names, "folders"]))
+    rows: list[list[object]] = [[*groups[0].values, *groups[0].figures, *names, "folders"]]
     for group in groups:
         own = *group.values.values(), *group.figures.values(), *map(group.metrics.get, names)
-        writer.writerow(map(cell, [*own, " ".join(run.name for run in group.runs)]))
-    return text.getvalue().encode(errors="replace")
+        rows.append([*own, " ".join(run.name for run in group.runs)])
+    return tables.as_csv(rows)
 
 
-def page(groups: list[Group]) -> bytes:
+def page(groups: list[Group], overall: Aggregate | None) -> bytes:
     runs = [run for group in groups for run in group.runs]
     body = [
         tag(
@@ -123,6 +130,7 @@ def page(groups: list[Group]) -> bytes:
             "The best evaluation chose the agent, so it flatters.",
         ),
         _table(groups),
+        *(_across_tasks(overall) if overall else ()),
     ]
     if unfinished := sum(not run.final_eval for run in runs):
         body.insert(0, tag("p", f"{unfinished} of these runs are unfinished.", class_="warning"))
@@ -160,11 +168,26 @@ def page(groups: list[Group]) -> bytes:
     return markup.document(f"{len(runs)} runs", *body)
 
 
+def _across_tasks(overall: Aggregate) -> list[markup.Markup]:
+    estimates = ([label, *map(number, own)] for label, own in overall.estimates.items())
+    references = ([task, *map(number, own)] for task, own in overall.references.items())
+    return [
+        tag("h2", "Across tasks"),
+        tag(
+            "p",
+            "The interquartile mean (IQM) of the runs' normalised scores. Its interval is from "
+            f"{RESAMPLES:,} resamplings of each task's runs, and is too narrow with few seeds.",
+        ),
+        markup.table(["Settings", "IQM", "95% interval from", "to"], estimates),
+        markup.table(["Task", "Score that counts as 0", "as 1"], references),
+    ]
+
+
 def _table(groups: list[Group]) -> markup.Markup:
     """Many keys go last, so that the scores stay in sight."""
     keys = list(groups[0].values)
     lines = [(keys, ["Score", "Runs", "Best evaluation", "Steps", "Minutes", "Folders"])]
-    lines += [([*map(_text, group.values.values())], _cells(group)) for group in groups]
+    lines += [([*map(text_of, group.values.values())], _cells(group)) for group in groups]
     head, *rows = (own + cells if len(keys) <= 3 else cells + own for own, cells in lines)
     return markup.table(head, rows)
 
@@ -190,7 +213,7 @@ def _cells(group: Group) -> list[str]:
 def _trends(groups: list[Group]) -> list[markup.Markup]:
     """If one number alone differs: the score and the environment's metrics against it."""
     keys = list(groups[0].values)
-    if len(keys) != 1 or not all(_is_number(group.values[keys[0]]) for group in groups):
+    if len(keys) != 1 or not all(is_number(group.values[keys[0]]) for group in groups):
         return []
     rows = [
         group.metrics | {"score": group.figures["score"], "": group.values[keys[0]]}

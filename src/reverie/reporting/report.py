@@ -1,26 +1,67 @@
-"""`reverie report`: the page of one run, or a comparison of several."""
+"""`reverie report`: the page of one run, or a comparison of several, and figures for a paper."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from reverie.errors import InputError
-from reverie.reporting import comparison, run_data, run_page
+from reverie.reporting import aggregate, comparison, figures, run_data, run_page, tables
 from reverie.storage import files, logs
 from reverie.storage.run_folder import RunFolder
 
 
-def report(paths: list[Path], out: Path | None = None, table: Path | None = None) -> Path:
-    for option, path, endings in (("--out", out, (".html", ".htm")), ("--csv", table, (".csv",))):
-        if path and (path.suffix.lower() not in endings or path.is_dir()):
-            raise InputError(f"{option} must be a file that ends in {endings[0]}, not {path}.")
+class Curves(NamedTuple):
+    plot: Path | None = None
+    numbers: Path | None = None
+    across: str = "steps"
+    references: Path | None = None
+
+
+_NONE = Curves()
+
+
+def report(
+    paths: list[Path], out: Path | None = None, table: Path | None = None, curves: Curves = _NONE
+) -> Path:
+    _check(out, table, curves)
     runs = run_data.gather(paths)
-    if table and table.name in logs.TABLES.values() and RunFolder(table.parent).is_run():
-        raise InputError(f"{table} is one of a run's own logs. Choose another --csv.")
     if out is None:
         home = paths[0] if len(paths) == 1 else Path()
         out = runs[0].folder.report if len(runs) == 1 else home / "comparison.html"
-    groups = comparison.grouped(runs)
-    outputs = {out: run_page.page(runs[0]) if len(runs) == 1 else comparison.page(groups)}
-    for path, content in (outputs | ({table: comparison.as_csv(groups)} if table else {})).items():
+    groups, by_task = comparison.grouped(runs), comparison.by_task(runs)
+    given = aggregate.read_references(curves.references) if curves.references else None
+    overall = aggregate.across_tasks(by_task, given)
+    outputs = {out: run_page.page(runs[0]) if len(runs) == 1 else comparison.page(groups, overall)}
+    if table:
+        outputs[table] = comparison.as_csv(groups)
+    if curves.numbers:
+        outputs[curves.numbers] = tables.of_evaluations(by_task)
+    if plot := curves.plot:
+        kind = plot.suffix[1:].lower()
+        outputs[plot] = figures.learning_curves(by_task, overall, curves.across.lower(), kind)
+    for path, content in outputs.items():
         with files.reserved(path) as partial:
             partial.write_bytes(content)
     return out
+
+
+def _check(out: Path | None, table: Path | None, curves: Curves) -> None:
+    for option, path, endings in (
+        ("--out", out, (".html", ".htm")),
+        ("--csv", table, (".csv",)),
+        ("--curves", curves.numbers, (".csv",)),
+        ("--plot", curves.plot, (".pdf", ".svg", ".png")),
+    ):
+        if path and (path.suffix.lower() not in endings or path.is_dir()):
+            raise InputError(
+                f"{option} must be a file that ends in {' or '.join(endings)}, not {path}."
+            )
+        if (
+            path
+            and path.name in (*logs.TABLES.values(), "seen.png")
+            and RunFolder(path.parent).is_run()
+        ):
+            raise InputError(f"{path} is one of a run's own logs. Choose another {option}.")
+    if table and curves.numbers and table.resolve() == curves.numbers.resolve():
+        raise InputError("--csv and --curves name the same file. Choose another for one of them.")
+    if curves.across.lower() not in figures.AXES:
+        raise InputError(f"--by must be steps or time, not {curves.across}.")

@@ -15,7 +15,10 @@ DOOM = "reverie/DoomTakeCover-v0"
 def register() -> None:
     aquarium, racing, doom = (f"{__name__}.{name}" for name in ("aquarium", "car_racing", "doom"))
     registration.register(CAR_RACING, EnvSupport(vec_env=f"{racing}.env:CarRacingVecEnv"))
-    registration.register(DOOM, EnvSupport(vec_env=f"{doom}:DoomVecEnv"))
+    moves = "NOOP", "RIGHT", "LEFT"
+    registration.register(
+        DOOM, EnvSupport(vec_env=f"{doom}:DoomVecEnv", fps=35, action_names=moves)
+    )
     registration.register(
         AQUARIUM,
         EnvSupport(

@@ -8,15 +8,16 @@ from reverie import registry
 from reverie.arrays import AnySpace
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
-from reverie.envs import checker
-from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs import checker, traits
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.settings import EnvSettings
 from reverie.errors import EnvError, RunError
 from reverie.evaluation import eval_env
-from reverie.settings import Settings, Values, dotted, nest, validate
+from reverie.settings import Values, dotted
+from reverie.training import advice, auto
 
 _STEPS = 60
+_NOT_THE_ENVIRONMENTS = "observation", "steps", "minutes", "workers"
 _SLOW = 2000  # steps a second, below which a search in the real environment takes hours
 _FINDINGS = {
     "unlimited": "It has no time limit. Episodes are cut off at env.max_steps.",
@@ -31,14 +32,11 @@ _FINDINGS = {
 }
 
 
-class _ObservationOnly(Settings):
-    observation: ObservationSettings = ObservationSettings()
-
-
 def check(env: str, settings: Values) -> str:
     changes = dotted(settings)
-    seeing = {key: changes.pop(key) for key in list(changes) if key.startswith("observation.")}
-    observation = validate(_ObservationOnly, nest(seeing)).observation
+    shared = [key for key in changes if key.split(".")[0] in _NOT_THE_ENVIRONMENTS]
+    config = auto.common_settings({key: changes.pop(key) for key in shared})
+    observation = config.observation
     factory = eval_env.factory_for(EnvSettings(), env, changes, [])
     how = checker.Examination(_STEPS, observation, draw_codes=False)
     with _failure_reported(factory.id), LocalEngine(EngineOptions(workers=1, retries=0)) as engine:
@@ -48,8 +46,11 @@ def check(env: str, settings: Values) -> str:
         spaces = description.observation_space, description.action_space
         preprocessor = Preprocessor(*spaces, observation, 1, readings=survey.readings)
         [speed] = engine.map(checker.speed, None, [factory])
+        [measured] = engine.map(traits.measure, observation, [factory])
         [raw] = engine.map(checker.raw_behaviour, _STEPS, [factory])
 
+    budget = auto.budget_of(config)
+    chosen = advice.explained(measured, budget, next(advice.choices(measured, budget)))
     applies = {
         "unlimited": not (description.own_step_limit or factory.max_steps),
         "seedable": behaviour.repeatable and not raw.follows_seed,
@@ -80,7 +81,9 @@ def check(env: str, settings: Values) -> str:
             "Findings:" if found else "Findings: none",
             *(f"  - {text}" for text in found),
             "Methods:",
-            *_advice(preprocessor, bool(description.team), speed),
+            *_suitability(preprocessor, bool(description.team), speed),
+            "With reverie train auto:",
+            textwrap.indent(chosen, "  "),
         ]
     )
 
@@ -105,7 +108,7 @@ def _shown(space: AnySpace) -> str:
     return textwrap.shorten(str(space), 400, placeholder=" ...")
 
 
-def _advice(preprocessor: Preprocessor, team: bool, speed: float) -> list[str]:
+def _suitability(preprocessor: Preprocessor, team: bool, speed: float) -> list[str]:
     """A line for each group of methods that suit alike."""
     cost = f"a million steps take {1e6 / speed / 60:.1f} core-minutes"
     by_steps = {
@@ -116,12 +119,12 @@ def _advice(preprocessor: Preprocessor, team: bool, speed: float) -> list[str]:
     groups: dict[str, list[str]] = {}
     for name, entry in registry.METHODS.items():
         if team and not entry.teams:
-            advice = "not suited to several agents"
+            verdict = "not suited to several agents"
         elif preprocessor.observations.channels and not entry.images:
-            advice = "not suited to images"
+            verdict = "not suited to images"
         elif preprocessor.actions.layout.kind != "range" and not entry.choices:
-            advice = "not suited to discrete actions"
+            verdict = "not suited to discrete actions"
         else:
-            advice = by_steps[entry.real_steps]
-        groups.setdefault(advice, []).append(name)
-    return [f"  - {', '.join(names)}: {advice}." for advice, names in groups.items()]
+            verdict = by_steps[entry.real_steps]
+        groups.setdefault(verdict, []).append(name)
+    return [f"  - {', '.join(names)}: {verdict}." for verdict, names in groups.items()]

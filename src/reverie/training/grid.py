@@ -11,7 +11,7 @@ from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig
 from reverie.presets.reading import parse_assignments
 from reverie.settings import Values, dotted
-from reverie.training import request
+from reverie.training import auto, request
 from reverie.training.request import RunRequest
 
 MOST_CELLS = 10_000
@@ -27,26 +27,28 @@ def cells(
         raise InputError("--vary takes each key once, and seeds belong in --seeds.")
     for key in axes.keys() & (RunConfig.FREE_ON_RESUME - RunConfig.BUDGET):
         raise InputError(f"{key} does not change a run's result, so it cannot be varied.")
-    axes["seed"] = [*_seeds(seeds)]
+    axes["seed"] = [*parse_seeds(seeds)]
     combinations = list(itertools.islice(itertools.product(*axes.values()), MOST_CELLS + 1))
     if len(combinations) > MOST_CELLS:
         raise InputError(f"A sweep may have at most {MOST_CELLS:,} cells.")
-    found: dict[str, RunRequest] = {}
+    found, examiner = dict[str, RunRequest](), auto.Examiner()
     for values in combinations:
         chosen = dict(zip(axes, values, strict=True))
         own = {**dotted(changes), **dotted(chosen)}
         if out is None:
-            alone = request.resolve(source, None, own, fresh=True).folder.path.name
+            alone = request.resolve(source, None, own, True, examiner).folder.path.name
             name = Path(source).stem if "env.id" in axes else alone.rpartition("-seed")[0]
             out = Path("runs", f"sweep-{name or alone}")
         name = ",".join(f"{_text(key)}={_text(value)}" for key, value in chosen.items())
         if name in found:
             raise InputError(f"The sweep has the cell {name} twice. Remove the repeated value.")
-        found[name] = request.resolve(source, out.expanduser().absolute() / name, own, fresh)
+        found[name] = request.resolve(
+            source, out.expanduser().absolute() / name, own, fresh, examiner
+        )
     return list(found.values())
 
 
-def _seeds(text: str) -> list[int]:
+def parse_seeds(text: str) -> list[int]:
     seeds: list[int] = []
     for part in text.split(","):
         span = re.fullmatch(r"\s*([0-9]+)(?:-([0-9]+))?\s*", part)

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets import reading
 from reverie.settings import BadSetting, Seed, Settings, Values, dotted, flatten, nest, validate
 from reverie.storage.run_folder import RunFolder
-from reverie.training import stored_values
+from reverie.training import auto, stored_values
 from reverie.training.callbacks import Callback
 
 
@@ -25,6 +26,7 @@ class RunRequest(NamedTuple):
     folder: RunFolder
     preset: str | None = None  # the shipped one that its settings start from
     kept: str = ""  # a line about the stored values that it keeps in place of today's defaults
+    reason: str = ""  # why `auto` has just chosen this method
 
 
 class SessionOptions(NamedTuple):
@@ -52,7 +54,11 @@ def changes_from(settings: Values | None, env: str | EnvFunction | None, **named
 
 
 def resolve(
-    source: str | os.PathLike[str], out: str | Path | None, changes: Values, fresh: bool = False
+    source: str | os.PathLike[str],
+    out: str | Path | None,
+    changes: Values,
+    fresh: bool = False,
+    examiner: auto.Examiner | None = None,
 ) -> RunRequest:
     name, (asked, home) = Path(source).stem, _read(os.fspath(source), changes)
     path = Path(out).expanduser() if out is not None else home or _default_folder(name, asked)
@@ -60,6 +66,15 @@ def resolve(
     stored = (
         folder.checkpoints.newest_manifest() if folder and folder.is_run() and not fresh else None
     )
+    reason = ""
+    if auto.is_asked(asked):
+        with _lines_named(os.fspath(source), changes):
+            asked, reason = (
+                auto.as_stored(asked, stored)
+                if stored and stored["preset"] == reading.AUTO
+                else auto.choose(asked, examiner or auto.Examiner())
+            )
+        asked = asked._replace(values=asked.values | _inherited(asked))
     preset, kept = asked.preset, ""
     if stored and stored_values.is_same_start(stored, asked):
         config = _parse(stored_values.under(stored, asked), os.fspath(source), changes)
@@ -68,7 +83,7 @@ def resolve(
         config = _parse(asked.values, os.fspath(source), changes)
     if folder is None or not (config.logs or config.env.id):
         raise InputError(NO_ENVIRONMENT)
-    return RunRequest(config, folder, preset, kept)
+    return RunRequest(config, folder, preset, kept, reason)
 
 
 def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
@@ -84,7 +99,7 @@ def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
     return asked._replace(values=asked.values | _inherited(asked)), home
 
 
-def _inherited(asked: reading.Source) -> Values:
+def _inherited(asked: reading.Source) -> dict[str, object]:
     """The layers of an earlier PPO agent, as far as the user names no others."""
     name, found = asked.values.get("start.agent"), {}
     if isinstance(name, str) and asked.values.get("method") in ("ppo", "pbt"):
@@ -98,8 +113,14 @@ def _inherited(asked: reading.Source) -> Values:
 
 
 def _parse(values: Values, source: str, changes: Values) -> RunConfig:
-    try:
+    with _lines_named(source, changes):
         return parse_config(nest(values))
+
+
+@contextlib.contextmanager
+def _lines_named(source: str, changes: Values) -> Iterator[None]:
+    try:
+        yield
     except BadSetting as error:
         file = Path(source).expanduser()
         file = RunFolder(file).config if file.is_dir() else file

@@ -14,7 +14,7 @@ from reverie.errors import InputError
 from reverie.settings import Values
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
-from reverie.training import env_info, identity, request
+from reverie.training import auto, env_info, identity, request
 from reverie.training.callbacks import Callback, CallbackError
 from reverie.training.request import RunRequest, SessionOptions
 
@@ -82,10 +82,11 @@ def train(
             raise InputError(
                 f"callback must be a function of one row of metrics, not {callback!r}."
             )
-        asked = request.resolve(source, out, changes, fresh)
+        function = env if callable(env) else None
+        asked = request.resolve(source, out, changes, fresh, auto.Examiner(function))
         try:
             with open_engine(asked.config.engine, asked.config.engine_options) as pool:
-                return train_on(pool, asked, options, env if callable(env) else None)
+                return train_on(pool, asked, options, function)
         except CallbackError as carried:
             error = carried.error
     raise error

@@ -57,6 +57,8 @@ def run_session(
     runner = RolloutRunner(engine, info.factory, info.job_size)
     # One maths thread here too, so that results do not depend on the number of cores.
     with threadpool_limits(1), ProgressBar(config.progress and not options.quiet) as bar:
+        if asked.reason:
+            bar.say(asked.reason)
         method = build_method(
             config,
             RunContext(

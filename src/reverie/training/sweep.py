@@ -78,6 +78,8 @@ def sweep(
                 name = cells[result.cell].folder.path.name
                 bar.say(f"{len(outcomes)} of {len(cells)} | {name} | {text}")
 
+        for reason in dict.fromkeys(cell.reason for cell in cells if cell.reason):
+            bar.say(reason)
         home = cells[0].folder.path.parent
         bar.say(f"{len(cells)} runs in {home}. Stop at any time: the same command continues.")
         if config.engine == "local":

@@ -38,8 +38,9 @@ class PlannerModel:
         state: ModelState,
         action: Tensor,
         keys: jax.Array | None = None,
+        temperature: Tensor | float | None = None,
     ) -> Imagined:
-        step = self.planner.model.imagine(weights.ensemble, state, action, keys)
+        step = self.planner.model.imagine(weights.ensemble, state, action, keys, temperature)
         if self.planner.reward is None:
             return step
         transition = state["latents"], action, step.state["latents"]

@@ -1,0 +1,1 @@
+"""`reverie play`: a page on which a person acts inside an agent's model."""

@@ -1,0 +1,109 @@
+"""Learning curves for a paper: a panel for each task, and a colour for each setting."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from reverie.arrays import Array
+from reverie.reporting import charts
+from reverie.reporting.aggregate import Aggregate, ByTask
+from reverie.reporting.run_data import RunData
+
+AXES = {"steps": ("env_steps", 1, "Real steps"), "time": ("seconds", 60, "Minutes")}
+# Okabe and Ito's, without their yellow, which is too faint on white.
+COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+_DASHES = "-", "--", "-.", ":"
+_POINTS, _RESAMPLES = 60, 2000
+_PANEL = 3.3, 2.6  # inches
+
+
+def learning_curves(by_task: ByTask, overall: Aggregate | None, across: str, kind: str) -> bytes:
+    labels = list(dict.fromkeys(label for own in by_task.values() for label in own))
+    styles: dict[str, dict[str, Any]] = {
+        label: {"color": COLOURS[at % len(COLOURS)], "linestyle": _DASHES[at % len(_DASHES)]}
+        for at, label in enumerate(labels)
+    }
+    count = len(by_task) + bool(overall)
+    columns = 2 if count == 4 else min(count, 3)
+    rows, width = math.ceil(count / columns), max(_PANEL[0] * columns, 5)
+    beside = max(int(width / (0.7 + 0.085 * max(len(charts.printable(own)) for own in labels))), 1)
+    with charts.styled():
+        height = _PANEL[1] * rows + 0.25 * math.ceil(len(labels) / beside) + 0.5 * (count == 1)
+        figure = Figure((width, height), layout="constrained")
+        for place, (task, groups) in enumerate(by_task.items(), 1):
+            axes = figure.add_subplot(rows, columns, place)
+            axes.set_title(charts.printable(task, 38))
+            runs = [run for own in groups.values() for run in own]
+            trains = any(len(run.evaluations) < 2 for run in runs) and all(map(_has_scores, runs))
+            for label, own in groups.items():
+                _draw(axes, [_points(run, across, trains) for run in own], styles[label])
+            axes.set(xlabel=AXES[across][2], ylabel="Training score" if trains else "Score")
+            axes.set_xlim(left=0)
+            axes.xaxis.set_major_locator(MaxNLocator(4))
+            if axes.get_xlim()[1] >= 1000:
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.grid(color="0.92")
+        if overall:
+            _draw_overall(figure.add_subplot(rows, columns, count), overall, styles)
+        figure.legend(
+            [Line2D([], [], **own) for own in styles.values()],
+            [charts.printable(own) for own in labels],
+            loc="outside lower center",
+            ncols=min(beside, len(labels)),
+        )
+        return charts.saved(figure, kind)
+
+
+def _has_scores(run: RunData) -> bool:
+    return any("score" in row for row in run.rows)
+
+
+def _points(run: RunData, across: str, trains: bool) -> Array:
+    """A row for each. Training scores are averaged in groups."""
+    column, unit, _ = AXES[across]
+    rows, name = (run.rows, "score") if trains else (run.evaluations, "eval_mean")
+    points = np.array([(row[column] / unit, row[name]) for row in rows if name in row])
+    if trains and len(points) > _POINTS:
+        return np.array([part.mean(axis=0) for part in np.array_split(points, _POINTS)])
+    return points.reshape(-1, 2)
+
+
+def mean_curve(curves: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Where all the seeds have got to: the places, the mean, and its 95% bootstrap interval."""
+    first, last = max(own[0, 0] for own in curves), min(own[-1, 0] for own in curves)
+    places = np.unique(np.concatenate([own[:, 0] for own in curves]))
+    places = places[(places >= first) & (places <= last)]
+    if len(places) > 4 * _POINTS:
+        places = np.linspace(first, last, 4 * _POINTS)
+    scores = np.array([np.interp(places, *own.T) for own in curves])
+    count = len(curves)
+    weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    return places, scores.mean(axis=0), np.percentile(weights @ scores / count, [2.5, 97.5], axis=0)
+
+
+def _draw(axes: Axes, curves: list[Array], style: dict[str, Any]) -> None:
+    if not (curves := [own for own in curves if len(own)]):
+        return
+    places, mean, interval = mean_curve(curves)
+    for own in curves if len(curves) > 1 else ():
+        marker = "." if len(places) < 2 else ""
+        axes.plot(*own.T, color=style["color"], linewidth=0.5, alpha=0.4, marker=marker)
+    axes.fill_between(places, *interval, color=style["color"], alpha=0.18, linewidth=0)
+    axes.plot(places, mean, marker="o" if len(places) == 1 else "", **style)
+
+
+def _draw_overall(axes: Axes, overall: Aggregate, styles: dict[str, dict[str, Any]]) -> None:
+    for at, (label, (value, low, high)) in enumerate(overall.estimates.items()):
+        axes.plot([low, high], [at, at], color=styles[label]["color"], linewidth=7, alpha=0.4)
+        axes.plot(value, at, "o", color=styles[label]["color"])
+        name = charts.printable(label, 36)
+        axes.annotate(name, (0.02, at - 0.22), xycoords=("axes fraction", "data"), fontsize=8)
+    axes.set(yticks=[], ylim=(len(overall.estimates) - 0.5, -0.7), xlabel="Normalised score")
+    axes.set_title(f"Interquartile mean of {len(overall.references)} tasks")
+    axes.spines["left"].set_visible(False)

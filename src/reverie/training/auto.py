@@ -1,0 +1,105 @@
+"""The preset `auto`: from the user's settings and a look at the environment to another preset."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import loky
+
+from reverie.engines.local import LocalEngine
+from reverie.envs import traits
+from reverie.envs.factory import EnvFunction
+from reverie.envs.traits import Traits
+from reverie.errors import InputError
+from reverie.methods.common.config import RunConfig, parse_config
+from reverie.presets import reading
+from reverie.presets.reading import AUTO, Source
+from reverie.settings import Values, flatten, nest, validate
+from reverie.storage.checkpoints import Manifest
+from reverie.training import advice
+from reverie.training.advice import Budget, Choice
+
+
+class Chosen(NamedTuple):
+    source: Source
+    reason: str = ""
+
+
+class Examiner:
+    """It measures each environment once, so that the seeds of a sweep get the same method."""
+
+    def __init__(self, function: EnvFunction | None = None) -> None:
+        self._function, self._found = function, dict[str, Traits]()
+
+    def traits(self, config: RunConfig) -> Traits:
+        key = json.dumps(config.model_dump(mode="json", include={"env", "observation"}))
+        if key not in self._found:
+            factory = config.env.training(self._function)
+            with LocalEngine(config.engine_options._replace(workers=1, devices=())) as engine:
+                [self._found[key]] = engine.map(traits.measure, config.observation, [factory])
+        return self._found[key]
+
+
+def is_asked(asked: Source) -> bool:
+    return str(asked.values.get("method")).lower() == AUTO
+
+
+def common_settings(values: Values) -> RunConfig:
+    """Those that every method has."""
+    shared = {
+        key: own for key, own in values.items() if key.split(".")[0] in RunConfig.model_fields
+    }
+    return validate(RunConfig, nest(shared | {"method": AUTO}))
+
+
+def budget_of(config: RunConfig) -> Budget:
+    minutes = config.minutes or (None if config.steps else advice.DEFAULT_MINUTES)
+    return Budget(config.steps, minutes, config.workers or loky.cpu_count())
+
+
+def choose(asked: Source, examiner: Examiner) -> Chosen:
+    """The best preset that takes all of the user's settings. Those override its own."""
+    common, named = common_settings(asked.values), _named(asked)
+    if named.get("data") and not common.env.id:
+        source = _beneath(reading.read("mpc", Path.cwd()).values, named)
+        return Chosen(
+            source, "Found logs, and no environment.\nChose mpc: it learns from logs alone."
+        )
+    found, budget = examiner.traits(common), budget_of(common)
+    limits = {key: own for key in RunConfig.BUDGET if (own := getattr(common, key)) is not None}
+    limits |= {} if limits.keys() - {"target"} else {"minutes": advice.DEFAULT_MINUTES}
+    errors: list[InputError] = []
+    for choice in advice.choices(found, budget):
+        if errors:
+            choice = choice._replace(why="it is the best that takes the settings that you named")
+        own = {key: value for key, value in choice.settings.items() if key not in named}
+        reason = advice.explained(found, budget, Choice(choice.preset, own, choice.why))
+        preset = reading.read(choice.preset, Path.cwd())
+        source = _beneath(preset.under(own | limits | {"notes": reason}, Path.cwd()).values, named)
+        try:
+            parse_config(nest(source.values))
+        except InputError as error:
+            errors.append(error)
+        else:
+            return Chosen(source, reason)
+    raise errors[0]
+
+
+def as_stored(asked: Source, stored: Manifest) -> Chosen:
+    """The run's own choice and budget. How its jobs are run is the present command's affair."""
+    lasting = RunConfig.BUDGET | {"notes", "report"}
+    dropped = RunConfig.FREE_ON_RESUME - lasting
+    values = {
+        key: own
+        for key, own in flatten(stored["config"]).items()
+        if key.split(".")[0] not in dropped
+    }
+    return Chosen(_beneath(values, _named(asked)))
+
+
+def _named(asked: Source) -> Values:
+    return {key: own for key, own in asked.values.items() if key in asked.named - {"method"}}
+
+
+def _beneath(values: Values, named: Values) -> Source:
+    return Source(dict(values), preset=AUTO).under(named, Path.cwd())

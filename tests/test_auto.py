@@ -1,0 +1,92 @@
+import tomllib
+
+import gymnasium as gym
+import pytest
+from helpers import HERE, outcome
+
+import reverie
+from reverie.envs import traits
+from reverie.envs.factory import EnvFactory
+from reverie.envs.game_rules import Rules
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.training import advice, auto, check, grid, request
+from reverie.training.advice import Budget
+
+pytestmark = pytest.mark.usefixtures("inline")
+BLIND = f"{HERE.parent}/benchmarks/hidden_velocities.py:cartpole"
+PLAIN = traits.Traits(1, Rules(), False, False, 500, 2e-5, 30, True, 0.3, False)
+QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
+
+
+@pytest.mark.parametrize(
+    ("found", "steps", "minutes", "preset", "settings"),
+    [
+        ({}, None, 10, "ppo", {}),
+        ({}, 20_000, None, "dreamer", {}),
+        ({}, 2000, None, "mpc", {}),
+        ({"step_seconds": 0.05}, None, 10, "dreamer", {}),
+        ({"players": 3}, 2000, None, "ppo", {}),
+        ({"needs_memory": True}, 200_000, None, "ppo", {"policy.memory": 64}),
+        ({"continuous": True}, 100_000, None, "sac", {}),
+        ({"continuous": True}, None, 3, "ppo", {}),
+        ({"continuous": True, "step_seconds": 0.01}, None, 10, "sac", {}),
+        ({"continuous": True, "step_seconds": 0.2}, None, 10, "mpc", {}),
+        ({"continuous": True, "ends_early": False}, 10**5, None, "tdmpc", {"action_repeat": 2}),
+        (
+            {"images": True, "fps": 50, "step_seconds": 0.01},
+            None,
+            30,
+            "dreamer",
+            {"action_repeat": 4},
+        ),
+        ({"images": True}, 10**7, None, "ppo", {}),
+        ({"images": True}, 500, None, "dreamer", {"collect.warm_up": 100}),
+    ],
+)
+def test_the_choice_follows_the_environment_and_the_budget(found, steps, minutes, preset, settings):
+    seen, budget = PLAIN._replace(**found), Budget(steps, minutes, 2)
+    choice = next(advice.choices(seen, budget))
+    assert choice[:2] == (preset, settings)
+    assert advice.explained(seen, budget, choice).count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "hidden", "ends"),
+    [(BLIND, True, True), ("CartPole-v1", False, True), ("Pendulum-v1", False, False)],
+)
+def test_random_play_shows_hidden_velocities_and_early_endings(env, hidden, ends):
+    found = traits.measure(ObservationSettings(), EnvFactory(env))
+    assert (found.needs_memory, found.ends_early) == (hidden, ends)
+
+
+def test_the_choice_is_stored_so_that_the_run_resumes_exactly(tmp_path, monkeypatch, capsys):
+    def train(out, iterations):
+        given = {"env": lambda: gym.make("CartPole-v1"), "settings": QUICK}
+        return reverie.train("auto", out=tmp_path / out, iterations=iterations, **given)
+
+    whole = train("whole", 3)
+    said = capsys.readouterr().err
+    stored = tomllib.loads((whole.path / "config.toml").read_text())
+    assert (stored["method"], stored["notes"] in said) == ("ppo", True)
+    train("parts", 1)
+    monkeypatch.setattr(auto, "choose", None)
+    assert outcome(train("parts", 3).path) == outcome(whole.path)
+
+
+def test_named_settings_hold_and_narrow_the_choice(tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "auto"\nsteps = 30000\n[planner]\nhorizon = 7')
+    changes = {"env.id": "Pendulum-v1"}
+    config = request.resolve(tmp_path / "mine.toml", tmp_path / "run", changes).config
+    assert (config.method, config.planner.horizon) == ("tdmpc", 7)
+    assert (config.steps, config.minutes) == (30_000, None)
+    with pytest.raises(reverie.InputError, match="stepz"):
+        request.resolve("auto", None, changes | {"stepz": 1})
+    with pytest.raises(reverie.InputError, match="No environment"):
+        request.resolve("auto", None, {})
+
+
+def test_a_sweep_and_check_give_the_same_advice(tmp_path):
+    cells = grid.cells("auto", tmp_path, {"env.id": "Pendulum-v1", "steps": 3000}, "0-2", [])
+    [reason] = {cell.reason for cell in cells}
+    assert reason.splitlines()[1].startswith("Chose mpc")
+    assert reason.splitlines()[1] in check.check("Pendulum-v1", {"steps": 3000})
