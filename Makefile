@@ -29,6 +29,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/engines.py local
 	$(BIN)/python benchmarks/aquarium.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/play.py
 
 videos: .venv/installed
 	$(BIN)/reverie watch zoo:carracing --out docs/carracing.gif

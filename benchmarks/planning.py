@@ -1,4 +1,4 @@
-"""Actions a second of MPPI beside `pytorch_mppi`, and the slowest `act` of `zoo:arm-famle`.
+"""Actions a second of MPPI beside `pytorch_mppi`, and the slowest `act` of the shipped robots.
 
 Both planners roll out one network of the same size, with the same reward, on one core.
 """
@@ -13,6 +13,7 @@ from turns import Work, race, use_one_core
 import reverie
 from reverie.agents.agent import Agent
 from reverie.engines.inline import InlineEngine
+from reverie.evaluation import eval_env
 
 # Hidden layers, samples and horizon.
 CASES = [((32, 32), 100, 15), ((70, 50), 300, 10), ((32, 32), 1000, 30), ((200, 200, 100), 100, 20)]
@@ -52,26 +53,29 @@ def theirs(hidden: tuple[int, ...], samples: int, horizon: int) -> Work:
     return lambda: len([planner.command(observation).numpy() for _ in range(DECISIONS)])
 
 
-def slowest_act() -> None:
-    agent, env, seconds = reverie.load("zoo:arm-famle"), gym.make(ARM, gains=(-1, 1, 1, 0, 1)), []
-    for seed in range(20):
-        observation, _ = env.reset(seed=seed)
-        agent.reset(seed)
-        for _ in range(50):
+def slowest_act(name: str, env: gym.Env, period: int) -> None:
+    agent, seconds = reverie.load(name), []
+    while len(seconds) < 1000:
+        (observation, _), ended = env.reset(seed=len(seconds)), False
+        agent.reset(len(seconds))
+        while not ended:
             began = time.perf_counter()
             action = agent.act(observation)
             seconds.append(time.perf_counter() - began)
-            observation = env.step(action)[0]
+            observation, _, *ending, _ = env.step(action)
+            ended = any(ending)
     typical, worst = 1000 * np.median(seconds), 1000 * max(seconds)
-    print(f"act, in {len(seconds)} calls: median {typical:.1f} ms, worst {worst:.1f} ms of 100")
+    print(f"{name}, {len(seconds)} calls: median {typical:.1f} ms, worst {worst:.1f} of {period}")
 
 
 def main() -> None:
     use_one_core()
+    slowest_act("zoo:arm-famle", gym.make(ARM, gains=(-1, 1, 1, 0, 1)), 100)
+    ant = eval_env.prepare("zoo:ant-famle", None, {"env.faults.yaw": 45}, [])[1]
+    slowest_act("zoo:ant-famle", ant.make(), 50)
     for case in CASES:
         print("Layers {}, {} samples, horizon {}".format(*case))
         race({"Reverie": ours(*case), "pytorch_mppi": theirs(*case)}, [("Reverie", "pytorch_mppi")])
-    slowest_act()
 
 
 if __name__ == "__main__":

@@ -1,42 +1,54 @@
-"""Steps a second of `ppo` on CartPole-v1, beside Stable-Baselines3 with the same settings.
+"""The time that `ppo` takes to reach a score, beside Stable-Baselines3 with its Zoo's settings.
 
-Both use one core: Reverie's coordinator and its one worker share it. Starting up is left out.
+Both use one core: Reverie's coordinator and its one worker share it. Reverie's preset is untouched.
 """
 
-from harness import built, stepping
-from turns import Work, race, use_one_core
+import argparse
+import contextlib
+import functools
+import tempfile
 
-from reverie.engines import EngineOptions
-from reverie.engines.local import LocalEngine
+import time_to_score
+from time_to_score import Goal
+from turns import use_one_core
 
-# Copies, and decisions in each. The other settings are both libraries' defaults.
-SHAPES = {"preset": (16, 128), "8 x 256": (8, 256)}
-UPDATES = 3
+from reverie.training import grid
+
+# The score, and the settings that rl-baselines3-zoo has tuned for the task.
+TASKS = {
+    "LunarLander-v3": (200, {"n_steps": 1024, "gamma": 0.999, "ent_coef": 0.01}),
+    "MountainCar-v0": (-130, {"n_steps": 16, "gamma": 0.99, "normalize": True}),
+}
+SHARED = {"n_epochs": 4, "gae_lambda": 0.98, "batch_size": 64}
 
 
-def theirs(envs: int, decisions: int) -> Work:
+def peer(env: str, seed: int, normalize: bool = False, **settings):
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
 
     torch.set_num_threads(1)
-    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", envs, seed=0), n_steps=decisions, seed=0)
-
-    def work() -> int:
-        model.learn(UPDATES * envs * decisions, reset_num_timesteps=False)
-        return UPDATES * envs * decisions
-
-    return work
+    envs = make_vec_env(env, 16, seed=seed)
+    envs = VecNormalize(envs, gamma=settings["gamma"]) if normalize else envs
+    return PPO("MlpPolicy", envs, seed=seed, **SHARED, **settings)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", default="0")
+    seeds = grid.parse_seeds(parser.parse_args().seeds)
     use_one_core()
-    for name, (envs, decisions) in SHAPES.items():
-        changes = {"env.id": "CartPole-v1", "ppo.envs": envs, "ppo.n_steps": decisions}
-        with LocalEngine(EngineOptions(1)) as engine:
-            ours, peer = f"Reverie, {name}", f"Stable-Baselines3, {name}"
-            work = stepping(built("ppo", changes, engine), UPDATES)
-            race({ours: work, peer: theirs(envs, decisions)}, [(ours, peer)])
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for seed in seeds:
+            for env, (score, settings) in TASKS.items():
+                goal, make = (
+                    Goal(score, 50, 1_000_000),
+                    functools.partial(peer, env, seed, **settings),
+                )
+                ours = time_to_score.ours("ppo", env, goal, seed)
+                ratio = ours / time_to_score.theirs("Stable-Baselines3", make, goal)
+                print(f"{env}, seed {seed}: Reverie takes {ratio:.2f} of the time", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,15 +7,13 @@ python benchmarks/sac.py --score    # the time to reach a score, starting up and
 import argparse
 import contextlib
 import tempfile
-import time
-from collections import deque
 
 import gymnasium as gym
 import numpy as np
+import time_to_score
 import turns
 from harness import built
 
-import reverie
 from reverie.engines.inline import InlineEngine
 from reverie.methods.common.sac_config import SACConfig
 
@@ -61,31 +59,10 @@ def updates(env: str) -> None:
 
 
 def to_a_score(env: str, score: float, steps: int) -> None:
-    def reached(returns) -> bool:
-        return len(returns) >= RECENT and np.mean(list(returns)[-RECENT:]) >= score
-
-    def say(name: str, began: float, taken: int, returns) -> None:
-        outcome = "reached" if reached(returns) else "did not reach"
-        seconds = time.perf_counter() - began
-        print(f"{name} {outcome} {score:g} in {seconds:.0f} s and {taken:,} steps", flush=True)
-
-    began, recent = time.perf_counter(), deque(maxlen=RECENT)
-
-    def note(row: dict) -> bool:
-        recent.extend([row.get("score")] * row.get("episodes", 0))
-        return reached(recent)
-
-    settings = {"steps": steps, "report.page": False, "progress": False}
-    run = reverie.train("sac", env=env, workers=1, settings=settings, callback=note)
-    say("Reverie", began, run.metrics[-1]["env_steps"], recent)
+    goal = time_to_score.Goal(score, RECENT, steps)
+    time_to_score.ours("sac", env, goal)
     for name, make in peers(env).items():
-        began, model = time.perf_counter(), make()
-
-        def returns(model=model) -> list[float]:
-            return [own["r"] for own in model.ep_info_buffer]
-
-        model.learn(steps, lambda *_, returns=returns: not reached(returns()))
-        say(name, began, model.num_timesteps, returns())
+        time_to_score.theirs(name, make, goal)
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ SHORTENED = {
     "train": [*BRIEF, "--engine=local"],
     "sweep": [*BRIEF, "--seeds=0", "--index=0", "--set=report.page=false"],
     "eval": ["--episodes=1", "--set=env.max_steps=3"],
+    "play": ["--help"],
     "watch": ["--set=env.max_steps=3"],
 }
 ROBOT = """
@@ -49,12 +50,13 @@ def files(tmp_path, monkeypatch, inline):
     for method in ("es", "dip"):
         shutil.copytree(HERE / "stored/0.1.0" / method, f"runs/sweep-es/{method}")
     (tmp_path / "robot.py").write_text(ROBOT + "".join(blocks(ROOT / "docs/planning.md", "python")))
+    (tmp_path / "my_env.py").write_text(ROBOT)
     (tmp_path / "logs").mkdir()
     rows, bounds = np.linspace(-1, 1, 20)[:, None], {"action_low": -1, "action_high": 1}
     np.savez("logs/a", observations=rows, actions=rows, episode_starts=rows[:, 0] == -1, **bounds)
 
 
-RUNNABLE = [page for page in PAGES if "```" in page.read_text()]
+RUNNABLE = [page for page in PAGES if "```" in page.read_text() and page.stem != "tutorial"]
 
 
 @pytest.mark.xdist_group("aquarium")
@@ -68,6 +70,18 @@ def test_its_examples_run(page, files, tmp_path):
     for text in blocks(page, "toml"):
         (tmp_path / "example.toml").write_text(text)
         assert request.resolve("example.toml", None, {})[0].env.id
+
+
+def test_the_tutorial_ends_with_an_exported_agent_that_parks(here, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    environment, deployment = blocks(page := ROOT / "docs/tutorial.md", "python")
+    (tmp_path / "parking.py").write_text(environment)
+    monkeypatch.syspath_prepend(tmp_path)
+    for words in commands(page):
+        done = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert done.exit_code == 0, (words, done.output)
+    exec(deployment, names := {})
+    assert abs(names["observation"][0]) < 0.1
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

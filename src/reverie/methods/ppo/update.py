@@ -88,7 +88,7 @@ def update_network(
     order, each = _minibatches(settings, _window(net, settings), job, len(acted))
     first = _decisions(net, state, shard)
     passes = np.array_split(np.arange(settings.epochs), min(settings.estimates, settings.epochs))
-    history: list[dict[str, float]] = []
+    history: list[dict[str, Array]] = []
     for own in passes:
         values = (_decisions(net, state, shard) if history else first)["value"]
         state, table, explained = _estimated(settings, job, state, first, values, not history)
