@@ -79,7 +79,7 @@ def measured(task: dict, train: list[str], folder: RunFolder) -> dict:
     rows, scoring = folder.logs.read_metrics(), shlex.split(task.get("eval", ""))
     score = json.loads(watched([*REVERIE, "eval", folder.path, "--json", *scoring])[1])
     checked = max(math.ceil(len(rows) / 20), min(len(rows), 3))
-    return {key: score[key] for key in ("env", "mean", "std", "episodes")} | {
+    return {key: score[key] for key in ("mean", "std", "episodes")} | {
         "rates": [score[f"{kind}_rate"] for kind in ("win", "draw", "loss") if "win_rate" in score],
         "steps": final_eval_file.read(folder)["env_steps"],
         "minutes": round(rows[-1]["seconds"] / 60, 2),

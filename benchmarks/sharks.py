@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/sharks"))
     home = parser.parse_args().out
-    herders = swept("aquarium-herding", "life", LIVES, home, "--iterations=100")
+    herders = swept("aquarium-rivals", "life", LIVES, home, "--iterations=100")
     short = "--iterations=80", "--set=curriculum.stages=[]"
     partners = swept("aquarium-coop", "shark_acceleration", ACCELERATIONS, home, *short)
     own, tested = ([played(run, world) for run in herders] for world in ({}, TEST_WORLD))
