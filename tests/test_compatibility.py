@@ -92,7 +92,7 @@ def test_the_command_that_began_a_released_run_continues_it_and_logs_both_names(
     settings |= {"policy.hidden": 4, "ppo": {"envs": 2, "decisions": 4, "epochs": 1}}
     run = reverie.train("ppo", env="Pendulum-v1", out=folder, iterations=3, settings=settings)
     assert run.metrics[-1]["eval/steps"] == run.metrics[-1]["check/steps"] == 6
-    assert "did not name" not in caplog.text
+    assert 'policy.activation = "tanh" (a new run: "swish")' in caplog.text
 
 
 @pytest.mark.parametrize(

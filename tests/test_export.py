@@ -14,6 +14,7 @@ import reverie
 from reverie.agents import agent_file
 from reverie.agents.policy import PolicyBundle
 from reverie.envs.agent_spaces import AgentSpaces
+from reverie.envs.game_rules import Rules
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.parts import parts_of
 from reverie.envs.preprocessor import Preprocessor
@@ -53,7 +54,7 @@ def evolved(actions):
 
 def learned(preprocessor, **policy):
     config = PPOConfig(method="ppo", policy={"hidden": 8, "patches": 4, "channels": 2} | policy)
-    learner, random = Learner.design(config, preprocessor), np.random.default_rng(0)
+    learner, random = Learner.design(config, preprocessor, Rules(), 100), np.random.default_rng(0)
     parameters = learner.agent(learner.init(random)).parameters
     perturbed = jax.tree.map(
         lambda leaf: leaf + np.float32(random.random(leaf.shape) / 4), parameters

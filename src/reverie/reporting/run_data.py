@@ -59,7 +59,9 @@ class RunData:
         rows = [row for row in self.rows if "eval_mean" in row]
         if self.final_eval and "eval_mean" not in self.last:
             for iteration, mean in self.newest("tests", "iteration", "mean")[-1:]:
-                rows += [self.last | {"eval_mean": mean}] * (iteration == self.last["iteration"])
+                rated = {"rating": own for [own] in self.newest("tests", "rating")[-1:]}
+                closing = self.last | {"eval_mean": mean} | rated
+                rows += [closing] * (iteration == self.last["iteration"])
         return rows
 
     @property

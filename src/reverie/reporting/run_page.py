@@ -121,12 +121,12 @@ def _curves(run: RunData) -> Iterator[Markup]:
             axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
 
     def rating(axes: Axes) -> None:
-        charts.curve(axes, run.rows, "env_steps", "rating", marker="o", label="the agent")
+        charts.curve(axes, run.evaluations, "env_steps", "rating", marker="o", label="the agent")
         anchors = [0, *(row["new_anchor"] for row in run.rows if "new_anchor" in row)]
         for at, own in enumerate(anchors):
             axes.axhline(own, color="grey", linestyle=":", label=None if at else "anchors")
 
-    if "rating" in names:
+    if any("rating" in row for row in run.evaluations):
         caption = "From games against anchors: random play, at 0, and earlier agents of this run."
         yield charts.panels({"Elo rating": rating}, "real steps", caption)
     if sum(bool(row.keys() & {"score", "eval_mean"}) for row in run.rows) > 1:

@@ -195,6 +195,7 @@ class Loop:
             "best_before": before,
         }
         test["improvement"] = None if before is None else score - before
+        test |= {} if rating is None else {"rating": rating}
         log = StepLog({"eval_mean": score, "eval_std": spread}, tables={"tests": [test]})
         return progress, log.joined(review)
 
