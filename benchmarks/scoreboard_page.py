@@ -44,7 +44,7 @@ def _row(task: dict, runs: list[dict]) -> list[str]:
         f"`{task['train']}`",
         "; ".join(scores),
         f"{runs[0]['episodes']:,}",
-        f"{mean('steps') / 1e6:.3g} M",
+        f"{mean('steps') / 1e6:.2g} M",
         ", ".join(f"{own['minutes']:.1f} x {own['cores']}" for own in runs),
         f"{max(own['gigabytes'] for own in runs):.1f}",
         _number(mean("random"), size),
