@@ -1,9 +1,11 @@
 import compileall
 import contextlib
+import gc
 import json
 import os
 import shutil
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -85,3 +87,11 @@ def gated(tmp_path_factory):
 def finished(unbroken, tmp_path):
     """A copy of that run, for a test to change."""
     return shutil.copytree(unbroken.path, tmp_path / "run")
+
+
+@pytest.fixture(autouse=True)
+def _room_to_compile():
+    """Each compiled function holds memory maps, and XLA crashes when Linux's 65,530 are used up."""
+    if Path("/proc/self/maps").read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()

@@ -27,6 +27,11 @@ def choose_opengl() -> None:
                 return
 
 
+def fps_of(env: Env) -> float:
+    """0 if it gives none. A home-made team may have no metadata at all."""
+    return getattr(env, "metadata", {}).get("render_fps") or 0
+
+
 def picture_of(env: Env) -> Array:
     """What the environment renders now, as RGB bytes."""
     try:

@@ -13,6 +13,7 @@ from reverie.envs.game_rules import Rules
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.parallel_vec_env import open_vec_env
 from reverie.envs.preprocessor import Preprocessor, agents_per_env
+from reverie.envs.rendering import fps_of
 
 _STEPS, _SECONDS = 600, 3
 _MOST_NUMBERS = 64  # that the steps above are enough to fit
@@ -62,7 +63,7 @@ def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
             actions.layout.kind == "range",
             vec_env.step_limit,
             play.seconds / steps,
-            vec_env.envs[0].metadata.get("render_fps") or 0,
+            fps_of(vec_env.envs[0]),
             early,
             *_dynamics(episodes, codec.vector_size),
         )

@@ -13,7 +13,7 @@ from reverie.arrays import Array
 from reverie.envs import pictures
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.parallel_vec_env import ByAgent, ParallelVecEnv, open_vec_env
-from reverie.envs.rendering import NoPicture, picture_of
+from reverie.envs.rendering import NoPicture, fps_of, picture_of
 from reverie.errors import RunError
 from reverie.evaluation.video import output
 from reverie.rollouts import matches
@@ -32,7 +32,7 @@ class EpisodeStepper:
         self.preprocessor = saved.bundle.preprocessor.fitted_to(factory.id, self.vec_env)
         self.bundle = replace(saved.bundle, preprocessor=self.preprocessor)
         self.agent = as_agent(replace(saved, bundle=self.bundle))
-        self.fps = self.vec_env.envs[0].metadata.get("render_fps") or 30
+        self.fps = fps_of(self.vec_env.envs[0]) or 30
         self.observation: Any = None
         self.ended = True
 
