@@ -55,7 +55,7 @@ def test_an_image_keeps_its_contrast_whatever_its_bounds_say(toy):
     ("toy", "kind"), [("Tiles", "codes"), ("Ledger", "table"), ("Told", "text")]
 )
 def test_what_is_no_image_is_said_to_be_none_and_is_learned_from(toy, kind, tmp_path, capsys):
-    run = train(toy, tmp_path, iterations=30)
+    run = train(toy, tmp_path, **{"ppo.n_steps": 64})
     assert run.score == 6
     assert re.search(f"is read as .*{kind}", capsys.readouterr().err)
     stored = loading.open_agent(run).bundle.preprocessor.observations.readings

@@ -77,6 +77,8 @@ class UpdateSettings(Settings):
     """soap is Adam in a basis in which a layer's gradients are uncorrelated."""
     learning_rate: Schedule[Positive] = (3e-4,)
     """The learning rate, by phase."""
+    usual_inputs: Count | None = None
+    """With more observed floats than this, the learning rate falls in proportion, to a fifth."""
     target_kl: Positive | None = None
     """The learning rate is lowered for as long as updates move the policy further than this."""
     discount: Schedule[Share] | Literal["auto"] = (0.99,)

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from reverie.agents.actor_critic_policy import ActorCriticPolicy
 from reverie.envs.game_rules import Rules
 from reverie.envs.preprocessor import Preprocessor
@@ -12,6 +14,7 @@ from reverie.methods.ppo.config import PPOConfig
 from reverie.nets.actor_critic import ActorCritic
 from reverie.rollouts.spec import Central
 
+_LEAST_SHARE = 0.2
 _LARGEST_STATE = 1024  # numbers, beyond which "auto" does not give them to the critic
 
 
@@ -20,6 +23,19 @@ def plays_itself(config: PPOConfig, preprocessor: Preprocessor, rules: Rules) ->
     if mode == "on" and preprocessor.agents < 2:
         raise InputError("self_play needs a PettingZoo environment with two or more agents.")
     return mode == "on" or (mode == "auto" and rules.competitive)
+
+
+def rate_share(config: PPOConfig, preprocessor: Preprocessor) -> float:
+    """Each float is a direction in which a gradient step can fit noise. Codes take few values."""
+    seen, usual = preprocessor.observations, config.ppo.usual_inputs
+    floats = sum(
+        place.stop - place.start
+        for path, (column, place, reading) in seen.places.items()
+        if column == "vector"
+        and reading.kind != "codes"
+        and np.issubdtype(seen.used_parts[path].dtype, np.floating)
+    )
+    return max(usual / floats, _LEAST_SHARE) if usual and floats > usual else 1.0
 
 
 def critic_state(

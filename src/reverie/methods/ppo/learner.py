@@ -104,6 +104,7 @@ class Learner:
         schedules = settings.learning_rate, discounts, settings.entropy_weight
         rate, discount, entropy = (at(one, done // settings.phase) for one in schedules)
         entropy += self.config.self_play.entropy_weight * self.self_play
+        rate *= design.rate_share(self.config, self.preprocessor)
         rates = Rates(rate, discount, entropy, settings.clip)
         return rates._replace(**{name: getattr(rates, name) * by for name, by in factors.items()})
 
