@@ -149,3 +149,22 @@ def test_what_a_game_cannot_do_is_refused(tmp_path):
 @pytest.mark.parametrize("env", ["classic/tictactoe-v3", f"{TOYS}:Lanes"])
 def test_copies_with_masks_are_not_taken_to_interfere(env):
     assert "interfere" not in check.check(env, {})
+
+
+@pytest.mark.parametrize(
+    ("env", "limit", "values"),
+    [
+        ("CartPole-v1", 20, (6, 0.85, 0)),
+        (CREW, 100, (3, 0.4, 0)),
+        (f"{TOYS}:Race", 101, (6, 0.85, 0.1)),
+        (NIM, 500, (3, 0.4, 0.2)),
+    ],
+)
+def test_automatic_settings_train_as_their_stated_values_do(env, limit, values, tmp_path):
+    keys = "ppo.epochs", "ppo.gae_lambda", "self_play.entropy_weight"
+    limited = {"env.max_steps": limit}
+    auto, named = (
+        train(tmp_path / str(at), env, 1, **limited, **dict(zip(keys, own, strict=True)))
+        for at, own in enumerate([["auto"] * 3, values])
+    )
+    assert auto.metrics[-1]["policy_loss"] == named.metrics[-1]["policy_loss"]

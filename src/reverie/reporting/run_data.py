@@ -59,8 +59,9 @@ class RunData:
         rows = [row for row in self.rows if "eval_mean" in row]
         if self.final_eval and "eval_mean" not in self.last:
             for iteration, mean in self.newest("tests", "iteration", "mean")[-1:]:
-                rated = {"rating": own for [own] in self.newest("tests", "rating")[-1:]}
-                closing = self.last | {"eval_mean": mean} | rated
+                closing = self.last | {"eval_mean": mean}
+                if ratings := self.newest("tests", "rating"):
+                    [closing["rating"]] = ratings[-1]
                 rows += [closing] * (iteration == self.last["iteration"])
         return rows
 

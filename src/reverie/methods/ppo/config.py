@@ -63,8 +63,8 @@ class UpdateSettings(Settings):
     """Copies of the environment (n_envs)."""
     n_steps: Count = 128
     """Decisions in a segment, in each copy."""
-    epochs: Annotated[Count, Field(le=1000)] = 10
-    """Passes over the segment."""
+    epochs: Annotated[Count, Field(le=1000)] | Literal["auto"] = 10
+    """Passes over the segment. auto: 6, or 3 in a short game of several agents."""
     batch_size: Annotated[Count, Field(ge=2)] = 64
     """Decisions in a gradient step (the minibatch size)."""
     estimates: Count = 1
@@ -91,8 +91,8 @@ class UpdateSettings(Settings):
     """Weight of a penalty on the divergence from the policy that collected the segment."""
     advantage_floor: Share = 0
     """Advantages are divided by their spread, but by at least this share of its mean so far."""
-    gae_lambda: Share = 0.95
-    """Lambda of generalised advantage estimation (GAE)."""
+    gae_lambda: Share | Literal["auto"] = 0.95
+    """Lambda of generalised advantage estimation (GAE). auto: 0.85, or 0.4 in such a game."""
     clip: Positive = 0.2
     """How far an action's probability ratio may move from 1 and still gain (clip_range)."""
     clip_values: bool = False
@@ -110,10 +110,10 @@ class SelfPlaySettings(Settings):
 
     mode: Literal["off", "on", "auto"] = "off"
     """auto: if random play shows that what one player wins, the others lose."""
-    share: Share = 0.5
+    share: Share = 0.2
     """The share of games against a past self. In the others, the learner takes every seat."""
-    entropy_weight: NonNegative = 0.1
-    """Added to ppo.entropy_weight, since a player that repeats itself meets too few positions."""
+    entropy_weight: NonNegative | Literal["auto"] = "auto"
+    """Added to ppo.entropy_weight. auto: 0.2 where players take turns, and otherwise 0.1."""
     every: Count = 10
     """Updates between the snapshots that join the pool of past selves."""
     pool: Annotated[Count, Field(ge=2, le=1000)] = 10

@@ -1,6 +1,7 @@
 """From a config and an environment to PPO's networks, and to the way that it plays."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from reverie.nets.actor_critic import ActorCritic
 from reverie.rollouts.spec import Central
 
 _LEAST_SHARE = 0.2
+_SHORT_GAME = 100  # decisions
 _LARGEST_STATE = 1024  # numbers, beyond which "auto" does not give them to the critic
 
 
@@ -25,7 +27,31 @@ def plays_itself(config: PPOConfig, preprocessor: Preprocessor, rules: Rules) ->
     return mode == "on" or (mode == "auto" and rules.competitive)
 
 
-def rate_share(config: PPOConfig, preprocessor: Preprocessor) -> float:
+class Tuning(NamedTuple):
+    """The settings that follow from the task, and stay the same throughout a run."""
+
+    epochs: int
+    gae_lambda: float
+    rate_share: float  # of the learning rate
+    added_entropy: float
+
+
+def tuning(config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int) -> Tuning:
+    """The others' actions are noise in a return, and in a short game the critic is soon good."""
+    settings, entropy = config.ppo, config.self_play.entropy_weight
+    short = rules.turn_based or step_limit <= _SHORT_GAME * config.action_repeat
+    epochs, gae_lambda = (3, 0.4) if short and preprocessor.agents > 1 else (6, 0.85)
+    if entropy == "auto":
+        entropy = 0.2 if rules.turn_based else 0.1
+    return Tuning(
+        epochs if settings.epochs == "auto" else settings.epochs,
+        gae_lambda if settings.gae_lambda == "auto" else settings.gae_lambda,
+        _rate_share(config, preprocessor),
+        entropy * plays_itself(config, preprocessor, rules),
+    )
+
+
+def _rate_share(config: PPOConfig, preprocessor: Preprocessor) -> float:
     """Each float is a direction in which a gradient step can fit noise. Codes take few values."""
     seen, usual = preprocessor.observations, config.ppo.usual_inputs
     floats = sum(
@@ -62,7 +88,9 @@ def critic_state(
     return "state" if uses_state else "observations", size
 
 
-def policy_for(config: PPOConfig, preprocessor: Preprocessor, state: int) -> ActorCriticPolicy:
+def policy_for(
+    config: PPOConfig, preprocessor: Preprocessor, state: int, epochs: int
+) -> ActorCriticPolicy:
     settings, seen, team = config.policy, preprocessor.observations, preprocessor.team
     unlike = bool(team and not team.alike)
     if unlike and settings.networks == "shared":
@@ -73,9 +101,7 @@ def policy_for(config: PPOConfig, preprocessor: Preprocessor, state: int) -> Act
     row = 16 * (seen.vector_size + state + 2 * settings.memory)
     row += 4 * math.prod(seen.image_shape or [0]) + 100
     rows = float(config.ppo.envs * config.ppo.n_steps * preprocessor.agents)
-    require_memory(
-        rows * (row + 8 * config.ppo.epochs), "An update", "Lower ppo.envs or ppo.n_steps."
-    )
+    require_memory(rows * (row + 8 * epochs), "An update", "Lower ppo.envs or ppo.n_steps.")
 
     vector = seen.vector_size + 2 * len(settings.angles)
     own = network_checks.user_network(config.network, seen.image_shape, vector)

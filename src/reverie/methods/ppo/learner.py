@@ -52,15 +52,19 @@ class Learner:
     turn_based: bool
     self_play: bool
     step_limit: int
+    tuning: design.Tuning
 
     @classmethod
     def design(
         cls, config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int
     ) -> Self:
         central, state = design.critic_state(config, preprocessor, rules)
-        policy = design.policy_for(config, preprocessor, state)
+        tuning = design.tuning(config, preprocessor, rules, step_limit)
+        policy = design.policy_for(config, preprocessor, state, tuning.epochs)
         self_play = design.plays_itself(config, preprocessor, rules)
-        return cls(config, preprocessor, policy, central, rules.turn_based, self_play, step_limit)
+        return cls(
+            config, preprocessor, policy, central, rules.turn_based, self_play, step_limit, tuning
+        )
 
     def init(self, random: np.random.Generator) -> LearnerState:
         first = [net.init(random, self.config.policy.log_std) for net in self.policy.networks]
@@ -103,8 +107,7 @@ class Learner:
         discounts = (usual,) if settings.discount == "auto" else settings.discount
         schedules = settings.learning_rate, discounts, settings.entropy_weight
         rate, discount, entropy = (at(one, done // settings.phase) for one in schedules)
-        entropy += self.config.self_play.entropy_weight * self.self_play
-        rate *= design.rate_share(self.config, self.preprocessor)
+        rate, entropy = rate * self.tuning.rate_share, entropy + self.tuning.added_entropy
         rates = Rates(rate, discount, entropy, settings.clip)
         return rates._replace(**{name: getattr(rates, name) * by for name, by in factors.items()})
 
@@ -161,6 +164,7 @@ class Learner:
                 settings.envs * settings.n_steps * each,
                 self.config.policy.normalise,
                 self.rates(state, done, factors),
+                self.tuning,
                 stream,
             )
             for number, (net, stream) in enumerate(zip(nets, random.spawn(len(nets)), strict=True))

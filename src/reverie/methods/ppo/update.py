@@ -11,6 +11,7 @@ from reverie.arrays import Array, Columns
 from reverie.learning import critics, transitions
 from reverie.learning.returns import generalised_advantages
 from reverie.methods.ppo.config import UpdateSettings
+from reverie.methods.ppo.design import Tuning
 from reverie.nets import normalisation, soap
 from reverie.nets.actor_critic import (
     ActorCritic,
@@ -62,6 +63,7 @@ class UpdateJob(NamedTuple):
     capacity: int  # the most decisions that a segment can hold
     normalise: bool
     rates: Rates
+    tuning: Tuning
     random: np.random.Generator
 
 
@@ -87,11 +89,14 @@ def update_network(
     rates = job.rates._replace(learning_rate=factor * job.rates.learning_rate)
     order, each = _minibatches(settings, _window(net, settings), job, len(acted))
     first = _decisions(net, state, shard)
-    passes = np.array_split(np.arange(settings.epochs), min(settings.estimates, settings.epochs))
-    history: list[dict[str, Array]] = []
+    epochs = job.tuning.epochs
+    passes = np.array_split(np.arange(epochs), min(settings.estimates, epochs))
+    history: list[Terms] = []
+    explained: list[float] = []
     for own in passes:
         values = (_decisions(net, state, shard) if history else first)["value"]
-        state, table, explained = _estimated(settings, job, state, first, values, not history)
+        state, table, share = _estimated(settings, job, state, first, values, not history)
+        explained.append(share)
         if settings.advantage_floor and not history:
             spread = statistics_of(np.std(table["advantage"]).reshape(1, 1))
             state["advantages"] = normalisation.merged(state.get("advantages", spread), spread)
@@ -102,8 +107,8 @@ def update_network(
             _train(net, settings, state["train_state"], table, order, steps, rates)
         )
         state = {**state, "train_state": train_state}
-        history.append(terms | {"explained_variance": explained})
-    metrics = averaged(history) | {"explained_variance": history[0]["explained_variance"]}
+        history.append(terms)
+    metrics = averaged(history) | {"explained_variance": explained[0]}
     if settings.optimiser == "soap":
         state["train_state"] = soap.with_new_bases(cast(_SoapState, state["train_state"]))
     if settings.target_kl:
@@ -125,7 +130,8 @@ def _estimated(
     """The advantages that these values give, and the share of the returns' variance explained."""
     scales, train_state = state["scales"].copy(), state["train_state"]
     values = scales["value"]["mean"] + scales["value"]["std"] * np.asarray(standardised, float)
-    advantages = generalised_advantages(job.shard, values, job.rates.discount, settings.gae_lambda)
+    discount, gae_lambda = job.rates.discount, job.tuning.gae_lambda
+    advantages = generalised_advantages(job.shard, values, discount, gae_lambda)
     acted = episodes.action_rows(job.shard)
     values, advantages = values[acted], advantages[acted]
     targets = values + advantages
@@ -173,9 +179,9 @@ def _minibatches(
     windows, room = -(-decisions // window), -(-job.capacity // window)
     size = min(settings.batch_size // window, room)
     each, most = -(-windows // size), -(-room // size)
-    passes = [job.random.permutation(windows) for _ in range(settings.epochs)]
+    passes = [job.random.permutation(windows) for _ in range(job.tuning.epochs)]
     order = np.concatenate([np.resize(one, each * size) for one in passes])
-    order = np.resize(order, (settings.epochs * most, 1, size))
+    order = np.resize(order, (len(passes) * most, 1, size))
     rows = (order * window + np.arange(window)[:, None]) % decisions
     return rows.reshape(len(rows), -1).astype(np.int32), each
 
