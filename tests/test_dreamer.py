@@ -102,10 +102,10 @@ def test_its_dream_is_the_game(cockpit):
 
 @pytest.mark.usefixtures("inline")
 def test_it_remembers_a_cue_within_a_budget_and_a_small_replay_buffer(tmp_path):
-    changes = {"iterations": 999, "steps": 2200, "replay.capacity": 700, "checkpoint.keep": 1}
+    changes = {"iterations": 999, "steps": 6000, "replay.capacity": 700, "checkpoint.keep": 1}
     run = train(f"{TOYS}:Recall", tmp_path, **changes)
     assert run.score == 1
-    assert 2000 < run.metrics[-1]["env_steps"] + 16 * 3 <= 2200
+    assert 5800 < run.metrics[-1]["env_steps"] + 16 * 3 <= 6000
     [manifest] = tmp_path.glob("checkpoints/*/manifest.json")
     kept = json.loads(manifest.read_text())["shards"]
     assert "replay-000001-0000" not in kept

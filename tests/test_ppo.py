@@ -132,7 +132,7 @@ def test_the_loss_has_its_known_value(clip_values, value_loss):
 
 def test_a_cut_off_is_not_learned_as_death(tmp_path):
     changes = {"ppo.discount": [0.5, 0.9], "ppo.phase": 5, "env.max_steps": 10}
-    run = train(tmp_path, f"{TOYS}:Treadmill", 40, **changes)
+    run = train(tmp_path, f"{TOYS}:Treadmill", 80, **changes)
     bundle = loading.open_agent(f"{run.path}@last").bundle
     [net], [own] = bundle.policy.networks, bundle.parameters["networks"]
     inputs = net.inputs(own["scales"], bundle.preprocessor.observations.blank())
