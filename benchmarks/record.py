@@ -1,7 +1,7 @@
 """Trains `carracing` on three seeds and in two ablations, scores them, and draws docs/record.png.
 
 Each run is measured beside bare CarRacing-v3 on the same cores. Runs and scores that are already in
---out are not repeated. It all takes about two hours on two cores.
+--out are not repeated. Each takes a quarter of an hour on two cores.
 """
 
 import argparse
@@ -127,12 +127,14 @@ def draw(home: Path, scores: dict[str, dict]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/record"))
-    home, scores = parser.parse_args().out, {}
-    for name, arguments in RUNS.items():
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS), metavar="RUN")
+    given, scores = parser.parse_args(), {}
+    home = given.out
+    for name in given.only:
         folder, kept = home / name, home / f"{name}.json"
         if not kept.exists():
             if not final_eval_file.read(RunFolder(folder)):
-                measure(folder, arguments)
+                measure(folder, RUNS[name])
             result = reverie.evaluate(folder, episodes=100 if "seed" in name else 50)
             kept.write_text(json.dumps(result.to_dict()))
         scores[name] = score = json.loads(kept.read_text())

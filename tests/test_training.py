@@ -13,9 +13,6 @@ from gymnasium.envs.registration import EnvSpec
 from helpers import BEACON, RECALL, TOYS, cli, outcome
 
 import reverie
-from reverie.methods.world_models import controller
-from reverie.methods.world_models.config import ControllerSettings
-from reverie.search.strategies import strategy_for
 
 
 def faulty(fault, switch):
@@ -54,19 +51,6 @@ def test_it_learns_a_task_that_needs_memory_and_stops_at_the_target(tmp_path):
     assert run.iteration < 200
     result = reverie.evaluate(run, env=f"{TOYS}:Recall", episodes=50, workers=1)
     assert (result.mean, result.metrics) == (1, {"right": 1})
-
-
-def test_imitation_recovers_a_controller_on_mixed_up_features():
-    random = np.random.default_rng(0)
-    features = random.normal(size=(5000, 4)) @ random.normal(size=(4, 4)) + 3
-    inputs, truth = np.column_stack([features, np.ones(5000)]), random.normal(size=(2, 5))
-    x = np.column_stack([inputs, inputs @ truth.T])
-    settings = ControllerSettings(whitening_floor=1e-9)
-    evolution = controller.begin(strategy_for(settings, 10), x.T @ x, 4, None, settings, 0)
-    found = controller.weights(evolution, evolution["search"]["mean"])["controller"]
-    np.testing.assert_allclose(found, truth, atol=1e-3)
-    whitened = inputs @ evolution["whitening"].T
-    np.testing.assert_allclose(whitened.T @ whitened / 5000, np.eye(5), atol=1e-4)
 
 
 def test_a_script_without_a_main_guard_trains_on_a_callable(tmp_path):

@@ -116,13 +116,19 @@ class ControllerSettings(StrategySettings):
     population: Schedule[Annotated[Count, Field(ge=4)]] = (32,)
     """Candidates in a generation, by round."""
     episodes: Schedule[Count] = (2,)
-    """Episodes for each candidate, by round. All candidates play the same seeds."""
+    """Episodes for each candidate, by round. All the candidates of a group play the same seeds."""
+    group_size: Annotated[Count, Field(ge=4)] | None = None
+    """Candidates that share seeds, and are compared with each other. Unset, and in a dream: all."""
     replay_share: Schedule[Annotated[Share, Field(lt=1)]] = (0,)
     """The share of those seeds drawn from the ones that went worst before, by round."""
     replay_pool: Count = 64
     """How many of the worst seeds are remembered."""
     step_size: Schedule[Positive] = (0.1,)
     """The first step size (sigma), by round. A round that changes neither V nor M carries on."""
+    output_scales: Schedule[Positive] = (1,)
+    """The search's steps are multiplied by this for each output. The last holds for the rest."""
+    score_clip: NonNegative = 0
+    """A score counts as at most this far from the median of its group. 0: no limit."""
     whitening_floor: Positive = 0.01
     """Variance added to every direction of the features before they are whitened."""
     initial_bias: tuple[Number, ...] = ()

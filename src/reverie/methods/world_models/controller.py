@@ -50,7 +50,9 @@ def begin(
     # In whitened space, ridge regression is a plain correlation, scaled along each axis.
     imitation = moments[features + 1 :, : features + 1] @ whitening.T
     imitation[:, :features] *= (variances + floor) / (variances + min(floor, _RIDGE))
-    point = np.append(imitation, [] if readout is None else readout)
+    layers = [imitation] if readout is None else [imitation, readout]
+    layers[-1] = layers[-1] / _scales(settings, len(layers[-1]))
+    point = np.concatenate(layers, axis=None)
     return Evolution(
         whitening=whitening,
         units=len(imitation),
@@ -61,16 +63,20 @@ def begin(
     )
 
 
-def weights(evolution: Evolution, points: Array) -> Controller:
+def weights(evolution: Evolution, points: Array, settings: ControllerSettings) -> Controller:
     """Points of the search as the parameters of controllers on the raw features."""
     whitening, units, leading = evolution["whitening"], evolution["units"], points.shape[:-1]
     first, rest = np.split(points, [units * len(whitening)], axis=-1)
-    layers = Controller(
-        controller=(first.reshape(*leading, units, -1) @ whitening).astype(np.float32)
-    )
+    first = first.reshape(*leading, units, -1) @ whitening
+    last = rest.reshape(*leading, -1, units + 1) if rest.size else first
+    last = (last * _scales(settings, last.shape[-2])).astype(np.float32)
     if rest.size:
-        layers["readout"] = rest.reshape(*leading, -1, units + 1).astype(np.float32)
-    return layers
+        return Controller(controller=first.astype(np.float32), readout=last)
+    return Controller(controller=last)
+
+
+def _scales(settings: ControllerSettings, outputs: int) -> Array:
+    return np.array([[at(settings.output_scales, output)] for output in range(outputs)])
 
 
 def ask(
@@ -78,15 +84,22 @@ def ask(
     evolution: Evolution,
     settings: ControllerSettings,
     round_: int,
+    groups: int,
     random: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """A generation's candidates, and the seeds of the episodes that they all play."""
+    """A generation's candidates, and the seeds that each group plays: (episodes, groups)."""
     candidates = strategy.ask(evolution["search"], at(settings.population, round_), random)
-    episodes = at(settings.episodes, round_)
+    episodes = at(settings.episodes, round_) * groups
     hard = random.permutation(evolution["hard_seeds"])[
         : int(episodes * at(settings.replay_share, round_))
     ]
-    return candidates, np.concatenate([hard, seeds.for_training(random, episodes - len(hard))])
+    chosen = np.concatenate([hard, seeds.for_training(random, episodes - len(hard))])
+    return candidates, chosen.reshape(-1, groups)
+
+
+def groups_of(strategy: AnyStrategy, population: int, groups: int) -> Array:
+    """Each candidate's group. A mirrored pair is never parted."""
+    return strategy.pairs(population) % groups
 
 
 def tell(
@@ -99,10 +112,18 @@ def tell(
 ) -> tuple[Evolution, Array]:
     """`returns` is (episodes, candidates). Also gives the fitness of each candidate."""
     fitness = evolving.scores_of(returns, settings)
-    search = strategy.tell(evolution["search"], candidates, fitness)
+    group = groups_of(strategy, len(candidates), episodes.shape[1])
+    within = [np.flatnonzero(group == number) for number in range(episodes.shape[1])]
+    # The median takes out the luck of a group's seeds, and one candidate's crash does not move it.
+    medians = np.array([np.median(fitness[own]) for own in within])
+    compared, limit = fitness, settings.score_clip or np.inf
+    if len(within) > 1 or settings.score_clip:
+        compared = np.clip(fitness - medians[group], -limit, limit)
+    search = strategy.tell(evolution["search"], candidates, compared)
+    played = np.column_stack([returns.take(own, axis=1).mean(axis=1) for own in within])
     untried = ~np.isin(evolution["hard_seeds"], episodes)
-    known = np.concatenate([evolution["hard_seeds"][untried], episodes])
-    scores = np.concatenate([evolution["hard_scores"][untried], returns.mean(axis=1)])
+    known = np.append(evolution["hard_seeds"][untried], episodes)
+    scores = np.append(evolution["hard_scores"][untried], played)
     worst = np.argsort(scores, kind="stable")[: settings.replay_pool]
     hard, low = known[worst], scores[worst]
     return {**evolution, "search": search, "hard_seeds": hard, "hard_scores": low}, fitness

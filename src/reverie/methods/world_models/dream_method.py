@@ -55,7 +55,7 @@ class Dream(WorldModels):
         _, dreamed, _ = self._play(
             {**state, "starts": firsts},
             members,
-            seeds.for_selection(len(result.returns)),
+            seeds.for_selection(len(result.returns))[:, None],
             self.step_limit,
         )
         state, _ = super().on_eval(state, result)
@@ -68,6 +68,10 @@ class Dream(WorldModels):
             self.context.engine, encoded, model, self.dream_config, random.spawn(1)[0]
         )
 
+    def _groups(self, population: int) -> int:
+        """The whole population plays each dream, in one batch."""
+        return 1
+
     def _play(
         self, state: WorldModelState, members: Controller, episodes: Array, cap: int
     ) -> tuple[WorldModelState, Array, StepLog]:
@@ -75,8 +79,9 @@ class Dream(WorldModels):
         assert model is not None
         assert starts is not None
         dreamer = dream.DreamSpec(self.policy, self.settings, {**model, "vae": None})
+        decisions, shared_seeds = math.ceil(cap / repeat), episodes[:, 0]
         returns, lived = dream.play(
-            self.context.accelerated, dreamer, starts, members, episodes, math.ceil(cap / repeat)
+            self.context.accelerated, dreamer, starts, members, shared_seeds, decisions
         )
         steps = state["dream_steps"] + lived * repeat
         return {**state, "dream_steps": steps}, returns, StepLog({"dream_steps": steps})

@@ -123,7 +123,7 @@ class WorldModels(Method[WorldModelState]):
             search, best = evolving.after_eval(
                 self.strategy, evolution["search"], evolution["best"], score, settings
             )
-            state = _with_evolution(state, {**evolution, "search": search, "best": best})
+            state = self._with_evolution(state, {**evolution, "search": search, "best": best})
         return state, StepLog({})
 
     def _position(self, iteration: int) -> Position:
@@ -187,10 +187,14 @@ class WorldModels(Method[WorldModelState]):
             state = {**state, "starts": self._starts(state, random)}
         evolution, settings = state["evolution"], self.config.controller
         assert evolution is not None
-        candidates, episodes = controller.ask(self.strategy, evolution, settings, now.round, random)
+        groups = self._groups(at(settings.population, now.round))
+        candidates, episodes = controller.ask(
+            self.strategy, evolution, settings, now.round, groups, random
+        )
         cap, dreamed = state["curriculum"]["cap"], state["dream_steps"]
-        members = controller.weights(evolution, candidates)
-        state, returns, spent = self._play(state, members, episodes, cap)
+        members = controller.weights(evolution, candidates, settings)
+        group = controller.groups_of(self.strategy, len(candidates), groups)
+        state, returns, spent = self._play(state, members, episodes[:, group], cap)
         evolution, fitness = controller.tell(
             self.strategy, evolution, candidates, episodes, returns, settings
         )
@@ -204,26 +208,28 @@ class WorldModels(Method[WorldModelState]):
         grown = curriculum.after(
             state["curriculum"], float(returns.mean()), self.config.curriculum, self.step_limit
         )
-        state = {**_with_evolution(state, evolution), "curriculum": grown}
+        state = {**self._with_evolution(state, evolution), "curriculum": grown}
         return state, log.joined(spent).joined(model_log)
+
+    def _groups(self, population: int) -> int:
+        return max(population // (self.config.controller.group_size or population), 1)
 
     def _play(
         self, state: WorldModelState, members: Controller, episodes: Array, cap: int
     ) -> tuple[WorldModelState, Array, StepLog]:
-        """Every member's return in every episode: (episodes, members)."""
+        """The returns on these seeds, which are (episodes, members)."""
         # A job holds many members on one seed, so that its episodes end at about the same time.
+        order = np.argsort(episodes, axis=1, kind="stable")
         played = self.context.runner.collect_episodes(
             self.agent(state),
-            np.repeat(episodes, len(members["controller"])),
-            members=jax.tree.map(lambda rows: np.tile(rows, (len(episodes), 1, 1)), members),
+            np.take_along_axis(episodes, order, axis=1).ravel(),
+            members=jax.tree.map(lambda rows: rows[order.ravel()], members),
             patience=self.config.controller.patience,
             cap=cap,
         )
-        return (
-            state,
-            played.returns.reshape(len(episodes), -1),
-            StepLog({}, int(played.steps.sum())),
-        )
+        returns = np.empty(episodes.shape)
+        np.put_along_axis(returns, order, played.returns.reshape(episodes.shape), axis=1)
+        return state, returns, StepLog({}, int(played.steps.sum()))
 
     def _adopt_model(self, state: WorldModelState, now: Position) -> Stepped:
         """Give the agent the new model, evaluate that, and carry the controller over to it."""
@@ -264,11 +270,12 @@ class WorldModels(Method[WorldModelState]):
     def _encoding(self, state: WorldModelState) -> jobs.Encoding:
         return jobs.Encoding(self.policy, encoder_of(_model(state)), state["scales"]["reward"])
 
-
-def _with_evolution(state: WorldModelState, evolution: controller.Evolution) -> WorldModelState:
-    """The agent acts with the search's mean."""
-    weights = controller.weights(evolution, evolution["search"]["mean"])
-    return {**state, "evolution": evolution, "parameters": {**state["parameters"], **weights}}
+    def _with_evolution(
+        self, state: WorldModelState, evolution: controller.Evolution
+    ) -> WorldModelState:
+        """The agent acts with the search's mean."""
+        weights = controller.weights(evolution, evolution["search"]["mean"], self.config.controller)
+        return {**state, "evolution": evolution, "parameters": {**state["parameters"], **weights}}
 
 
 def _model(state: WorldModelState) -> LatentWeights:

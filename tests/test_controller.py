@@ -1,0 +1,63 @@
+"""The search for the World Models controller."""
+
+import numpy as np
+import pytest
+from helpers import RECALL, TOYS
+
+import reverie
+from reverie.methods.world_models import controller
+from reverie.methods.world_models.config import ControllerSettings
+from reverie.search.strategies import strategy_for
+
+
+def begun(**changes):
+    """A search that starts from the imitation of a known controller."""
+    random = np.random.default_rng(0)
+    features = random.normal(size=(5000, 4)) @ random.normal(size=(4, 4)) + 3
+    inputs, truth = np.column_stack([features, np.ones(5000)]), random.normal(size=(2, 5))
+    x = np.column_stack([inputs, inputs @ truth.T])
+    settings = ControllerSettings(whitening_floor=1e-9, **changes)
+    strategy = strategy_for(settings, 10)
+    evolution = controller.begin(strategy, x.T @ x, 4, None, settings, 0)
+    return settings, strategy, evolution, inputs, truth
+
+
+@pytest.mark.parametrize("scales", [(1,), (1, 8)])
+def test_imitation_recovers_a_controller_on_mixed_up_features(scales):
+    settings, _, evolution, inputs, truth = begun(output_scales=scales)
+    found = controller.weights(evolution, evolution["search"]["mean"], settings)["controller"]
+    np.testing.assert_allclose(found, truth, atol=1e-3)
+    whitened = inputs @ evolution["whitening"].T
+    np.testing.assert_allclose(whitened.T @ whitened / 5000, np.eye(5), atol=1e-4)
+
+
+def test_each_output_is_searched_at_its_own_scale():
+    settings, strategy, evolution, inputs, truth = begun(output_scales=(1, 8), population=400)
+    candidates, _ = controller.ask(strategy, evolution, settings, 0, 1, np.random.default_rng(1))
+    changes = (controller.weights(evolution, candidates, settings)["controller"] - truth) @ inputs.T
+    assert changes.std(axis=(0, 2)) == pytest.approx(0.1 * 5**0.5 * np.array([1, 8]), rel=0.05)
+
+
+def test_neither_the_luck_of_a_group_nor_the_size_of_a_crash_moves_the_search():
+    settings, strategy, evolution, *_ = begun(strategy="open-es", rank_shaping=False, score_clip=9)
+    random = np.random.default_rng(1)
+    candidates, episodes = controller.ask(strategy, evolution, settings, 0, 4, random)
+    group, skill = controller.groups_of(strategy, 32, 4), random.normal(size=(2, 32))
+    assert len(np.unique(episodes)) == 8
+    assert group[:16].tolist() == group[16:].tolist()
+
+    def told(luck, crash):
+        returns = skill + np.array(luck)[group] + crash * (np.arange(32) == 5)
+        return controller.tell(strategy, evolution, candidates, episodes, returns, settings)[0]
+
+    plain, lucky = told([0, 0, 0, 0], -20), told([500, 90, -300, 0], -50)
+    np.testing.assert_allclose(lucky["search"]["gradient"], plain["search"]["gradient"])
+    assert set(lucky["hard_seeds"][:2]) == set(episodes[:, 2])
+
+
+@pytest.mark.usefixtures("inline")
+def test_it_learns_in_groups(tmp_path):
+    settings = {"target": 1, "controller.group_size": 4, "controller.mirrored": True}
+    run = reverie.train(RECALL, out=tmp_path, iterations=200, settings=settings)
+    assert run.iteration < 200
+    assert reverie.evaluate(run, env=f"{TOYS}:Recall", episodes=50, workers=1).mean == 1
