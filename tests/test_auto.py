@@ -15,6 +15,7 @@ from reverie.training.advice import Budget
 pytestmark = pytest.mark.usefixtures("inline")
 BLIND = f"{HERE.parent}/benchmarks/hidden_velocities.py:cartpole"
 PLAIN = traits.Traits(1, Rules(), False, False, 500, 2e-5, 30, True, 0.3, False)
+VIDEO = {"images": True, "image_values": 64 * 64 * 3, "step_seconds": 1e-3}
 QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
 
 
@@ -39,6 +40,10 @@ QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
             "dreamer",
             {"action_repeat": 4},
         ),
+        (VIDEO, None, 10, "dreamer", {"collect.per_update": 32}),
+        (VIDEO, 90_000, 10, "dreamer", {"collect.per_update": 8}),
+        (VIDEO, 20_000, 10, "dreamer", {}),
+        (VIDEO, 200_000, None, "dreamer", {}),
         ({"images": True}, 10**7, None, "ppo", {}),
         ({"images": True}, 500, None, "dreamer", {"collect.warm_up": 100}),
     ],
@@ -57,6 +62,12 @@ def test_the_choice_follows_the_environment_and_the_budget(found, steps, minutes
 def test_random_play_shows_hidden_velocities_and_early_endings(env, hidden, ends):
     found = traits.measure(ObservationSettings(), EnvFactory(env))
     assert (found.needs_memory, found.ends_early) == (hidden, ends)
+
+
+def test_only_the_values_of_images_are_counted():
+    ids = "reverie/CarRacing-v0", "CartPole-v1"
+    found = [traits.measure(ObservationSettings(), EnvFactory(own)) for own in ids]
+    assert [own.image_values for own in found] == [96 * 96 * 3, 0]
 
 
 def test_the_choice_is_stored_so_that_the_run_resumes_exactly(tmp_path, monkeypatch, capsys):

@@ -1,6 +1,7 @@
 """What random play shows of an environment that bears on the choice of a method."""
 
 import contextlib
+import math
 import time
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from reverie.envs.factory import EnvFactory
 from reverie.envs.game_rules import Rules
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.parallel_vec_env import open_vec_env
+from reverie.envs.parts import parts_of
 from reverie.envs.preprocessor import Preprocessor, agents_per_env
 from reverie.envs.rendering import fps_of
 
@@ -30,6 +32,7 @@ class Traits(NamedTuple):
     ends_early: bool  # an episode of random play ended before the limit
     step_size: float  # the typical change of an observed number in a step, over its deviation
     needs_memory: bool
+    image_values: int = 0  # before any resizing
 
 
 def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
@@ -66,6 +69,11 @@ def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
             fps_of(vec_env.envs[0]),
             early,
             *_dynamics(episodes, codec.vector_size),
+            sum(
+                math.prod(part.shape or ())
+                for path, part in parts_of(codec.space)
+                if path in codec.places and codec.places[path][0] == "image"
+            ),
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from reverie.envs.traits import Traits
+from reverie.methods.dreamer.config import FEW_FEATURES, GrowingCollectSettings
 from reverie.settings import Values
 
 DEFAULT_MINUTES = 10.0
@@ -17,6 +18,9 @@ _COSTS = {
     "tdmpc": (25, 1e-2),
     "dreamer": (40, 3e-3),
 }
+_IMAGE_UPDATE = 0.06  # seconds for each of dreamer's updates from large images
+_ACTING = 2e-4  # seconds for each of its decisions
+_USUAL_PER_UPDATE, _MOST_PER_UPDATE = GrowingCollectSettings().per_update, 32
 _HANDFUL = 5000  # steps, from which only a planner learns much
 _PPO_LEAD = 6  # times another method's steps, with which PPO overtakes it
 _PPO_ENOUGH = {"choices": 50_000, "continuous": 500_000, "images": 1_000_000}  # decisions
@@ -53,6 +57,8 @@ def choices(traits: Traits, budget: Budget) -> Iterator[Choice]:
             settings |= (
                 {"collect.warm_up": math.ceil(decisions / 5)} if decisions < _HANDFUL else {}
             )
+            if (per_update := _per_update(traits, budget, repeat)) > _USUAL_PER_UPDATE:
+                settings["collect.per_update"] = per_update
         yield Choice(preset, settings, why)
 
 
@@ -88,6 +94,8 @@ def _ranked(traits: Traits, budget: Budget, repeat: int) -> Iterator[tuple[str, 
 def affordable(preset: str, traits: Traits, budget: Budget, repeat: int) -> float:
     """Real steps. PPO collects and learns in turn, and the others do both at once if they can."""
     start, learning = _COSTS[preset]
+    if preset == "dreamer" and traits.image_values > FEW_FEATURES:
+        learning = _IMAGE_UPDATE / _per_update(traits, budget, repeat)
     learning *= (2 if traits.images and preset == "ppo" else 1) / repeat
     if preset == "ppo":
         each = traits.step_seconds / min(budget.cores, 2) + learning
@@ -95,6 +103,16 @@ def affordable(preset: str, traits: Traits, budget: Budget, repeat: int) -> floa
         each = (max if budget.cores > 1 else sum)([traits.step_seconds, learning])
     seconds = 60 * (budget.minutes or math.inf)
     return min(budget.steps or math.inf, max(seconds - start, seconds / 20) / each)
+
+
+def _per_update(traits: Traits, budget: Budget, repeat: int) -> float:
+    """Dreamer's decisions for each update. Where updates use up the time, it collects meanwhile."""
+    if not budget.minutes or traits.image_values <= FEW_FEATURES:
+        return _USUAL_PER_UPDATE
+    meanwhile = _IMAGE_UPDATE / (repeat * traits.step_seconds + _ACTING)
+    allowed = (budget.steps or math.inf) / repeat / (60 * budget.minutes / _IMAGE_UPDATE)
+    # A power of two, so that a slightly busier machine mostly makes the same choice.
+    return max(2 ** int(math.log2(min(meanwhile, allowed, _MOST_PER_UPDATE))), _USUAL_PER_UPDATE)
 
 
 def _action_repeat(traits: Traits) -> int:

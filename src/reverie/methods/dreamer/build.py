@@ -6,13 +6,12 @@ from reverie.agents.dreamer_policy import DreamerPolicy
 from reverie.envs.preprocessor import Preprocessor
 from reverie.limits import require_memory
 from reverie.methods.common import network_checks
-from reverie.methods.dreamer.config import DreamerConfig
+from reverie.methods.dreamer.config import FEW_FEATURES, DreamerConfig
 from reverie.models.rssm_model import RSSMModel
 from reverie.nets.rssm import RSSM
 from reverie.nets.types import ImageShape
 
 _LAYERS = (4, 16), (2, 32), (2, 64)  # the patch and the channels of each that an image may get
-_FEW_FEATURES = 1500  # an image with no more goes straight into the dense layer
 
 
 def design(config: DreamerConfig, preprocessor: Preprocessor) -> DreamerPolicy:
@@ -34,7 +33,7 @@ def _patch_layers(image: ImageShape | None) -> tuple[tuple[int, ...], tuple[int,
     patches, channels = list[int](), list[int]()
     for largest, own in _LAYERS:
         patch = math.gcd(largest, height, width)
-        if height * width * depth <= _FEW_FEATURES or patch == 1:
+        if height * width * depth <= FEW_FEATURES or patch == 1:
             break
         patches.append(patch)
         channels.append(own)

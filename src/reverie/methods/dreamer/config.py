@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from reverie.methods.common.online_config import OnlineCollectSettings, OnlineConfig
 from reverie.settings import Count, NonNegative, Positive, Series, Settings, Share, Whole
 
+FEW_FEATURES = 1500  # an image with no more values goes straight into the dense layer
+
 
 class GrowingCollectSettings(OnlineCollectSettings):
     """Collecting, which runs beside the updates. Early decisions get the most updates each."""
