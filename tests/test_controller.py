@@ -10,7 +10,7 @@ from reverie.methods.world_models.config import ControllerSettings
 from reverie.search.strategies import strategy_for
 
 
-def begun(**changes):
+def begun(round_=0, **changes):
     """A search that starts from the imitation of a known controller."""
     random = np.random.default_rng(0)
     features = random.normal(size=(5000, 4)) @ random.normal(size=(4, 4)) + 3
@@ -18,7 +18,7 @@ def begun(**changes):
     x = np.column_stack([inputs, inputs @ truth.T])
     settings = ControllerSettings(whitening_floor=1e-9, **changes)
     strategy = strategy_for(settings, 10)
-    evolution = controller.begin(strategy, x.T @ x, 4, None, settings, 0)
+    evolution = controller.begin(strategy, x.T @ x, 4, None, settings, round_)
     return settings, strategy, evolution, inputs, truth
 
 
@@ -31,15 +31,19 @@ def test_imitation_recovers_a_controller_on_mixed_up_features(scales):
     np.testing.assert_allclose(whitened.T @ whitened / 5000, np.eye(5), atol=1e-4)
 
 
-def test_each_output_is_searched_at_its_own_scale():
-    settings, strategy, evolution, inputs, truth = begun(output_scales=(1, 8), population=400)
+@pytest.mark.parametrize(("scales", "round_"), [([1, 8], 0), ([1, 8], 1), ([[3], [1, 8], [5]], 1)])
+def test_each_output_is_searched_at_its_own_scale(scales, round_):
+    settings, strategy, evolution, inputs, truth = begun(
+        round_, output_scales=scales, population=400
+    )
     candidates, _ = controller.ask(strategy, evolution, settings, 0, 1, np.random.default_rng(1))
     changes = (controller.weights(evolution, candidates, settings)["controller"] - truth) @ inputs.T
     assert changes.std(axis=(0, 2)) == pytest.approx(0.1 * 5**0.5 * np.array([1, 8]), rel=0.05)
 
 
 def test_neither_the_luck_of_a_group_nor_the_size_of_a_crash_moves_the_search():
-    settings, strategy, evolution, *_ = begun(strategy="open-es", rank_shaping=False, score_clip=9)
+    changes = {"strategy": "open-es", "rank_shaping": False, "score_clip": [0, 9]}
+    settings, strategy, evolution, *_ = begun(**changes)
     random = np.random.default_rng(1)
     candidates, episodes = controller.ask(strategy, evolution, settings, 0, 4, random)
     group, skill = controller.groups_of(strategy, 32, 4), random.normal(size=(2, 32))
@@ -48,7 +52,7 @@ def test_neither_the_luck_of_a_group_nor_the_size_of_a_crash_moves_the_search():
 
     def told(luck, crash):
         returns = skill + np.array(luck)[group] + crash * (np.arange(32) == 5)
-        return controller.tell(strategy, evolution, candidates, episodes, returns, settings)[0]
+        return controller.tell(strategy, evolution, candidates, episodes, returns, settings, 1)[0]
 
     plain, lucky = told([0, 0, 0, 0], -20), told([500, 90, -300, 0], -50)
     np.testing.assert_allclose(lucky["search"]["gradient"], plain["search"]["gradient"])

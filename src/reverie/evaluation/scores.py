@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
-from scipy import special
+import scipy
 
 from reverie import seeds, stopping
 from reverie.agents.planning.step_functions import Function
@@ -83,7 +83,9 @@ def half_width(values: Sequence[float]) -> float | None:
     """Of the 95% confidence interval of their mean, by Student's t."""
     if (count := len(values)) < 2:
         return None
-    return float(special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(count)
+    return float(scipy.special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(
+        count
+    )
 
 
 def in_full(result: Evaluation) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from pydantic import FiniteFloat, TypeAdapter
-from scipy import stats
 
 from reverie.arrays import Array
 from reverie.errors import InputError
@@ -38,9 +38,9 @@ def interquartile_mean(by_task: Sequence[Array]) -> Estimate:
     random, means = np.random.default_rng(0), []
     for _ in range(RESAMPLES // _AT_ONCE):
         drawn = np.hstack([random.choice(own, (_AT_ONCE, len(own))) for own in by_task])
-        means.append(stats.trim_mean(drawn, 0.25, axis=1))
+        means.append(scipy.stats.trim_mean(drawn, 0.25, axis=1))
     low, high = np.percentile(means, [2.5, 97.5])
-    return Estimate(float(stats.trim_mean(np.concatenate(by_task), 0.25)), low, high)
+    return Estimate(float(scipy.stats.trim_mean(np.concatenate(by_task), 0.25)), low, high)
 
 
 def read_references(path: Path) -> References:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
-from scipy import optimize
+import scipy  # which loads `optimize` only once it is used
 
 from reverie.agents.match_policy import matched
 from reverie.agents.policy import PolicyBundle
@@ -37,7 +37,7 @@ def performance_rating(opponents: Sequence[float], points: Sequence[float], game
     def surplus(rating: float) -> float:
         return earned - float(np.sum(1 / (1 + 10 ** ((np.array(opponents) - rating) / 400))))
 
-    return float(optimize.brentq(surplus, min(opponents) - 4000, max(opponents) + 4000))
+    return float(scipy.optimize.brentq(surplus, min(opponents) - 4000, max(opponents) + 4000))
 
 
 def games(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from reverie.methods.common import network_checks
 from reverie.methods.common.config import RunConfig
@@ -102,6 +102,14 @@ class MemorySettings(DescentSettings):
     """Decisions ahead at which the many-step prediction error is measured."""
 
 
+def _by_round(scales: object) -> object:
+    """A plain list is one for all rounds."""
+    nested = isinstance(scales, list | tuple) and any(
+        isinstance(own, list | tuple) for own in scales
+    )
+    return scales if nested else (scales,)
+
+
 class ControllerSettings(StrategySettings):
     """C, a small map from z and M's state to actions, and the strategy that evolves it."""
 
@@ -125,10 +133,10 @@ class ControllerSettings(StrategySettings):
     """How many of the worst seeds are remembered."""
     step_size: Schedule[Positive] = (0.1,)
     """The first step size (sigma), by round. A round that changes neither V nor M carries on."""
-    output_scales: Schedule[Positive] = (1,)
-    """The search's steps are multiplied by this for each output. The last holds for the rest."""
-    score_clip: NonNegative = 0
-    """A score counts as at most this far from the median of its group. 0: no limit."""
+    output_scales: Annotated[Schedule[Schedule[Positive]], BeforeValidator(_by_round)] = ((1,),)
+    """A factor for each output on the search's steps, or a list of such lists by round."""
+    score_clip: Schedule[NonNegative] = (0,)
+    """A score counts as at most this far from the median of its group, by round. 0: no limit."""
     whitening_floor: Positive = 0.01
     """Variance added to every direction of the features before they are whitened."""
     initial_bias: tuple[Number, ...] = ()

@@ -4,7 +4,7 @@ The search runs in whitened feature space. The entries of z and h are strongly c
 unequal size, and CMA-ES would spend thousands of generations finding that out.
 """
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _RIDGE = 0.01  # of the regression that carries a controller over to new feature
 class Evolution(TypedDict):
     whitening: Array  # maps (features, 1) to ones that are uncorrelated and centred, and the 1
     units: int  # of the first layer. The rest of a point in the search is the readout, if any.
+    round: NotRequired[int]  # in which the search began, and whose scales it keeps
     search: Search
     best: evolving.Best | None
     hard_seeds: Array  # the episodes on which a population did worst
@@ -51,11 +52,12 @@ def begin(
     imitation = moments[features + 1 :, : features + 1] @ whitening.T
     imitation[:, :features] *= (variances + floor) / (variances + min(floor, _RIDGE))
     layers = [imitation] if readout is None else [imitation, readout]
-    layers[-1] = layers[-1] / _scales(settings, len(layers[-1]))
+    layers[-1] = layers[-1] / _scales(settings, round_, len(layers[-1]))
     point = np.concatenate(layers, axis=None)
     return Evolution(
         whitening=whitening,
         units=len(imitation),
+        round=round_,
         search=strategy.init(point, at(settings.step_size, round_)),
         best=None,
         hard_seeds=np.zeros(0, np.int64),
@@ -69,14 +71,14 @@ def weights(evolution: Evolution, points: Array, settings: ControllerSettings) -
     first, rest = np.split(points, [units * len(whitening)], axis=-1)
     first = first.reshape(*leading, units, -1) @ whitening
     last = rest.reshape(*leading, -1, units + 1) if rest.size else first
-    last = (last * _scales(settings, last.shape[-2])).astype(np.float32)
+    last = (last * _scales(settings, evolution.get("round", 0), last.shape[-2])).astype(np.float32)
     if rest.size:
         return Controller(controller=first.astype(np.float32), readout=last)
     return Controller(controller=last)
 
 
-def _scales(settings: ControllerSettings, outputs: int) -> Array:
-    return np.array([[at(settings.output_scales, output)] for output in range(outputs)])
+def _scales(settings: ControllerSettings, round_: int, outputs: int) -> Array:
+    return np.array([[at(at(settings.output_scales, round_), output)] for output in range(outputs)])
 
 
 def ask(
@@ -109,6 +111,7 @@ def tell(
     episodes: Array,
     returns: Array,
     settings: ControllerSettings,
+    round_: int,
 ) -> tuple[Evolution, Array]:
     """`returns` is (episodes, candidates). Also gives the fitness of each candidate."""
     fitness = evolving.scores_of(returns, settings)
@@ -116,8 +119,8 @@ def tell(
     within = [np.flatnonzero(group == number) for number in range(episodes.shape[1])]
     # The median takes out the luck of a group's seeds, and one candidate's crash does not move it.
     medians = np.array([np.median(fitness[own]) for own in within])
-    compared, limit = fitness, settings.score_clip or np.inf
-    if len(within) > 1 or settings.score_clip:
+    compared, limit = fitness, at(settings.score_clip, round_) or np.inf
+    if len(within) > 1 or limit < np.inf:
         compared = np.clip(fitness - medians[group], -limit, limit)
     search = strategy.tell(evolution["search"], candidates, compared)
     played = np.column_stack([returns.take(own, axis=1).mean(axis=1) for own in within])

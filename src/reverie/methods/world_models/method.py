@@ -196,7 +196,7 @@ class WorldModels(Method[WorldModelState]):
         group = controller.groups_of(self.strategy, len(candidates), groups)
         state, returns, spent = self._play(state, members, episodes[:, group], cap)
         evolution, fitness = controller.tell(
-            self.strategy, evolution, candidates, episodes, returns, settings
+            self.strategy, evolution, candidates, episodes, returns, settings, now.round
         )
         log = evolving.generation_log(
             fitness,
