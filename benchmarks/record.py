@@ -1,7 +1,8 @@
 """Trains `carracing` on three seeds and in two ablations, scores them, and draws docs/record.png.
 
 Each run is measured beside bare CarRacing-v3 on the same cores. Runs and scores that are already in
---out are not repeated. Each takes a quarter of an hour on two cores.
+--out are not repeated. Each takes a quarter of an hour on two cores. The three seeds also enter
+the scoreboard.
 """
 
 import argparse
@@ -16,11 +17,11 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import scoreboard
 from matplotlib.figure import Figure
 from turns import watched
 
 import reverie
-from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -83,7 +84,8 @@ def search_rate(folder: Path) -> float:
     return steps / seconds
 
 
-def measure(folder: Path, arguments: list[str]) -> None:
+def measure(folder: Path, arguments: list[str]) -> int:
+    """Returns the peak bytes."""
     before = baseline()
     saving, peak = train(folder, [*arguments, "--set=report.page=false"])
     after, seconds = baseline(), rows_of(folder)[-1]["seconds"]
@@ -97,6 +99,7 @@ def measure(folder: Path, arguments: list[str]) -> None:
         sep="\n  ",
         flush=True,
     )
+    return peak
 
 
 def draw(home: Path, scores: dict[str, dict]) -> None:
@@ -133,10 +136,12 @@ def main() -> None:
     for name in given.only:
         folder, kept = home / name, home / f"{name}.json"
         if not kept.exists():
-            if not final_eval_file.read(RunFolder(folder)):
-                measure(folder, RUNS[name])
-            result = reverie.evaluate(folder, episodes=100 if "seed" in name else 50)
-            kept.write_text(json.dumps(result.to_dict()))
+            peak = measure(folder, RUNS[name])
+            if name.startswith("seed-"):
+                score = scoreboard.scored("carracing", int(name[-1]), RunFolder(folder), peak)
+            else:
+                score = reverie.evaluate(folder, episodes=50).to_dict()
+            kept.write_text(json.dumps(score))
         scores[name] = score = json.loads(kept.read_text())
         print(f"{name}: {score['mean']:.1f} ± {score['std']:.1f} over {score['episodes']}")
     draw(home, scores)

@@ -74,10 +74,23 @@ def beside(folder: RunFolder, episodes: int) -> dict:
     return {"random": random, "auto": "the same" if ours == theirs else picked.method}
 
 
-def measured(task: dict, train: list[str], folder: RunFolder) -> dict:
-    peak, _ = watched([*train, "--out", folder.path, "--set", "report.page=false"])
-    rows, scoring = folder.logs.read_metrics(), shlex.split(task.get("eval", ""))
+def commands_of(name: str) -> dict:
+    return {key: TASKS[name].get(key, "") for key in ("train", "eval")}
+
+
+def scored(name: str, seed: int, folder: RunFolder, peak: int) -> dict:
+    """Score a finished run, and keep its line."""
+    scoring = shlex.split(commands_of(name)["eval"])
     score = json.loads(watched([*REVERIE, "eval", folder.path, "--json", *scoring])[1])
+    most_random = TASKS[name].get("random_episodes", 100)
+    record = {"task": name, "seed": seed} | figures(folder, score, peak, most_random)
+    keep(record | {"commands": commands_of(name)}, folder.path.parent)
+    print(json.dumps(record), flush=True)
+    return score
+
+
+def figures(folder: RunFolder, score: dict, peak: int, most_random: int) -> dict:
+    rows = folder.logs.read_metrics()
     checked = max(math.ceil(len(rows) / 20), min(len(rows), 3))
     return {key: score[key] for key in ("mean", "std", "episodes")} | {
         "rates": [score[f"{kind}_rate"] for kind in ("win", "draw", "loss") if "win_rate" in score],
@@ -85,7 +98,7 @@ def measured(task: dict, train: list[str], folder: RunFolder) -> dict:
         "minutes": round(rows[-1]["seconds"] / 60, 2),
         "cores": len(os.sched_getaffinity(0)),
         "gigabytes": round(peak / 1e9, 2),
-        **beside(folder, min(score["episodes"], 100)),
+        **beside(folder, min(score["episodes"], most_random)),
         "checked": checked,
         "digest": digest(rows[:checked]),
     }
@@ -95,14 +108,12 @@ def run(name: str, seed: int, home: Path, engine: list[str]) -> None:
     task, old = TASKS[name], records().get((name, seed))
     train = [*REVERIE, "train", *shlex.split(task["train"]), "--seed", str(seed), *engine]
     folder = RunFolder(home / f"{name}-seed{seed}")
-    commands = {key: task.get(key, "") for key in ("train", "eval")}
-    if old and old["commands"] == commands and still_holds(old, train):
+    if old and old["commands"] == commands_of(name) and still_holds(old, train):
         return
     if old and final_eval_file.read(folder):
         train.append("--fresh")
-    record = {"task": name, "seed": seed} | measured(task, train, folder) | {"commands": commands}
-    keep(record, home)
-    print(json.dumps(record), flush=True)
+    peak, _ = watched([*train, "--out", folder.path, "--set", "report.page=false"])
+    scored(name, seed, folder, peak)
 
 
 def main() -> None:

@@ -55,12 +55,13 @@ def _tree_memory(root: psutil.Process) -> int:
 
 
 def watched(command: list) -> tuple[int, bytes]:
-    """The peak bytes of its process tree (sampled twice a second), and its output."""
+    """The peak bytes of its process tree, and its output. Sampling takes at most 1% of a core."""
     peak = 0
     with psutil.Popen(command, stdout=subprocess.PIPE) as process:
         while True:
+            began = time.process_time()
             peak = max(peak, _tree_memory(process))
             with contextlib.suppress(psutil.TimeoutExpired):
-                if status := process.wait(0.5):
+                if status := process.wait(max(100 * (time.process_time() - began), 0.5)):
                     sys.exit(status)
                 return peak, process.stdout.read()
