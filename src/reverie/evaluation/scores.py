@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
 import scipy
+from pydantic import Field
 
 from reverie import seeds, stopping
 from reverie.agents.planning.step_functions import Function
