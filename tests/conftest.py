@@ -20,6 +20,7 @@ from reverie.engines.inline import InlineEngine
 
 def pytest_configure(config):
     """Let all the processes of one test run share what they compile."""
+    gc.set_threshold(50_000)  # tracing makes many objects, and few cycles
     if "PYTEST_XDIST_WORKER" not in os.environ:
         compileall.compile_dir(HERE.parent / "src", quiet=1)  # despite PYTHONDONTWRITEBYTECODE
         folder = tempfile.TemporaryDirectory(prefix="reverie-tests-")
