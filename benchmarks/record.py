@@ -122,7 +122,7 @@ def draw(home: Path, scores: dict[str, dict]) -> None:
         axes.set(xlabel="minutes on two cores")
         axes.spines[["top", "right"]].set_visible(False)
     whole.set(ylabel="score", title="Lines: evaluations in the fast simulator")
-    top.set(ylim=(840, 925), title="Diamonds: unseen tracks of CarRacing-v3")
+    top.set(ylim=(840, 930), title="Diamonds: unseen tracks of CarRacing-v3")
     whole.legend(frameon=False, loc="lower right")
     figure.savefig(Path(__file__).parents[1] / "docs/record.png", dpi=100)
 

@@ -60,13 +60,16 @@ def still_holds(record: dict, train: list[str]) -> bool:
         return digest(RunFolder(Path(scratch, "run")).logs.read_metrics()) == record["digest"]
 
 
-def beside(folder: RunFolder, episodes: int) -> dict:
+def beside(task: dict, folder: RunFolder, episodes: int) -> dict:
     """Random play on the same seeds, and what `auto` picks if it is given as many steps."""
     config = request.resolve(folder.path, None, {}).config
+    episodes = min(episodes, task.get("random_episodes", 100))
     saved, factory = eval_env.prepare(folder.path, config.env.id, {}, [])
     with LocalEngine(EngineOptions()) as engine:
         runner, chosen = RolloutRunner(engine, factory, 1), seeds.FINAL + np.arange(episodes)
         random = runner.collect_episodes(random_play(saved.bundle), chosen).returns.mean()
+    if task["train"].split()[0] == "auto":
+        return {"random": random, "auto": config.method}
     steps = config.steps or final_eval_file.read(folder)["env_steps"]
     asked = {"env.id": config.env.id, "steps": steps, "seed": config.seed}
     picked = request.resolve("auto", None, asked, fresh=True).config
@@ -82,14 +85,13 @@ def scored(name: str, seed: int, folder: RunFolder, peak: int) -> dict:
     """Score a finished run, and keep its line."""
     scoring = shlex.split(commands_of(name)["eval"])
     score = json.loads(watched([*REVERIE, "eval", folder.path, "--json", *scoring])[1])
-    most_random = TASKS[name].get("random_episodes", 100)
-    record = {"task": name, "seed": seed} | figures(folder, score, peak, most_random)
+    record = {"task": name, "seed": seed} | figures(TASKS[name], folder, score, peak)
     keep(record | {"commands": commands_of(name)}, folder.path.parent)
     print(json.dumps(record), flush=True)
     return score
 
 
-def figures(folder: RunFolder, score: dict, peak: int, most_random: int) -> dict:
+def figures(task: dict, folder: RunFolder, score: dict, peak: int) -> dict:
     rows = folder.logs.read_metrics()
     checked = max(math.ceil(len(rows) / 20), min(len(rows), 3))
     return {key: score[key] for key in ("mean", "std", "episodes")} | {
@@ -98,7 +100,7 @@ def figures(folder: RunFolder, score: dict, peak: int, most_random: int) -> dict
         "minutes": round(rows[-1]["seconds"] / 60, 2),
         "cores": len(os.sched_getaffinity(0)),
         "gigabytes": round(peak / 1e9, 2),
-        **beside(folder, min(score["episodes"], most_random)),
+        **beside(task, folder, score["episodes"]),
         "checked": checked,
         "digest": digest(rows[:checked]),
     }
