@@ -43,6 +43,8 @@ QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
         (VIDEO, None, 10, "dreamer", {"collect.per_update": 32}),
         (VIDEO, 90_000, 10, "dreamer", {"collect.per_update": 8}),
         (VIDEO, 20_000, 10, "dreamer", {}),
+        (VIDEO | {"step_seconds": 1e-4}, None, 30, "dreamer", {"collect.per_update": 32}),
+        (VIDEO, 2 * 10**7, None, "ppo", {}),
         (VIDEO, 200_000, None, "dreamer", {}),
         ({"images": True}, 10**7, None, "ppo", {}),
         ({"images": True}, 500, None, "dreamer", {"collect.warm_up": 100}),

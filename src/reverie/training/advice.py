@@ -23,7 +23,7 @@ _ACTING = 2e-4  # seconds for each of its decisions
 _USUAL_PER_UPDATE, _MOST_PER_UPDATE = GrowingCollectSettings().per_update, 32
 _HANDFUL = 5000  # steps, from which only a planner learns much
 _PPO_LEAD = 6  # times another method's steps, with which PPO overtakes it
-_PPO_ENOUGH = {"choices": 50_000, "continuous": 500_000, "images": 1_000_000}  # decisions
+_PPO_ENOUGH = {"choices": 5e4, "continuous": 5e5, "images": 1e6, "large images": 1e7}  # decisions
 _SAC_ENOUGH = 50_000
 _FINE = 0.5  # a `step_size` below which holding an action for two steps loses nothing
 _DECISIONS_A_SECOND = 12  # that a video game needs
@@ -75,6 +75,7 @@ def _ranked(traits: Traits, budget: Budget, repeat: int) -> Iterator[tuple[str, 
     numbers = not (traits.images or traits.needs_memory)
     frugal = "sac" if traits.continuous and numbers else "dreamer"
     kind = "images" if traits.images else "continuous" if frugal == "sac" else "choices"
+    kind = "large images" if traits.image_values > FEW_FEATURES else kind
     leads = steps("ppo") >= _PPO_LEAD * steps(frugal)
     endless = frugal == "sac" and not traits.ends_early and steps("sac") >= _SAC_ENOUGH
     decisions = steps("ppo") / (repeat if traits.images else 1)
