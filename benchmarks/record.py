@@ -136,7 +136,10 @@ def main() -> None:
     for name in given.only:
         folder, kept = home / name, home / f"{name}.json"
         if not kept.exists():
-            peak = measure(folder, RUNS[name])
+            trained = home / f"{name}.peak"  # so that a stop while scoring measures nothing again
+            if not trained.exists():
+                trained.write_text(str(measure(folder, RUNS[name])))
+            peak = int(trained.read_text())
             if name.startswith("seed-"):
                 score = scoreboard.scored("carracing", int(name[-1]), RunFolder(folder), peak)
             else:

@@ -75,7 +75,7 @@ def _ranked(traits: Traits, budget: Budget, repeat: int) -> Iterator[tuple[str, 
     numbers = not (traits.images or traits.needs_memory)
     frugal = "sac" if traits.continuous and numbers else "dreamer"
     kind = "images" if traits.images else "continuous" if frugal == "sac" else "choices"
-    kind = "large images" if traits.image_values > FEW_FEATURES else kind
+    kind = "large images" if _large_images(traits) else kind
     leads = steps("ppo") >= _PPO_LEAD * steps(frugal)
     endless = frugal == "sac" and not traits.ends_early and steps("sac") >= _SAC_ENOUGH
     decisions = steps("ppo") / (repeat if traits.images else 1)
@@ -95,7 +95,7 @@ def _ranked(traits: Traits, budget: Budget, repeat: int) -> Iterator[tuple[str, 
 def affordable(preset: str, traits: Traits, budget: Budget, repeat: int) -> float:
     """Real steps. PPO collects and learns in turn, and the others do both at once if they can."""
     start, learning = _COSTS[preset]
-    if preset == "dreamer" and traits.image_values > FEW_FEATURES:
+    if preset == "dreamer" and _large_images(traits):
         learning = _IMAGE_UPDATE / _per_update(traits, budget, repeat)
     learning *= (2 if traits.images and preset == "ppo" else 1) / repeat
     if preset == "ppo":
@@ -106,9 +106,13 @@ def affordable(preset: str, traits: Traits, budget: Budget, repeat: int) -> floa
     return min(budget.steps or math.inf, max(seconds - start, seconds / 20) / each)
 
 
+def _large_images(traits: Traits) -> bool:
+    return traits.image_values > FEW_FEATURES
+
+
 def _per_update(traits: Traits, budget: Budget, repeat: int) -> float:
     """Dreamer's decisions for each update. Where updates use up the time, it collects meanwhile."""
-    if not budget.minutes or traits.image_values <= FEW_FEATURES:
+    if not budget.minutes or not _large_images(traits):
         return _USUAL_PER_UPDATE
     meanwhile = _IMAGE_UPDATE / (repeat * traits.step_seconds + _ACTING)
     allowed = (budget.steps or math.inf) / repeat / (60 * budget.minutes / _IMAGE_UPDATE)
