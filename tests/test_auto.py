@@ -42,7 +42,9 @@ QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
         ),
         (VIDEO, None, 10, "dreamer", {"collect.per_update": 32}),
         (VIDEO, 90_000, 10, "dreamer", {"collect.per_update": 8}),
-        (VIDEO, 20_000, 10, "dreamer", {}),
+        (VIDEO, 20_000, 10, "dreamer", {"collect.per_update": 2}),
+        (VIDEO | {"step_seconds": 0.03}, None, 30, "dreamer", {"collect.per_update": 2}),
+        (VIDEO | {"step_seconds": 0.2}, None, 30, "dreamer", {"collect.per_update": 1}),
         (VIDEO | {"step_seconds": 1e-4}, None, 30, "dreamer", {"collect.per_update": 32}),
         (VIDEO, 2 * 10**7, None, "ppo", {}),
         (VIDEO, 200_000, None, "dreamer", {}),
@@ -66,10 +68,18 @@ def test_random_play_shows_hidden_velocities_and_early_endings(env, hidden, ends
     assert (found.needs_memory, found.ends_early) == (hidden, ends)
 
 
-def test_only_the_values_of_images_are_counted():
-    ids = "reverie/CarRacing-v0", "CartPole-v1"
-    found = [traits.measure(ObservationSettings(), EnvFactory(own)) for own in ids]
-    assert [own.image_values for own in found] == [96 * 96 * 3, 0]
+@pytest.mark.parametrize(
+    ("env", "named", "values"),
+    [
+        ("CartPole-v1", {}, 0),
+        ("reverie/CarRacing-v0", {}, 48 * 48 * 3),
+        ("reverie/CarRacing-v0", {"observation.size": 16, "observation.grey": True}, 16 * 16),
+        ("reverie/CarRacing-v0", {"observation.crop": [0, 0, 0.125, 1]}, 12 * 48 * 3),
+    ],
+)
+def test_an_image_is_as_large_as_dreamer_would_see_it(env, named, values):
+    config = auto.common_settings({"env.id": env} | named)
+    assert auto.Examiner().traits(config).image_values == values
 
 
 def test_the_choice_is_stored_so_that_the_run_resumes_exactly(tmp_path, monkeypatch, capsys):

@@ -13,7 +13,6 @@ from reverie.envs.factory import EnvFactory
 from reverie.envs.game_rules import Rules
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.parallel_vec_env import open_vec_env
-from reverie.envs.parts import parts_of
 from reverie.envs.preprocessor import Preprocessor, agents_per_env
 from reverie.envs.rendering import fps_of
 
@@ -32,7 +31,7 @@ class Traits(NamedTuple):
     ends_early: bool  # an episode of random play ended before the limit
     step_size: float  # the typical change of an observed number in a step, over its deviation
     needs_memory: bool
-    image_values: int = 0  # before any resizing
+    image_values: int = 0  # after cropping and resizing
 
 
 def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
@@ -69,11 +68,7 @@ def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
             fps_of(vec_env.envs[0]),
             early,
             *_dynamics(episodes, codec.vector_size),
-            sum(
-                math.prod(part.shape or ())
-                for path, part in parts_of(codec.space)
-                if path in codec.places and codec.places[path][0] == "image"
-            ),
+            math.prod(codec.image_shape or [0]),
         )
 
 

@@ -57,7 +57,7 @@ def choices(traits: Traits, budget: Budget) -> Iterator[Choice]:
             settings |= (
                 {"collect.warm_up": math.ceil(decisions / 5)} if decisions < _HANDFUL else {}
             )
-            if (per_update := _per_update(traits, budget, repeat)) > _USUAL_PER_UPDATE:
+            if (per_update := _per_update(traits, budget, repeat)) != _USUAL_PER_UPDATE:
                 settings["collect.per_update"] = per_update
         yield Choice(preset, settings, why)
 
@@ -111,13 +111,13 @@ def _large_images(traits: Traits) -> bool:
 
 
 def _per_update(traits: Traits, budget: Budget, repeat: int) -> float:
-    """Dreamer's decisions for each update. Where updates use up the time, it collects meanwhile."""
+    """Dreamer's decisions for each update, so that collecting and updating take about as long."""
     if not budget.minutes or not _large_images(traits):
         return _USUAL_PER_UPDATE
     meanwhile = _IMAGE_UPDATE / (repeat * traits.step_seconds + _ACTING)
     allowed = (budget.steps or math.inf) / repeat / (60 * budget.minutes / _IMAGE_UPDATE)
     # A power of two, so that a slightly busier machine mostly makes the same choice.
-    return max(2 ** int(math.log2(min(meanwhile, allowed, _MOST_PER_UPDATE))), _USUAL_PER_UPDATE)
+    return 1 << max(round(math.log2(min(meanwhile, allowed, _MOST_PER_UPDATE))), 0)
 
 
 def _action_repeat(traits: Traits) -> int:

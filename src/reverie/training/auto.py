@@ -1,6 +1,5 @@
 """The preset `auto`: from the user's settings and a look at the environment to another preset."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import loky
 from reverie.engines.local import LocalEngine
 from reverie.envs import traits
 from reverie.envs.factory import EnvFunction
+from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.traits import Traits
 from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig, parse_config
@@ -32,11 +32,12 @@ class Examiner:
         self._function, self._found = function, dict[str, Traits]()
 
     def traits(self, config: RunConfig) -> Traits:
-        key = json.dumps(config.model_dump(mode="json", include={"env", "observation"}))
+        seen = observation_of(config)
+        key = config.env.model_dump_json() + seen.model_dump_json()
         if key not in self._found:
             factory = config.env.training(self._function)
             with LocalEngine(config.engine_options._replace(workers=1, devices=())) as engine:
-                [self._found[key]] = engine.map(traits.measure, config.observation, [factory])
+                [self._found[key]] = engine.map(traits.measure, seen, [factory])
         return self._found[key]
 
 
@@ -50,6 +51,13 @@ def common_settings(values: Values) -> RunConfig:
         key: own for key, own in values.items() if key.split(".")[0] in RunConfig.model_fields
     }
     return validate(RunConfig, nest(shared | {"method": AUTO}))
+
+
+def observation_of(config: RunConfig) -> ObservationSettings:
+    """As `dreamer` would have it, since the advice turns on what its images cost."""
+    usual = common_settings(reading.read("dreamer", Path.cwd()).values).observation
+    named = config.observation
+    return usual.model_copy(update={key: getattr(named, key) for key in named.model_fields_set})
 
 
 def budget_of(config: RunConfig) -> Budget:

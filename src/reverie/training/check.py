@@ -46,7 +46,7 @@ def check(env: str, settings: Values) -> str:
         spaces = description.observation_space, description.action_space
         preprocessor = Preprocessor(*spaces, observation, 1, readings=survey.readings)
         [speed] = engine.map(checker.speed, None, [factory])
-        [measured] = engine.map(traits.measure, observation, [factory])
+        [measured] = engine.map(traits.measure, auto.observation_of(config), [factory])
         [raw] = engine.map(checker.raw_behaviour, _STEPS, [factory])
 
     budget = auto.budget_of(config)
