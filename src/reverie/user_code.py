@@ -80,13 +80,10 @@ class Bundle:
         known |= {(self.install() / path).resolve() for path, _ in self.files}
         new = (sys.modules[name] for name in sys.modules.keys() - _imported_before[self])
         origins = (getattr(module, "__dict__", {}).get("__file__") for module in new)
-        paths = {Path(origin).resolve() for origin in origins if isinstance(origin, str)}
+        named = (Path(origin) for origin in origins if isinstance(origin, str))
+        paths = {path.resolve() for path in named if "site-packages" not in path.parts}
         return sorted(
-            path
-            for path in paths
-            if path.is_file()
-            and known.isdisjoint([path, *path.parents])
-            and "site-packages" not in path.parts
+            path for path in paths if path.is_file() and known.isdisjoint([path, *path.parents])
         )
 
     def advice(self) -> str:

@@ -26,7 +26,7 @@ _PPO_LEAD = 6  # times another method's steps, with which PPO overtakes it
 _PPO_ENOUGH = {"choices": 5e4, "continuous": 5e5, "images": 1e6, "large images": 1e7}  # decisions
 _SAC_ENOUGH = 50_000
 _FINE = 0.5  # a `step_size` below which holding an action for two steps loses nothing
-_DECISIONS_A_SECOND = 12  # that a video game needs
+_FAST_FPS, _FRAME_SKIP = 35, 4  # the usual skip for video games (Mnih et al., 2015)
 _MEMORY = 64
 
 
@@ -124,7 +124,7 @@ def _action_repeat(traits: Traits) -> int:
     if traits.players > 1 or traits.rules.masked:
         return 1
     if traits.images:
-        return min(round(traits.fps / _DECISIONS_A_SECOND), 4) if traits.fps >= 35 else 1
+        return _FRAME_SKIP if traits.fps >= _FAST_FPS else 1
     smooth = traits.step_size < _FINE and traits.step_limit >= 500 and not traits.ends_early
     return 2 if traits.continuous and smooth else 1
 
