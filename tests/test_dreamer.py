@@ -17,6 +17,7 @@ from reverie.evaluation.video.watch import watch
 from reverie.export.writing import export
 from reverie.methods.dreamer import statistics
 from reverie.nets import two_hot
+from reverie.nets.rssm import RSSM
 from reverie.registry import METHODS
 from reverie.settings import flatten
 from reverie.storage import final_eval_file
@@ -128,6 +129,13 @@ def test_held_noise_repeats_for_some_decisions_and_is_still_uniform():
     assert np.histogram(draws, 4)[0] / draws.size == pytest.approx([0.25] * 4, abs=0.02)
     same = [(draws[lag:] == draws[:-lag]).mean() for lag in (1, 6, 16)]
     assert same == pytest.approx([0.62, 0.13, 0], abs=0.08)
+
+
+def test_each_latent_takes_one_class_even_in_a_tie():
+    net = RSSM(actions=1, memory=4, hidden=4, latents=3, classes=5)
+    weights = jax.tree.map(np.zeros_like, net.init(np.random.default_rng(0)))
+    z = net.imagine(weights, net.blank(2), np.zeros((2, 1)), None).z
+    assert z.reshape(2, 5, 3).sum(axis=1).tolist() == [[1] * 3] * 2
 
 
 def test_a_rare_prize_among_small_costs_keeps_its_size():

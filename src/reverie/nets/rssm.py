@@ -149,8 +149,9 @@ class RSSM:
         """One-hot, with the gradient of the probabilities."""
         fixed = jax.lax.stop_gradient(probabilities)
         scores = (fixed if noise is None else fixed / noise).reshape(-1, self.classes, self.latents)
-        chosen = (scores == scores.max(axis=1, keepdims=True)).reshape(fixed.shape)
-        return _straight_through(probabilities, chosen.astype(fixed.dtype))
+        # Not `scores == scores.max()`: XLA may compute the two sides with different rounding.
+        chosen = jax.nn.one_hot(scores.argmax(axis=1), self.classes, dtype=fixed.dtype, axis=1)
+        return _straight_through(probabilities, chosen.reshape(fixed.shape))
 
 
 @jax.custom_jvp
