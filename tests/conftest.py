@@ -17,6 +17,11 @@ from helpers import BEACON, HERE, HOMING, TOYS, cli, outcome
 import reverie
 from reverie.engines.inline import InlineEngine
 
+# With XLA's defaults, compiling takes two fifths of the suite's time.
+QUICK_TO_COMPILE = ["--xla_backend_optimization_level=0"]
+if jax.__version_info__ < (0, 11):  # 0.12 no longer has this flag
+    QUICK_TO_COMPILE.append("--xla_cpu_use_fusion_emitters=false")
+
 
 def pytest_configure(config):
     """Let all the processes of one test run share what they compile."""
@@ -29,6 +34,7 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE))
 # One thread, as on a worker, so that `inline` runs give the same bits. Workers must not inherit it.
 with mock.patch.dict(os.environ, PJRT_NPROC="1"):
     jax.devices()
