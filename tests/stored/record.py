@@ -20,10 +20,18 @@ WORLD = {
 }
 SIGHT = {"iterations": 1, "steps": 2, "latents": 2, "patches": 4, "channels": 2, "hidden": 2}
 GENES = {"network": {"hidden": 2, "memory": 2}, "evolution": {"population": 2, "episodes": 1}}
-MODEL = {"model.hidden": 4, "model.judge": 2, "fit.steps": 2}
+MODEL = {"model.hidden": 4, "model.reward_hidden": 2, "fit.steps": 2}
 MODEL |= {"planner": {"horizon": 2, "samples": 4, "elites": 2, "passes": 1}}
 META = {"collect.episodes": 2, "meta.updates": 2, "meta.inner_steps": 2, "adapt.window": 4}
-PPO = {"policy.hidden": 4, "ppo": {"envs": 2, "decisions": 4, "epochs": 1}}
+PPO = {"policy.hidden": 4, "ppo": {"envs": 2, "n_steps": 4, "epochs": 1}}
+ONLINE = {"updates": 6, "collect": {"envs": 2, "warm_up": 16}, "eval.max_evals": 100}
+SAC = ONLINE | {"actor.hidden": 4, "critic": {"hidden": [4, 4], "quantiles": 2, "batch_size": 4}}
+DREAMER = ONLINE | {
+    "model": {"memory": 4, "hidden": 4, "width": 4, "latents": 2, "classes": 2},
+    "model.batch_size": 2,
+    "model.window": 3,
+    "imagination": {"starts": 4, "horizon": 2, "hidden": [4]},
+}
 # The environment, the iterations, and the settings.
 RUNS = {
     "world-model": ("reverie/CarRacing-v0", 4, WORLD | {"observation.size": 8, "vision": SIGHT}),
@@ -35,6 +43,9 @@ RUNS = {
     "famle": ("Pendulum-v1", 2, MODEL | META),
     "ppo": ("Pendulum-v1", 2, PPO),
     "pbt": ("Pendulum-v1", 2, PPO | {"population": {"size": 2, "updates": 1, "episodes": 2}}),
+    "sac": ("Pendulum-v1", 3, SAC),
+    "tdmpc": ("Pendulum-v1", 3, SAC | MODEL | {"fit.batch_size": 4}),
+    "dreamer": ("Pendulum-v1", 3, DREAMER),
 }
 
 if __name__ == "__main__":
