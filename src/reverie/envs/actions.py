@@ -184,8 +184,8 @@ class ActionCodec:
         return np.hstack([self._flat(actions, path) for path in self._parts])
 
     def sample(self, count: int) -> Array:
-        """One draw from the space, in each of that many rows."""
-        return self.rows([self.space.sample()] * max(count, 1))[:count]
+        """That many rows, each with a draw of its own."""
+        return self.rows([self.space.sample() for _ in range(max(count, 1))])[:count]
 
     def nearest(self, vector: Array) -> Array:
         """The valid vector that is most like this one."""
