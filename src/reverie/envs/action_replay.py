@@ -10,12 +10,13 @@ import numpy as np
 
 from reverie.arrays import Array, Columns, Tree
 from reverie.envs.factory import Keywords
+from reverie.envs.info_totals import Info
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.observations import ObservationCodec
 from reverie.envs.parallel_vec_env import ParallelVecEnv
 from reverie.envs.parts import Observations
 from reverie.envs.preprocessor import agents_per_env
-from reverie.envs.vec_env import NewSlots, Step, VecEnv, conditions
+from reverie.envs.vec_env import NewSlots, Step, VecEnv, conditions, info
 
 
 @runtime_checkable
@@ -70,6 +71,9 @@ class ActionReplay:
 
     def metrics(self, index: int) -> dict[str, float]:
         return self._vec_env.metrics(index)
+
+    def info(self, index: int, steps: int) -> Info:
+        return info(self._vec_env, index, steps)
 
     def conditions(self, slots: Array) -> Columns:
         return conditions(self._vec_env, slots)

@@ -17,6 +17,7 @@ from reverie.envs import masks, step_results
 from reverie.envs.actions import ActionCodec
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.factory import EnvFactory, EnvFunction, Keywords
+from reverie.envs.info_totals import Info, InfoTotals
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.envs.vec_env import NewSlots, Step
 from reverie.errors import InputError
@@ -66,6 +67,7 @@ class GymnasiumVecEnv:
         self._keywords: dict[int, Keywords] = {0: {}}
         self._steps: dict[int, int] = {}
         self._infos: dict[int, object] = {}
+        self._totals: dict[int, InfoTotals] = {}
         self._newest: dict[int, Any] = {}  # observations, as the environment gave them
         self._mask_methods = {0: masks.method_of(self.envs[0])}
         self.step_limit = factory.step_limit(self.envs[0])
@@ -90,7 +92,7 @@ class GymnasiumVecEnv:
                     closed(self.envs[index])
                 self.envs[index], self._keywords[index] = opened(self._maker, **wanted), wanted
                 self._mask_methods[index] = masks.method_of(self.envs[index])
-            self._steps[index], self._infos[index] = 0, {}
+            self._steps[index], self._infos[index], self._totals[index] = 0, {}, InfoTotals()
         observations = [self._start(*episode) for episode in zip(indices, seeds, strict=True)]
         watchdog.pause()  # the policy may be compiled next
         return NewSlots(np.array(indices), observations)
@@ -135,7 +137,7 @@ class GymnasiumVecEnv:
         return step_of(rows)
 
     def _repeat(self, slot: int, action: Array, times: int) -> SlotStep:
-        """This runs for every step of every copy, so the usual case makes no further calls."""
+        """This runs for every step of every copy, so the usual case makes few further calls."""
         env, total, steps, terminated, truncated = self.envs[slot], 0.0, 0, False, False
         while steps < times and not (terminated or truncated):
             own = action if isinstance(action, np.generic) else self.actions.native(action)
@@ -149,6 +151,7 @@ class GymnasiumVecEnv:
                 terminated = bool(self._number(terminated, "flag"))
                 truncated = bool(self._number(truncated, "flag"))
             total += reward if type(reward) is float else self._number(reward, "reward")
+            self._totals[slot].add(step_results.metrics_in(self._infos[slot]))
             steps += 1
             if steps < times and self._masks.size and not (terminated or truncated):
                 self._newest[slot] = observation
@@ -193,6 +196,9 @@ class GymnasiumVecEnv:
 
     def metrics(self, index: int) -> dict[str, float]:
         return step_results.metrics_in(self._infos[index])
+
+    def info(self, index: int, _steps: int) -> Info:
+        return self._totals[index].summary()
 
     def close(self) -> None:
         for env in self.envs.values():

@@ -9,6 +9,7 @@ import numpy as np
 
 from reverie import watchdog
 from reverie.arrays import AnySpace, Array, Columns
+from reverie.envs import step_results
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv, SlotStep, opened, step_of
@@ -122,7 +123,9 @@ class ParallelVecEnv(GymnasiumVecEnv):
         """One step. An agent that is gone without either flag counts as terminated."""
         watchdog.heartbeat()
         env = self.envs[index]
+        movers = [agent for agent in actions if self.has_turn(index, agent)]
         seen, rewards, terminated, truncated, infos = self._call(env.step, 5, actions)
+        self._count(index, movers, infos if isinstance(infos, Mapping) else {})
         self._steps[index] += 1
         self._agent_infos[index] = infos
         self._infos[index] = {
@@ -140,6 +143,17 @@ class ParallelVecEnv(GymnasiumVecEnv):
         }
         rewards = {agent: self._number(own, "reward") for agent, own in rewards.items()}
         return self._copied(index, seen), rewards, dead, cut
+
+    def _count(self, index: int, movers: list[object], infos: Mapping[Any, Any]) -> None:
+        """The `info` of an agent that did not move counts only if it has changed."""
+        totals = self._totals[index]
+        for agent in dict.fromkeys([*movers, *infos]):
+            numbers = step_results.metrics_in(infos.get(agent))
+            is_own = agent in self._numbers  # else it is the whole game's, as "common" is
+            if agent in movers or (
+                numbers and not (is_own and numbers == totals.newest.get(agent))
+            ):
+                totals.add(numbers, agent)
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
         rows, born, count = list[SlotStep](), list[tuple[int, object]](), len(self._agents)

@@ -14,6 +14,7 @@ import numpy as np
 from reverie.arrays import Array, Columns
 from reverie.envs.actions import ActionCodec
 from reverie.envs.factory import Keywords
+from reverie.envs.info_totals import Info, InfoTotals
 from reverie.envs.masks import MaskCodec
 from reverie.envs.parts import Observations
 from reverie.envs.preprocessor import HasSpaces
@@ -60,6 +61,18 @@ def conditions(vec_env: VecEnv, slots: Array) -> Columns:
     action will be played.
     """
     return own(slots) if (own := getattr(vec_env, "conditions", None)) else {}
+
+
+def info(vec_env: VecEnv, index: int, steps: int) -> Info:
+    """Over that copy's episode of so many steps, from the `VecEnv`'s method of this name.
+
+    One that has none reports only at the end.
+    """
+    if own := getattr(vec_env, "info", None):
+        return own(index, steps)
+    totals = InfoTotals(steps - 1)
+    totals.add(vec_env.metrics(index))
+    return totals.summary()
 
 
 def random_actions(vec_env: VecEnv, codec: ActionCodec, slots: Array) -> Array:

@@ -17,6 +17,7 @@ from reverie.arrays import Array
 from reverie.envs import faults
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
+from reverie.envs.info_totals import Info, InfoTotals
 from reverie.envs.time_limits import wrappers_of
 from reverie.errors import InputError
 from reverie.evaluation.episode_stepper import EnvStep, EpisodeStepper
@@ -54,6 +55,7 @@ class RoundResult(NamedTuple):
     score: float
     steps: int
     metrics: dict[str, float]
+    info: Info
     belief: dict[str, float]
 
 
@@ -105,7 +107,8 @@ class _Deployment:
 
     def round(self, number: int) -> RoundResult:
         rewards: list[float] = []
-        steps = self._steps(rewards)
+        totals = InfoTotals()
+        steps = self._steps(rewards, totals)
         if self._settings.videos:
             stride = self._stepper.stride(light=True)
             frames = (self._stepper.picture() for _ in steps if (len(rewards) - 1) % stride == 0)
@@ -119,14 +122,16 @@ class _Deployment:
         if self._job.progress:
             total = len(self._job.seeds)
             print(f"{number + 1} of {total} | {summary(sum(rewards), belief)}", file=sys.stderr)
-        return RoundResult(sum(rewards), len(rewards), self._stepper.vec_env.metrics(0), belief)
+        metrics = self._stepper.vec_env.metrics(0)
+        return RoundResult(sum(rewards), len(rewards), metrics, totals.summary(), belief)
 
-    def _steps(self, rewards: list[float]) -> Iterator[None]:
+    def _steps(self, rewards: list[float], totals: InfoTotals) -> Iterator[None]:
         stepper, length = self._stepper, self._settings.round_steps
         while True:
             self._follow_schedule()
             self._note(step := stepper.step())
             rewards.append(step.reward)
+            totals.add(stepper.vec_env.metrics(0))
             self._time += 1
             yield
             if len(rewards) == length if length else stepper.ended:

@@ -20,12 +20,13 @@ from reverie.engines import Engine, EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs import checker, registration
 from reverie.envs.factory import EnvFactory, EnvFunction
+from reverie.envs.info_totals import Info
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.errors import InputError
 from reverie.evaluation import deployment, eval_env, violations
 from reverie.progress import ProgressBar
 from reverie.rollouts import matches
-from reverie.rollouts.metrics import averaged, with_bars
+from reverie.rollouts.metrics import averaged, averaged_info, with_bars
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
 from reverie.settings import Count, Seed, Settings, Values, Workers, dotted, nest, validate
@@ -63,6 +64,9 @@ class Evaluation:
     """Against an opponent: the share of games in which its return was the higher."""
     draw_rate: float | None = None
     loss_rate: float | None = None
+    info: Info = field(default_factory=dict)
+    """For each number in `info`: its `sum`, `mean`, `max` and `last` over an episode, averaged over
+    the episodes."""
 
     def to_dict(self) -> dict[str, Any]:
         absent = _RATES if self.win_rate is None else ()
@@ -93,7 +97,11 @@ def in_full(result: Evaluation) -> str:
         f"  round {number + 1}: {deployment.summary(result.returns[number], belief)}"
         for number, belief in enumerate(result.beliefs)
     ]
-    metrics = [f"  {name}: {value:.4g}" for name, value in with_bars(result.metrics)[0].items()]
+    figures = {name: f"{value:.4g}" for name, value in result.metrics.items()}
+    for name, own in result.info.items():
+        if name not in figures or not own["sum"] == own["max"] == own["last"]:  # else one will do
+            figures[name] = ", ".join(f"{key} {value:.4g}" for key, value in own.items())
+    metrics = [f"  {name}: {text}" for name, text in with_bars(figures)[0].items()]
     if result.win_rate is not None:
         rounds.append(
             f"It won {result.win_rate:.1%}, drew {result.draw_rate:.1%} and lost "
@@ -199,8 +207,8 @@ def evaluate(
             replace(saved, bundle=bundle), factory, course, chosen, progress, bool(free)
         )
         [(rounds, shards)] = engine.map(deployment.deploy, None, [job])
-        scores, steps, metrics, beliefs = map(list, zip(*rounds, strict=True))
-        return RolloutResult(np.array(scores), np.array(steps), metrics, shards, {}), beliefs
+        scores, steps, metrics, info, beliefs = map(list, zip(*rounds, strict=True))
+        return RolloutResult(np.array(scores), np.array(steps), metrics, shards, {}, info), beliefs
 
     with stopping.deferred(), LocalEngine(options) as engine:
         if "env.max_steps" in changes:
@@ -247,6 +255,7 @@ def summarised(
         win_rate=win,
         draw_rate=draw,
         loss_rate=loss,
+        info=averaged_info(played.info),
     )
 
 

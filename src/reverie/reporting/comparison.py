@@ -17,7 +17,7 @@ from reverie.reporting.aggregate import RESAMPLES, Aggregate, ByTask
 from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
 from reverie.reporting.tables import is_number, text_of
-from reverie.rollouts.metrics import averaged, with_bars
+from reverie.rollouts.metrics import averaged, averaged_info, with_bars
 
 _IGNORED = {"seed"} | RunConfig.FREE_ON_RESUME - RunConfig.BUDGET
 _MOST_PANELS = 12
@@ -57,7 +57,12 @@ class Group:
 
     @functools.cached_property
     def metrics(self) -> dict[str, float]:
-        return with_bars(averaged([run.metrics for run in self.runs]))[0]
+        """Those of the last step, and then NAME/sum and the others over the episode."""
+        scores = [run.final_eval["score"] for run in self.runs if "score" in run.final_eval]
+        info, _ = with_bars(averaged_info([own["info"] for own in scores if "info" in own]))
+        return with_bars(averaged([run.metrics for run in self.runs]))[0] | {
+            f"{name}/{key}": own[key] for name, own in info.items() for key in own if key != "last"
+        }
 
 
 def grouped(runs: list[RunData]) -> list[Group]:

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from reverie.envs.info_totals import Info
 from reverie.errors import InputError
 from reverie.settings import dotted
 from reverie.storage import files, final_eval_file
@@ -69,6 +70,11 @@ class RunData:
     def metrics(self) -> dict[str, float]:
         """What the environment reported in the final evaluation."""
         return self.final_eval["score"]["metrics"] if "score" in self.final_eval else {}
+
+    @property
+    def info(self) -> Info:
+        """The same, over all the steps of an episode."""
+        return self.final_eval["score"].get("info", {}) if "score" in self.final_eval else {}
 
     def newest(self, table: str, *columns: str) -> list[list[float]]:
         """These numbers in the last whole rows of a CSV. Empty if it lacks them."""

@@ -17,6 +17,7 @@ from reverie.storage.final_eval_file import VIDEOS
 _MOST_CURVES = 18
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
 _NOT_CURVES |= {"rating", "new_anchor"}
+_INFO_COLUMNS = {"sum": "Sum", "mean": "Mean a step", "max": "Highest", "last": "Last"}
 _CAPTIONS = (
     "The best agent, on the first unseen seed.",
     "Reality, its reconstruction, the model's prediction, and a dream. A model that no agent was "
@@ -138,6 +139,7 @@ def _curves(run: RunData) -> Iterator[Markup]:
         for name in names
         if name not in _NOT_CURVES
         and not name.startswith((*METRIC_PREFIXES, *METRIC_PREFIXES.values()))
+        and not name.endswith(("/mean", "/max", "/last"))
     ]
     others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]
     guesses = {guess for name in others for guess in _guesses(name) if guess in names}
@@ -197,6 +199,12 @@ def _bars(heights: dict[int, float], axes: Axes) -> None:
 
 
 def _metrics(run: RunData) -> Iterator[Markup]:
-    if rows := [(name, number(value)) for name, value in with_bars(run.metrics)[0].items()]:
+    figures, _ = with_bars({name: {"last": own} for name, own in run.metrics.items()} | run.info)
+    rows = [
+        (name, *(number(own[key]) if key in own else "" for key in _INFO_COLUMNS))
+        for name, own in figures.items()
+    ]
+    if rows:
         yield tag("h2", "What the environment reported")
-        yield markup.table(["Metric", "Mean"], rows)
+        yield tag("p", "The numbers in its info over an episode, averaged over the episodes.")
+        yield markup.table(["Name", *_INFO_COLUMNS.values()], rows)

@@ -11,7 +11,7 @@ from reverie.envs.factory import Keywords
 from reverie.envs.parallel_vec_env import ParallelVecEnv
 from reverie.envs.parts import BadObservation, Observations
 from reverie.envs.preprocessor import agents_per_env
-from reverie.envs.vec_env import NewSlots, VecEnv, conditions
+from reverie.envs.vec_env import NewSlots, VecEnv, conditions, info
 from reverie.envs.vec_env_cache import vec_env_for
 from reverie.errors import RunError
 from reverie.rollouts import recording
@@ -140,8 +140,9 @@ class Collector:
         if team := self._vec_env.team:
             each = zip(team.names, returns.tolist(), strict=True)
             metrics |= {f"return of {name}": own for name, own in each}
+        steps = int(slots.by_env(slots.steps)[index].max())
         return EpisodeResult(
-            float(returns.sum()), int(slots.by_env(slots.steps)[index].max()), metrics
+            float(returns.sum()), steps, metrics, info(self._vec_env, index, steps)
         )
 
     def result(self, episodes: list[EpisodeResult]) -> RolloutResult:
@@ -151,6 +152,7 @@ class Collector:
             [episode.metrics for episode in episodes],
             [self._recorder.shard()] if self._recorder else [],
             self._statistics.statistics() if self._statistics else {},
+            [episode.info for episode in episodes],
         )
 
     def _encode(self, slots: Array, raw: Observations) -> Columns:

@@ -1,6 +1,13 @@
 """Summing up what an environment reported about its episodes."""
 
 import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+from reverie.envs.info_totals import Info
+from reverie.rollouts.spec import RolloutResult
+
+V = TypeVar("V")
 
 
 def averaged(reports: list[dict[str, float]]) -> dict[str, float]:
@@ -13,9 +20,30 @@ def averaged(reports: list[dict[str, float]]) -> dict[str, float]:
     return averages
 
 
-def with_bars(metrics: dict[str, float]) -> tuple[dict[str, float], dict[str, dict[int, float]]]:
+def averaged_info(episodes: Sequence[Info]) -> Info:
+    """An episode that never reported a name counts as 0 in its sum, and in all of a flag's."""
+    found: Info = {}
+    for name in sorted({name for info in episodes for name in info}):
+        own = [info[name] for info in episodes if name in info]
+        is_flag = all(isinstance(one["max"], bool) for one in own)
+        found[name] = {
+            key: sum(one[key] for one in own) / len(episodes if is_flag or key == "sum" else own)
+            for key in own[0]
+        }
+    return found
+
+
+def info_metrics(purpose: str, *played: RolloutResult) -> dict[str, float]:
+    """For a row of metrics.jsonl, under names such as train/cost/sum."""
+    plain, _ = with_bars(averaged_info([info for result in played for info in result.info]))
+    return {
+        f"{purpose}/{name}/{key}": value for name in plain for key, value in plain[name].items()
+    }
+
+
+def with_bars(metrics: dict[str, V]) -> tuple[dict[str, V], dict[str, dict[int, V]]]:
     """The plain metrics, and the histograms whose bars are named NAME/0, NAME/1 and so on."""
-    plain, bars = {}, dict[str, dict[int, float]]()
+    plain, bars = {}, dict[str, dict[int, V]]()
     for name, value in metrics.items():
         if bar := re.fullmatch(r"(.+)/([0-9]{1,4})", name):
             bars.setdefault(bar[1], {})[int(bar[2])] = value

@@ -10,6 +10,7 @@ import numpy as np
 from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array, Tree
 from reverie.envs.factory import EnvFactory, Keywords
+from reverie.envs.info_totals import Info
 from reverie.nets import normalisation
 from reverie.nets.normalisation import RunningMeanStd
 from reverie.rollouts.action_sources import BehaviourPolicy
@@ -50,6 +51,7 @@ class EpisodeResult(NamedTuple):
     score: float  # in a team, the sum of its agents' returns
     steps: int
     metrics: dict[str, float]
+    info: Info
 
 
 class RolloutResult(NamedTuple):
@@ -58,6 +60,7 @@ class RolloutResult(NamedTuple):
     metrics: list[dict[str, float]]
     shards: list[Shard]
     statistics: Statistics
+    info: Sequence[Info] = ()
 
 
 def merged_statistics(first: Statistics, second: Statistics) -> Statistics:
@@ -74,4 +77,5 @@ def joined(parts: Sequence[RolloutResult]) -> RolloutResult:
         [metrics for part in parts for metrics in part.metrics],
         [shard for part in parts for shard in part.shards],
         functools.reduce(merged_statistics, (part.statistics for part in parts)),
+        [info for part in parts for info in part.info],
     )

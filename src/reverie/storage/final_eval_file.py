@@ -23,6 +23,7 @@ class Scores(TypedDict):
     ci95: float | None
     episodes: int
     metrics: dict[str, float]
+    info: NotRequired[dict[str, dict[str, float]]]
     cut_off: NotRequired[int]
     win_rate: NotRequired[float]
     draw_rate: NotRequired[float]

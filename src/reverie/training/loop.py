@@ -15,6 +15,7 @@ from reverie.methods.common.method import AnyMethod, StepLog
 from reverie.models.world_model import Episodes
 from reverie.progress import ProgressBar
 from reverie.rollouts import spec
+from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import files
 from reverie.storage.logs import Row
@@ -196,7 +197,8 @@ class Loop:
         }
         test["improvement"] = None if before is None else score - before
         test |= {} if rating is None else {"rating": rating}
-        log = StepLog({"eval_mean": score, "eval_std": spread}, tables={"tests": [test]})
+        metrics = {"eval_mean": score, "eval_std": spread} | info_metrics("eval", result)
+        log = StepLog(metrics, tables={"tests": [test]})
         return progress, log.joined(review)
 
     def _held_out(self, progress: Progress) -> RolloutResult:

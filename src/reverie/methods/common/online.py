@@ -22,6 +22,7 @@ from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
 from reverie.nets.optimiser import moved_average
 from reverie.rollouts import segments
+from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.segments import CollectorState, Copies, Segment
 from reverie.seeds import Purpose
 from reverie.storage import episodes
@@ -162,6 +163,7 @@ class OnlineMethod(Method[S]):
         returns = np.concatenate([own.result.returns for own in collected])
         lengths = state["lengths"] + [int(n) for own in collected for n in own.result.steps]
         metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
+        metrics |= info_metrics("train", *(own.result for own in collected))
         metrics["real_reward"] = float(shard["reward"][episodes.action_rows(shard)].mean())
         warnings = {} if all(own.exact for own in collected) else {"replay": segments.NOT_EXACT}
         if len(buffer.names) < len(new):

@@ -24,6 +24,7 @@ from reverie.methods.famle.behaviour import SituatedSAC, contexts
 from reverie.methods.famle.config import FAMLEConfig
 from reverie.methods.famle.reptile import ReptileJob
 from reverie.nets.layers import new_orthogonal
+from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import Members
 from reverie.seeds import Purpose
 from reverie.settings import at
@@ -160,7 +161,8 @@ class FAMLE(ModelBasedMethod):
         )
         each = len(played.shards) // len(self.situations)
         shards = [played.shards[at : at + each] for at in range(0, len(played.shards), each)]
-        log = StepLog({"score": float(played.returns.mean())}, int(played.steps.sum()))
+        metrics = {"score": float(played.returns.mean())} | info_metrics("train", played)
+        log = StepLog(metrics, int(played.steps.sum()))
         return self.stored(state, now.iteration, shards), log
 
     def _player(

@@ -19,6 +19,7 @@ from reverie.methods.common import evolving
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.neuroevolution.config import DIPConfig
 from reverie.methods.neuroevolution.genome import GenomeLayout
+from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult, Statistics, merged_statistics
 from reverie.search import pareto
 from reverie.search.settings import decayed
@@ -120,6 +121,7 @@ class InnovationProtection(Method[DIPState]):
         )
         metrics = {"elite_score": float(retried.max()), "elite_id": int(ids[elite])}
         metrics["mean_age"] = float(ages[kept].mean())
+        metrics |= info_metrics("train", played)
         births = [
             {
                 "id": child.id,

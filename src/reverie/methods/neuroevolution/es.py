@@ -12,6 +12,7 @@ from reverie.methods.common import evolving
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.neuroevolution.config import ESConfig
 from reverie.methods.neuroevolution.genome import GenomeLayout
+from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult, Statistics, merged_statistics
 from reverie.search.strategies import strategy_for
 from reverie.search.strategy import Search
@@ -68,7 +69,7 @@ class EvolutionStrategy(Method[ESState]):
                 statistics=statistics,
                 mean_steps=float(steps.mean()),
             ),
-            log._replace(env_steps=int(steps.sum())),
+            log.joined(StepLog(info_metrics("train", played), int(steps.sum()))),
         )
 
     def stage(self, iteration: int) -> str:

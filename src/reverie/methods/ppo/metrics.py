@@ -4,7 +4,7 @@ import numpy as np
 
 from reverie.methods.common.method import StepLog
 from reverie.nets.actor_critic import ActorCritic
-from reverie.rollouts.metrics import averaged, with_bars
+from reverie.rollouts.metrics import averaged, info_metrics, with_bars
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
@@ -41,6 +41,7 @@ def of_update(
 ) -> StepLog:
     """The losses are averaged over the networks."""
     means = {"score": float(result.returns.mean())} if len(result.returns) else {}
+    means |= info_metrics("train", result)
     means |= {
         name: float(np.mean([own[name] for own in terms])) for name in (terms[0] if terms else ())
     }

@@ -18,6 +18,8 @@ from reverie.methods.world_models.config import WorldModelConfig
 from reverie.models.latent import LatentScales, RewardScale
 from reverie.nets.normalisation import Scale, measured
 from reverie.rollouts.action_sources import BehaviourPolicy
+from reverie.rollouts.metrics import info_metrics
+from reverie.rollouts.spec import RolloutResult
 from reverie.settings import at
 from reverie.storage import episodes
 
@@ -48,7 +50,7 @@ class Experience:
     ) -> tuple[Replay, StepLog]:
         settings, steps = self._config.collect, 0
 
-        def record(label: str, chosen: Array) -> tuple[list[str], Array]:
+        def record(label: str, chosen: Array) -> tuple[list[str], RolloutResult]:
             nonlocal steps
             played = self._context.runner.collect_episodes(
                 explorer,
@@ -59,17 +61,18 @@ class Experience:
             )
             steps += int(played.steps.sum())
             buffer = self.buffer([]).extended(f"{label}-{now.iteration:06d}", played.shards)
-            return buffer.names, played.returns
+            return buffer.names, played
 
         chosen = seeds.for_training(random, settings.episodes)
         if not now.done:
             held_out, _ = record("held-out", seeds.for_training(random, settings.held_out))
             self._require_room(held_out, settings.episodes * at(settings.iterations, now.round))
             replay = {**replay, "held_out": held_out, "newest": 0}
-        names, returns = record("played", chosen)
+        names, played = record("played", chosen)
         recorded, newest = replay["recorded"] + names, replay["newest"] + len(names)
         replay = {**replay, "recorded": recorded, "newest": newest, "encoded": []}
-        return replay, StepLog({"score": float(returns.mean())}, steps)
+        metrics = {"score": float(played.returns.mean())} | info_metrics("train", played)
+        return replay, StepLog(metrics, steps)
 
     def _require_room(self, sample: list[str], count: int) -> None:
         store = self._context.store

@@ -30,6 +30,7 @@ from reverie.models.latent import LatentScales, LatentWeights, encoder_of
 from reverie.nets.mdn_rnn import MDNRNNWeights
 from reverie.nets.optimiser import TrainState, new_train_state
 from reverie.nets.vae import VAEWeights
+from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.search.strategies import strategy_for
 from reverie.seeds import Purpose
@@ -229,7 +230,7 @@ class WorldModels(Method[WorldModelState]):
         )
         returns = np.empty(episodes.shape)
         np.put_along_axis(returns, order, played.returns.reshape(episodes.shape), axis=1)
-        return state, returns, StepLog({}, int(played.steps.sum()))
+        return state, returns, StepLog(info_metrics("train", played), int(played.steps.sum()))
 
     def _adopt_model(self, state: WorldModelState, now: Position) -> Stepped:
         """Give the agent the new model, evaluate that, and carry the controller over to it."""
