@@ -52,6 +52,11 @@ class Agent:
         return self._bundle.preprocessor.actions.space
 
     @property
+    def period(self) -> float | None:
+        """The seconds from one decision to the next, if it learned from logs that had times."""
+        return self._bundle.preprocessor.period
+
+    @property
     def model(self) -> Model | None:
         """Its learned model, if it has one. An adapting agent's is a snapshot."""
         bundle = self._bundle

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from reverie.arrays import AnySpace, Tree
-from reverie.envs import spaces
+from reverie.envs import column_names, spaces
 from reverie.envs.actions import ActionCodec, ActionLayout
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.observation_settings import ObservationSettings
@@ -40,6 +40,8 @@ class Preprocessor:
         self.observations = ObservationCodec(observation_space, settings, readings)
         self.actions = ActionCodec(action_space)
         self.action_repeat, self.team, self.masked = action_repeat, team, masked
+        self.period: float | None = None  # seconds between the steps of the logs that trained it
+        self.columns: tuple[str, ...] = ()  # of those logs' observations, if they gave the space
 
     def fitted_to(self, name: str, env: HasSpaces) -> "Preprocessor":
         """The same for another environment, whose images and team may differ in size."""
@@ -53,7 +55,7 @@ class Preprocessor:
             return copy.copy(self)
         readings = None if ours.readings == declared(ours.space) else ours.readings
         other = Preprocessor(
-            env.observation_space,
+            column_names.in_order_of(self.columns, env.observation_space),
             env.action_space,
             ours.settings,
             self.action_repeat,
@@ -61,7 +63,7 @@ class Preprocessor:
             readings,
             self.masked,
         )
-        theirs = other.observations
+        other.period, theirs = self.period, other.observations
         if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
             raise InputError(f"The agent observes {ours}, but {name} gives {theirs}.")
         if other._layouts != self._layouts:
@@ -86,6 +88,7 @@ class Preprocessor:
         return self.team.layouts if self.team and not self.team.alike else self.actions.layout
 
     def describe(self) -> Tree:
+        optional = {"masked": self.masked, "period": self.period, "columns": list(self.columns)}
         return {
             "observation_space": spaces.describe(self.observations.space),
             "action_space": spaces.describe(self.actions.space),
@@ -93,14 +96,14 @@ class Preprocessor:
             "readings": [own.model_dump(mode="json") for own in self.observations.readings],
             "action_repeat": self.action_repeat,
             "team": self.team and self.team.describe(),
-        } | ({"masked": True} if self.masked else {})
+        } | {key: own for key, own in optional.items() if own}
 
     @classmethod
     def rebuild(cls, tree: Tree) -> "Preprocessor":
         spaces.check_size([tree["observation_space"], tree["action_space"], tree["team"]])
         if type(tree["action_repeat"]) is not int or not 1 <= tree["action_repeat"] <= 10**6:
             raise ValueError(f"action_repeat is {tree['action_repeat']!r}")
-        return cls(
+        rebuilt = cls(
             spaces.rebuild(tree["observation_space"]),
             spaces.rebuild(tree["action_space"]),
             ObservationSettings.model_validate(tree["observation"]),
@@ -109,6 +112,9 @@ class Preprocessor:
             READINGS.validate_python(tree["readings"]),
             tree.get("masked") is True,
         )
+        rebuilt.period = float(tree["period"]) if "period" in tree else None
+        rebuilt.columns = tuple(map(str, tree.get("columns", ())))
+        return rebuilt
 
 
 def agents_per_env(env: HasSpaces) -> int:
