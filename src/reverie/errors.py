@@ -16,6 +16,10 @@ class EnvError(InputError, RunError):
     """A fault of the user's environment, which would stop a run and was found before it."""
 
 
+class OutOfSteps(RunError):
+    """What is left of the budget of steps does not allow the play that was asked for."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal asked the program to stop."""
 

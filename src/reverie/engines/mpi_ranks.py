@@ -20,7 +20,7 @@ import loky
 from reverie import extras
 from reverie.engines import EngineOptions
 from reverie.engines.pool import TICK, Pool, Worker
-from reverie.engines.process import Process
+from reverie.engines.process import HostedProcess, Process, without_steps
 from reverie.engines.worker import Crash, JobRequest, Outcome
 from reverie.errors import InputError
 
@@ -69,7 +69,7 @@ def _backoff() -> Iterator[float]:
 
 def _serve(world: Any) -> None:
     """Answer each request once, even if it is killed."""
-    process, job = Process(), None
+    process, job = HostedProcess(), None
     while True:
         for pause in _backoff():
             if world.iprobe(0):
@@ -79,7 +79,7 @@ def _serve(world: Any) -> None:
             elif wait([job], TICK).done:
                 break
         if job is not None and job.done():
-            world.send(process.collect(job), 0)
+            world.send(process.with_steps(process.collect(job)), 0)
             job = None
         elif isinstance(message := world.recv(source=0), JobRequest):
             job = process.submit(message)
@@ -88,7 +88,7 @@ def _serve(world: Any) -> None:
             if message == _LEAVE:
                 return
             if job is not None:
-                world.send(Crash("The job was given up."), 0)
+                world.send(process.with_steps(Crash("The job was given up.")), 0)
                 job = None
 
 
@@ -99,12 +99,12 @@ class _Rank:
 
     def submit(self, request: JobRequest) -> Future[Any]:
         self._world.send(request, self._rank)
-        self._job = Future()
+        self._job, self._tally = Future(), request.tally
         return self._job
 
     def receive(self) -> None:
         if self._job is not None:
-            self._job.set_result(self._world.recv(source=self._rank))
+            self._job.set_result(without_steps(self._world.recv(source=self._rank), self._tally))
             self._job = None
 
     def collect(self, job: Future[Any]) -> Outcome:

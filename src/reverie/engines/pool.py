@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
-from reverie import stopping
+from reverie import step_count, stopping
 from reverie.engines import EngineOptions, Job, Result, Shared, serialization
 from reverie.engines.worker import Crash, JobRequest, Outcome
 from reverie.errors import RunError
@@ -55,6 +55,13 @@ class _Task:
     payload: serialization.Payload
     failures: int = 0
     losses: int = 0
+    wasted: int = 0  # steps, by its failed attempts
+    counted: int = 0  # by its worker, when the latest attempt began
+
+
+def _counted_by(worker: Worker) -> int:
+    tally = step_count.place_for(worker.number)
+    return tally.read() if tally else 0
 
 
 class Pool(ABC):
@@ -129,6 +136,7 @@ class Pool(ABC):
                     else:
                         self._count_failure(task, outcome)
                         running.pop(future)[0].clear()
+                        task.wasted += _counted_by(worker) - task.counted
                         ready.appendleft(task)
         finally:  # so that no late result meets a later `map`
             self._abandon([worker for worker, _ in running.values()])
@@ -141,8 +149,10 @@ class Pool(ABC):
         worker.jobs += 1
         message = worker.sent.deliver(task.payload, common)
         device = devices[worker.number % len(devices)] if devices else None
+        tally, timeout = step_count.place_for(worker.number), self._options.timeout
+        task.counted = tally.read() if tally else 0
         return worker.handle.submit(
-            JobRequest(message, task.failures + 1, self._options.timeout, device, renew)
+            JobRequest(message, task.failures + 1, timeout, device, renew, tally, task.wasted)
         )
 
     def _count_failure(self, task: _Task, error: Exception) -> None:

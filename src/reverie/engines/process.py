@@ -12,6 +12,7 @@ from typing import Any
 
 import loky
 
+from reverie import step_count
 from reverie.engines import worker
 from reverie.engines.worker import Crash, JobRequest, Outcome
 
@@ -99,3 +100,24 @@ class Process:
         self._executor = None
         os.close(self._report)
         self._report_path.unlink(missing_ok=True)
+
+
+class HostedProcess(Process):
+    """One for a run whose tally may be on another machine. Its steps go back with each outcome."""
+
+    def submit(self, request: JobRequest) -> Future[Any]:
+        self._open = contextlib.ExitStack()
+        self._tally = request.tally and self._open.enter_context(step_count.temporary_tally())
+        return super().submit(request._replace(tally=self._tally))
+
+    def with_steps(self, outcome: Outcome) -> tuple[Outcome, int]:
+        with self._open:
+            return outcome, self._tally.read() if self._tally else 0
+
+
+def without_steps(answer: tuple[Outcome, int], tally: step_count.Place | None) -> Outcome:
+    """From a `HostedProcess`, whose steps are entered in the run's tally."""
+    outcome, steps = answer
+    if tally:
+        tally.add(steps)
+    return outcome

@@ -18,7 +18,7 @@ import loky
 from reverie import extras
 from reverie.engines import EngineOptions
 from reverie.engines.pool import TICK, NodeLost, Pool, Worker
-from reverie.engines.process import SECONDS_TO_CLOSE, Process
+from reverie.engines.process import SECONDS_TO_CLOSE, HostedProcess, without_steps
 from reverie.engines.worker import JobRequest, Outcome
 from reverie.errors import InputError
 
@@ -35,16 +35,16 @@ class _Host:
     """The actor. Jobs run in a process of its own, so that they run just as they do locally."""
 
     def __init__(self) -> None:
-        self._process = Process()
+        self._process = HostedProcess()
 
     def ready(self) -> None:
         pass
 
-    def run(self, request: JobRequest, digests: list[bytes], *blobs: bytes) -> Outcome:
+    def run(self, request: JobRequest, digests: list[bytes], *blobs: bytes) -> tuple[Outcome, int]:
         if request.device is not None:  # Ray shows an actor only the card that it has a share of
             request = request._replace(device=0)
         request.message.blobs.update(zip(digests, blobs, strict=True))
-        return self._process.collect(self._process.submit(request))
+        return self._process.with_steps(self._process.collect(self._process.submit(request)))
 
     def retire(self) -> None:
         self._process.retire()
@@ -58,14 +58,14 @@ class _Actor:
         self.killed = False
 
     def submit(self, request: JobRequest) -> Future[Any]:
-        blobs = request.message.blobs
+        blobs, self._tally = request.message.blobs, request.tally
         bare = request._replace(message=request.message._replace(blobs={}))
         return self.handle.run.remote(bare, list(blobs), *map(self._put, blobs.values())).future()
 
     def collect(self, job: Future[Any]) -> Outcome:
         if error := job.exception():
             return NodeLost(f"Ray lost its worker ({type(error).__name__}).\n{error}")
-        return job.result()
+        return without_steps(job.result(), self._tally)
 
     def kill(self) -> None:
         self.killed = True

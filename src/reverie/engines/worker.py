@@ -13,7 +13,7 @@ from typing import NamedTuple
 import cloudpickle
 import psutil
 
-from reverie import watchdog
+from reverie import step_count, watchdog
 from reverie.engines import serialization
 from reverie.errors import InputError, RunError
 
@@ -47,6 +47,8 @@ class JobRequest(NamedTuple):
     timeout: float | None
     device: int | None
     renew: bool  # run it in a new process
+    tally: step_count.Place | None  # where it counts its steps
+    wasted: int  # the steps of its earlier attempts
 
 
 class Crash(Exception):
@@ -130,7 +132,8 @@ def run(request: JobRequest) -> Outcome:
         )
     watchdog.configure(request.timeout, request.attempt)
     try:
-        return cloudpickle.dumps(function(shared, job))
+        with step_count.counting_at(request.tally, request.wasted):
+            return cloudpickle.dumps(function(shared, job))
     except (InputError, RunError) as error:
         return error
     except (Exception, SystemExit):

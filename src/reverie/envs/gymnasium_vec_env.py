@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from reverie import watchdog
+from reverie import step_count, watchdog
 from reverie.arrays import AnySpace, Array, Columns, Env
 from reverie.envs import masks, step_results
 from reverie.envs.actions import ActionCodec
@@ -141,6 +141,7 @@ class GymnasiumVecEnv:
         env, total, steps, terminated, truncated = self.envs[slot], 0.0, 0, False, False
         while steps < times and not (terminated or truncated):
             own = action if isinstance(action, np.generic) else self.actions.native(action)
+            step_count.add()
             try:
                 observation, reward, terminated, truncated, self._infos[slot] = env.step(own)
             except (TypeError, ValueError) as error:

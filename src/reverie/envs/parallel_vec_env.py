@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from reverie import watchdog
+from reverie import step_count, watchdog
 from reverie.arrays import AnySpace, Array, Columns
 from reverie.envs import step_results
 from reverie.envs.agent_spaces import AgentSpaces
@@ -124,6 +124,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
         watchdog.heartbeat()
         env = self.envs[index]
         movers = [agent for agent in actions if self.has_turn(index, agent)]
+        step_count.add()
         seen, rewards, terminated, truncated, infos = self._call(env.step, 5, actions)
         self._count(index, movers, infos if isinstance(infos, Mapping) else {})
         self._steps[index] += 1

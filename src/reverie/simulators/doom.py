@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from reverie import extras
+from reverie import extras, step_count
 from reverie.arrays import Array
 from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv, SlotStep
 from reverie.envs.spaces import Info
@@ -69,4 +69,5 @@ class DoomVecEnv(GymnasiumVecEnv):
 
     def _repeat(self, slot: int, action: Array, times: int) -> SlotStep:
         frame, reward, dead, _, _ = self.envs[slot].unwrapped.hold(action, times)
+        step_count.add(round(reward))
         return frame, reward, dead, False, round(reward)

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.error import InvalidAction
 from gymnasium.spaces import Box
 
+from reverie import step_count
 from reverie.arrays import Array, Tree
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.factory import EnvFactory, Keywords
@@ -171,5 +172,15 @@ def _chance(rules: Any) -> float:
     return float(1 - (1 - min(weights @ inside @ weights, 1)) ** (rules["sharks"] - 1))
 
 
+class _CountedTank(Tank):
+    """One that is stepped directly. Behind Gymnasium's interface, the caller counts."""
+
+    def step(self, slots: Array, actions: Array, repeat: int) -> Step:
+        before = self.worlds["time"].sum()
+        step = super().step(slots, actions, repeat)
+        step_count.add(int(self.worlds["time"].sum() - before))
+        return step
+
+
 def for_factory(factory: EnvFactory) -> Tank:
-    return Tank(factory.kwargs, factory.max_steps)
+    return _CountedTank(factory.kwargs, factory.max_steps)

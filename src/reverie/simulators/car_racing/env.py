@@ -9,6 +9,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from reverie import step_count
 from reverie.arrays import Array
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.spaces import Info
@@ -142,6 +143,7 @@ class CarRacingVecEnv:
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
         outcome = self._race.advance(slots, actions, repeat)
+        step_count.add(int(outcome[-1].sum()))
         return Step(self._race.frames(slots), *outcome)
 
     def metrics(self, index: int) -> dict[str, float]:
