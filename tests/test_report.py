@@ -1,74 +1,82 @@
 """The pages, as a real browser shows them, and the table."""
 
+import base64
 import csv
+import html
 import json
-import os
 import re
+import shlex
 import shutil
-import subprocess
-from html.parser import HTMLParser
+from types import SimpleNamespace
 
+import browsers
 import numpy as np
 import pytest
 from helpers import HERE, HOMING, cli, snapshot
 from matplotlib.figure import Figure
+from typer.testing import CliRunner
 
 import reverie
+import reverie.cli
 from reverie.envs import pictures
 from reverie.evaluation import final_eval
-from reverie.reporting import charts, run_data
+from reverie.reporting import advice, charts, figures, run_data
 from reverie.reporting.report import report
 
 HOSTILE = '=1+1 <b id="injected">$\\oops$ & "é"'
 
-# Shows the page in a frame, and writes down what the browser made of it.
-PROBE = """<iframe src="%s" width="1000" height="800"></iframe><pre></pre><script>
-onload = async () => {
-  const page = frames[0].document, clips = [...page.querySelectorAll("video")];
+pytestmark = pytest.mark.xdist_group("report")
+
+# A chart's text is 10 points high, and shrinks with the chart.
+SEEN = """async () => {
+  const clips = [...document.querySelectorAll("video")];
   await Promise.all(clips.map(clip => clip.readyState || new Promise(go => {
     clip.onloadedmetadata = clip.onerror = go;
   })));
-  document.querySelector("pre").textContent = JSON.stringify({
-    text: page.body.innerText,
-    injected: page.querySelectorAll("#injected").length,
-    widths: [...page.images].map(image => image.naturalWidth),
+  const charts = [...document.querySelectorAll(".charts img")];
+  const boxes = [document.documentElement, ...document.querySelectorAll(".scroll")];
+  return {
+    text: document.body.innerText,
+    injected: document.querySelectorAll("#injected").length,
+    widths: [...document.images].map(image => image.naturalWidth),
     videos: clips.map(clip => clip.videoWidth),
-    overflows: page.documentElement.scrollWidth > 1000,
-  });
-};</script>"""
+    overflows: innerWidth > 390 || boxes.some(box => box.scrollWidth > box.clientWidth),
+    chart_text: Math.min(...charts.map(own => (10 * 96 / 72) * own.width / own.naturalWidth)),
+  };
+}"""
 
 
-def in_browser(page, folder):
+@pytest.fixture(scope="module")
+def browser():
+    with browsers.chromium() as own:
+        yield own
+
+
+def on_a_phone(browser, page, folder):
     """The page is copied away from its run, so it can rely on no other file."""
     folder.mkdir()
-    shutil.copy(page, folder / "page.html")
-    (folder / "probe.html").write_text(PROBE % "page.html")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
-    flags += " virtual-time-budget=20000" + " no-sandbox" * (os.geteuid() == 0)
-    command = ["chromium", *(f"--{flag}" for flag in flags.split())]
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={folder}/profile"]
-    done = subprocess.run(
-        [*command, (folder / "probe.html").as_uri()], capture_output=True, text=True, timeout=120
-    )
-    parser, texts = HTMLParser(), []
-    parser.handle_data = texts.append
-    parser.feed(done.stdout)
-    return json.loads(next(text for text in texts if text.startswith("{")))
+    with browser.new_page(**browsers.PHONE) as tab:
+        tab.goto(shutil.copy(page, folder / "page.html").as_uri())
+        seen = tab.evaluate(SEEN)
+    assert seen["chart_text"] >= 11
+    assert (seen["injected"], seen["overflows"]) == (0, False)
+    return seen
 
 
-def test_a_run_ends_with_a_page_that_shows_its_verdict_video_and_dream(finished, tmp_path, here):
+def test_a_run_ends_with_a_page_that_shows_its_verdict_video_and_dream(
+    finished, tmp_path, here, browser
+):
     folder = finished.rename(tmp_path / HOSTILE)
     changes = {"notes": HOSTILE, "report": {"page": True, "episodes": 6, "seconds": 1000}}
     reverie.train(folder, settings=changes)
-    seen = in_browser(folder / "report.html", tmp_path / "browser")
+    seen = on_a_phone(browser, folder / "report.html", tmp_path / "browser")
     env = json.loads((folder / "checkpoints/000040/manifest.json").read_text())["config"]["env"]
     fair = reverie.evaluate(folder, env=env["id"], episodes=6)
     assert f"{fair.mean:.4g} ± {fair.std:.4g}" in seen["text"]
     assert seen["text"].index("Random play") < seen["text"].index("Curves")
     assert "jaxlib" in seen["text"]
-    assert (seen["text"].count(HOSTILE), seen["injected"], seen["overflows"]) == (2, 0, False)
-    assert len(seen["widths"]) == 4
+    assert seen["text"].count(HOSTILE) >= 2
+    assert len(seen["widths"]) > 4
     assert len(seen["videos"]) == 2
     assert min(seen["widths"] + seen["videos"]) > 0
 
@@ -97,7 +105,7 @@ def test_a_curve_does_not_join_stages_that_have_courses_of_their_own(stages, lin
     assert axes.get_legend_handles_labels()[1] == ["once"]
 
 
-def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_flagged(tmp_path, here):
+def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_flagged(tmp_path, here, browser):
     scores = {}
     for size, seed in ((0.1, 0), (0.1, 1), (0.3, 0)):
         changes = {
@@ -125,9 +133,9 @@ def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_flagged(tmp_pa
         12.706 * abs(scores[0.1, 0] - scores[0.1, 1]) / 2, rel=1e-4
     )
     assert (second["unfinished"], second["score"]) == ("1", "")
-    seen = in_browser(page, tmp_path / "browser")
+    seen = on_a_phone(browser, page, tmp_path / "browser")
     assert "1 of these runs are unfinished" in seen["text"]
-    assert (seen["text"].count(HOSTILE), seen["injected"]) == (6, 0)
+    assert seen["text"].count(HOSTILE) == 6
     assert min(seen["widths"]) > 0
     assert b"Unfinished: at iteration 3" in report([run.path]).read_bytes()
 
@@ -155,6 +163,69 @@ def test_the_page_has_the_closing_evaluation_and_the_runs_warnings(tmp_path, her
     early = reverie.train(HERE / "slider.toml", out=tmp_path / "b", iterations=1, settings=settings)
     page = (early.path / "report.html").read_text()
     assert re.search("The agent is untrained.*begins at iteration [2-9]", page)
+
+
+def cart_pole(folder, **budget):
+    """Too short to reach the threshold, with only the closing evaluation."""
+    settings = {"search.population": 4, "search.episodes": 1, "eval.episodes": 2}
+    settings |= {"env.max_steps": 20, "report.episodes": 2, "report.video": False}
+    return reverie.train("es", env="CartPole-v1", out=folder, settings=settings | budget)
+
+
+def test_a_comparison_names_what_was_run_draws_training_and_links_to_each_report(
+    tmp_path, here, browser
+):
+    names = "a #1?", "javascript:b%20"
+    runs = [cart_pole(tmp_path / name, iterations=4, seed=at) for at, name in enumerate(names)]
+    data = run_data.gather([tmp_path])
+    assert [len(run.evaluations) for run in data] == [1, 1]
+    random = np.mean([run.final_eval["random"]["mean"] for run in data])
+    (tmp_path / "pages").mkdir()
+    page = report([run.path for run in runs], tmp_path / "pages/cmp.html")
+
+    drawn = base64.b64decode(re.search('svg\\+xml;base64,([^"]+)', page.read_text())[1]).decode()
+    assert all(f">{own}<" in drawn for own in ("Training score", "es", "random play", "threshold"))
+    axes = Figure().add_subplot()
+    figures.draw_task({"es": data}, {"es": {"color": "C0"}}, "steps", axes)
+    assert list(axes.lines[0].get_ydata()) == [row["score"] for row in runs[0].metrics]
+    with browser.new_page(**browsers.PHONE) as tab:
+        for name in names:
+            tab.goto(page.as_uri())
+            assert tab.inner_text("h1") == "2 runs of es on CartPole-v1"
+            assert f"Random play scores {random:.4g}." in tab.inner_text("body")
+            assert "counts as solved is 475." in tab.inner_text("body")
+            with tab.expect_navigation():
+                tab.get_by_role("link", name=name).first.tap()
+            assert tab.inner_text("h1") == name
+
+
+@pytest.mark.parametrize("budget", [{"iterations": 2}, {"steps": 400}, {"target": 1}], ids=str)
+def test_the_command_that_a_report_advises_continues_the_run(budget, tmp_path, here, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = cart_pole("it's $HOME & <b>", **budget)
+    page = (run.path / "report.html").read_text()
+    assert "short of the threshold" in page
+    program, *words = shlex.split(html.unescape(re.search("<pre>(reverie .*?)<", page)[1]))
+    monkeypatch.chdir(HERE)
+    assert CliRunner().invoke(reverie.cli.app, words).exit_code == 0
+    assert program == "reverie"
+    assert len(run.metrics) > run.iteration
+
+
+@pytest.mark.parametrize(
+    ("curve", "rising"),
+    [
+        (np.linspace(-900, -300, 40), True),
+        (np.linspace(0, 1, 40) ** 8, True),
+        (np.linspace(0, 600, 40).clip(max=300), False),
+        (np.zeros(40), False),
+        (np.linspace(600, 0, 40), False),
+    ],
+)
+def test_a_score_that_still_rises_is_told_from_one_that_has_settled(curve, rising):
+    noisy = curve + np.random.default_rng(0).normal(0, 0.05 * (np.ptp(curve) or 1), len(curve))
+    rows = [{"stage": "learning", "score": own} for own in noisy]
+    assert advice.is_rising(SimpleNamespace(rows=rows, evaluations=[])) == rising
 
 
 def test_a_final_evaluation_that_failed_is_tried_again(tmp_path, here, monkeypatch):

@@ -15,13 +15,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from reverie.reporting import markup
-from reverie.reporting.markup import Markup
+from reverie.reporting.markup import Markup, tag
 from reverie.storage.logs import Row
 
 Draw = Callable[[Axes], object]  # onto a panel's axes
 
 _MOST_POINTS = 400
 _MOST_NAMED = 12
+_SIZE = 4.2, 2.7  # inches, without the legend
+_LEGEND_LETTERS = 56  # that fit in one of its rows
 _STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -50,25 +52,38 @@ def saved(figure: Figure, kind: str) -> bytes:
 
 
 def panels(drawings: Mapping[str, Draw], across: str, caption: str) -> Markup:
-    """A panel for each title. `across` labels their horizontal axes."""
-    columns = min(len(drawings), 3)
-    rows = math.ceil(len(drawings) / columns)
+    """A chart for each title. `across` labels their horizontal axes."""
+    return together([chart(title, draw, across) for title, draw in drawings.items()], caption)
+
+
+def together(drawn: Sequence[Markup], caption: str) -> Markup:
+    """As many side by side as fit."""
+    kind = "charts many" if len(drawn) > 4 else "charts"
+    return tag("figure", tag("div", *drawn, class_=kind), tag("figcaption", caption))
+
+
+def chart(title: str, draw: Draw, across: str) -> Markup:
+    """It is as wide as a phone, so that its text can be read there."""
     with styled():
-        height = 3.6 if len(drawings) == 1 else 2.2 * rows + 0.4
-        figure = Figure((10, height), layout="constrained")
-        for place, (title, draw) in enumerate(drawings.items(), 1):
-            axes = figure.add_subplot(rows, columns, place, title=printable(title))
-            axes.xaxis.set_major_locator(MaxNLocator(12 // columns + 1))
-            draw(axes)
-            if axes.get_xlim()[1] > 10_000:
-                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            if place > len(drawings) - columns:
-                axes.set_xlabel(printable(across))
-        handles, labels = figure.axes[0].get_legend_handles_labels()
-        if labels:
-            names = map(printable, labels[:_MOST_NAMED])
-            figure.legend(handles[:_MOST_NAMED], list(names), loc="outside right upper")
-        return markup.figure(saved(figure, "svg"), "image/svg+xml", caption)
+        figure = Figure(_SIZE, layout="constrained")
+        axes = figure.add_subplot(title=printable(title), xlabel=printable(across))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        draw(axes)
+        if axes.get_xlim()[1] > 10_000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        handles, labels = axes.get_legend_handles_labels()
+        if names := [printable(own) for own in labels[:_MOST_NAMED]]:
+            beside = max(_LEGEND_LETTERS // (max(map(len, names)) + 7), 1)
+            figure.legend(handles[: len(names)], names, loc="outside lower center", ncols=beside)
+            figure.set_figheight(_SIZE[1] + 0.21 * math.ceil(len(names) / beside))
+        return markup.image(saved(figure, "svg"), "image/svg+xml", title)
+
+
+def references(axes: Axes, random: float | None, threshold: float | None) -> None:
+    """The scores that a curve is to be judged by."""
+    for score, label, dashes in (random, "random play", "--"), (threshold, "threshold", ":"):
+        if score is not None:
+            axes.axhline(score, color="grey", linestyle=dashes, linewidth=1, label=label)
 
 
 def printable(text: str, most: int = 48) -> str:

@@ -1,7 +1,7 @@
 """Learning curves for a paper: a panel for each task, and a colour for each setting."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,19 @@ _POINTS, _RESAMPLES = 60, 2000
 _PANEL = 3.3, 2.6  # inches
 
 
-def learning_curves(by_task: ByTask, overall: Aggregate | None, across: str, kind: str) -> bytes:
-    labels = list(dict.fromkeys(label for own in by_task.values() for label in own))
-    styles: dict[str, dict[str, Any]] = {
+Styles = dict[str, dict[str, Any]]  # of each setting's line, by its label
+
+
+def styles_for(by_task: ByTask) -> Styles:
+    labels = dict.fromkeys(label for own in by_task.values() for label in own)
+    return {
         label: {"color": COLOURS[at % len(COLOURS)], "linestyle": _DASHES[at % len(_DASHES)]}
         for at, label in enumerate(labels)
     }
+
+
+def learning_curves(by_task: ByTask, overall: Aggregate | None, across: str, kind: str) -> bytes:
+    labels = list(styles := styles_for(by_task))
     count = len(by_task) + bool(overall)
     columns = 2 if count == 4 else min(count, 3)
     rows, width = math.ceil(count / columns), max(_PANEL[0] * columns, 5)
@@ -39,12 +46,8 @@ def learning_curves(by_task: ByTask, overall: Aggregate | None, across: str, kin
         for place, (task, groups) in enumerate(by_task.items(), 1):
             axes = figure.add_subplot(rows, columns, place)
             axes.set_title(charts.printable(task, 38))
-            runs = [run for own in groups.values() for run in own]
-            trains = any(len(run.evaluations) < 2 for run in runs) and all(map(_has_scores, runs))
-            for label, own in groups.items():
-                _draw(axes, [_points(run, across, trains) for run in own], styles[label])
-            axes.set(xlabel=AXES[across][2], ylabel="Training score" if trains else "Score")
-            axes.set_xlim(left=0)
+            draw_task(groups, styles, across, axes)
+            axes.set_xlabel(AXES[across][2])
             axes.xaxis.set_major_locator(MaxNLocator(4))
             if axes.get_xlim()[1] >= 1000:
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -58,6 +61,19 @@ def learning_curves(by_task: ByTask, overall: Aggregate | None, across: str, kin
             ncols=min(beside, len(labels)),
         )
         return charts.saved(figure, kind)
+
+
+def draw_task(
+    groups: Mapping[str, Sequence[RunData]], styles: Styles, across: str, axes: Axes
+) -> None:
+    """Evaluations, or training scores if a run has too few of those for a curve."""
+    runs = [run for own in groups.values() for run in own]
+    trains = any(len(run.evaluations) < 2 and _has_scores(run) for run in runs)
+    for label, own in groups.items():
+        curves = [_points(run, across, trains and _has_scores(run)) for run in own]
+        _draw(axes, curves, styles[label] | {"label": label})
+    axes.set_ylabel("Training score" if trains else "Score")
+    axes.set_xlim(left=0)
 
 
 def _has_scores(run: RunData) -> bool:
@@ -98,7 +114,7 @@ def _draw(axes: Axes, curves: list[Array], style: dict[str, Any]) -> None:
     axes.plot(places, mean, marker="o" if len(places) == 1 else "", **style)
 
 
-def _draw_overall(axes: Axes, overall: Aggregate, styles: dict[str, dict[str, Any]]) -> None:
+def _draw_overall(axes: Axes, overall: Aggregate, styles: Styles) -> None:
     for at, (label, (value, low, high)) in enumerate(overall.estimates.items()):
         axes.plot([low, high], [at, at], color=styles[label]["color"], linewidth=7, alpha=0.4)
         axes.plot(value, at, "o", color=styles[label]["color"])

@@ -4,7 +4,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reverie.errors import InputError
-from reverie.reporting import aggregate, comparison, figures, run_data, run_page, tables
+from reverie.reporting import (
+    aggregate,
+    comparison,
+    comparison_page,
+    figures,
+    run_data,
+    run_page,
+    tables,
+)
 from reverie.storage import files, logs
 from reverie.storage.run_folder import RunFolder
 
@@ -30,7 +38,10 @@ def report(
     groups, by_task = comparison.grouped(runs), comparison.by_task(runs)
     given = aggregate.read_references(curves.references) if curves.references else None
     overall = aggregate.across_tasks(by_task, given)
-    outputs = {out: run_page.page(runs[0]) if len(runs) == 1 else comparison.page(groups, overall)}
+    if len(runs) == 1:
+        outputs = {out: run_page.page(runs[0])}
+    else:
+        outputs = {out: comparison_page.page(groups, by_task, overall, out.parent)}
     if table:
         outputs[table] = comparison.as_csv(groups)
     if curves.numbers:

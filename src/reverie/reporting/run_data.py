@@ -51,6 +51,15 @@ class RunData:
         return row | {"env_steps": self.final_eval.get("env_steps", row["env_steps"])}
 
     @property
+    def task(self) -> str:
+        """Its environment, or else its logs."""
+        return str(self.config.get("env.id") or self.config.get("data"))
+
+    @property
+    def random_score(self) -> float | None:
+        return self.final_eval["random"]["mean"] if "random" in self.final_eval else None
+
+    @property
     def best_eval(self) -> float | None:
         return max((row["eval_mean"] for row in self.evaluations), default=None)
 

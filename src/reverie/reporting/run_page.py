@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from reverie.aliases import METRIC_PREFIXES
 from reverie.progress import clock
-from reverie.reporting import charts, markup, model_section
+from reverie.reporting import advice, charts, markup, model_section
 from reverie.reporting.markup import Markup, number, tag
 from reverie.reporting.run_data import RunData
 from reverie.rollouts.metrics import with_bars
@@ -26,7 +26,6 @@ _CAPTIONS = (
 
 
 def page(run: RunData) -> bytes:
-    subject = run.config.get("env.id") or run.config.get("data")
     clips = [
         markup.figure(path.read_bytes(), "video/mp4", caption)
         if run.final_eval and path.exists()
@@ -40,10 +39,12 @@ def page(run: RunData) -> bytes:
         run.name,
         tag(
             "p",
-            f"{run.config.get('method')} on {subject}, seed {run.config.get('seed')}. ",
+            f"{run.config.get('method')} on {run.task}, seed {run.config.get('seed')}. ",
             run.config.get("notes", ""),
         ),
+        tag("p", "A score is the sum of an episode's rewards. Higher is better."),
         *_summary(run),
+        *advice.section(run),
         *_violations(run),
         *filter(None, clips[:1]),
         *_curves(run),
@@ -58,12 +59,6 @@ def page(run: RunData) -> bytes:
 
 def _summary(run: RunData) -> Iterator[Markup]:
     final_eval, last, cards = run.final_eval, run.last, []
-    if not final_eval:
-        yield tag(
-            "p",
-            f"Unfinished: at iteration {last['iteration']} ({last['stage']}).",
-            class_="warning",
-        )
     yield from (tag("p", text, class_="warning") for text in run.folder.warnings.read())
     if score := final_eval.get("score"):
         how = f"mean ± deviation of {score['episodes']} unseen episodes"
@@ -82,7 +77,7 @@ def _summary(run: RunData) -> Iterator[Markup]:
             margin, gap = score["ci95"], score["mean"] - threshold
             clear = margin is not None and abs(gap) >= margin
             standing = ("reached" if gap >= 0 else "not reached") if clear else "too close to call"
-            cards += [("Threshold", number(threshold), standing)]
+            cards += [("Threshold", number(threshold), f"the mark for solved: {standing}")]
     elif run.best_eval is not None:
         cards += [("Best evaluation", number(run.best_eval), "it chose the agent, so it flatters")]
     elif {"model_error", "model_baseline"} <= last.keys():
@@ -118,8 +113,7 @@ def _curves(run: RunData) -> Iterator[Markup]:
         charts.curve(
             axes, run.evaluations, across, "eval_mean", label="evaluations", marker="o", color="C1"
         )
-        if (threshold := run.final_eval.get("threshold")) is not None:
-            axes.axhline(threshold, color="grey", linestyle=":", label="threshold")
+        charts.references(axes, run.random_score, run.final_eval.get("threshold"))
 
     def rating(axes: Axes) -> None:
         charts.curve(axes, run.evaluations, "env_steps", "rating", marker="o", label="the agent")
@@ -131,9 +125,11 @@ def _curves(run: RunData) -> Iterator[Markup]:
         caption = "From games against anchors: random play, at 0, and earlier agents of this run."
         yield charts.panels({"Elo rating": rating}, "real steps", caption)
     if sum(bool(row.keys() & {"score", "eval_mean"}) for row in run.rows) > 1:
-        for across, unit in ("env_steps", "real steps"), ("seconds", "seconds"):
-            drawing = {f"Score by {unit}": functools.partial(scores, across)}
-            yield charts.panels(drawing, unit, "Training scores include exploration.")
+        drawn = [
+            charts.chart(f"Score by {unit}", functools.partial(scores, across), unit)
+            for across, unit in (("env_steps", "real steps"), ("seconds", "seconds"))
+        ]
+        yield charts.together(drawn, "Training scores include exploration, and evaluations do not.")
     others = [
         name
         for name in names
@@ -152,6 +148,7 @@ def _curves(run: RunData) -> Iterator[Markup]:
     shown = [name for name in others if name not in guesses][:_MOST_CURVES]
     if drawings := {name: functools.partial(values, name) for name in shown}:
         caption = "Grey lines are the errors of naive guesses. " * bool(guesses)
+        yield tag("h2", "The method's own measurements")
         yield charts.panels(drawings, "iteration", f"{caption}metrics.jsonl has every figure.")
 
 
