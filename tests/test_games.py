@@ -60,11 +60,12 @@ def test_a_central_critic_explains_what_an_agent_cannot_see(env, size, tmp_path)
 
 
 def test_a_decision_runs_until_the_players_next_turn():
-    """A loser, a player whose game is cut off, and one that never had the turn."""
+    """A loser, a player whose game goes on, and one that never had the turn."""
     shard = {
         "turn": np.array([0, 1, 0, 1, 0, 0, 1, 0, 1, 0, 0, 0, 0], bool),
         "reward": np.float32([9, 1, 2, 0, -1, 0, 3, 4, 5, 6, 0, 7, 0]),
         "terminated": np.isin(np.arange(13), [4, 11]),
+        "truncated": np.zeros(13, bool),
         "vector": np.arange(13),
         "lengths": np.array([6, 5, 2]),
     }
@@ -73,6 +74,11 @@ def test_a_decision_runs_until_the_players_next_turn():
     assert found["reward"] == [3, -1, 0, 7, 0]
     assert found["terminated"] == [0, 1, 0, 0, 0]
     assert found["lengths"] == [3, 2]
+    shard["truncated"][9] = True
+    found = {name: own.tolist() for name, own in own_turns(shard).items()}
+    assert found["vector"] == [1, 3, 5, 6, 8, 10]
+    assert found["reward"] == [3, -1, 0, 7, 11, 0]
+    assert found["terminated"] == [0, 1, 0, 0, 0, 0]
 
 
 def test_ratings_and_opposition_have_their_known_values():

@@ -114,7 +114,7 @@ def test_a_file_cannot_name_a_program_for_the_environment_to_run(tmp_path):
     for command in ["eval"], ["watch"], ["eval", "--env", env.id]:
         done = cli(*command, path, cwd=tmp_path)
         assert done.returncode == 2
-        assert f"env.kwargs.vizdoom_path={script}" in shlex.split(done.stderr.splitlines()[-1])
+        assert "env.kwargs.vizdoom_path=VALUE" in shlex.split(done.stderr.splitlines()[-1])
     assert not mark.exists()
 
 

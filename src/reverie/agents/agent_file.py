@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 from pydantic import TypeAdapter, ValidationError
 
 from reverie import registry
-from reverie.agents import validation
+from reverie.agents import validation, withheld
 from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.protocols import HasUserNetwork
 from reverie.envs.preprocessor import Preprocessor
@@ -27,6 +27,7 @@ from reverie.storage.run_folder import RunFolder
 P = TypeVar("P", bound=AnyPolicy)
 
 ZOO = Path(__file__).parent / "zoo"
+_NAMES = TypeAdapter(list[str])
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,12 @@ class SavedAgent:
     iteration: int
     stage: str
     episodes: Episodes = NO_EPISODES
+    withheld: tuple[str, ...] = ()  # the config keys of keywords whose values it lacks
 
 
 def pack(agent: SavedAgent) -> bytes:
-    bundle = agent.bundle
+    env, env_keys = withheld.from_env(agent.env)
+    bundle, network_keys = withheld.from_network(agent.bundle)
     tree = {
         "kind": bundle.policy.kind,
         "policy": _adapter(bundle.policy.kind).dump_python(bundle.policy, mode="json"),
@@ -47,7 +50,8 @@ def pack(agent: SavedAgent) -> bytes:
         "model": bundle.model,
         "carry": bundle.carry,
         "preprocessor": bundle.preprocessor.describe(),
-        "env": agent.env.model_dump_json(),
+        "env": env.model_dump_json(),
+        "withheld": sorted({*agent.withheld, *env_keys, *network_keys}),
         "iteration": agent.iteration,
         "stage": agent.stage,
         "episodes": agent.episodes._asdict(),
@@ -84,7 +88,9 @@ def read(path: Path) -> SavedAgent:
             raise ValueError(f"its iteration is {tree['iteration']!r}")
         episodes = Episodes(**tree["episodes"])
         validation.check_episodes(episodes, preprocessor)
-        return SavedAgent(bundle, env, tree["iteration"], str(tree["stage"]), episodes)
+        names = _NAMES.validate_python(tree["withheld"])
+        bundle, env, names = withheld.restored(path, bundle, env, names)
+        return SavedAgent(bundle, env, tree["iteration"], str(tree["stage"]), episodes, (*names,))
 
 
 def read_kind(kind: type[P], key: str, name: str) -> tuple[P, PolicyBundle]:

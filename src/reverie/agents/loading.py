@@ -1,20 +1,25 @@
 """`reverie.load`: opening a saved agent, with the few things that may be changed after training."""
 
+import json
 import logging
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from reverie import user_code
-from reverie.agents import agent_file, validation
+from reverie.agents import agent_file, validation, withheld
 from reverie.agents.agent import Agent
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.planning.agent import PlanningAgent
 from reverie.agents.planning.step_functions import Function
+from reverie.agents.pooling_agent import PoolingAgent
 from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides
+from reverie.envs.factory import merged
 from reverie.errors import InputError
 from reverie.nets.user_network import UserNetwork
-from reverie.settings import Values, dotted
+from reverie.settings import Values, dotted, nest
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +46,26 @@ def load(
     if deterministic is not None:
         policy = saved.bundle.policy.with_determinism(deterministic)
         saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
+    if pools_frames(saved):
+        return PoolingAgent(saved.bundle, saved.episodes)
     return as_agent(saved)
+
+
+def pools_frames(saved: SavedAgent) -> bool:
+    """Whether it has to pool Atari's frames itself, outside the environments that Reverie makes."""
+    env = saved.env
+    is_atari = re.search("ALE/|^ale_py:|NoFrameskip", env.id or "")
+    if not (env.pool_frames and is_atari and saved.bundle.preprocessor.observations.channels):
+        return False
+    if (skip := env.kwargs.get("frameskip", 1 if "NoFrameskip" in str(env.id) else 4)) != 1:
+        log.warning(
+            "This agent sees the maximum of the emulator's last two frames, and %s gives only the "
+            "last. In your own loop, make it with frameskip=1, inside "
+            "gymnasium.wrappers.MaxAndSkipObservation(env, %s).",
+            env.id,
+            skip,
+        )
+    return skip == 1
 
 
 def as_agent(saved: SavedAgent) -> Agent:
@@ -59,11 +83,12 @@ def open_agent(name: str | os.PathLike[str], overrides: Overrides | None = None)
 def configured(saved: SavedAgent, overrides: Overrides) -> SavedAgent:
     bundle, policy = saved.bundle, saved.bundle.policy
     if isinstance(policy, HasUserNetwork) and policy.user_network:
-        network = _named_again(policy.user_network, overrides)
+        network = _named_again(policy.user_network, overrides, saved.withheld)
         bundle = replace(bundle, policy=policy.with_user_network(network))
         with agent_file.damage_reported("This"):
             validation.check_shapes(bundle)
-        others = {key: own for key, own in overrides.settings.items() if key != "network.file"}
+        used = of_network(overrides.settings, saved.withheld)
+        others = {key: own for key, own in overrides.settings.items() if key not in used}
         overrides = overrides._replace(settings=others)
     if isinstance(bundle.policy, Configurable):
         return replace(saved, bundle=bundle.policy.configured(bundle, overrides))
@@ -71,14 +96,28 @@ def configured(saved: SavedAgent, overrides: Overrides) -> SavedAgent:
     return replace(saved, bundle=bundle)
 
 
-def _named_again(stored: UserNetwork, overrides: Overrides) -> UserNetwork:
+def of_network(settings: Values, names: Sequence[str]) -> dict[str, object]:
+    """Its file, and the values of its keywords that have these names."""
+    prefixes = ("network.file.", *(f"{own}." for own in names if own.startswith(withheld.NETWORK)))
+    return {key: own for key, own in settings.items() if f"{key}.".startswith(prefixes)}
+
+
+def _named_again(stored: UserNetwork, overrides: Overrides, names: Sequence[str]) -> UserNetwork:
+    lacking = withheld.lacking(names, withheld.NETWORK, overrides.settings)
     if not (file := overrides.settings.get("network.file")):
         raise InputError(
             "This agent's network is code that the file only names. If you trust that code, "
-            f"name it yourself:\n  {overrides.how_to_name({'network.file': stored.file})}"
+            f"name it yourself:\n  {overrides.how_to_name({'network.file': stored.file} | lacking)}"
         )
+    if lacking:
+        raise InputError(
+            "This agent's file lacks keywords of its network that could be secrets. Give their "
+            f"values:\n  {overrides.how_to_name({'network.file': str(file)} | lacking)}"
+        )
+    given = nest(of_network(overrides.settings, names))["network"].get("kwargs", {})
+    kwargs = json.dumps(merged(json.loads(stored.kwargs), given), sort_keys=True)
     file = user_code.anchored(str(file), Path.cwd())
-    network = UserNetwork.from_file(file, stored.kwargs, stored.image, stored.vector)
+    network = UserNetwork.from_file(file, kwargs, stored.image, stored.vector)
     if (network.shapes, network.features) != (stored.shapes, stored.features):
         raise InputError(
             f"This agent has weights of the shapes {list(stored.shapes)} and {stored.features} "

@@ -25,4 +25,5 @@ class AtariVecEnv(GymnasiumVecEnv):
             self.envs[slot].reset()  # the snapshot leaves out which action would stick
             game.restore_state(state)
             game.np_random = copy.deepcopy(random)
+            self.envs[slot].set_wrapper_attr("frame", first, force=False)  # if they are pooled
         return first.copy()

@@ -4,6 +4,7 @@ import json
 import pkgutil
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version
 
 from reverie import extras, user_code
 from reverie.arrays import Env
-from reverie.envs import registration, vizdoom_games
+from reverie.envs import callables, frame_pooling, registration, vizdoom_games
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.envs.rendering import choose_opengl
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit
@@ -33,7 +34,23 @@ def name_of(env: str | EnvFunction) -> str:
         return user_code.anchored(env, Path.cwd())
     if isinstance(env, gymnasium.Env) or not callable(env):
         raise InputError("env must be an id, or a function that makes a new environment each call.")
-    return CALLABLE + getattr(env, "__qualname__", type(env).__qualname__)
+    name = getattr(env, "__qualname__", type(env).__qualname__)
+    return f"{CALLABLE}{name}#{callables.digest(env)}"
+
+
+def without_digest(env_id: str) -> str:
+    """A callable's id has its name, and then what tells it from others of that name."""
+    return env_id.partition("#")[0] if env_id.startswith(CALLABLE) else env_id
+
+
+def merged(below: Keywords, above: Keywords) -> dict[str, Any]:
+    """Also within the keywords that are tables."""
+    return dict(below) | {
+        key: merged(below[key], own)
+        if isinstance(own, Mapping) and isinstance(below.get(key), Mapping)
+        else own
+        for key, own in above.items()
+    }
 
 
 def is_user_code(env_id: str) -> bool:
@@ -55,6 +72,7 @@ class EnvFactory:
     rendered: bool = False
     function: EnvFunction | None = None
     shares_state: bool = False  # using one copy spoils the unfinished episodes of the others
+    pool_frames: bool = True
     spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
     code: user_code.Bundle | None = field(init=False)
 
@@ -64,25 +82,23 @@ class EnvFactory:
 
     @property
     def key(self) -> str:
-        return json.dumps([self.id, self.kwargs, self.max_steps, self.rendered], sort_keys=True)
+        facts = self.id, self.kwargs, self.max_steps, self.rendered, self.pool_frames
+        return json.dumps(facts, sort_keys=True)
 
     def step_limit(self, env: Env) -> int:
         return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
 
     def make(self, **more: object) -> Env:
         choose_opengl()
-        maker, keywords = self._maker(), {**self.kwargs, **more}
+        maker, keywords = self._maker(), merged(self.kwargs, more)
         faulty = keywords.pop(KEYWORD, None) is not None
         try:
             env = _called(maker, keywords)
         except InputError:
             raise
         except Exception as error:
-            reason = re.split(
-                " was raised from the environment creator| Available environments", str(error)
-            )[0]
             raise InputError(
-                f"Cannot make the environment {self.id}: {type(error).__name__}: {reason}"
+                f"Cannot make the environment {self.id}: {_cause(error)}"
                 + (self.code.advice() if self.code else _successor(self.id, error))
             ) from None
         if not isinstance(env, gymnasium.Env):
@@ -92,6 +108,7 @@ class EnvFactory:
             if type(env.unwrapped).__module__.startswith("vizdoom.")
             else env
         )
+        env = frame_pooling.pooled(env) if self.pool_frames else env
         if self.max_steps:
             raise_limit(env, self.max_steps)
         return Faulty(env, self.faults(more)) if faulty else env
@@ -135,9 +152,10 @@ class EnvFactory:
         if self.function is not None:
             return self.function
         if self.id.startswith(CALLABLE):
+            name = without_digest(self.id).removeprefix(CALLABLE)
             raise InputError(
-                f"The environment was the Python callable {self.id.removeprefix(CALLABLE)}. "
-                "Pass it again, as env= from Python."
+                f"The environment was the Python callable {name}. Pass it again, as env= from "
+                "Python."
             )
         if self.code and user_code.split(self.id):
             return self.code.load()
@@ -194,6 +212,27 @@ def _with_tuples(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _with_tuples(part) for key, part in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _cause(error: Exception) -> str:
+    """Its message. Where that says little, as a bare `assert`'s does, also the line that raised."""
+    reason = re.split(
+        " was raised from the environment creator| Available environments", str(error)
+    )[0].strip()
+    cause = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
+    if " " in reason:
+        return cause
+    while error.__context__ and isinstance(error.__context__, type(error)):  # Gymnasium's re-raise
+        error = error.__context__
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    remedy = "Look at that line, and at the keywords in env.kwargs."
+    if package := re.search(r"site-packages.(\w+)", place.filename):
+        remedy = (
+            f"That is inside {package[1]}: it may not take these keywords, or not work with the "
+            "installed versions of the packages that it uses."
+        )
+    where = f"line {place.lineno} of {place.filename}, in {place.name}"
+    return f"{cause}, from {where}:\n  {place.line}\n{remedy}"
 
 
 def _successor(name: str, error: Exception) -> str:

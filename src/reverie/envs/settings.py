@@ -4,7 +4,7 @@ import json
 
 from pydantic import JsonValue, field_validator
 
-from reverie.envs.factory import EnvFactory, EnvFunction, Keywords
+from reverie.envs.factory import EnvFactory, EnvFunction, Keywords, merged
 from reverie.envs.faults import KEYWORD, Faults
 from reverie.errors import InputError
 from reverie.settings import Count, Settings
@@ -32,7 +32,9 @@ class EnvSettings(Settings):
     kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
     """Keywords for the environment, and for the one to train in."""
     train_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
-    """Further keywords for env.train_id alone."""
+    """Further keywords for training and its evaluations, and not for the final score."""
+    pool_frames: bool = True
+    """Atari: each image is the maximum of the emulator's last two frames, as objects flicker."""
     faults: Faults = Faults()
 
     @field_validator("kwargs", "train_kwargs", mode="before")
@@ -59,11 +61,14 @@ class EnvSettings(Settings):
         return self._factory(self.required_id, self.kwargs, function)
 
     def training(self, function: EnvFunction | None = None) -> EnvFactory:
+        kwargs = merged(self.kwargs, self.train_kwargs)
         if self.train_id:
-            return self._factory(self.train_id, self.kwargs | self.train_kwargs, None)
-        return self.scoring(function)
+            return self._factory(self.train_id, kwargs, None)
+        return self._factory(self.required_id, kwargs, function)
 
     def _factory(self, name: str, kwargs: Keywords, function: EnvFunction | None) -> EnvFactory:
         if faults := self.faults.model_dump(exclude_defaults=True):
             kwargs = {**kwargs, KEYWORD: faults}
-        return EnvFactory(name, kwargs, self.max_steps, self.rendered, function)
+        return EnvFactory(
+            name, kwargs, self.max_steps, self.rendered, function, pool_frames=self.pool_frames
+        )

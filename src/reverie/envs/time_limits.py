@@ -8,8 +8,11 @@ import gymnasium
 import numpy as np
 
 from reverie.arrays import Env
+from reverie.envs.counted_limits import counted_limit
 
 DEFAULT_STEP_LIMIT = 2000
+_LONGEST = 10**7  # a larger number stands for no limit
+_MOST_JOURNEYS = 8  # in a mission of BabyAI's: two pairs of errands, each to fetch and to bring
 
 
 def wrappers_of(env: Env) -> Iterator[Env]:
@@ -23,7 +26,21 @@ def own_step_limit(env: Env) -> int | None:
     for wrapper in wrappers_of(env):
         if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
             return wrapper._max_episode_steps
-    return _built_in(env.unwrapped)
+    return _built_in(env.unwrapped) or home_made_limit(*wrappers_of(env), env.unwrapped) or None
+
+
+def cycles_of(game: object) -> int:
+    """PettingZoo's `max_cycles`, which some games keep in an inner `env`. 0 if there is none."""
+    for holder in game, getattr(game, "env", None):
+        if isinstance(cycles := getattr(holder, "max_cycles", None), int | float):
+            return math.ceil(cycles) if 0 < cycles < math.inf else 0
+    return 0
+
+
+def home_made_limit(*layers: object) -> int:
+    """As it is only inferred, it may lengthen episodes, and never shortens them."""
+    limits = map(counted_limit, layers)
+    return max((own for own in limits if DEFAULT_STEP_LIMIT < own <= _LONGEST), default=0)
 
 
 def _built_in(game: Any) -> int | None:
@@ -39,6 +56,8 @@ def _built_in(game: Any) -> int | None:
             limit = game.ale.getInt("max_num_frames_per_episode") / np.min(game._frameskip)
         case "vizdoom":
             limit = game.game.get_episode_timeout() / game.frame_skip
+        case "minigrid" if not getattr(game, "fixed_max_steps", True):  # it follows the mission
+            limit = _MOST_JOURNEYS * game.room_size**2 * game.num_rows * game.num_cols
         case "minigrid":
             limit = game.max_steps
         case "highway_env":
@@ -46,7 +65,7 @@ def _built_in(game: Any) -> int | None:
         case "shimmy":  # DeepMind Control's
             limit = getattr(getattr(game, "_env", None), "_step_limit", 0)
         case _:
-            limit = getattr(game, "max_cycles", 0)  # as PettingZoo's environments call it
+            limit = cycles_of(game)
     return math.ceil(limit) if isinstance(limit, int | float) and 0 < limit < math.inf else None
 
 

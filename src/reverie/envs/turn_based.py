@@ -1,7 +1,8 @@
 """A turn-based (AEC) game of PettingZoo's, behind the parallel interface.
 
 A step is one move. Every player is asked for an action, and only the mover's is played. The others
-keep the observation of their last turn, and are paid what the move earns them.
+keep the observation of their last turn, and are paid what the move earns them. A player that is
+truncated observes once more, since its last move is valued by what follows.
 """
 
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 from pettingzoo import AECEnv, ParallelEnv
 
-from reverie.envs import masks
+from reverie.envs import masks, time_limits
 from reverie.errors import InputError
 
 ByAgent = dict[Any, Any]
@@ -20,8 +21,8 @@ class TurnBased(ParallelEnv):  # type: ignore[misc]
         self._game, self._mask_method = game, masks.method_of(game)
         self.possible_agents = list(getattr(game, "possible_agents", ()))
         self.metadata, self._seen = getattr(game, "metadata", {}), ByAgent()
-        if isinstance(cycles := getattr(game.unwrapped, "max_cycles", None), int):
-            self.max_cycles = cycles * len(self.possible_agents)
+        moves = time_limits.cycles_of(game.unwrapped) * len(self.possible_agents)
+        self.max_cycles = moves or time_limits.home_made_limit(game.unwrapped)
         self.mover: object = None  # kept, as the game's wrappers make its attributes slow to read
 
     def observation_space(self, agent: object) -> Any:
@@ -47,6 +48,7 @@ class TurnBased(ParallelEnv):  # type: ignore[misc]
         terminated, truncated = dict(game.terminations), dict(game.truncations)
         present, self.mover = list(game.agents), game.agent_selection
         self.agents = [one for one in present if not (terminated[one] or truncated[one])]
+        self._seen = self._seen | {one: game.observe(one) for one in present if truncated[one]}
         for _ in present:
             if self.agents and self.mover not in self.agents:
                 game.step(None)  # the last turn of a player that is out

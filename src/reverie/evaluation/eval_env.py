@@ -4,22 +4,29 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 
 import tomlkit
 
 from reverie import user_code
-from reverie.agents import agent_file, loading
+from reverie.agents import agent_file, loading, withheld
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.match_policy import matched
 from reverie.agents.planning.step_functions import Function
 from reverie.agents.protocols import FitsEnv, HasUserNetwork, Overrides
-from reverie.envs.factory import CALLABLE, EnvFactory, EnvFunction, is_user_code, name_of
+from reverie.envs import keywords
+from reverie.envs.factory import (
+    CALLABLE,
+    EnvFactory,
+    EnvFunction,
+    is_user_code,
+    name_of,
+    without_digest,
+)
 from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError
-from reverie.evaluation import keywords
 from reverie.settings import Settings, Values, dotted, flatten, nest, validate
-from reverie.storage.run_folder import RunFolder
 
 
 class _EnvOnly(Settings):
@@ -42,8 +49,8 @@ def prepare(
     needed = isinstance(name, str) and not name.startswith(CALLABLE) and (env or is_user_code(name))
     with_env = [*command, *["--env", str(name)] * bool(needed)]
     saved = loading.configured(saved, Overrides(own, reward, with_env, constraint))
-    in_run = any(RunFolder(folder).is_run() for folder in path.absolute().parents[:3])
-    factory = factory_for(saved.env, env, about_env, command, in_run)
+    in_run = withheld.run_of(path) is not None
+    factory = factory_for(saved.env, env, about_env, command, in_run, saved.withheld)
     if isinstance(policy := saved.bundle.policy, FitsEnv):
         saved = replace(saved, bundle=policy.fitted_to(saved.bundle, factory))
     return saved, factory
@@ -55,8 +62,8 @@ def against(saved: SavedAgent, opponent: str | os.PathLike[str], settings: Value
     if ours.agents < 2:
         raise InputError("--opponent needs a game of two or more agents, and this agent is alone.")
     if opponent != "random":
-        network = {key: own for key, own in settings.items() if key == "network.file"}
         other = agent_file.read(agent_file.locate(opponent))
+        network = loading.of_network(settings, other.withheld)
         needs = isinstance(policy := other.bundle.policy, HasUserNetwork) and policy.user_network
         theirs = loading.configured(other, Overrides(network if needs else {})).bundle
         first, second = ours.describe(), theirs.preprocessor.describe()
@@ -91,13 +98,14 @@ def factory_for(
     settings: Values,
     command: list[str],
     in_run: bool = False,
+    names: Sequence[str] = (),
 ) -> EnvFactory:
     """The agent's own environment, unless the user names another.
 
     An agent file may come from a stranger, so code that it names is run only if the user names it
     too, and so are keywords that are not known to be harmless. `command` is the command line to
     offer for that. If the file is `in_run` and the user names the very code that it was trained on,
-    its keywords need no naming.
+    its keywords need no naming. `names` are those of the keywords whose values the file lacks.
     """
     changes = dotted(settings)
     for key in changes:
@@ -109,7 +117,8 @@ def factory_for(
     env = changes.pop("env.id", None) if env is None else env
     saved_id = saved.id or ""
     unnamed = {key: own for key, own in keywords.needs_naming(saved).items() if key not in changes}
-    command = [*command, *options(unnamed)]
+    lacking = withheld.lacking(names, withheld.ENV, changes)
+    command = [*command, *options(unnamed | lacking)]
     if env is None and saved_id.startswith(CALLABLE):
         raise InputError(
             "This agent was trained on a Python callable. Pass it again as env=, or name a "
@@ -122,15 +131,21 @@ def factory_for(
         )
     env_id = saved_id if env is None else name_of(env)
     same = env_id in (saved_id, saved.train_id) or (is_user_code(env_id) and is_user_code(saved_id))
-    own_code = in_run and env_id == saved_id and (callable(env) or user_code.split(env_id))
+    same_name = without_digest(env_id) == without_digest(saved_id)
+    own_code = in_run and same_name and (callable(env) or user_code.split(env_id))
+    command += ["--env", env] if isinstance(env, str) else []
+    if same and lacking:
+        raise InputError(
+            "This agent's file has only the names of keywords that could be secrets. Give the "
+            f"values that its environment had:\n  {shlex.join(command)}"
+        )
     if same and unnamed and not own_code:
-        command += ["--env", env] if isinstance(env, str) else []
         raise InputError(
             "This agent's file gives its environment keywords that are not known to be harmless: "
             "one could name a program to run or a file to write. If you trust them, name them "
             f"yourself:\n  {shlex.join(command)}"
         )
     kept = {"env": saved.model_dump(include={"kwargs", "max_steps", "faults"})} if same else {}
-    changes = {"env.rendered": saved.rendered} | changes
+    changes = {"env.rendered": saved.rendered, "env.pool_frames": saved.pool_frames} | changes
     chosen = validate(_EnvOnly, nest(flatten(kept) | changes | {"env.id": env_id}))
     return chosen.env.scoring(env if callable(env) else None)

@@ -95,6 +95,7 @@ class Collector:
         if self._recorder:
             row = {key: np.asarray(rows)[: len(live)] for key, rows in extras.items()}
             row |= {"reward": step.rewards.astype(np.float32), "terminated": step.terminated}
+            row |= {"truncated": step.truncated} if "turn" in row else {}
             self._recorder.add(live, before | row | {"action": actions})
             recording.replace_blank_endings(before, self.observations, ended)
         ended |= (slots.steps >= slots.caps)[live]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import gymnasium
@@ -67,6 +68,22 @@ def manifest_from_1(manifest: Tree, path: Path) -> Tree:
         if manifest["evaluated"] == files.digest(old):
             manifest["evaluated"] = files.digest(_weights(old))
     return manifest | {"preset": None, "readings": None}
+
+
+def agent_from_2(agent: Tree, _: Path) -> Tree:
+    return agent | {"env": json.dumps(_unpooled(json.loads(agent["env"]))), "withheld": []}
+
+
+def manifest_from_2(manifest: Tree, _: Path) -> Tree:
+    config = manifest["config"]
+    return manifest | {"config": config | {"env": _unpooled(config["env"])}}
+
+
+def _unpooled(env: Tree) -> Tree:
+    """Atari's frames were not pooled. The user's own code may be Atari too."""
+    spec = gymnasium.registry.get(env.get("id") or "")
+    names = f"{env.get('id')} {env.get('train_id')} {spec and spec.entry_point}"
+    return env | ({"pool_frames": False} if re.search(r"^\S*:|ALE/|ale_py", names) else {})
 
 
 def _renamed(table: Tree, **names: str) -> Tree:

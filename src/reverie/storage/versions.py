@@ -3,8 +3,14 @@
 from reverie.storage import migrations
 from reverie.storage.formats import Format
 
-AGENT = Format("agent", 2, {1: migrations.agent_from_1}, longest_header=2**23, expansion=16)
-CHECKPOINT = Format("checkpoint", 2, {1: migrations.manifest_from_1})
+AGENT = Format(
+    "agent",
+    3,
+    {1: migrations.agent_from_1, 2: migrations.agent_from_2},
+    longest_header=2**23,
+    expansion=16,
+)
+CHECKPOINT = Format("checkpoint", 3, {1: migrations.manifest_from_1, 2: migrations.manifest_from_2})
 STATE = Format("state", 2, {1: migrations.state_from_1})
 EPISODES = Format("episodes", 1)
 RUN = Format("run", 1)

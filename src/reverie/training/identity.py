@@ -4,22 +4,29 @@ import importlib.metadata
 import platform
 from pathlib import Path
 
+import gymnasium
 from llvmlite import binding
 
 from reverie import user_code
+from reverie.envs import callables
+from reverie.envs.factory import CALLABLE, without_digest
 from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets.reading import code_in
-from reverie.settings import Values, flatten
+from reverie.settings import flatten
 from reverie.storage.checkpoints import Manifest
 from reverie.storage.robot_logs import sources
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
+_REGISTERED = "the registration of env.id"  # a script may register one id as several tasks
 
 
 def describe(config: RunConfig) -> Manifest:
     code = {key: user_code.fingerprint(name) for key, name in code_in(config).items()}
     code |= {"data": sources.fingerprint(config.logs.place)} if config.logs else {}
+    if spec := gymnasium.registry.get(config.env.id or ""):
+        maker = spec.entry_point if callable(spec.entry_point) else None
+        code[_REGISTERED] = callables.digest((maker, spec.kwargs, spec.max_episode_steps))
     return {"config": config.model_dump(mode="json"), "code": code}
 
 
@@ -35,11 +42,17 @@ def platform_of(config: RunConfig, accelerator: str) -> dict[str, str]:
 
 def require_same_run(before: Manifest, now: Manifest, folder: Path) -> None:
     old, new = _fixed(before), _fixed(now)
+    if old.get("env.id") == without_digest(str(new.get("env.id"))):  # it was stored by name alone
+        old["env.id"] = new["env.id"]
+    if _REGISTERED not in old.keys() & new.keys():
+        old[_REGISTERED] = new[_REGISTERED] = None
     changed = [
         f"  {key} is {old.get(key)!r} in the run, but {new.get(key)!r} now"
         for key in sorted(old.keys() | new.keys())
         if old.get(key) != new.get(key)
     ]
+    if old.get("env.id") != new.get("env.id") and str(old.get("env.id")).startswith(CALLABLE):
+        changed.append("  A callable is known by its code, and by the values that it uses.")
     if changed:
         raise InputError(
             f"{folder} holds a run that cannot continue with these changes:\n"
@@ -58,7 +71,7 @@ def inexact(before: Manifest, now: Manifest) -> list[str]:
     ]
 
 
-def _fixed(identity: Manifest) -> Values:
+def _fixed(identity: Manifest) -> dict[str, object]:
     # Parsed again, so that a key added since the run began has its default.
     config = parse_config(identity["config"])
     return (

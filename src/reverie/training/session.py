@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
-from reverie.envs import pictures
+from reverie.envs import keywords, pictures
 from reverie.envs.factory import CALLABLE, is_user_code
 from reverie.errors import InputError, Stopped
-from reverie.evaluation import eval_env, final_eval, keywords
+from reverie.evaluation import eval_env, final_eval
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, RunContext, build_method
 from reverie.presets.reading import code_in
