@@ -34,6 +34,7 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests talk only to loopback
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE))
 # One thread, as on a worker, so that `inline` runs give the same bits. Workers must not inherit it.
 with mock.patch.dict(os.environ, PJRT_NPROC="1"):

@@ -52,17 +52,19 @@ def require_exportable(bundle: PolicyBundle) -> None:
         )
 
 
-def build(bundle: PolicyBundle) -> Any:
+def exported_policy(bundle: PolicyBundle) -> PolicyBundle:
+    """The agent that the graph is to equal."""
     policy = bundle.policy.with_determinism(True)
     if policy != bundle.policy:
         log.warning("This agent was scored while sampling. The graph does not sample.")
-    graphs = list(_graphs(replace(bundle, policy=policy)))
-    if graphs[0].bundle.policy.kind != policy.kind:
-        log.warning(
-            "The graph is the agent's learned policy. It makes no plans, and keeps to no "
-            "constraint or limits. To score it: reverie eval AGENT --set planner.kind=policy"
-        )
-    return _model(graphs)
+    actor = next(_graphs(bundle := replace(bundle, policy=policy))).bundle
+    if actor.policy.kind == policy.kind:
+        return bundle
+    log.warning(
+        "The graph is the agent's learned policy. It makes no plans, and keeps to no "
+        "constraint or limits. To score it: reverie eval AGENT --set planner.kind=policy"
+    )
+    return actor
 
 
 def _graphs(bundle: PolicyBundle) -> Iterator[_AgentGraph]:
@@ -129,9 +131,9 @@ def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
     return jnp.clip(action, low, np.where(high > space.high, np.nextafter(high, low), high))
 
 
-def _model(graphs: list[_AgentGraph]) -> Any:
+def build(bundle: PolicyBundle) -> Any:
     inputs, outputs, steps = list[Port](), list[Port](), []
-    for graph in graphs:
+    for graph in _graphs(bundle):
         codec, (step, size) = graph.bundle.preprocessor.observations, _stepper(graph)
         parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
         if graph.mask_size and masks.is_observed(graph.space):

@@ -20,8 +20,10 @@ def export(
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out must end in .onnx, and {out} does not.")
     saved = agent_file.read(agent_file.locate(agent))
-    extras.require("onnx", ".[onnx]", "Exporting")
-    from reverie.export import agent_graph, model_graph
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its maker
+    for module in "onnx", "onnxruntime":
+        extras.require(module, ".[onnx]", "Exporting")
+    from reverie.export import agent_graph, checking, model_graph
 
     if not model:
         agent_graph.require_exportable(saved.bundle)
@@ -29,10 +31,12 @@ def export(
     overrides = Overrides(dotted(settings), command=command, plans=False)
     saved = loading.configured(saved, overrides)
     with files.reserved(out) as partial, jax.enable_x64(False):
-        graph = (model_graph if model else agent_graph).build(saved.bundle)
+        bundle = saved.bundle if model else agent_graph.exported_policy(saved.bundle)
+        graph = (model_graph if model else agent_graph).build(bundle)
         facts = (versions.ONNX_MODEL if model else versions.ONNX).stamp()
         facts |= {"env": saved.env.id or "", "reverie": importlib.metadata.version("reverie")}
         for key, value in facts.items():
             graph.metadata_props.add(key=key, value=str(value))
         partial.write_bytes(graph.SerializeToString())
+        (checking.check_model if model else checking.check_agent)(partial, bundle)
     return out
