@@ -19,7 +19,7 @@ HEAD = [
     "Minutes x cores",
     "GB",
     "Random play",
-    "Published, with its real steps",
+    "Nearest published score, with its real steps",
     "`auto` picks",
 ]
 
@@ -71,7 +71,9 @@ def _figure(tasks: dict, runs: dict[str, list[dict]]) -> bytes:
         axes.axvline(1, color="0.4", linestyle=":")
         axes.grid(axis="y", color="0.92")
         axes.set(xlim=(0, None), ylim=(len(drawn) - 0.5, -0.5))
-        axes.set_xlabel("0 is random play, and 1 the published score (*: the highest possible)")
+        axes.set_xlabel(
+            "0 is random play, and 1 the nearest published score (*: the highest possible)"
+        )
         figure.legend(handles.values(), handles, loc="outside upper center", ncols=len(handles))
         return charts.saved(figure, "png")
 
