@@ -14,7 +14,7 @@ from PIL import Image
 import reverie
 from reverie.envs.faults import Faults, Faulty
 from reverie.simulators import ARM
-from reverie.storage.robot_logs import npz, sources
+from reverie.storage.robot_logs import sources
 from reverie.storage.robot_logs.settings import LogSource
 
 DAMAGE = (-1, 1, 1, 0, 1)
@@ -175,7 +175,7 @@ def test_a_deployment_recovers_in_mid_run_and_its_log_can_be_trained_on(tmp_path
     believed = [max(belief, key=belief.get) for belief in result["beliefs"]]
     assert believed[::2] == ["healthy", "motor 1 reversed"]
     assert Image.open(tmp_path / "videos/round-001.gif").n_frames > 40
-    log = npz.read(logs / "field.npz")
+    log = sources.read_all(LogSource(str(logs)))["field"]
     assert (log.lengths.tolist(), log.rewards.sum()) == (
         [181],
         pytest.approx(sum(result["returns"])),
@@ -204,10 +204,10 @@ def log_with(**changes):
     ("changes", "message"),
     [
         ({"actions": np.zeros((5, 1))}, r"actions has shape \(5, 1\), and needs \(6, N\)"),
-        ({"rewards": [0, np.nan, 0, 0, 0, 0]}, "rewards is nan in row 1"),
-        ({"actions": [0, 0, 0, 0, 2, 0]}, "actions is 2 in row 4.*outside"),
-        ({"action_low": None}, "lacks action_low"),
-        ({"reward": np.zeros(6)}, "Did you mean rewards"),
+        ({"rewards": [0, np.nan, 0, 0, 0, 0]}, "row 1, column 'rewards' has no number"),
+        ({"action_high": 2}, "b.npz has actions in .*2.0.*but a.npz"),
+        ({"actions": None}, "lacks both.*and has: observations"),
+        ({"rewrds": np.zeros(6)}, "Did you mean rewards"),
         ({"episode_starts": np.ones(6)}, "at least two transitions"),
         ({"observations": np.zeros((6, 3))}, "b.npz has 3 observed numbers.*a.npz has 2"),
         ({"observations": np.array([{}] * 6)}, "plain arrays"),

@@ -3,8 +3,12 @@ import pytest
 from gymnasium import spaces
 
 import reverie
-from reverie.storage.robot_logs import npz, sources
-from reverie.storage.robot_logs.settings import LogSource
+from reverie.storage.robot_logs import sources
+from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
+
+
+def read(path):
+    return sources.read(path, ColumnSettings())
 
 
 def save(path, low=-1.0, high=1.0, **more):
@@ -21,7 +25,7 @@ def save(path, low=-1.0, high=1.0, **more):
     [(False, True, 2), (np.uint8(0), np.uint8(255), 256), (np.int8(-100), np.int8(100), 201)],
 )
 def test_discrete_bounds_may_have_any_dtype(low, high, size, tmp_path):
-    log = npz.read(save(tmp_path / "a.npz", low, high, discrete=True))
+    log = read(save(tmp_path / "a.npz", low, high, discrete=True))
     assert log.action_space == spaces.Discrete(size, start=int(low))
 
 
@@ -31,12 +35,12 @@ def test_a_folder_gives_every_log_and_no_hidden_file(tmp_path):
 
 
 def test_damage_anywhere_is_named_or_changes_nothing(tmp_path):
-    whole, content = npz.read(path := save(tmp_path / "a.npz")), path.read_bytes()
+    whole, content = read(path := save(tmp_path / "a.npz")), path.read_bytes()
     outcomes = set()
     for at in range(0, len(content) - 10, 13):
         path.write_bytes(content[:at] + b"\xff" * 10 + content[at + 10 :])
         try:
-            outcomes.add(np.array_equal(npz.read(path).observations, whole.observations))
+            outcomes.add(np.array_equal(read(path).observations, whole.observations))
         except reverie.InputError as error:
             outcomes.add("a.npz" in str(error))
     assert outcomes == {True}
@@ -45,4 +49,4 @@ def test_damage_anywhere_is_named_or_changes_nothing(tmp_path):
 def test_a_table_under_another_name_is_no_npz_file(tmp_path):
     (path := tmp_path / "x.npz").write_text("a,b\n1,2\n")
     with pytest.raises(reverie.InputError, match=r"not a \.npz file.*numpy\.savez"):
-        npz.read(path)
+        read(path)

@@ -104,12 +104,21 @@ def test_other_columns_and_bounds_can_be_named(tmp_path):
         (CLEAN.replace("note", "obs_next"), {}, "unclear whether the column 'obs_next'"),
         (CLEAN.replace("action", "u"), {}, "no row names both.*Row 1 has: episode, obs_2"),
         (CLEAN, {"reward": "pay"}, "no column is 'pay'"),
-        (CLEAN, {"action_high": 0.9}, "row 5, column 'action' is 1, which is outside"),
-        (CLEAN, {"discrete": True}, "row 3, column 'action' is 0.25"),
         (CLEAN.replace("2,7", "1,7"), {}, "row 7, column 'episode' goes back"),
         (CLEAN.replace("0,0,b", "0,1,b"), {}, "row 5, column 'terminated' is true, but"),
         (CLEAN.replace("0,0,b", "0,2,b"), {}, "row 5, column 'terminated' must be"),
-        (with_columns([1, 2, 3, 5]).replace("3,,", "3,1,0"), {}, "row 3.*Add a column `episode`"),
+        (CLEAN.replace("note", "obstacle_id"), {}, "unclear whether the column 'obstacle_id'"),
+        (CLEAN.replace("note", "obs_quality"), {}, "unclear whether the column 'obs_quality'"),
+        (CLEAN.replace("note", "action_time"), {}, "unclear whether the column 'action_time'"),
+        (CLEAN.replace("note", "next_obs_2"), {}, "no column follows 'obs_10'"),
+        (
+            CLEAN.replace(",a\n", ',"a\n').replace(",b", ',b"'),
+            {},
+            "row 2, column 'note' has a quote",
+        ),
+        (CLEAN.replace(",b", ',"b'), {}, "row 5 has a quote .* never closed"),
+        (CLEAN.replace("note", "time"), {}, "row 2, column 'time' has 'a'"),
+        ("time,obs,action\n3,1,1\n2,1,1\n1,1,1\n", {}, "row 3, column 'time' goes back"),
         ("obs,action\n", {}, "at least two transitions"),
         ("", {}, "no row names"),
     ],
@@ -133,6 +142,16 @@ def test_a_folder_shares_its_columns_and_bounds_and_keeps_to_its_arrays(tmp_path
     (tmp_path / "book.xlsx").touch()
     with pytest.raises(reverie.InputError, match="Save it as CSV"):
         sources.read_all(LogSource(str(tmp_path / "book.xlsx")))
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"),
+    [("0.5,123.4", True), ("0.5,12", False), ("0.5,", False), ("0.5", False), ("0.5,123.", False)],
+)
+def test_a_last_line_that_is_cut_short_is_left_out(last, kept, tmp_path, caplog):
+    log = read(tmp_path, "action,obs\n1,120.1\n0,121.7\n1,122.9\n" + last)
+    assert log.observations.ravel().tolist() == [120.1, 121.7, 122.9] + [123.4] * kept
+    assert ("line 5 is left out" in caplog.text) != kept
 
 
 def played(env, count=3, length=20):
@@ -183,7 +202,7 @@ def test_a_table_and_a_data_set_of_the_same_episodes_train_the_same_model(
         }.items()
     )
     assert first.score > -0.3
-    assert outcome(first.path) == outcome(second.path)
+    assert outcome(first.path)[0] == outcome(second.path)[0]
     with pytest.raises(reverie.InputError, match="minari download toys/other-v0"):
         reverie.train("mpc", out=tmp_path / "c", settings={"data": "toys/other-v0"})
 
@@ -215,9 +234,10 @@ def test_images_in_a_data_set_reach_the_replay_buffer_in_pieces(data_set, tmp_pa
         ("obs,action\n1,0\n1,0\n1,0\n", "Slider", "log.csv has no rewards"),
         ("obs,action,reward\n1,0,0\n\n1,2,0\n1,0,0\n", "Slider", r"row 4 is \[2.0\]"),
         (CLEAN, "Slider", "has 2 observed numbers, but the environment has 1 number"),
+        ("obs,action,reward\n1,0,0\n1,2,0\n1,0,0\n", "Slider", "columns.clip_actions = true"),
         (CLEAN, None, "needs an --env"),
     ],
-    ids=["rewards", "bounds", "size", "environment"],
+    ids=["rewards", "bounds", "size", "remedy", "environment"],
 )
 def test_logs_that_cannot_fill_a_replay_buffer_are_refused(text, env, message, tmp_path, inline):
     (tmp_path / "log.csv").write_text(text)

@@ -42,7 +42,7 @@ def columns_of_parts(names: Sequence[str], space: AnySpace) -> dict[KeyPath, lis
         end, path = max(fitting, key=lambda own: own[0])
         numbers = [int(word) for word in whole[end:]] if "".join(whole[end:]).isdecimal() else []
         found.setdefault(path, []).append((numbers, at))
-    if len(keys) > 1 and are_numbered(names):
+    if are_numbered(names) and (unknown or len(found) < len(keys)):
         return {}
     if found and unknown:
         raise InputError(

@@ -30,9 +30,11 @@ class Transitions(TypedDict):
     situation: Array
 
 
-def of_shards(shards: Iterable[Shard], situation: int = 0) -> Transitions:
-    shard = episodes.concatenated([_with_rewards(shard) for shard in shards])
+def of_shards(shards: Iterable[Shard], situation: int = 0, unseen: bool = False) -> Transitions:
+    """Those that have a next observation, or else the steps of logs whose next one is `unseen`."""
+    shard = episodes.concatenated([_completed(shard) for shard in shards])
     rows = episodes.action_rows(shard)
+    rows = rows[shard["unseen"][rows + 1] == unseen]
     return Transitions(
         obs=shard["vector"][rows],
         action=shard["action"][rows].astype(np.float32),
@@ -44,10 +46,10 @@ def of_shards(shards: Iterable[Shard], situation: int = 0) -> Transitions:
     )
 
 
-def _with_rewards(shard: Shard) -> Shard:
-    """A log may have none."""
+def _completed(shard: Shard) -> Shard:
+    """A log may have no rewards, and only a log has `unseen` rows."""
     known = np.full(len(shard["action"]), "reward" in shard, np.float32)
-    return {"reward": known, **shard, "has_reward": known}
+    return {"reward": known, "unseen": np.zeros(len(known), bool), **shard, "has_reward": known}
 
 
 def rows_of(columns: T, rows: Array) -> T:
@@ -93,12 +95,10 @@ def first_scales(model: Dynamics) -> DynamicsScales:
     }
 
 
-def scales_of(model: Dynamics, table: Transitions) -> DynamicsScales:
-    obs, action, rewards = (
-        table["obs"],
-        table["action"],
-        table["reward"][table["has_reward"] > 0, None],
-    )
+def scales_of(model: Dynamics, table: Transitions, *unseen: Transitions) -> DynamicsScales:
+    """The steps whose next observation is `unseen` count for their rewards and endings."""
+    obs, action, tables = table["obs"], table["action"], (table, *unseen)
+    rewards = np.concatenate([own["reward"][own["has_reward"] > 0, None] for own in tables])
     changes = np.asarray(model.change(obs, table["next_obs"]))
     mean_obs, mean_action = obs.mean(axis=0), action.mean(axis=0)
     gain = regulator.gain(np.asarray(model.change(mean_obs, obs)), action - mean_action, changes)
@@ -106,7 +106,7 @@ def scales_of(model: Dynamics, table: Transitions) -> DynamicsScales:
         "inputs": measured([np.asarray(model.features(obs, action))]),
         "change": measured([changes]),
         "reward": measured([rewards]) if len(rewards) else unscaled(1),
-        "ends": np.array(table["terminated"].any(), np.float32),
+        "ends": np.array(any(own["terminated"].any() for own in tables), np.float32),
         "regulator": {"state": mean_obs, "action": mean_action, "gain": gain},
     }
 

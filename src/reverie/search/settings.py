@@ -79,6 +79,8 @@ class PlannerSettings(Settings):
     """Also try the plan of a linear regulator that steers back, unless there is a policy."""
     ood_penalty: Share = 0
     """After an unusual state, rewards lose this share of their size for each squared deviation."""
+    pessimism: NonNegative = 1
+    """After training on logs alone, how firmly plans keep to their states and actions. 0: not."""
     effort: NonNegative = 0
     """Taken from each planned reward for the action's mean square, on a range of -1 to 1."""
     discount: Share = 1

@@ -10,10 +10,12 @@ import numpy as np
 
 from reverie.agents.planning import behaviour as learned
 from reverie.agents.planning import step_functions
+from reverie.agents.planning import support as logs
 from reverie.agents.planning.action_limits import ActionLimits
 from reverie.agents.planning.behaviour import Behaviour
 from reverie.agents.planning.settings import MPCSettings
 from reverie.agents.planning.step_functions import Source
+from reverie.agents.planning.support import Support
 from reverie.envs.actions import ActionLayout, Bounds
 from reverie.models.ensemble import EnsembleModel, EnsembleWeights, Rollouts
 from reverie.models.world_model import ModelState
@@ -61,11 +63,13 @@ class Planner:
         behaviour: Behaviour | None = None,
         explores: bool = False,
         mask: Tensor | None = None,
+        support: Support | None = None,
     ) -> PlannerCarry:
         """`keys` are two: for the plans, and for the model's noise.
 
         With a `behaviour`, plans are drawn around its policy's, and exploring adds its noise.
         The `mask` holds for the first decision of a plan, as the later ones' are unknown.
+        With the `support` of some logs, what they did is the plan to beat.
         """
 
         def feasible(plans: jax.Array) -> jax.Array:
@@ -73,14 +77,14 @@ class Planner:
             return plans if mask is None else plans.at[:, 0].set(jnp.where(mask, plans[:, 0], -2))
 
         def returns(plans: jax.Array) -> jax.Array:
-            return self.returns(weights, obs, carry["goal"], plans, keys[1], behaviour)
+            return self.returns(weights, obs, carry["goal"], plans, keys[1], behaviour, support)
 
         warm = jnp.asarray(carry["warm"])
         if behaviour:
             hint = self._followed(weights, obs, lambda now: learned.action(behaviour, now))
             warm = warm.at[0].set(hint)
         problem = planners.Problem(
-            returns, feasible, hint if behaviour else self._regulated(weights, obs)
+            returns, feasible, hint if behaviour else self._hint(weights, obs, support, returns)
         )
         first, warm = planners.plan(self.settings.planner, problem, warm, keys[0])
         if behaviour and explores:
@@ -88,6 +92,25 @@ class Planner:
             first += learned.action(behaviour, obs[None], noise)[0] - hint[0]
             first = feasible(first[None, None])[0, 0]
         return {"warm": warm, "goal": carry["goal"], "action": self._vectors(first[None])[0]}
+
+    def _hint(
+        self,
+        weights: EnsembleWeights,
+        obs: jax.Array,
+        support: Support | None,
+        returns: Callable[[jax.Array], jax.Array],
+    ) -> jax.Array | None:
+        regulated = self._regulated(weights, obs)
+        if support is None:
+            return regulated
+
+        def imitate(now: Tensor) -> Tensor:
+            return self._vectors(logs.action(support, self.model.net, weights.scales, now))
+
+        imitated = self._followed(weights, obs, imitate)
+        if regulated is None:
+            return imitated
+        return jnp.stack([imitated, regulated])[returns(jnp.stack([imitated, regulated])).argmax()]
 
     def _regulated(self, weights: EnsembleWeights, obs: jax.Array) -> jax.Array | None:
         regulator = weights.scales["regulator"]
@@ -120,6 +143,7 @@ class Planner:
         plans: jax.Array,
         key: jax.Array,
         behaviour: Behaviour | None = None,
+        support: Support | None = None,
     ) -> jax.Array:
         """A plan that breaks the constraint ranks below all that keep it, by how far it does."""
         settings, (count, horizon, _) = self.settings.planner, plans.shape
@@ -129,6 +153,8 @@ class Planner:
         rewards, continues, strangeness = (
             part.reshape(horizon, -1) for part in self._scored(weights, steps, goal)
         )
+        if support is not None:
+            rewards, continues = self._distrusted(weights, support, steps, goal, rewards, continues)
         discount = settings.discount * (behaviour["discount"] if behaviour else 1)
         if behaviour and self.reward is None:  # its value is that of the environment's reward
             last = steps["next_obs"][-rewards.shape[1] :]
@@ -149,6 +175,33 @@ class Planner:
         beyond = jnp.maximum(beyond + self.settings.constraint.margin, 0)
         excess = beyond.reshape(-1, count).mean(axis=0)
         return jnp.where(excess <= 0, returns, _VIOLATING * excess.clip(1e-8, 1e12))
+
+    def _distrusted(
+        self,
+        weights: EnsembleWeights,
+        support: Support,
+        steps: Rollouts,
+        goal: Tensor,
+        rewards: jax.Array,
+        continues: jax.Array,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Once a plan has left the logs, it earns less than their worst step, and the further the
+        less. Nor can it escape that by ending the episode."""
+        net, scales = self.model.net, weights.scales
+        obs, action, after = map(
+            jnp.asarray, (support["obs"], support["action"], support["next_obs"])
+        )
+        known = Rollouts(
+            **net.examples(scales, obs, action, after), obs=obs, action=action, next_obs=after
+        )
+        paid = jnp.nan_to_num(self._scored(weights, known, goal)[0])
+        worst = jnp.where(scales["ends"], jnp.minimum(paid.min(), 0), paid.min())
+        span = jnp.maximum(paid.max() - worst, 1e-3 * jnp.abs(worst) + 1e-12)
+        excess = logs.excess(support, net, scales, steps["inputs"]).reshape(rewards.shape)
+        excess *= self.settings.planner.pessimism
+        trust = jnp.exp(-jnp.cumsum(jnp.square(excess), axis=0))
+        rewards -= (1 - trust) * jnp.maximum(rewards - worst, 0) + span * excess
+        return rewards, 1 - trust * (1 - continues)
 
     def beyond(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
         """How far each step goes beyond the constraint."""

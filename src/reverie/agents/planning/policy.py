@@ -12,8 +12,14 @@ from reverie.agents.planning.adaptation import Adaptation, AdaptationState, Prio
 from reverie.agents.planning.behaviour import Behaviour, in_situation
 from reverie.agents.planning.model import PlannerModel, PlannerWeights
 from reverie.agents.planning.planner import Planner, PlannerCarry
-from reverie.agents.planning.settings import ConstraintSettings, LimitSettings, MPCSettings
+from reverie.agents.planning.settings import (
+    ONLY_AFTER_LOGS,
+    ConstraintSettings,
+    LimitSettings,
+    MPCSettings,
+)
 from reverie.agents.planning.step_functions import Source
+from reverie.agents.planning.support import Support
 from reverie.agents.policy import (
     RNG,
     AnyPolicy,
@@ -37,6 +43,7 @@ from reverie.storage import episodes
 class PlanningParameters(Prior):
     situation: Array  # the one that it assumes, if it does not adapt
     behaviour: NotRequired[Behaviour]
+    support: NotRequired[Support]  # if it learned from logs alone
 
 
 class PlanningCarry(PlannerCarry):
@@ -161,6 +168,8 @@ class PlanningPolicy:
     def configured(self, bundle: PolicyBundle, overrides: Overrides) -> PolicyBundle:
         settings = configuring.overridden(self.settings, overrides, self.knows_reward)
         policy = self.with_settings(settings, overrides.reward, overrides.constraint)
+        if "planner.pessimism" in overrides.settings and "support" not in bundle.parameters:
+            raise InputError(ONLY_AFTER_LOGS)
         window = self.settings.adapt.window
         if bundle.carry and settings.adapt.window != window:
             raise InputError(
@@ -205,7 +214,10 @@ class PlanningPolicy:
             shares = adaptation.shares(carry["adaptation"]) if adaptation else self._assumed(prior)
             behaviour = in_situation(behaviour, shares)
         weights = self._weights(prior, carry)
-        planned = self.planner.plan(weights, carry, obs, keys[1:], behaviour, self.explores, mask)
+        support = prior.get("support") if self.settings.planner.pessimism else None
+        planned = self.planner.plan(
+            weights, carry, obs, keys[1:], behaviour, self.explores, mask, support
+        )
         return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
 
     def _weights(self, prior: PlanningParameters, carry: PlanningCarry) -> EnsembleWeights:

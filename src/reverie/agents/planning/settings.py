@@ -7,6 +7,8 @@ from pydantic import Field
 from reverie.search.settings import PlannerSettings
 from reverie.settings import Count, NonNegative, Number, Positive, Series, Settings, Whole
 
+ONLY_AFTER_LOGS = "planner.pessimism is for an agent that mpc or famle trains on logs alone."
+
 
 class RewardSettings(Settings):
     """What the planner seeks."""

@@ -8,12 +8,13 @@ from typing import ClassVar, Literal, NotRequired, TypedDict, cast
 import numpy as np
 
 from reverie import seeds
+from reverie.agents.planning import support
 from reverie.agents.planning.policy import PlanningParameters
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.random_policy import RandomPolicy
 from reverie.arrays import Array
 from reverie.errors import InputError
-from reverie.learning import logged, model_fitting, transitions
+from reverie.learning import last_steps, logged, model_fitting, transitions
 from reverie.learning.model_fitting import Dataset, Fitted
 from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.learning.transitions import Transitions
@@ -35,6 +36,7 @@ class ModelBasedState(TypedDict):
     scales: DynamicsScales
     shards: list[list[str]]  # a replay buffer for each situation
     behaviour: NotRequired[SACState]
+    support: NotRequired[support.Support]  # of its logs
 
 
 class ModelBasedMethod(Method[ModelBasedState]):
@@ -51,7 +53,10 @@ class ModelBasedMethod(Method[ModelBasedState]):
     ) -> None:
         self.context, self._config = context, config
         require_numbers(config.method, context.preprocessor)
-        self.logged = [logged.shard_of(log, context.preprocessor) for log in context.logs.values()]
+        self.logged = logged.shards(context.logs, context.preprocessor)
+        for log in context.logs.values():
+            if (log.acted & ~log.unseen_steps).sum() < 2:
+                raise InputError(f"{log.source} needs at least two steps with a next observation.")
         rewarded = not self.logged or any("reward" in shard for shard in self.logged)
         if not rewarded and config.env.id and not config.reward.function:
             raise InputError("The logs have no rewards, so to play it needs a reward.function.")
@@ -79,6 +84,8 @@ class ModelBasedMethod(Method[ModelBasedState]):
         parameters = PlanningParameters(
             weights=state["weights"], scales=state["scales"], situation=np.array(0, np.int32)
         )
+        if "support" in state:
+            parameters["support"] = state["support"]
         return PolicyBundle(self.policy, parameters, self.context.preprocessor)
 
     def shards(self, state: ModelBasedState) -> list[str]:
@@ -123,12 +130,21 @@ class ModelBasedMethod(Method[ModelBasedState]):
         training, held_out = map(transitions.joined, zip(*parts, strict=True))
         return training, held_out
 
+    def _unseen(self, state: ModelBasedState) -> list[Transitions]:
+        """For each situation, the logged steps that have no next observation."""
+        buffers = enumerate(self.buffers(state) if self.logged else ())
+        return [transitions.of_shards(own.shards(), at, unseen=True) for at, own in buffers]
+
     def rescaled(
         self, state: ModelBasedState, data: Transitions, first: bool
     ) -> tuple[ModelBasedState, StepLog]:
         """Take the scales from the data. What the weights have learned is carried over."""
-        scales, weights = transitions.scales_of(self.model, data), state["weights"]
-        warnings = {}
+        unseen, weights, warnings = self._unseen(state), state["weights"], {}
+        scales = transitions.scales_of(self.model, data, *unseen)
+        if self.logged and "support" not in state:
+            steps = transitions.joined([data, *unseen])
+            found = support.of(self.model, scales, steps["obs"], steps["action"], steps["next_obs"])
+            state = {**state, "support": found}
         if not first:
             weights = self.model.rescaled(weights, state["scales"], scales)
         elif angles := transitions.undeclared_angles(self.model, data):
@@ -154,7 +170,10 @@ class ModelBasedMethod(Method[ModelBasedState]):
             resamples,
         )
         dataset = Dataset(self.model, state["scales"], data)
-        [(trained, terms)] = self.context.accelerated.map(model_fitting.fit, dataset, [job])
+        unseen = transitions.joined([transitions.rows_of(data, np.arange(0)), *self._unseen(state)])
+        [(trained, terms)] = self.context.accelerated.map(
+            last_steps.fit, dataset, [last_steps.Job(job, state["weights"], unseen)]
+        )
         weights = cast(DynamicsWeights, {**state["weights"], **trained["weights"]})
         return {**state, "weights": weights, "moments": _moments(trained)}, StepLog(terms)
 

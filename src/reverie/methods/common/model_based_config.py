@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from reverie.agents.planning.settings import AdaptSettings, MPCSettings
+from reverie.agents.planning.settings import ONLY_AFTER_LOGS, AdaptSettings, MPCSettings
 from reverie.methods.common.config import LogsConfig
 from reverie.settings import Count, Positive, Series, Settings, Share, Whole
 
@@ -57,6 +57,16 @@ class RandomSettings(Settings):
 
 class PlanningSettings(MPCSettings):
     @property
+    def keeps_to_logs(self) -> bool:
+        return False
+
+    @model_validator(mode="after")
+    def _pessimism_has_effect(self) -> Self:
+        if self.planner.pessimism != 1 and not self.keeps_to_logs:
+            raise ValueError(ONLY_AFTER_LOGS)
+        return self
+
+    @property
     def acting(self) -> MPCSettings:
         return MPCSettings(**{name: getattr(self, name) for name in MPCSettings.model_fields})
 
@@ -75,6 +85,10 @@ class ModelBasedConfig(PlanningSettings, LogsConfig):
     """Logs to learn from, in place of playing: a CSV or .npz file, a folder, or Minari's."""
     model: ModelSettings = ModelSettings()
     fit: FitSettings = FitSettings()
+
+    @property
+    def keeps_to_logs(self) -> bool:
+        return bool(self.data)
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:

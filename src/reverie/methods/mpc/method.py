@@ -9,6 +9,7 @@ from reverie.learning import transitions
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
 from reverie.methods.mpc.config import MPCConfig
+from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.seeds import Purpose
 
@@ -35,6 +36,7 @@ class MPC(ModelBasedMethod):
             )
             shards = [shard for episode in played for shard in episode.shards]
             metrics = {"score": float(np.mean([episode.returns for episode in played]))}
+            metrics |= info_metrics("train", *played)
             metrics |= {} if first else self.errors(state, transitions.of_shards(shards))
             log = StepLog(metrics, sum(int(episode.steps.sum()) for episode in played))
             state = self.stored(state, iteration, [shards])

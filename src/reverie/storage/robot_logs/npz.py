@@ -1,104 +1,154 @@
-"""A log as NumPy's arrays."""
+"""A log as NumPy's arrays. Nothing is ever unpickled."""
 
+import difflib
 import io
+import math
 import zipfile
 from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
+from numpy.lib import format as npy
 
-from reverie.arrays import Array
-from reverie.errors import InputError, suggestion
-from reverie.limits import require_memory
-from reverie.storage.robot_logs.log import Log, space_between
+from reverie.arrays import AnySpace, Array
+from reverie.errors import InputError
+from reverie.storage.robot_logs import roles
+from reverie.storage.robot_logs.log import Log, require_room, space_between
+from reverie.storage.robot_logs.settings import ColumnSettings
+from reverie.storage.robot_logs.table import Table
 
 VERSION = 1
-_REQUIRED = "observations", "actions", "episode_starts", "action_low", "action_high"
-_OPTIONAL = "rewards", "terminated", "discrete", "version"
+_WRITTEN = "observations", "actions", "episode_starts", "rewards", "terminated"
+_ABOUT = "action_low", "action_high", "discrete", "version"  # these have no rows
+_MOST_COLUMNS = 2**16
 
 
-def read(path: Path) -> Log:
-    try:
+class Arrays(Table):
+    """An array of shape (T, N) is N columns. Only the arrays that have a role are loaded."""
+
+    def __init__(self, path: Path, settings: ColumnSettings) -> None:
         if not zipfile.is_zipfile(path):
             raise InputError(
-                "it is not a .npz file, or is cut short. Make one with numpy.savez, from the "
-                f"arrays {', '.join(_REQUIRED)}."
+                "it is not a .npz file, or is cut short. Make one with numpy.savez, from arrays "
+                f"such as {', '.join(_WRITTEN)}."
             )
-        with np.load(path, allow_pickle=False) as file:
-            size = sum(entry.file_size for entry in file.zip.infolist())
-            require_memory(size, "Its arrays", "Split it, and use a part.")
-            log = _checked({name: np.asarray(file[name]) for name in file.files})
-            return log._replace(source=path.name)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except Exception as error:  # zipfile, each decompressor and NumPy's parser have their own
-        raise InputError(
-            f"{path} is damaged, or not a .npz file of plain arrays: {error}"
-        ) from None
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                self._load(file, settings)
+        except InputError:
+            raise
+        except Exception as error:  # zipfile, each decompressor and NumPy's parser have their own
+            raise InputError(f"it is damaged, or not a file of plain arrays: {error}") from None
+
+    def _load(self, file: np.lib.npyio.NpzFile, settings: ColumnSettings) -> None:
+        shapes = {name: _shape(file, name) for name in file.files}
+        require_room(0, sum(math.prod(shapes.get(name, ())) for name in _ABOUT))
+        self._about = {name: _numbers(file, name) for name in _ABOUT if name in shapes}
+        if self._about.get("version", VERSION) > VERSION:
+            raise InputError(f"it has format {self._about['version']}. Upgrade Reverie to open it.")
+        self._places, self.names = list[tuple[str, int]](), []
+        for name, shape in shapes.items():
+            width = shape[1] if len(shape) == 2 and 1 < shape[1] <= _MOST_COLUMNS else 1
+            if name not in _ABOUT:
+                self._places += [(name, at) for at in range(width)]
+                self.names += [f"{name}[{at}]" for at in range(width)] if width > 1 else [name]
+        if not roles.is_header(self.names, settings):
+            raise InputError(
+                f"it lacks {roles.wanted(settings)}, and has: {', '.join(shapes)[:300]}. Name "
+                "them with columns.observations and columns.actions."
+            )
+        self.roles = roles.assign(self.names, settings)
+        used = {self._places[at][0]: role for role, own in self.roles.items() for at in own}
+        for name in shapes.keys() - used.keys() - {*_ABOUT}:
+            lacking = {*_WRITTEN, *_ABOUT} - shapes.keys()
+            if near := difflib.get_close_matches(name, lacking, cutoff=0.85):
+                raise InputError(f"it has an array {name}. Did you mean {near[0]}?")
+        count = (*shapes[self._places[self.roles["observations"][0]][0]], 0)[0]
+        require_room(count, count * sum(map(len, self.roles.values())))
+        for name, role in used.items():
+            # One episode may have a final observation, and nothing else in that row.
+            shape, rows = shapes[name], (count, count - (role != "observations"))
+            if len(shape) not in (1, 2) or shape[0] not in rows or not shape[-1] > 0:
+                wanted = f"({count}, N)" if role in roles.VECTORS else f"({count},)"
+                raise InputError(f"{name} has shape {shape}, and needs {wanted}: a row a step.")
+            if math.prod(shape[1:]) > _MOST_COLUMNS:
+                raise InputError(f"{name} has more than {_MOST_COLUMNS:,} columns.")
+        loose = "episode", "time"
+        self._arrays = {
+            name: (file[name] if role in loose else _numbers(file, name)).reshape(
+                shapes[name][0], -1
+            )
+            for name, role in used.items()
+        }
+        self.row_numbers = np.arange(count)
+        self._require_one_episode_if_short(used)
+
+    def _require_one_episode_if_short(self, used: dict[str, str]) -> None:
+        count = len(self.row_numbers)
+        for name in (own for own in used if len(self._arrays[own]) < count):
+            ends = [self.flags(role)[:-2] for role in ("terminated", "truncated", "done")]
+            if np.any(ends) or self.roles["episode"] or self.flags("first")[1:].any():
+                shape = self._arrays[name].shape
+                raise InputError(f"{name} has shape {shape}, and needs ({count}, N): a row a step.")
+
+    def _values(self, place: int) -> Array:
+        name, at = self._places[place]
+        return self._arrays[name][:, at]
+
+    def column(self, place: int, truths: bool = False) -> Array:
+        if (values := self._values(place)).dtype.kind not in "biuf":
+            raise InputError(f"{self.names[place]} must hold numbers, not {values.dtype}.")
+        return self._padded(values)
+
+    def _padded(self, values: Array) -> Array:
+        return np.append(values.astype(float), [np.nan] * (len(self.row_numbers) - len(values)))
+
+    def labels(self, place: int) -> Array:
+        return np.unique(self._values(place), return_inverse=True)[1]
+
+    def dates(self, place: int) -> Array | None:
+        if (values := self._values(place)).dtype.kind not in "mM":
+            return None
+        return self._padded((values - np.nanmin(values)) / np.timedelta64(1, "s"))
+
+    def action_space(self, seen: Array) -> AnySpace | None:
+        """If it says anything about that. `seen` holds the lowest actions and the highest."""
+        if not self._about.keys() - {"version"}:
+            return None
+        try:
+            low, high = (
+                np.broadcast_to(self._about.get(name, own), own.shape).astype(float)
+                for name, own in zip(_ABOUT, seen, strict=False)
+            )
+        except ValueError:
+            count = seen.shape[1]
+            raise InputError(f"action_low and action_high need 1 or {count} values.") from None
+        if not (np.isfinite([low, high]).all() and (low <= high).all()):
+            raise InputError("action_low and action_high must be finite, and in that order.")
+        discrete = bool(np.any(self._about.get("discrete", False)))
+        if discrete and (np.array([low, high]) % 1).any():
+            raise InputError("discrete is true, so the actions' bounds must be whole numbers.")
+        return space_between(low, high, discrete)
 
 
-def _checked(arrays: dict[str, Array]) -> Log:
-    if arrays.get("version", VERSION) > VERSION:
-        raise InputError(f"it has format {arrays['version']}. Upgrade Reverie to open it.")
-    for name, values in arrays.items():
-        if name not in _REQUIRED + _OPTIONAL:
-            raise InputError(f"it has an array {name}. {suggestion(name, _REQUIRED + _OPTIONAL)}")
-        if values.dtype.kind not in "biuf":
-            raise InputError(f"{name} must hold numbers, not {values.dtype}.")
-    if missing := [name for name in _REQUIRED if name not in arrays]:
-        raise InputError(f"it lacks {', '.join(missing)}.")
-    count = len(np.atleast_1d(arrays["observations"]))
-    for name in ("observations", "actions", "episode_starts", "rewards", "terminated"):
-        shape, rank = np.shape(arrays.get(name, np.zeros(count))), 1 + name.endswith("ons")
-        if shape[:1] != (count,) or len(shape) > rank or 0 in shape:
-            wanted = f"({count}, N)" if rank == 2 else f"({count},)"
-            raise InputError(f"{name} has shape {shape}, and needs {wanted}: a row a step.")
-    if not np.isin(arrays["episode_starts"], (0, 1)).all():
-        raise InputError("episode_starts must be true or false in each row.")
-    starts = np.append(True, arrays["episode_starts"][1:].astype(bool))
-    acted = ~np.append(starts[1:], True)
-    if acted.sum() < 2:
-        raise InputError("it needs at least two transitions.")
-    columns = {"observations": arrays["observations"].reshape(count, -1)}
-    for name in arrays.keys() & {"actions", "rewards", "terminated"}:
-        columns[name] = np.where(acted[:, None], arrays[name].reshape(count, -1), 0)
-    for name, values in sorted(columns.items()):
-        if len(bad := np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max))):
-            raise InputError(f"{name} is {values[*bad[0]]} in row {bad[0][0]}, column {bad[0][1]}.")
-    actions = columns["actions"]
-    try:
-        low, high = (np.broadcast_to(arrays[end], actions.shape[1:]) for end in _REQUIRED[3:])
-    except ValueError:
-        raise InputError(
-            f"action_low and action_high need 1 or {actions.shape[1]} values."
-        ) from None
-    if not (np.isfinite([low, high]).all() and (low <= high).all()):
-        raise InputError("action_low and action_high must be finite, and in that order.")
-    low, high = (end if end.dtype.kind == "f" else end.astype(np.int64) for end in (low, high))
-    slack = 1e-6 * (high.astype(float) - low)
-    if len(
-        bad := np.argwhere(((actions < low - slack) | (actions > high + slack)) & acted[:, None])
-    ):
-        raise InputError(
-            f"actions is {actions[*bad[0]]} in row {bad[0][0]}, column {bad[0][1]}, which is "
-            "outside action_low and action_high."
-        )
-    if arrays.get("discrete", False) and any((own % 1).any() for own in (low, high, actions)):
-        raise InputError("discrete is true, so its actions and their bounds must be whole numbers.")
-    space = space_between(low, high, bool(arrays.get("discrete", False)))
-    rewards, terminated = (
-        columns[name][:, 0] if name in columns else None for name in ("rewards", "terminated")
-    )
-    observations = columns["observations"].astype(np.float32)
-    return Log(observations, np.clip(actions, low, high), starts, space, rewards, terminated)
+def _shape(file: np.lib.npyio.NpzFile, name: str) -> tuple[int, ...]:
+    with file.zip.open(f"{name}.npy") as opened:
+        if npy.read_magic(opened) == (1, 0):
+            return npy.read_array_header_1_0(opened)[0]
+        return npy.read_array_header_2_0(opened)[0]
+
+
+def _numbers(file: np.lib.npyio.NpzFile, name: str) -> Array:
+    if (values := file[name]).dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, not {values.dtype}.")
+    return values
 
 
 def pack(log: Log) -> bytes:
-    arrays = {
-        name: value
-        for name, value in log._asdict().items()
-        if name in _REQUIRED + _OPTIONAL and value is not None
-    }
+    arrays = {name: getattr(log, name) for name in _WRITTEN if getattr(log, name) is not None}
+    if log.unseen is not None:
+        written = log.rows(~log.unseen)
+        arrays = {name: getattr(written, name) for name in arrays}
     match log.action_space:
         case spaces.Box() as space:
             low, high = space.low, space.high

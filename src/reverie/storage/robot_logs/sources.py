@@ -5,12 +5,16 @@ import logging
 import zipfile
 from pathlib import Path
 
+import numpy as np
+
 from reverie.errors import InputError
-from reverie.storage.robot_logs import minari_sets, npz, table_header
-from reverie.storage.robot_logs.log import Log
-from reverie.storage.robot_logs.settings import LogSource, is_minari_id
+from reverie.storage.robot_logs import jumps, minari_sets, npz, pooling, table_header, timing
+from reverie.storage.robot_logs.log import Log, require_room
+from reverie.storage.robot_logs.rows import TOO_SHORT, read_rows
+from reverie.storage.robot_logs.settings import ColumnSettings, LogSource, is_minari_id
 
 _TABLES, _SPREADSHEETS = (".csv", ".tsv"), (".xlsx", ".xls", ".ods")
+_OF_MINARI = {"action_low", "action_high", "discrete", "clip_actions", "max_episodes", "period"}
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +57,7 @@ def _is_npz(path: Path) -> bool:
 def _is_bystander(path: Path, arrays: set[str]) -> bool:
     """Beside .npz logs, a table may be what one of them was made from, or no log at all."""
     return path.suffix.lower() in _TABLES and (
-        path.stem in arrays or not table_header.has_usual_header(path)
+        path.stem in arrays or not table_header.has_header(path, ColumnSettings())
     )
 
 
@@ -67,38 +71,64 @@ def fingerprint(place: str) -> str:
 
 
 def read_all(source: LogSource) -> dict[str, Log]:
-    """By the names of their situations. They must all be of one robot."""
-    paths, logs, tables = paths_in(source.place), dict[str, Log](), dict[str, Path]()
+    """By the names of their situations. They are all of one robot, and at one period."""
+    paths, settings, logs = paths_in(source.place), source.columns, dict[str, Log]()
+    rows = numbers = 0
     for name, path in paths.items():
-        if path.is_dir():
-            logs[name] = minari_sets.read(path)
-        elif path.suffix.lower() in _SPREADSHEETS:
-            raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
-        elif _is_npz(path) or zipfile.is_zipfile(path):
-            logs[name] = npz.read(path)
-        else:
-            tables[name] = path
-    if tables:
-        from reverie.storage.robot_logs import table_logs  # late, as it imports pandas
-
-        others = next((log.action_space for log in logs.values()), None)
-        logs |= table_logs.read_all(tables, source.columns, others)
+        logs[name] = log = read(path, settings)
+        if log.observation_space is None:
+            rows += len(log.actions)
+            numbers += log.observations.size + log.actions.size
+            require_room(rows, numbers, remedy=f"Use fewer of the logs in {source.place}.")
     for path in _listed(Path(source.place)):
         if path.suffix.lower() in _TABLES and path not in paths.values():
             logger.warning("%s is not read: the folder's logs are its .npz files.", path)
-    one, *rest = (logs[name] for name in paths)
-    for log in rest:
-        if _kind(log) != _kind(one):
-            raise InputError(f"{log.source} has {_kind(log)}, but {one.source} has {_kind(one)}.")
-        if log.action_space != one.action_space:
-            raise InputError(
-                f"{log.source} has actions in {log.action_space}, but {one.source} has them in "
-                f"{one.action_space}."
-            )
-    return {name: logs[name] for name in paths}
+    _require_effect(settings, paths, logs)
+    logs = timing.at_one_period(pooling.pooled(logs, settings), settings)
+    for log in logs.values():
+        if log.acted.sum() < 2:
+            period = timing.duration(log.period or 0)
+            raise InputError(f"{log.source}: at the logs' period of {period}, {TOO_SHORT}")
+    return {name: jumps.handled(log) for name, log in logs.items()}
 
 
-def _kind(log: Log) -> str:
-    shape = log.observed.shape
-    flat = shape and len(shape) == 1
-    return f"{shape[0]} observed numbers" if shape and flat else f"observations in {log.observed}"
+def read(path: Path, settings: ColumnSettings) -> Log:
+    """One log, as it is written."""
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
+    log = minari_sets.read(path, settings) if path.is_dir() else _read_file(path, settings)
+    starts = np.flatnonzero(log.episode_starts)
+    if settings.max_episodes and settings.max_episodes < len(starts):
+        log, starts = (
+            log.rows(slice(starts[settings.max_episodes])),
+            starts[: settings.max_episodes],
+        )
+    rewards = np.zeros(len(log.actions)) if log.rewards is None else log.rewards
+    return log.with_origin(returns=tuple(np.add.reduceat(rewards, starts).tolist()))
+
+
+def _read_file(path: Path, settings: ColumnSettings) -> Log:
+    try:
+        if not (_is_npz(path) or zipfile.is_zipfile(path)):
+            from reverie.storage.robot_logs.table_cells import Cells  # late, as it imports pandas
+
+            return read_rows(Cells(path, settings), path.name, settings)
+        log = read_rows(arrays := npz.Arrays(path, settings), path.name, settings)
+        if (stated := arrays.action_space(pooling.extremes(log))) is not None:
+            return log._replace(action_space=stated).with_origin(states_bounds=True)
+        return log
+    except InputError as error:
+        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _require_effect(settings: ColumnSettings, paths: dict[str, Path], logs: dict[str, Log]) -> None:
+    given = {key for key, own in settings if own != ColumnSettings.model_fields[key].default}
+    idle = {}
+    if all(path.is_dir() for path in paths.values()):
+        idle = dict.fromkeys(given - _OF_MINARI, "a Minari data set")
+    elif all(log.times is None for log in logs.values()):
+        idle = dict.fromkeys(given & {"time_unit", "resampled_reward"}, "logs without times")
+    for key, where in sorted(idle.items()):
+        raise InputError(f"columns.{key} has no effect on {where}. Remove it.")
