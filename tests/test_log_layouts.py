@@ -368,5 +368,5 @@ def test_times_that_fit_no_period_are_refused_with_remedies_that_work(tmp_path):
         read(path)
     assert read(path, time="")["log"].lengths.tolist() == [len(frame)]
     assert read(path, period=0.04)["log"].lengths.tolist() == [150]
-    with pytest.raises(reverie.InputError, match="period is 1 ms, but the rows .* 20 ms apart"):
+    with pytest.raises(reverie.InputError, match=r"period is 1 ms, but the rows .* 20 ms apart"):
         read(saved(cart(0.02), tmp_path), period=0.001)

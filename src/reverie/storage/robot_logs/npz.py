@@ -132,6 +132,7 @@ class Arrays(Table):
 
 
 def _shape(file: np.lib.npyio.NpzFile, name: str) -> tuple[int, ...]:
+    assert file.zip
     with file.zip.open(f"{name}.npy") as opened:
         if npy.read_magic(opened) == (1, 0):
             return npy.read_array_header_1_0(opened)[0]

@@ -28,7 +28,8 @@ def _earlier(column: Array) -> Array:
 
 class _Rows:
     def __init__(self, table: Table, settings: ColumnSettings) -> None:
-        self.table, self.roles, self.settings, self.notes = table, table.roles, settings, []
+        self.table, self.roles, self.settings = table, table.roles, settings
+        self.notes: list[str] = []
         self.observations, self.actions = table.numbers("observations"), table.numbers("actions")
         self._require("observations", self.observations, True)
         self.rewards = table.numbers("reward").sum(axis=1)  # zeros, if it has none
@@ -62,7 +63,7 @@ class _Rows:
         unused = {*roles["step"], *roles["time"]} - self.clock.used
         used = {role: [at for at in own if at not in unused] for role, own in roles.items()}
         taken = {at for own in used.values() for at in own}
-        counted = bool(roles["step"]) and self.clock.restarts.any()
+        counted = bool(roles["step"] and self.clock.restarts.any())
         origin = Origin(
             {role: [names[at] for at in own] for role, own in used.items() if own},
             tuple(name for at, name in enumerate(names) if name and at not in taken),
@@ -130,7 +131,7 @@ class _Rows:
 
     @property
     def _blank(self) -> Array:
-        return np.isnan(self.actions).all(axis=1)
+        return np.asarray(np.isnan(self.actions).all(axis=1))
 
     def _align_actions(self) -> None:
         if self._blank[self.starts].all() and not self._blank[1]:
@@ -184,7 +185,7 @@ class _Rows:
     def _final_rows(self) -> Array:
         """The last rows that hold only an observation. The others are steps like any."""
         last, rewards = _earlier(self.starts), self.rewards
-        final = np.isnan(self.actions).any(axis=1) | np.isnan(rewards)
+        final: Array = np.isnan(self.actions).any(axis=1) | np.isnan(rewards)
         final = last & (final | (np.roll(self.ended, 1) & ~self.starts))
         steps = np.column_stack([self.actions, rewards])
         zeros, repeats = ~steps.any(axis=1), (steps == np.roll(steps, 1, axis=0)).all(axis=1)

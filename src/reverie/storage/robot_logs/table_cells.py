@@ -45,9 +45,10 @@ class Cells(Table):
         if self._may_be_cut(body):
             logger.warning("%s: line %d is left out, as it seems to be cut short.", path, rows + 1)
             body = body.rpartition("\n")[0]
-        content, self._decimal = body.encode(), settings.decimal or "."
-        if not settings.decimal:
-            self._decimal = self._mark(self._parsed(content, nrows=_SAMPLE, dtype=str))
+        content = body.encode()
+        self._decimal = settings.decimal or self._mark(
+            self._parsed(content, nrows=_SAMPLE, dtype=str)
+        )
         labels = dict.fromkeys(self.roles["episode"], str)
         frame = self._parsed(content, decimal=self._decimal, dtype=labels)
         self._frame = frame[frame.notna().any(axis=1)]
