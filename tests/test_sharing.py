@@ -7,6 +7,8 @@ from helpers import HERE
 
 import reverie
 from reverie.envs import keywords
+from reverie.reporting.report import report
+from reverie.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -56,6 +58,18 @@ def test_agent_files_hold_the_names_alone_and_a_run_gives_the_values_back(run, t
     with pytest.raises(reverie.InputError, match=r"env\.kwargs\.db\.password=VALUE"):
         reverie.evaluate(alone, env=PAID, settings=named)
     assert reverie.evaluate(alone, env=PAID, episodes=1, settings=named | SECRETS).mean == 2.5
+
+
+def test_pages_and_tables_hold_no_secret_and_still_tell_runs_apart(run, tmp_path):
+    RunFolder(run.path).warnings.replace("report", ["KeyError: made-up-token is out of date"])
+    other = shutil.copytree(run.path, tmp_path / "other") / "config.toml"
+    other.write_text(other.read_text().replace("made-up-token", "made-up-second"))
+    both = report([run.path, other.parent], tmp_path / "both.html", tmp_path / "both.csv")
+    for path in report([run.path]), both, tmp_path / "both.csv":
+        assert "made-up" not in path.read_text()
+        assert "api_token" in path.read_text()
+    assert "pay = 2.5" in (run.path / "report.html").read_text()
+    assert len((tmp_path / "both.csv").read_text().splitlines()) == 3
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Typed, frozen settings, and plain messages when they are wrong."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -22,6 +23,8 @@ Values = Mapping[str, object]
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
+
+log = logging.getLogger(__name__)
 
 
 class Settings(BaseModel):
@@ -48,6 +51,37 @@ class BadSetting(InputError):
     def __init__(self, message: str, key: str = "") -> None:
         super().__init__(message)
         self.key = key
+
+
+class Unused(NamedTuple):
+    """A case in which some keys have no effect."""
+
+    keys: str  # separated by spaces. A table stands for all of its keys.
+    applies: bool
+    reason: str
+    but: str = ""  # a key of such a table that does have one
+    harmless: bool = False  # they only size what the run does not have, or what the user turned off
+
+    def covers(self, key: str) -> bool:
+        listed = f"{key}.".startswith(tuple(f"{own}." for own in self.keys.split()))
+        return self.applies and listed and key != self.but
+
+
+def asks_for_nothing(value: object) -> bool:
+    """To turn off what is not there is no mistake."""
+    return not value or value == "off"
+
+
+def require_effect(given: Collection[str], cases: Iterable[Unused]) -> None:
+    """Refuse the keys that have no effect, or warn if that is harmless. The first case decides."""
+    left = sorted(given)
+    for case in cases:
+        if names := [key for key in left if case.covers(key)]:
+            left = [key for key in left if key not in names]
+            text = f"{' and '.join(names)} would have no effect, as {case.reason}."
+            if not case.harmless:
+                raise BadSetting(f"{text} Remove {'them' if names[1:] else 'it'}.", names[0])
+            log.warning("%s", text.replace(" would have ", " have " if names[1:] else " has "))
 
 
 def _is_choice(annotation: object) -> bool:

@@ -29,7 +29,18 @@ from reverie.rollouts import matches
 from reverie.rollouts.metrics import averaged, averaged_info, with_bars
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
-from reverie.settings import Count, Seed, Settings, Values, Workers, dotted, nest, validate
+from reverie.settings import (
+    Count,
+    Seed,
+    Settings,
+    Unused,
+    Values,
+    Workers,
+    dotted,
+    nest,
+    require_effect,
+    validate,
+)
 
 _RATES = [f"{name}_rate" for name in matches.OUTCOMES]
 
@@ -169,6 +180,15 @@ def evaluate(
     deploy_keys = {key: changes.pop(key) for key in list(changes) if key.startswith("deploy.")}
     if deploy_keys and not adapt:
         raise InputError(f"{next(iter(deploy_keys))} is for a deployment. Add --adapt.")
+    cases = [
+        Unused("adapt.mode", not adapt, "one episode leaves nothing to the next without --adapt"),
+        Unused("workers", adapt, "a deployment plays its rounds in turn", harmless=True),
+    ]
+    given = {
+        "adapt.mode": changes.get("adapt.mode") == "episodic",
+        "workers": workers not in (None, 1),
+    }
+    require_effect([key for key in given if given[key]], cases)
     request = validate(
         _EvalRequest, nest(deploy_keys) | {"episodes": episodes, "seed": seed, "workers": workers}
     )

@@ -1,15 +1,19 @@
 """From a preset or a TOML file to flat, dotted settings."""
 
 import contextlib
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 from reverie import user_code
+from reverie.envs.factory import without_digest
 from reverie.errors import InputError, suggestion
 from reverie.settings import Settings, Values, dotted, flatten
 from reverie.storage import files
 from reverie.storage.robot_logs.settings import is_minari_id
+from reverie.storage.run_folder import RunFolder
 
 _HERE = Path(__file__).parent
 _FILES = *_HERE.glob("*.toml"), *_HERE.parent.glob("methods/*/*.toml")  # a method may bring its own
@@ -33,10 +37,12 @@ class Source(NamedTuple):
     values: dict[str, object]  # with dotted keys
     named: frozenset[str] = frozenset()  # the keys that the user set, and not a shipped preset
     preset: str | None = None  # the last shipped one that it extends
+    given: frozenset[str] = frozenset()  # those of `named` that are not from a run's stored config
 
     def under(self, above: Values, base: Path) -> "Source":
         """With the user's settings laid over it. Files that they name are relative to `base`."""
-        return Source(_overlay(self.values, above, base), self.named.union(above), self.preset)
+        named, given = self.named.union(above), self.given.union(above)
+        return Source(_overlay(self, above, base), named, self.preset, given)
 
 
 def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> Source:
@@ -50,9 +56,9 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> Source:
     if path in seen:
         raise InputError(f"{path} extends itself. Remove one of the `extends` lines.")
     try:
-        values = dotted(tomllib.loads(files.read_text(path)))
+        values = dotted(tomllib.loads(text := files.read_text(path)))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        raise InputError(f"{path} is not valid TOML: {error}.{_lookalike(text, error)}") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     parent = values.pop("extends", None)
@@ -60,7 +66,40 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> Source:
         raise InputError(f"In {path}, extends must be the name of one preset or file.")
     below = read(parent, path.parent, (*seen, path)) if parent else Source({})
     whole = below.under(values, path.parent)
+    if path == (run := RunFolder(path.parent)).config and run.is_run():
+        return whole._replace(given=frozenset())
     return Source(whole.values, preset=path.stem) if path in PRESETS.values() else whole
+
+
+def _lookalike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Name a character of the faulty line that may have been pasted in place of a plain one."""
+    if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+        number, column = map(int, place.groups())
+    else:  # at the end of the document
+        number, column = text.rstrip("\n").count("\n") + 1, 1
+    line = text.split("\n")[number - 1]
+    for character in line[column - 1 :].partition("#")[0] + line[: column - 1]:
+        if plain := _plain(character):
+            name = unicodedata.name(character, "control character").lower()
+            return f" Line {number} has a {name} (U+{ord(character):04X}). {plain}"
+    return ""
+
+
+def _plain(character: str) -> str:
+    """What to do about it, if it is such a character."""
+    kind, name = unicodedata.category(character), unicodedata.name(character, "")
+    if character.isascii() and (character.isprintable() or character == "\t"):
+        return ""
+    if "QUOTATION MARK" in name or "PRIME" in name:
+        return 'Type a straight quote, ", in its place.'
+    if kind == "Pd" or "MINUS" in name:
+        return "Type a plain - in its place."
+    if kind[0] == "Z":
+        return "Type a plain space in its place."
+    if kind[0] == "C":
+        return "It is invisible: type the line again."
+    plain = unicodedata.normalize("NFKC", character)
+    return f"Type {plain} in its place." if plain.isascii() else ""
 
 
 def line_of(key: str, path: Path) -> int | None:
@@ -74,15 +113,22 @@ def line_of(key: str, path: Path) -> int | None:
     return None
 
 
-def _overlay(below: Values, above: Values, base: Path) -> dict[str, object]:
+def _overlay(source: Source, above: Values, base: Path) -> dict[str, object]:
+    below = source.values
     above = {key: _anchored(key, value, base) for key, value in above.items()}
     dropped: tuple[str, ...] = ()
     if any(key in above for key in _BUDGET):  # else the old budget could stop the run first
         dropped += _BUDGET
     if "eval.episodes" in above:  # else fewer could be played than were asked for
         dropped += ("eval.steps",)
-    if above.get("env.id", below.get("env.id")) != below.get("env.id"):
+    evaluates_once = below.get("eval.max_evals") == 1 and "eval.max_evals" not in source.named
+    if "eval.every" in above and evaluates_once:  # else there would be none to space out
+        dropped += ("eval.max_evals",)
+    before, after = (str(own.get("env.id", "")) for own in (below, below | above))
+    if "env.train_id" in below and before not in ("", after, without_digest(after)):
         dropped += ("env.train_id", "env.train_kwargs")  # they were for another environment
+    if below.get("env.train_id") and above.get("env.train_id", "kept") is None:
+        dropped += tuple(key for key in below.keys() - source.given if "env.train_kwargs" in key)
     return {key: value for key, value in below.items() if not key.startswith(dropped)} | above
 
 

@@ -38,6 +38,11 @@ def report(
     groups, by_task = comparison.grouped(runs), comparison.by_task(runs)
     given = aggregate.read_references(curves.references) if curves.references else None
     overall = aggregate.across_tasks(by_task, given)
+    if given is not None and overall is None:
+        raise InputError(
+            "--references would have no effect, as fewer than two tasks have a score for every "
+            "setting. Remove it."
+        )
     if len(runs) == 1:
         outputs = {out: run_page.page(runs[0])}
     else:
@@ -76,3 +81,5 @@ def _check(out: Path | None, table: Path | None, curves: Curves) -> None:
         raise InputError("--csv and --curves name the same file. Choose another for one of them.")
     if curves.across.lower() not in figures.AXES:
         raise InputError(f"--by must be steps or time, not {curves.across}.")
+    if curves.across.lower() != _NONE.across and not curves.plot:
+        raise InputError("--by would have no effect, as it is the axis of --plot. Add that too.")

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from reverie.envs.info_totals import Info
 from reverie.errors import InputError
+from reverie.reporting.withheld import Withholder
 from reverie.settings import dotted
 from reverie.storage import files, final_eval_file
 from reverie.storage.final_eval_file import FinalEval
@@ -43,6 +44,7 @@ class RunData:
     rows: list[Row]
     final_eval: FinalEval  # empty unless the run has finished
     versions: dict[str, str]
+    warnings: list[str]
 
     @property
     def last(self) -> Row:
@@ -106,7 +108,8 @@ def gather(paths: list[Path]) -> list[RunData]:
             raise InputError(f"{path} is neither a run nor a folder of runs.")
         found |= {folder.path.resolve(): folder for folder in runs}
     shared = Path(os.path.commonpath([path.parent for path in found]))
-    return [read(folder, str(path.relative_to(shared))) for path, folder in found.items()]
+    withholder = Withholder()
+    return [read(own, str(path.relative_to(shared)), withholder) for path, own in found.items()]
 
 
 def _runs_in(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
@@ -117,9 +120,11 @@ def _runs_in(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
             yield from _runs_in(inner, depth - 1)
 
 
-def read(folder: RunFolder, name: str = "") -> RunData:
+def read(folder: RunFolder, name: str = "", withholder: Withholder | None = None) -> RunData:
+    """With nothing in it that could be a secret."""
+    withholder = withholder or Withholder()
     try:
-        text = files.read_text(folder.config)
+        text = withholder.config(files.read_text(folder.config), folder.path.resolve().name)
         config = dotted(tomllib.loads(text))
         rows = folder.logs.read_metrics() if folder.logs.metrics.exists() else []
         TypeAdapter(list[_MetricsRow]).validate_python(rows, strict=True)
@@ -138,4 +143,5 @@ def read(folder: RunFolder, name: str = "") -> RunData:
         rows,
         final_eval if final_eval.get("iteration") == len(rows) else {},
         versions,
+        [withholder.text(own) for own in folder.warnings.read()],
     )

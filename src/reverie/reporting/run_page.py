@@ -59,7 +59,7 @@ def page(run: RunData) -> bytes:
 
 def _summary(run: RunData) -> Iterator[Markup]:
     final_eval, last, cards = run.final_eval, run.last, []
-    yield from (tag("p", text, class_="warning") for text in run.folder.warnings.read())
+    yield from (tag("p", text, class_="warning") for text in run.warnings)
     if score := final_eval.get("score"):
         how = f"mean ± deviation of {score['episodes']} unseen episodes"
         how += "" if score["ci95"] is None else f"; {markup.interval(score['mean'], score['ci95'])}"

@@ -76,7 +76,9 @@ def agent_from_2(agent: Tree, _: Path) -> Tree:
 
 def manifest_from_2(manifest: Tree, _: Path) -> Tree:
     config = manifest["config"]
-    return manifest | {"config": config | {"env": _unpooled(config["env"])}}
+    env = _unpooled(config["env"])
+    env |= {} if env.get("train_id") else {"train_kwargs": {}}  # they were not passed on
+    return manifest | {"config": config | {"env": env}}
 
 
 def _unpooled(env: Tree) -> Tree:

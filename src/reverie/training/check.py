@@ -13,8 +13,8 @@ from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.settings import EnvSettings
 from reverie.errors import EnvError, RunError
 from reverie.evaluation import eval_env
-from reverie.settings import Values, dotted
-from reverie.training import advice, auto
+from reverie.settings import Values, asks_for_nothing, dotted, require_effect
+from reverie.training import advice, auto, unused_settings
 
 _STEPS = 60
 _NOT_THE_ENVIRONMENTS = "observation", "steps", "minutes", "workers"
@@ -45,6 +45,8 @@ def check(env: str, settings: Values) -> str:
         [(survey, behaviour)] = engine.map(checker.examine, how, [factory])
         spaces = description.observation_space, description.action_space
         preprocessor = Preprocessor(*spaces, observation, 1, readings=survey.readings)
+        given = [key for key, own in dotted(settings).items() if not asks_for_nothing(own)]
+        require_effect(given, unused_settings.of_observations(preprocessor))
         [speed] = engine.map(checker.speed, None, [factory])
         [measured] = engine.map(traits.measure, auto.observation_of(config), [factory])
         [raw] = engine.map(checker.raw_behaviour, _STEPS, [factory])

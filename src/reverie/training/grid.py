@@ -7,11 +7,12 @@ import re
 from pathlib import Path
 
 from reverie import aliases
+from reverie.envs import keywords
 from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig
 from reverie.presets.reading import parse_assignments
 from reverie.settings import Values, dotted
-from reverie.training import auto, request
+from reverie.training import auto, request, unused_settings
 from reverie.training.request import RunRequest
 
 MOST_CELLS = 10_000
@@ -36,16 +37,37 @@ def cells(
         chosen = dict(zip(axes, values, strict=True))
         own = {**dotted(changes), **dotted(chosen)}
         if out is None:
-            alone = request.resolve(source, None, own, True, examiner).folder.path.name
+            alone = request.resolve(source, None, own, True, examiner, False).folder.path.name
             name = Path(source).stem if "env.id" in axes else alone.rpartition("-seed")[0]
             out = Path("runs", f"sweep-{name or alone}")
-        name = ",".join(f"{_text(key)}={_text(value)}" for key, value in chosen.items())
+        name = ",".join(_part(key, value, axes[key]) for key, value in chosen.items())
         if name in found:
             raise InputError(f"The sweep has the cell {name} twice. Remove the repeated value.")
         found[name] = request.resolve(
-            source, out.expanduser().absolute() / name, own, fresh, examiner
+            source, out.expanduser().absolute() / name, own, fresh, examiner, alone=False
         )
-    return list(found.values())
+    return _checked(list(found.values()), axes)
+
+
+def _checked(runs: list[RunRequest], axes: Values) -> list[RunRequest]:
+    """A key must have an effect in some cell. Where the task varies, that is not known yet."""
+    given = frozenset[str]().union(*(run.given for run in runs))
+    idle = [
+        {key for case in unused_settings.in_config(run.config) for key in given if case.covers(key)}
+        for run in runs
+    ]
+    unused_settings.check(runs[0].config, set.intersection(*idle))
+    tasks_differ = any(key.startswith(("env.", "data", "observation.kind")) for key in axes)
+    return [
+        run._replace(given=frozenset() if tasks_differ else run.given - own)
+        for run, own in zip(runs, idle, strict=True)
+    ]
+
+
+def _part(key: str, value: object, values: list[object]) -> str:
+    """Reports show a run's name, so a value that could be a secret goes by its place."""
+    is_secret = "kwargs." in key and keywords.looks_secret(key.partition("kwargs.")[2], value)
+    return f"{_text(key)}={f'value{values.index(value) + 1}' if is_secret else _text(value)}"
 
 
 def parse_seeds(text: str) -> list[int]:

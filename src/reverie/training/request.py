@@ -1,24 +1,28 @@
 """From what the user asked for to a checked config and a folder. Nothing is written yet."""
 
 import contextlib
+import logging
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from reverie import user_code
 from reverie.engines import mpi_ranks
-from reverie.envs.factory import CALLABLE, EnvFunction, name_of
+from reverie.envs.factory import CALLABLE, EnvFunction, name_of, without_digest
 from reverie.envs.settings import NO_ENVIRONMENT
 from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets import reading
 from reverie.settings import BadSetting, Seed, Settings, Values, dotted, flatten, nest, validate
 from reverie.storage.run_folder import RunFolder
-from reverie.training import auto, stored_values
+from reverie.training import auto, stored_values, unused_settings
 from reverie.training.callbacks import Callback
+
+log = logging.getLogger(__name__)
 
 
 class RunRequest(NamedTuple):
@@ -26,7 +30,8 @@ class RunRequest(NamedTuple):
     folder: RunFolder
     preset: str | None = None  # the shipped one that its settings start from
     kept: str = ""  # a line about the stored values that it keeps in place of today's defaults
-    reason: str = ""  # why `auto` has just chosen this method
+    reason: str = ""  # why `auto` has just chosen this method, or what a copied run starts from
+    given: frozenset[str] = frozenset()  # the user's keys, each of which must have an effect
 
 
 class SessionOptions(NamedTuple):
@@ -59,14 +64,16 @@ def resolve(
     changes: Values,
     fresh: bool = False,
     examiner: auto.Examiner | None = None,
+    alone: bool = True,
 ) -> RunRequest:
+    """A run that is not `alone` is a cell of a sweep, where a key may be meant for other cells."""
     name, (asked, home) = Path(source).stem, _read(os.fspath(source), changes)
     path = Path(out).expanduser() if out is not None else home or _default_folder(name, asked)
     folder = RunFolder(path) if path else None
     stored = (
         folder.checkpoints.newest_manifest() if folder and folder.is_run() and not fresh else None
     )
-    reason = ""
+    reason, original = "", asked
     if auto.is_asked(asked):
         with _lines_named(os.fspath(source), changes):
             asked, reason = (
@@ -83,7 +90,32 @@ def resolve(
         config = _parse(asked.values, os.fspath(source), changes)
     if folder is None or not (config.logs or config.env.id):
         raise InputError(NO_ENVIRONMENT)
-    return RunRequest(config, folder, preset, kept, reason)
+    given = unused_settings.given_keys(config, original)
+    if stored:  # the others cannot change, and so are the run's own
+        given = frozenset(key for key in given if key.split(".")[0] in config.FREE_ON_RESUME)
+    if alone:
+        with _lines_named(os.fspath(source), changes):
+            unused_settings.check(config, given)
+        for key in sorted(original.given - original.values.keys()):
+            log.warning("%s has no effect, as a setting that you gave later replaces it.", key)
+    if home and not stored and home.resolve() != folder.path.resolve():
+        reason = _from_nothing(config, home)
+    return RunRequest(config, folder, preset, kept, reason, given)
+
+
+def _from_nothing(config: RunConfig, home: Path) -> str:
+    """Training one run's settings in another folder is easily taken for fine-tuning."""
+    starts = {key: own for key, own in flatten(config.model_dump()).items() if key[:6] == "start."}
+    if named := [f"{key} = {own}" for key, own in starts.items() if own]:
+        return f"This is a new run with the settings of {home}. It starts from {', '.join(named)}."
+    how = f"{config.method} cannot start from another run's agent."
+    if starts:
+        words = [word for key in starts for word in ("--set", f"{key}={home}")]
+        how = f"To start from its agent, add {shlex.join(words)} --fresh."
+    return (
+        f"This is a new run with the settings of {home}, and it starts from random weights, not "
+        f"from that run's agent. {how} To train that run further, leave out --out."
+    )
 
 
 def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
@@ -148,7 +180,7 @@ def _default_folder(name: str, asked: reading.Source) -> Path | None:
 
 def _short(env_id: str) -> str:
     parts = user_code.split(env_id)
-    return f"{parts[0].stem}-{parts[1]}" if parts else env_id.removeprefix(CALLABLE)
+    return f"{parts[0].stem}-{parts[1]}" if parts else without_digest(env_id).removeprefix(CALLABLE)
 
 
 def _slug(text: str) -> str:

@@ -10,11 +10,12 @@ from reverie.agents.planning import step_functions
 from reverie.agents.planning.planner import Planner
 from reverie.agents.planning.settings import MPCSettings
 from reverie.agents.planning.step_functions import BUILT_IN_REWARDS, Role, Source
+from reverie.agents.planning.unused_settings import of_planner
 from reverie.agents.protocols import Overrides
 from reverie.errors import InputError
 from reverie.limits import require_memory
 from reverie.nets.dynamics import Dynamics
-from reverie.settings import flatten, nest, validate
+from reverie.settings import Unused, asks_for_nothing, flatten, nest, require_effect, validate
 
 _SOME_FUNCTION = "FILE.py:FUNCTION"
 
@@ -51,7 +52,24 @@ def overridden(before: MPCSettings, overrides: Overrides, knows_reward: bool) ->
                 + overrides.how_to_name({"reward.function": _SOME_FUNCTION})
             )
         log.warning("This agent was trained on logs with no rewards, so it predicts none but 0.")
-    return validate(MPCSettings, nest(values))
+    after = validate(MPCSettings, nest(values))
+    _require_effect(before, after, overrides)
+    return after
+
+
+def _require_effect(before: MPCSettings, after: MPCSettings, overrides: Overrides) -> None:
+    old, new = flatten(before.model_dump()), flatten(after.model_dump())
+    changed = {key for key in overrides.settings if old.get(key) != new.get(key)}
+    cases = [
+        Unused(
+            "planner limits constraint adapt",
+            not overrides.plans,
+            "an exported graph makes no plans",
+            but="planner.kind" if after.planner.kind == "policy" else "",
+        ),
+        *of_planner(new, before.adapt.mode != "off"),
+    ]
+    require_effect({key for key in changed if not asks_for_nothing(new.get(key))}, cases)
 
 
 def check(planner: Planner, has_policy: bool) -> None:

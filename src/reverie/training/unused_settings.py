@@ -1,0 +1,224 @@
+"""Which settings of a run have no effect, given the others and the task.
+
+A key that some runs do not read needs a line here. A line may name keys that a method lacks.
+"""
+
+import collections
+import functools
+import math
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from reverie.agents.planning.unused_settings import of_planner
+from reverie.envs.game_rules import Rules
+from reverie.envs.preprocessor import Preprocessor
+from reverie.methods.common.config import RunConfig, parse_config
+from reverie.presets import reading
+from reverie.settings import Unused, asks_for_nothing, flatten, nest, require_effect
+
+Flat = Mapping[str, Any]
+
+_ADAM = "learning_rate rate_decay rate_floor beta1 beta2"
+_OWN_STEPS = "step_rate step_change"
+_BY_STRATEGY = {
+    **dict.fromkeys(["cma", "sep-cma"], f"step_decay step_floor {_OWN_STEPS} {_ADAM} keep_parents"),
+    "pepg": "parent_share keep_parents",
+    "open-es": f"parent_share {_OWN_STEPS} keep_parents",
+    "simple-es": f"{_ADAM} keep_parents",
+    "simple-ga": f"{_OWN_STEPS} {_ADAM}",
+}
+_LAYERS = "network.hidden policy.hidden"
+_PATCHES = "network.patches network.channels policy.patches policy.channels"
+_VISION_SIZES = "iterations steps replicas batch_size latents patches channels hidden"
+
+
+def given_keys(config: RunConfig, asked: reading.Source) -> frozenset[str]:
+    """The keys with which the user asks for something other than what the preset has anyway.
+
+    A file that extends no preset may be a printed copy of any.
+    """
+    values, preset = _flat(config), config.method if asked.preset == reading.AUTO else asked.preset
+    usual = _presets(config.method, preset)
+    return frozenset(
+        key
+        for key in asked.given & values.keys()
+        if not asks_for_nothing(values[key]) and all(own.get(key) != values[key] for own in usual)
+    )
+
+
+@functools.cache
+def _presets(method: str, only: str | None) -> list[Flat]:
+    names = [only] if only in reading.PRESETS else reading.PRESETS
+    sources = [reading.read(name, Path()).values for name in names]
+    own = [values for values in sources if values.get("method") == method]
+    return [_flat(parse_config(nest(values))) for values in own or [{"method": method}]]
+
+
+def check(config: RunConfig, given: Collection[str]) -> None:
+    """As far as the config alone shows it."""
+    cases = list(in_config(config))
+    harmless = {key for key in given for case in cases if case.harmless and case.covers(key)}
+    require_effect({*given} - harmless, cases)
+
+
+def check_for_task(
+    config: RunConfig, given: Collection[str], preprocessor: Preprocessor, rules: Rules
+) -> None:
+    require_effect(given, [*in_config(config), *_in_task(_flat(config), preprocessor, rules)])
+
+
+def _flat(config: RunConfig) -> Flat:
+    return collections.defaultdict(lambda: None, flatten(config.model_dump(mode="json")))
+
+
+def _within(table: str, keys: str) -> str:
+    return " ".join(f"{table}.{key}" for key in keys.split())
+
+
+def in_config(config: RunConfig) -> Iterator[Unused]:
+    values = _flat(config)
+    for rules in _of_any_run, _of_evolution, _of_world_models, _of_ppo, _of_planners:
+        yield from rules(values)
+
+
+def _of_any_run(values: Flat) -> Iterator[Unused]:
+    alone, scored = not values["env.id"], "report.episodes report.seconds"
+    yield Unused("env", alone, "no environment is named")
+    yield Unused(
+        f"eval.episodes eval.steps {scored} report.video", alone, "nothing is played", harmless=True
+    )
+    yield Unused("env.faults.quaternion", not values["env.faults.yaw"], "env.faults.yaw is 0")
+    yield Unused("columns", not values["data"], "data names no logs")
+    yield Unused("report", not values["report.page"], "report.page is false", harmless=True)
+    yield Unused("workers", values["engine"] == "mpi", "MPI has one for each rank", harmless=True)
+    yield Unused("eval.every", values["eval.max_evals"] == 1, "eval.max_evals is 1", harmless=True)
+    yield Unused(
+        "target",
+        values["eval.every"] > (values["iterations"] or math.inf),
+        "the run has fewer iterations than eval.every",
+        harmless=True,
+    )
+    own, replaced = bool(values["network.file"]), "network.file takes the place of those layers"
+    yield Unused(f"{_LAYERS} {_PATCHES}", own, replaced, harmless=True)
+    yield Unused("policy.activation policy.layer_norm", own, replaced)
+
+
+def _of_evolution(values: Flat) -> Iterator[Unused]:
+    for table in "search", "controller":
+        name = values[f"{table}.strategy"] or "cma"
+        yield Unused(_within(table, _BY_STRATEGY[name]), True, f'{table}.strategy is "{name}"')
+    for table in "search", "controller", "evolution":
+        for decay in f"{table}.step_decay", f"{table}.rate_decay":
+            yield Unused(decay.replace("decay", "floor"), values[decay] == 1, f"{decay} is 1")
+    yield Unused(
+        "evolution.phase",
+        len(values["evolution.episodes"] or ()) == 1,
+        "evolution.episodes has one value for all phases",
+    )
+    yield Unused(
+        "evolution.reset_age", bool(values["evolution.random_age"]), "evolution.random_age is set"
+    )
+
+
+def _of_world_models(values: Flat) -> Iterator[Unused]:
+    convolutions, why = values["vision.layers"] == "convolutions", "V has convolutions"
+    yield Unused("vision.patches vision.hidden", convolutions, why, harmless=True)
+    yield Unused("vision.leak", convolutions, why)
+    yield Unused(
+        "controller.replay_pool",
+        not any(values["controller.replay_share"] or ()),
+        "controller.replay_share is 0",
+    )
+    yield Unused(
+        "controller.group_size", values["method"] == "dream", "all candidates share each dream"
+    )
+    yield Unused(
+        "controller.initial_bias", bool(values["start.controller"]), "start.controller is set"
+    )
+    yield Unused(
+        "curriculum.step curriculum.tolerance",
+        not values["curriculum.start"],
+        "curriculum.start is not set",
+    )
+    yield Unused(
+        "collect.noise collect.noise_persistence",
+        bool(values["collect.policy"]) and values["rounds"] == 1,
+        "collect.policy plays the only round",
+    )
+    ending = values["dream.ending"]
+    yield Unused("dream.end_threshold", ending != "threshold", f'dream.ending is "{ending}"')
+
+
+def _of_ppo(values: Flat) -> Iterator[Unused]:
+    schedules = (values[f"ppo.{key}"] for key in ("learning_rate", "discount", "entropy_weight"))
+    phased = any(isinstance(own, list) and len(own) > 1 for own in schedules)
+    yield Unused("ppo.phase", not phased, "no setting has a value for each phase")
+    yield Unused("ppo.window", not values["policy.memory"], "policy.memory is 0")
+    yield Unused(
+        "policy.heading policy.half_turn", not values["policy.angles"], "policy.angles is empty"
+    )
+    yield Unused("policy.log_std", bool(values["start.agent"]), "start.agent brings its own")
+    yield Unused("self_play", values["self_play.mode"] == "off", 'self_play.mode is "off"')
+    yield Unused("curriculum.random", not values["curriculum.stages"], "curriculum.stages is empty")
+    yield Unused("population.factor", not values["population.tuned"], "population.tuned is empty")
+
+
+def _of_planners(values: Flat) -> Iterator[Unused]:
+    if not values["planner.kind"]:
+        return
+    method, logs = values["method"], bool(values["data"])
+    learns = method == "tdmpc" or (bool(values["behaviour.iterations"]) and not logs)
+    yield from of_planner(values, method == "famle", learns, method == "famle")
+    yield Unused("model.degrees", not values["model.angles"], "model.angles is not set")
+    if method == "tdmpc":
+        return
+    why = f"{method} learns from the logs alone"
+    yield Unused("collect.steps collect.episodes collect.cap", logs, why, harmless=True)
+    yield Unused("collect rounds situations behaviour actor critic replay", logs, why)
+    yield Unused("fit.held_out", method == "mpc" and not logs, "data names no logs")
+    yield Unused("behaviour actor critic replay", not learns, "behaviour.iterations is 0")
+    yield Unused("collect.persistence collect.reach", learns, "its learned policy plays first")
+    yield Unused("joint", not values["joint.iterations"], "joint.iterations is 0")
+    yield Unused(
+        "meta",
+        not values["meta.updates"],
+        "meta.updates is 0",
+        but="meta.iterations",
+        harmless=True,
+    )
+    yield Unused("meta.embedding_step_size", not values["model.embedding"], "model.embedding is 0")
+
+
+def of_observations(preprocessor: Preprocessor) -> Iterator[Unused]:
+    seen, why = preprocessor.observations, "no part of the observation is read as an image"
+    sizes = f"{_PATCHES} model.patches model.channels model.decode_every"
+    yield Unused(
+        f"{sizes} {_within('vision', _VISION_SIZES)}", not seen.channels, why, harmless=True
+    )
+    shaping = _within("observation", "size enlarge crop grey masks")
+    yield Unused(
+        f"{shaping} vision memory.sample_latents controller.sample_latents", not seen.channels, why
+    )
+    yield Unused("observation.range", all(own.kind != "image" for own in seen.readings), why)
+    yield Unused(
+        "ppo.novelty ppo.usual_inputs", not seen.vector_size, "the observation is only images"
+    )
+
+
+def _in_task(values: Flat, preprocessor: Preprocessor, rules: Rules) -> Iterator[Unused]:
+    yield from of_observations(preprocessor)
+    layout = preprocessor.actions.layout
+    layouts = preprocessor.team.layouts if preprocessor.team else [layout]
+    choices = not any(own.continuous().any() for own in layouts)
+    yield Unused("policy.log_std", choices, "no action is continuous")
+    yield Unused("planner.regulator", layout.kind != "range", "not all actions are continuous")
+    yield Unused(
+        "self_play policy.networks", preprocessor.agents < 2, "the environment has one agent"
+    )
+    yield Unused(
+        "self_play",
+        values["self_play.mode"] == "auto" and not rules.competitive,
+        'random play did not show the agents to be opponents, and self_play.mode is not "on"',
+        but="self_play.mode",
+    )
