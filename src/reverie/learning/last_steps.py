@@ -53,3 +53,14 @@ def _next(
     embeddings = weights["embeddings"][rows["situation"]]
     change = model.expected(model.each(weights["members"]), embeddings, inputs)
     return model.moved(rows["obs"], restored(scales["change"], change))
+
+
+def apart(dataset: Dataset, weights: DynamicsWeights, job: FitJob) -> tuple[Dataset, Job]:
+    """For transitions from a replay buffer, where such a step ends on its own observation."""
+    table = dataset.transitions
+    last = (table["terminated"] > 0) & (table["next_obs"] == table["obs"]).all(axis=1)
+    last &= not last.all()
+    if last.any() and job.resamples is not None:
+        job = job._replace(resamples=job.resamples[:, ~last] % (~last).sum())
+    rest = dataset._replace(transitions=transitions.rows_of(table, ~last))
+    return rest, Job(job, weights, transitions.rows_of(table, last))
