@@ -236,3 +236,8 @@ def test_a_pasted_character_is_named_with_its_line(line, name, tmp_path):
         (path := tmp_path / "a.toml").write_text(f'extends = "es"\n{line}{end}', encoding="utf-8")
         with pytest.raises(InputError, match=f"Line 2 has an? {name}"):
             resolve(path, None, {})
+
+
+def test_curly_quotes_around_a_value_on_the_command_line_are_refused():
+    with pytest.raises(InputError, match="curly quotes"):
+        parse_assignments(["env.kwargs.split=\u201ctrain\u201d"])

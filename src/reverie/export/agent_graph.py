@@ -4,6 +4,7 @@ The graph is traced from the same codecs and policy step that `act` runs.
 """
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -25,6 +26,7 @@ from reverie.export.onnx_graph import Port, convert, port
 from reverie.nets.types import Observation
 
 Parts = dict[KeyPath, jax.Array]
+_Step = Callable[[Parts, jax.Array], list[jax.Array]]
 
 _MASK: KeyPath = (masks.KEY,)
 
@@ -93,7 +95,7 @@ def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
     return {"vector": jnp.concatenate(flat + [gap] * bool(gap.size), axis=1)}
 
 
-def _stepper(graph: _AgentGraph) -> tuple[Callable[[Parts, jax.Array], list[jax.Array]], int]:
+def _stepper(graph: _AgentGraph) -> tuple[_Step, int]:
     """One step, and the size of its state: the steps held, the action held, and the carry."""
     bundle, size = graph.bundle, graph.actions.layout.size
     first = bundle.initial_carry(np.zeros(1, int))
@@ -121,6 +123,18 @@ def _stepper(graph: _AgentGraph) -> tuple[Callable[[Parts, jax.Array], list[jax.
     return step, 1 + size + blank.size
 
 
+def _pooling(step: _Step, size: int, space: AnySpace) -> tuple[_Step, int]:
+    """As `PoolingAgent` does. The last frame follows the rest of the state."""
+
+    def pooled(parts: Parts, state: jax.Array) -> list[jax.Array]:
+        frame = parts[()].astype(jnp.float32)
+        both = jnp.maximum(frame, state[size:].reshape(frame.shape)).astype(space.dtype)
+        *actions, rest = step(parts | {(): both}, state[:size])
+        return [*actions, jnp.concatenate([rest, frame.reshape(-1)])]
+
+    return pooled, size + math.prod(space.shape or ())
+
+
 def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
     """A bound that is a double may round outwards as a single."""
     if not isinstance(space, Box) or space.dtype != np.float64:
@@ -131,10 +145,11 @@ def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
     return jnp.clip(action, low, np.where(high > space.high, np.nextafter(high, low), high))
 
 
-def build(bundle: PolicyBundle) -> Any:
+def build(bundle: PolicyBundle, pools: bool = False) -> Any:
     inputs, outputs, steps = list[Port](), list[Port](), []
     for graph in _graphs(bundle):
         codec, (step, size) = graph.bundle.preprocessor.observations, _stepper(graph)
+        step, size = _pooling(step, size, graph.space) if pools else (step, size)
         parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
         if graph.mask_size and masks.is_observed(graph.space):
             parts |= {path: own for path, own in parts_of(graph.space) if path == _MASK}

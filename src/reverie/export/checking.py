@@ -15,6 +15,7 @@ import onnxruntime
 
 from reverie.agents.agent import Agent
 from reverie.agents.policy import PolicyBundle
+from reverie.agents.pooling_agent import PoolingAgent
 from reverie.arrays import AnySpace, Array
 from reverie.envs.actions import ActionCodec
 from reverie.envs.parts import part_of, parts_of
@@ -75,7 +76,7 @@ def _named(name: str, space: AnySpace, value: object) -> Tensors:
     }
 
 
-def check_agent(path: Path, bundle: PolicyBundle) -> None:
+def check_agent(path: Path, bundle: PolicyBundle, pools: bool = False) -> None:
     session, samples, preprocessor = _Session(path), Samples(bundle), bundle.preprocessor
     if (team := preprocessor.team) and "state" not in session.inputs:
         own_spaces = zip(team.observation_spaces, map(ActionCodec, team.action_spaces), strict=True)
@@ -84,7 +85,10 @@ def check_agent(path: Path, bundle: PolicyBundle) -> None:
         members = {"": (preprocessor.observations.space, preprocessor.actions)}
         preprocessor = copy.copy(preprocessor)
         preprocessor.team = team = None
-    agent, steps = Agent(replace(bundle, preprocessor=preprocessor)), []
+    agent, steps = (
+        (PoolingAgent if pools else Agent)(replace(bundle, preprocessor=preprocessor)),
+        [],
+    )
     for episode in range(_EPISODES):
         agent.reset(seed=0)
         session.reset()

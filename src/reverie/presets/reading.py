@@ -160,6 +160,10 @@ def parse_assignments(assignments: list[str]) -> dict[str, object]:
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
+            if text and "quote" in _plain(text[0]) and "quote" in _plain(text[-1]):
+                raise InputError(
+                    f"--set {assignment} has curly quotes. Type straight ones."
+                ) from None
             value = {"none": None, "true": True, "false": False}.get(text.lower(), text)
         values[key] = value if isinstance(value, int | float | list | dict | str | None) else text
     return values
