@@ -45,6 +45,8 @@ def load(
     saved = open_agent(agent, Overrides(dotted(settings), reward, constraint=constraint))
     if deterministic is not None:
         policy = saved.bundle.policy.with_determinism(deterministic)
+        if not deterministic and policy == policy.with_determinism(True):
+            log.warning("deterministic=False has no effect, as this agent has nothing to sample.")
         saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
     if pools_frames(saved):
         return PoolingAgent(saved.bundle, saved.episodes)
