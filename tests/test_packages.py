@@ -1,4 +1,4 @@
-"""Other people's environments, by their own ids."""
+"""Other people's environments, by their own ids, and the packages that a run imports."""
 
 import numpy as np
 import pytest
@@ -33,3 +33,13 @@ def test_highways_grey_frames_show_the_road(tmp_path):
     assert "never changes" not in done.stderr
     with Image.open(tmp_path / "seen.png") as seen:
         assert np.asarray(seen.convert("L"))[20:].std() > 20
+
+
+def test_a_run_that_makes_no_video_needs_no_video_library(tmp_path, monkeypatch):
+    (tmp_path / "imageio_ffmpeg.py").write_text("raise ImportError('no video library')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    quick = ["--iterations=0", "--workers=1", "--set=report.video=false", "--set=eval.episodes=1"]
+    done = cli("train", "es", "--env=CartPole-v1", "--out", tmp_path / "run", *quick)
+    assert done.returncode == 0, done.stderr
+    assert "incomplete" not in done.stderr
+    assert (tmp_path / "run/report.html").exists()

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import imageio_ffmpeg
 from PIL import Image
 
 from reverie.arrays import Array
@@ -40,6 +39,8 @@ def show(frames: Iterator[Array], fps: float, outputs: Outputs) -> None:
     ffmpeg = window = None
     with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as stack:
         if outputs.file:
+            import imageio_ffmpeg  # late, as most runs of this program make no video
+
             source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
             options = f"-y -loglevel error {source} {ENCODERS[outputs.suffix]}".split()
             command = [imageio_ffmpeg.get_ffmpeg_exe(), *options, str(outputs.file)]
