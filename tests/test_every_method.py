@@ -21,6 +21,7 @@ from reverie.storage.run_folder import RunFolder
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.xdist_group("every method")]
 CHOOSING = [name for name, entry in METHODS.items() if entry.choices]
+KEEPING_NO_EPISODES = "es", "dip", "ga", "ppo", "pbt"
 FIRST_ACTIONS = """
 import json, sys, reverie
 agents = [reverie.load(run) for run in sys.argv[1:]]
@@ -72,9 +73,14 @@ def test_each_learns_nested_choices_in_episodes_of_three_steps(method, switches,
     run = train(method, "Quiz", tmp_path, **{"env.kwargs.switches": switches})
     assert run.score == 3
     store = RunFolder(run.path).episodes
-    for path in store.folder.glob("played-*"):
-        table = transitions.of_shards([store.read(path.stem)])
-        assert table["terminated"].reshape(-1, 3).mean(axis=0).tolist() == [0, 0, 1]
+    shards = [own for path in store.folder.glob("*") if "vector" in (own := store.read(path.stem))]
+    assert bool(shards) == (method not in KEEPING_NO_EPISODES)
+    for shard in shards:  # one may begin and end within an episode
+        table, steps = transitions.of_shards([shard]), shard["lengths"] - 1
+        ends = np.cumsum(steps) - 1
+        assert steps.max() == 3
+        assert table["terminated"][ends[steps == 3]].all()
+        assert not np.delete(table["terminated"], ends).any()
         assert table["next_obs"].sum(axis=1).all()  # the last observation too
 
 

@@ -35,7 +35,8 @@ def test_each_model_imagines_and_is_an_environment(name):
     assert future.observations.shape == (4, 2, 3, *shape)
     assert future.rewards.shape == future.continues.shape == (4, 2, 3)
     assert np.isfinite(future.rewards).all()
-    assert ((future.continues >= 0) & (future.continues <= 1)).all()
+    assert 0.9 < future.continues.mean() <= 1  # none of these tasks ends so soon
+    assert (future.rewards[:, 0] != future.rewards[:, 1]).any()  # the plans differ
     np.testing.assert_equal(model.imagine(state, plans, samples=4, seed=1), future)
     assert model.decode(model.encode(seen)).shape == shape
     check_env(model.as_env("rgb_array"), skip_close_check=True)
@@ -83,6 +84,15 @@ def test_a_shipped_dream_begins_at_a_real_frame_and_its_samples_part_ways():
     assert np.abs(model.as_env().reset(seed=0)[0] - model.decode(state).astype(float)).mean() < 8
     spread = model.imagine(state, [0] * 40).observations.std(axis=0).mean(axis=(1, 2, 3))
     assert spread[-1] > 1.5 * spread[0]
+
+
+def test_standing_still_in_dooms_dream_is_safe_at_first_and_then_fatal():
+    model = reverie.load("zoo:doom-dreamer").model
+    with gym.make("reverie/DoomTakeCover-v0") as env:
+        state = model.observe(env.reset(seed=0)[0])
+    alive = model.imagine(state, [0] * 150).continues.cumprod(axis=1).mean(axis=0)
+    assert alive[10] > 0.95
+    assert alive[-1] < 0.3
 
 
 def test_a_state_suits_only_the_weights_that_made_it():

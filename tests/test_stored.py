@@ -12,8 +12,6 @@ from reverie.reporting.report import report
 PINS = json.loads(pins.FILE.read_text())
 # Another kind of CPU rounds differently. Other random numbers, or another formula, do far more.
 TOLERANCE = {"rel": 2e-3, "abs": 1e-5}
-# M's windows were drawn unevenly when these were recorded, so a new run of theirs parts ways there.
-CORRECTED = "0.1.0/world-model", "0.1.0/dream", "0.1.0-more/dream-mid-round"
 pytestmark = pytest.mark.xdist_group("tiny")
 
 
@@ -22,7 +20,7 @@ def rows_of(name):
 
 
 def assert_same_rows(found, pinned):
-    assert len(found) == len(pinned)
+    assert len(found) == len(pinned) > 0
     for row, wanted in zip(found, pinned, strict=True):
         numbers = {key: wanted[key] for key in wanted.keys() - {"stage", "seconds"}}
         assert (row["stage"], "eval_mean" in row) == (wanted["stage"], "eval_mean" in wanted)
@@ -43,11 +41,7 @@ def test_a_stored_run_scores_repeats_and_continues_as_it_did(name, tmp_path, inl
 
     assert_same_rows(pins.next_rows(name, tmp_path), PINS["rows"][name])
     assert reverie.Run(tmp_path / "run", 0, "", 0).metrics[: len(before)] == before
-    anew = reverie.train(stored / "config.toml", out=tmp_path / "anew").metrics
-    same = ["memory" in row["stage"] for row in before].index(True) if name in CORRECTED else None
-    if name == "0.1.0/mpc":  # its loss then had a penalty on the variance's bounds, now fixed
-        anew = [row | {"loss": row["loss"] + 0.01 * (0.5 + 10)} for row in anew]
-    assert_same_rows(anew[:same], before[:same])
+    assert_same_rows(pins.new_rows(name, tmp_path), PINS["anew"].get(name, before))
 
 
 @pytest.mark.parametrize("name", [*pins.RUNS, *pins.AGENTS])
@@ -57,4 +51,4 @@ def test_a_stored_agent_acts_as_it_did(name):
 
 def test_stored_runs_can_be_compared(tmp_path):
     report([pins.STORED / name for name in pins.RUNS], tmp_path / "all.html", tmp_path / "all.csv")
-    assert len((tmp_path / "all.csv").read_text().splitlines()) > 9
+    assert len((tmp_path / "all.csv").read_text().splitlines()) == 1 + len(pins.RUNS)
