@@ -17,7 +17,7 @@ COUNT = """async () => {
     let frames = 0;
     const note = () => {
         frames += 1;
-        if (get("return").disabled || get("status").className) get("restart").click();
+        if (get("status").className) get("restart").click();
     };
     get("dream").addEventListener("load", note);
     get("restart").click();

@@ -1,47 +1,42 @@
 import asyncio
+import base64
 import contextlib
+import io
+import json
 import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import aiohttp
+import browsers
 import numpy as np
 import psutil
 import pytest
+from browsers import DESKTOP, PHONE, hidden, serving
 from gymnasium import spaces
-from helpers import COMMAND, HERE, is_gone, wait_until
-from playwright.sync_api import expect, sync_playwright
+from helpers import HERE, is_gone, wait_until
+from PIL import Image
+from playwright.sync_api import expect
 
 import reverie
 from reverie.agents import agent_file
 from reverie.envs.actions import ActionCodec
+from reverie.envs.observation_settings import ObservationSettings
+from reverie.envs.preprocessor import Preprocessor
 from reverie.play import command
 from reverie.play.controls import Controls
 from reverie.play.dream import Dreamer
+from reverie.play.facts import facts_of
 from reverie.play.server import MOST_TABS
 from reverie.play.tab import Request, Tab
 
 HOSTILE = "<img src=x onerror=alert(1)>&amp;.safetensors"
 pytestmark = pytest.mark.xdist_group("play")
-
-
-@contextlib.contextmanager
-def serving(*arguments):
-    words = [*COMMAND, "play", *map(str, arguments), "--no-browser"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(words, text=True, start_new_session=True, **pipes) as server:
-        try:
-            server.address = server.stdout.readline().strip()
-            assert server.address.startswith("http://127.0.0.1:"), server.stderr.read()
-            yield server
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
 
 
 @pytest.fixture(scope="module")
@@ -54,63 +49,139 @@ def doom(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=60_000)
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
+    with browsers.chromium() as own:
+        yield own
 
 
 @contextlib.contextmanager
-def opened(browser, server, width=1100):
-    with browser.new_page(viewport={"width": width, "height": 700}) as page:
+def opened(browser, server, device=DESKTOP, changed=None):
+    """`changed` may edit each view on its way to the page."""
+
+    def relay(ours):
+        def forward(text):
+            message = json.loads(text)
+            if "view" in message:
+                changed(message["view"])
+            ours.send(json.dumps(message))
+
+        ours.connect_to_server().on_message(forward)
+
+    with browser.new_page(**device) as page:
         faults = []
         page.on("pageerror", faults.append)
         page.on("console", lambda line: faults.append(line.text))
         page.on("request", lambda own: faults.extend([own.url] * ("127.0.0.1" not in own.url)))
+        if changed:
+            page.route_web_socket("**/socket", relay)
         page.goto(server.address)
         page.wait_for_selector("#main")
         yield page
         assert not [own for own in faults if not str(own).startswith("data:")]
 
 
+def touch(page, *selectors):
+    """A finger on each of these, and none elsewhere."""
+    boxes = [page.locator(own).bounding_box() for own in selectors]
+    points = [{"x": own["x"] + 9, "y": own["y"] + 9, "id": at} for at, own in enumerate(boxes)]
+    if not hasattr(page, "fingers"):
+        page.fingers = page.context.new_cdp_session(page)
+    kind = "touchStart" if points else "touchEnd"
+    page.fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+
+def pixels(view):
+    picture = base64.b64decode(view["dream"]["image"].partition(",")[2])
+    return np.asarray(Image.open(io.BytesIO(picture)), float)
+
+
 def tab_for(agent, env=None):
     saved, factory, absence = command._opened(str(agent), env, {})
-    return contextlib.closing(Tab(saved, Dreamer(saved), factory, absence))
+    tab = Tab(saved, Dreamer(saved), factory, absence)
+    tab._dream._random = np.random.default_rng(0)  # a dream ends by chance
+    tab._dream.restart()
+    return contextlib.closing(tab)
 
 
 def test_a_person_and_the_agent_take_turns_in_dooms_dream(doom, browser):
-    with opened(browser, doom, width=360) as page, opened(browser, doom) as other:
+    with opened(browser, doom) as page, opened(browser, doom) as other:
+        status, steps, action = map(page.locator, ["#status", "#steps", "#action"])
         assert page.inner_text("h1").endswith(HOSTILE)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        assert page.inner_text("#keys").split() == ["→", "right", "←", "left"]
+        assert page.inner_text("#goal").startswith("Dodge the fireballs")
+        left, right = (page.get_by_role("button", name=own) for own in ("left", "right"))
+        assert left.bounding_box()["x"] < right.bounding_box()["x"]
         for name, width in ("dream", 80), ("seen", 80), ("game", 160):
             expect(page.locator(f"#{name}")).to_have_js_property("naturalWidth", width)
+        expect(page.locator("#latents")).to_be_hidden()
 
         page.keyboard.press("n")
-        expect(page.locator("#steps")).to_have_text("1")
+        expect(steps).to_have_text("1")
         assert float(page.inner_text("#reward")) == pytest.approx(4, abs=0.2)
-        assert page.inner_text("#real-score") == "4"
-        page.keyboard.down("ArrowLeft")
-        page.keyboard.press("n")
-        expect(page.locator("#action")).to_have_text("2")
-        page.keyboard.up("ArrowLeft")
+        assert (page.inner_text("#real-score"), action.inner_text()) == ("4", "do nothing")
+        page.focus("#restart")
+        page.keyboard.press("ArrowLeft")
+        expect(action).to_have_text("left")
+        expect(status).to_have_text("Paused. Each of the game's keys takes one step.")
+        page.focus("#speed")
+        page.keyboard.press("ArrowRight")
+        expect(status).to_contain_text("The arrow keys move this slider")
+        assert (page.input_value("#speed"), steps.inner_text()) == ("1", "2")
+        page.keyboard.press("Escape")
+        page.keyboard.press("ArrowRight")
+        expect(action).to_have_text("right")
 
-        before = page.get_attribute("#dream", "src")
-        for slider in page.locator("#sliders input").all()[:8]:
-            slider.fill("0" if slider.input_value() != "0" else "1")
-        expect(page.locator("#dream")).not_to_have_attribute("src", before)
+        page.keyboard.press("b")
+        expect(page.locator("#origin")).to_have_text("the model's copy of a real frame")
+        assert not any(map(str.isdigit, page.inner_text("#reward") + page.inner_text("#ending")))
+        assert page.inner_text("#score") == page.inner_text("#real-score") == "12"
 
         page.keyboard.press("t")
         page.keyboard.press("p")
-        expect(page.locator("#status")).to_have_text("The agent plays inside the model.")
-        page.wait_for_selector("#steps:text-matches('^\\\\d\\\\d+$')")
+        expect(status).to_have_text("The agent plays inside the model.")
+        page.keyboard.press("ArrowLeft")
+        expect(status).to_have_text("You play inside the model.")
         page.click("#pause")
-        page.keyboard.press("t")
         page.keyboard.press("r")
-        expect(page.locator("#steps")).to_have_text("0")
-        expect(page.locator("#status")).to_have_text("Paused. You play.")
-        assert other.inner_text("#action") == "none"
+        expect(steps).to_have_text("0")
+        assert other.inner_text("#steps") == "0"
     wait_until(lambda: all(map(is_gone, psutil.Process(doom.pid).children())))
+
+
+def test_on_a_phone_a_finger_plays_and_endings_are_said_beside_the_picture(doom, browser):
+    over = {"dream": False, "real": False}
+
+    def end(view):
+        for side, ended in over.items():
+            view[side]["ended"] = ended
+
+    with opened(browser, doom, PHONE, end) as page:
+        status, needed = page.locator("#status"), "#status, img, #controls button"
+        expect(page.locator("#pictures")).to_contain_class("strips")
+        assert page.evaluate(hidden(needed)) == []
+        touch(page, '[data-keys="→"]')
+        page.wait_for_selector("#steps:text-matches('[2-9]')")
+        assert page.inner_text("#action") == "right"
+        touch(page)
+        expect(page.locator("#action")).to_have_text("do nothing")
+        page.tap("#pause")
+        page.tap("#restart")
+        expect(page.locator("#steps")).to_have_text("0")
+
+        over["real"] = True
+        page.tap("#step")
+        expect(status).to_contain_text("The real game has ended, so Back to reality is off")
+        expect(page.locator("#return")).to_be_disabled()
+        over.update(real=False, dream=True)
+        page.tap("#step")
+        expect(status).to_contain_text("The dream has ended")
+        assert page.locator("button:enabled span").all_inner_texts() == [
+            "Restart",
+            "Back to reality",
+        ]
+        assert page.locator("#keys button:enabled").count() == 0
+        assert page.evaluate(hidden(needed)) == []
+        over["dream"] = False
+        page.tap("#restart")
+        expect(page.locator("#step")).to_be_enabled()
 
 
 def in_a_thread(coroutine):
@@ -141,7 +212,7 @@ def test_only_its_own_page_is_answered(doom):
     assert [own.laddr for own in listening] == [("127.0.0.1", urlsplit(doom.address).port)]
 
 
-def test_numbers_are_plotted_and_ctrl_c_ends_it_with_tabs_open(browser):
+def test_numbers_are_plotted_by_name_and_ctrl_c_ends_it_with_tabs_open(browser):
     async def crowd(address):
         async with aiohttp.ClientSession(address) as client:
             tabs = [await client.ws_connect("/socket") for _ in range(MOST_TABS)]
@@ -151,14 +222,36 @@ def test_numbers_are_plotted_and_ctrl_c_ends_it_with_tabs_open(browser):
             await tabs[0].send_json({"do": "step"})
             return greetings, refusal["error"], (await tabs[0].receive_json())["view"]["steps"]
 
-    with serving("zoo:arm-famle") as server, opened(browser, server) as page:
-        expect(page.locator("canvas")).to_have_count(13)
+    with serving("zoo:arm-famle") as server, opened(browser, server, PHONE) as page:
+        titles = page.locator(".plot figcaption span").all_inner_texts()
+        assert (len(titles), titles[:2], titles[-1]) == (
+            13,
+            ["reward", "joint 1 angle (°)"],
+            "tip y",
+        )
+        assert page.inner_text(".time").split() == ["\N{MINUS SIGN}20", "now", "+20"]
+        assert page.evaluate(hidden("#status, #game, #legend, #controls button")) == []
+        for promise in "#spread-legend", "#temperature-panel":  # its model draws nothing
+            expect(page.locator(promise)).to_be_hidden()
+        page.tap("#step")
+        touch(page, '[data-keys="→"]', '[data-keys="D"]')
+        expect(page.locator("#action")).to_have_text("joint 1 ↺, joint 3 ↺")
+        touch(page)
+        real_rewards = page.locator(".plot polyline.real").first.get_attribute("points").split()
+        assert len(real_rewards) == int(page.inner_text("#steps")) == 3
+        before = page.locator(".plot output").last.inner_text()
+        page.get_by_label("tip y").scroll_into_view_if_needed()
+        page.get_by_label("tip y").tap(position={"x": 12, "y": 12})
+        expect(page.locator(".plot output").last).not_to_have_text(before)
+
         greetings, refusal, steps = in_a_thread(crowd(server.address))
         assert greetings == ["setup"] * (MOST_TABS - 1) + ["error"]
         assert ("temperature" in refusal, steps) == (True, 1)
         os.killpg(server.pid, signal.SIGINT)
         assert server.wait(10) == 130
         expect(page.locator("#status")).to_contain_text("has stopped")
+        assert page.evaluate(hidden("#status, #game")) == []
+        assert page.locator("button:enabled, input:enabled").count() == 0
         assert "Traceback" not in server.stderr.read()
 
 
@@ -169,9 +262,30 @@ def test_one_key_brings_the_dream_back_to_what_the_model_makes_of_reality():
         back = tab.answer(Request(do="return"))
         seen, dream = tab._dream.real.seen["image"], tab._dream
         error = np.abs(dream.dreamer.decode(dream.state)["image"] - seen.astype(float)).mean()
-    assert back["latents"] != dreamed["latents"]
-    assert (back["steps"], back["figures"][2]) == (20, 80)
+    assert (pixels(back) != pixels(dreamed)).any()
+    assert (back["steps"], back["dream"]["score"]) == (20, 80)
     assert error < 10
+
+
+def test_every_slider_visibly_changes_the_frame(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vizdoom", None)
+    with tab_for("zoo:doom-dream") as tab:
+        sliders = tab.describe("")["sliders"]
+        assert len(sliders) > 8
+        for index, slider in enumerate(sliders):
+            tab.answer(Request(do="restart"))
+            ends = (Request(do="latent", index=index, value=slider[own]) for own in ("low", "high"))
+            low, high = (pixels(tab.answer(own)) for own in ends)
+            assert np.abs(high - low).mean() > 3
+
+
+def test_an_environment_may_name_its_goal_actions_and_numbers():
+    names = {"goal": "Go home.", "action_names": ["thrust"], "observation_names": ["x", "v"]}
+    env = SimpleNamespace(metadata=names, unwrapped=SimpleNamespace())
+    space = spaces.Dict(clock=spaces.Box(0, 1, (1,)), pose=spaces.Box(0, 1, (1,)))
+    preprocessor = Preprocessor(space, spaces.Box(-1, 1), ObservationSettings(), 2)
+    assert facts_of("Own-v0", env, preprocessor) == (15, *names.values())
+    assert facts_of("Own-v0", None, preprocessor).observation_names == ["clock", "pose"]
 
 
 @pytest.mark.parametrize("method", ["mpc", "dream"])
@@ -179,6 +293,7 @@ def test_the_temperature_widens_the_futures(method):
     stored = HERE / "stored/0.1.0" / method
     with tab_for(stored) as tab:
         tab.answer(Request(do="step", agent=True))
+        assert tab.describe("")["stochastic"]
         cold, warm = (tab.answer(Request(do="look", temperature=own)) for own in (0, 1))
     spreads = [np.ptp(np.array(own["futures"])[:, :, 0], axis=1).max() for own in (cold, warm)]
     assert spreads[0] < 1e-4 < spreads[1]
@@ -188,7 +303,7 @@ def test_without_the_real_game_the_dream_says_why_and_goes_on(monkeypatch):
     monkeypatch.setitem(sys.modules, "vizdoom", None)
     with tab_for("zoo:doom-dreamer") as tab:
         view, setup = tab.answer(Request(do="step", keys={"→"})), tab.describe("")
-    assert ("real" in view, view["steps"], view["action"]) == (False, 1, [1])
+    assert ("real" in view, view["steps"], view["action"]) == (False, 1, "right")
     assert "doom" in view["absence"]
     assert setup["rate"] == 35 / 4
 
@@ -226,6 +341,22 @@ def test_keys_give_actions(space, meanings, held, action):
     assert codec.decode(Controls(codec, meanings).action(held)[None]).ravel().tolist() == action
 
 
-def test_of_two_choices_the_last_is_kept():
-    controls = Controls(ActionCodec(spaces.Discrete(2)))
+@pytest.mark.parametrize(
+    ("space", "names", "vector", "words"),
+    [
+        (CAR, [("left", "right"), "gas", "brake"], [-0.5, 1, -1], "left 0.5, gas"),
+        (CAR, (), [0, -1, 0], "action[2] = 0.5"),
+        (CAR, (), [0, -1, -1], "do nothing"),
+        (spaces.Discrete(4), ATARI, [0, 0, 0, 1], "up fire"),
+        (spaces.Discrete(3), (), [0, 1, 0], "action: choice 1"),
+        (spaces.MultiBinary(2), ["pump", "fan"], [0, 1], "fan on"),
+    ],
+)
+def test_actions_are_put_in_the_words_of_the_keys(space, names, vector, words):
+    assert Controls(ActionCodec(space), names).describe(np.float32(vector)) == words
+
+
+@pytest.mark.parametrize("names", [(), ("LEFT", "RIGHT")])
+def test_of_two_choices_the_last_is_kept(names):
+    controls = Controls(ActionCodec(spaces.Discrete(2)), names)
     assert controls.action([], controls.action(["→"])).tolist() == [0, 1]

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+ActionName = str | tuple[str, str]
+"""Of a choice or a range. Or those of a range's two directions, the lower first."""
+
 
 class EnvSupport(NamedTuple):
     module: str = ""  # to import first, since it registers the id
@@ -12,12 +15,40 @@ class EnvSupport(NamedTuple):
     # A function of the keywords and the metrics' names. It lists the agents to score beside the
     # user's, each as its name, its bundle and the metrics to show.
     baselines: str = ""
-    fps: float = 0  # for `play`, which may have no copy of it to ask
-    action_names: tuple[str, ...] = ()
+    # For `play`, which may have no copy of it to ask.
+    fps: float = 0
+    goal: str = ""
+    action_names: tuple[ActionName, ...] = ()
+    observation_names: tuple[str, ...] = ()
 
 
 _BY_PREFIX = {
-    "CarRacing-": EnvSupport(fps=50, action_names=("steer", "gas", "brake")),
+    "CarRacing-": EnvSupport(
+        fps=50,
+        goal="Drive round the track: each new piece of road pays, and time costs.",
+        action_names=(("steer left", "steer right"), "gas", "brake"),
+    ),
+    "CartPole-": EnvSupport(
+        goal="Move the cart to keep the pole upright.",
+        action_names=("LEFT", "RIGHT"),
+        observation_names=("cart position", "cart velocity", "pole angle", "angular velocity"),
+    ),
+    "Pendulum-": EnvSupport(
+        goal="Swing the pendulum up, and hold it there.",
+        action_names=(("clockwise", "anticlockwise"),),
+        observation_names=("cos(angle)", "sin(angle)", "angular velocity"),
+    ),
+    **{
+        prefix: EnvSupport(
+            goal="Rock the car back and forth to reach the flag.",
+            action_names=names,
+            observation_names=("position", "velocity"),
+        )
+        for prefix, names in (
+            ("MountainCar-", ("LEFT", "NOOP", "RIGHT")),
+            ("MountainCarContinuous-", (("left", "right"),)),
+        )
+    },
     "ALE/": EnvSupport("ale_py", ".[atari]", vec_env="reverie.envs.atari:AtariVecEnv"),
     "Vizdoom": EnvSupport("vizdoom.gymnasium_wrapper", ".[doom]"),
     "mpe/": EnvSupport("mpe2", ".[mpe]"),

@@ -1,20 +1,23 @@
 """From the keys that are held to an action, for any action space."""
 
+import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from reverie.arrays import Array
 from reverie.envs.actions import ActionCodec
+from reverie.envs.registration import ActionName
 
 # Less, then more. The letters B, N, P, R and T work the page itself.
 _PAIRS = ["←→", "↓↑", "AD", "SW", "JL", "KI", "QE", "UO", "ZC", "FH", "XV", "GY"]
 _SINGLES = "1234567890ACDEFGHIJKLMOQSUVWXYZ"
 _BY_WORD = {"UP": "↑", "DOWN": "↓", "LEFT": "←", "RIGHT": "→", "FIRE": "Space"}
 _WORDS = "|".join(_BY_WORD)
+_AT_REST = 0.01
 
 
 class Binding(NamedTuple):
@@ -25,28 +28,39 @@ class Binding(NamedTuple):
 
 
 class Controls:
-    """`meanings` name a `Discrete` space's choices, as Atari's do, or the entries of a `Box`."""
+    """`names` are those of a `Discrete` space's choices, as Atari's are, or else of each entry."""
 
-    def __init__(self, codec: ActionCodec, meanings: Sequence[str] = ()) -> None:
-        self._codec, self.bindings, self._taken = codec, list[Binding](), set[str]()
+    def __init__(self, codec: ActionCodec, names: Sequence[ActionName] = ()) -> None:
+        self.bindings, self._taken = list[Binding](), set[str]()
+        self._describers: list[Callable[[Array], str]] = []
         low, high = np.array(codec.bounds)
         zero = (-(low + high) / np.maximum(high - low, 1e-30)).clip(-1, 1)
         self._rest = np.where(codec.layout.continuous(), zero, 0).astype(np.float32)
         self._sticky = np.zeros(codec.layout.size, bool)  # two choices, of which neither is a rest
-        number, several = itertools.count(), codec.layout.groups != (codec.layout.size,)
-        for place, part in codec.layout.split():
-            edges = itertools.accumulate(part.groups or [1] * part.size, initial=place.start)
-            for entries in itertools.starmap(slice, itertools.pairwise(edges)):
-                name = f"action[{next(number)}]" if several else "action"
-                if part.kind == "range":
-                    name = meanings[entries.start] if len(meanings) == len(low) else name
-                    self._add_range(entries, name, low[entries.start], high[entries.start])
-                elif part.kind == "switch":
-                    self._bind(self._free(_SINGLES), f"{name} on", entries, (1,))
-                elif not several and len(meanings) == part.size:
-                    self._add_named(entries, meanings)
-                else:
-                    self._add_choices(entries, name)
+        if codec.layout.groups == (codec.layout.size,) == (len(names),):
+            self._add_named(list(map(str, names)))
+            return
+        controls = [
+            (part.kind, slice(*ends))
+            for place, part in codec.layout.split()
+            for ends in itertools.pairwise(
+                itertools.accumulate(part.groups or [1] * part.size, initial=place.start)
+            )
+        ]
+        if len(names) != len(controls):
+            names = ["action" + f"[{at}]" * (len(controls) > 1) for at in range(len(controls))]
+        for (kind, entries), name in zip(controls, names, strict=True):
+            if kind == "range":
+                self._add_range(entries, name, low[entries.start], high[entries.start])
+            elif kind == "switch":
+                self._bind(self._free(_SINGLES), f"{name} on", entries, (1,))
+                self._describers.append(functools.partial(_switched, entries, f"{name} on"))
+            else:
+                self._add_choices(entries, str(name))
+
+    def describe(self, vector: Array) -> str:
+        """In the words of the keys."""
+        return ", ".join(filter(None, (own(vector) for own in self._describers))) or "do nothing"
 
     def action(self, held: Collection[str], last: Array | None = None) -> Array:
         """As a vector. Of bindings that compete, the one with the most keys wins."""
@@ -56,30 +70,53 @@ class Controls:
                 vector[binding.entries] = binding.values
         return vector
 
-    def _add_range(self, entries: slice, name: str, low: float, high: float) -> None:
-        ends = [(end, own) for end, own in ((-1, low), (1, high)) if end != self._rest[entries]]
+    def _add_range(self, entries: slice, name: ActionName, low: float, high: float) -> None:
+        ends = [end for end in (-1, 1) if end != self._rest[entries]]
+
+        def label(entry: float) -> str:
+            value = low + (entry + 1) / 2 * (high - low)
+            if isinstance(name, str):
+                return name if ends == [1] and entry == 1 else f"{name} = {value:.3g}"
+            return name[int(entry > self._rest[entries.start])] + f" {abs(value):.2g}" * int(
+                abs(entry) < 1
+            )
+
+        def describe(vector: Array) -> str:
+            entry = vector[entries.start]
+            return (
+                ""
+                if abs(entry - self._rest[entries.start]) < _AT_REST and low <= 0 <= high
+                else label(entry)
+            )
+
         keys = self._free_pair() if len(ends) == 2 else self._free(_one_sided())
-        for key, (end, value) in zip(keys, ends, strict=False):
-            self._bind([key], f"{name} = {value:g}", entries, (end,))
+        for key, end in zip(keys, ends, strict=False):
+            self._bind([key], label(end), entries, (end,))
+        self._describers.append(describe)
 
     def _add_choices(self, entries: slice, name: str) -> None:
         count = entries.stop - entries.start
-        rows = np.eye(count)
+        rows, labels = np.eye(count), [f"{name}: choice {at}" for at in range(count)]
         self._rest[entries], self._sticky[entries] = rows[int(count == 3)], count == 2
         arrows = dict(zip((0, count - 1), self._free_pair(), strict=False)) if count <= 3 else {}
         for at in arrows or range(count):
             keys = [arrows[at]] if arrows else self._free(_SINGLES)
-            self._bind(keys, f"{name}: choice {at}", entries, rows[at])
+            self._bind(keys, labels[at], entries, rows[at])
+        self._describers.append(lambda vector: labels[vector[entries].argmax()])
 
-    def _add_named(self, entries: slice, meanings: Sequence[str]) -> None:
-        rows, names = np.eye(len(meanings)), [str(own).upper() for own in meanings]
-        self._rest[entries] = rows[names.index("NOOP") if "NOOP" in names else 0]
-        for row, name, meaning in zip(rows, names, meanings, strict=True):
-            if re.fullmatch(f"({_WORDS})+", name):
-                words = re.findall(_WORDS, name)
-                self._bind([_BY_WORD[own] for own in words], " ".join(words).lower(), entries, row)
-            elif name != "NOOP":
-                self._bind(self._free(_SINGLES), str(meaning), entries, row)
+    def _add_named(self, names: Sequence[str]) -> None:
+        rows, capitals, labels = np.eye(len(names)), [own.upper() for own in names], []
+        rest = capitals.index("NOOP") if "NOOP" in capitals else None
+        self._rest[:], self._sticky[:] = rows[rest or 0], rest is None and len(names) == 2
+        for row, capital, name in zip(rows, capitals, names, strict=True):
+            if re.fullmatch(f"({_WORDS})+", capital):
+                words = re.findall(_WORDS, capital)
+                keys, label = [_BY_WORD[own] for own in words], " ".join(words).lower()
+            else:
+                keys, label = ([], "") if capital == "NOOP" else (self._free(_SINGLES), name)
+            self._bind(keys, label, slice(None), row)
+            labels.append(label)
+        self._describers.append(lambda vector: labels[vector.argmax()])
 
     def _bind(
         self, keys: Sequence[str], label: str, entries: slice, values: Collection[float]
@@ -94,6 +131,10 @@ class Controls:
 
     def _free_pair(self) -> str:
         return next((pair for pair in _PAIRS if self._taken.isdisjoint(pair)), "")
+
+
+def _switched(entries: slice, label: str, vector: Array) -> str:
+    return label if vector[entries.start] > 0.5 else ""
 
 
 def _one_sided() -> Iterator[str]:

@@ -1,6 +1,7 @@
 """One player's episode inside a model, and the real one that takes the same actions."""
 
-from typing import Any, cast
+import functools
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np
@@ -38,6 +39,24 @@ class Dreamer:
         policy = saved.bundle.policy
         self._act = jax.jit(policy.act_in_model) if isinstance(policy, ActsInModel) else None
 
+    def first_state(self, row: int = 0) -> ModelState:
+        return self.observe({key: own[row : row + 1] for key, own in self.starts.items()})
+
+    @functools.cached_property
+    def is_stochastic(self) -> bool:
+        """If not, a temperature changes nothing."""
+        state, action = (
+            self.first_state(),
+            np.zeros((1, self.preprocessor.actions.layout.size), np.float32),
+        )
+        drawn = [
+            compiled.imagine(
+                self.model, self.weights, state, action, np.full(1, seed, np.uint32), 0, 2.0
+            )
+            for seed in range(SAMPLES)
+        ]
+        return bool(np.ptp([own.state["latents"] for own in drawn], axis=0).any())
+
     def observe(self, seen: Columns, *before: Any) -> ModelState:
         return compiled.observe(self.model, self.weights, seen, *before)
 
@@ -61,12 +80,12 @@ class Dream:
     def restart(self) -> None:
         if self.real:
             self.real.begin(int(self._random.integers(seeds.SELECTION.start)))
-            seen = self.real.seen
+            self._real_state = self.dreamer.observe(self.real.seen)
         else:
             row = self._random.integers(len(next(iter(self.dreamer.starts.values()))))
-            seen = {key: own[row : row + 1] for key, own in self.dreamer.starts.items()}
+            self._real_state = self.dreamer.first_state(int(row))
         self.action: Array | None = None
-        self._real_steps, self._real_state = 0, self.dreamer.observe(seen)
+        self._real_steps = 0
         self._take(self._real_state)
 
     def return_to_reality(self) -> None:
@@ -78,6 +97,7 @@ class Dream:
         self.state, self.steps, self._carry = state, self._real_steps, None
         self.score, self.reward, self.ending = self.real.score if self.real else 0.0, 0.0, 0.0
         self.ended = False
+        self.origin: Literal["observed", "imagined", "edited"] = "observed"
 
     def step(self, action: Array | None, temperature: float) -> None:
         """With no action, the agent chooses one from the dream."""
@@ -97,13 +117,14 @@ class Dream:
         self.state, reward, continues = compiled.imagine(
             dreamer.model, dreamer.weights, self.state, action[None], draw, 0, temperature
         )
-        self.action, self.steps = action, self.steps + 1
+        self.action, self.steps, self.origin = action, self.steps + 1, "imagined"
         self.reward, self.ending = np.asarray(reward).item(), 1 - np.asarray(continues).item()
         self.score += self.reward
         self.ended = self._random.random() < self.ending or self.steps >= dreamer.most_steps
 
     def set_latents(self, latents: Array) -> None:
         self.state, self._carry = {**self.state, "latents": latents[None]}, None
+        self.origin = "edited"
 
     def futures(self, action: Array, temperature: float) -> Array:
         """The numbers, and then the reward, if that action is held: (horizon, samples, ...)."""

@@ -1,39 +1,23 @@
 """The real environment beside a dream, one decision at a time."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.match_policy import random_play
 from reverie.arrays import Array, Columns
-from reverie.envs import masks, registration
+from reverie.envs import masks
 from reverie.envs.factory import EnvFactory
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.evaluation.episode_stepper import EpisodeStepper
-
-_USUAL_FPS = 30
-
-
-class Facts(NamedTuple):
-    fps: float
-    meanings: Sequence[str]
-
-    @classmethod
-    def without_the_game(cls, env_id: str) -> "Facts":
-        known = registration.support_for(env_id)
-        return cls(known.fps or _USUAL_FPS, known.action_names)
 
 
 class RealGame:
     def __init__(self, saved: SavedAgent, factory: EnvFactory) -> None:
         idle = replace(saved, bundle=random_play(saved.bundle))  # a planner would compile itself
         self._stepper = stepper = EpisodeStepper(idle, factory, drawn=True)
-        self._env, self._draws = stepper.vec_env.envs[0], True
+        self.env, self._draws = stepper.vec_env.envs[0], True
         self._masks = masks.MaskCodec(stepper.preprocessor.actions)
-        named = getattr(self._env.unwrapped, "get_action_meanings", None)
-        known = Facts.without_the_game(factory.id).meanings
-        self.facts, self.score = Facts(stepper.fps, named() if named else known), 0.0
+        self.score, self.reward = 0.0, 0.0
 
     @property
     def ended(self) -> bool:
@@ -58,15 +42,17 @@ class RealGame:
     def step(self, vector: Array) -> None:
         preprocessor = self._stepper.preprocessor
         action = preprocessor.actions.native(preprocessor.actions.decode(vector[None])[0])
+        self.reward = 0.0
         for _ in range(preprocessor.action_repeat):
-            self.score += self._stepper.step(action).reward
+            self.reward += self._stepper.step(action).reward
             given = None if self.ended else self._stepper.vec_env.mask(0)
             if self.ended or (given is not None and (self.allowed(vector) != vector).any()):
                 break
+        self.score += self.reward
 
     def picture(self) -> Array | None:
         try:
-            return picture_of(self._env) if self._draws else None
+            return picture_of(self.env) if self._draws else None
         except NoPicture:
             self._draws = False
             return None

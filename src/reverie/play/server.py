@@ -18,7 +18,9 @@ from reverie.play.tab import Request, Tab
 
 MOST_TABS = 4
 _PAGE = Path(__file__).with_name("page")
-_FILES = {"/": "index.html"} | {f"/{own}": own for own in ("play.js", "plots.js", "play.css")}
+_FILES = {"/": "index.html"} | {
+    f"/{own}": own for own in ("play.js", "elements.js", "plots.js", "play.css")
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src data:; connect-src 'self'; frame-ancestors 'none'",
@@ -105,7 +107,7 @@ class Server:
     async def _converse(self, channel: web.WebSocketResponse) -> None:
         tab: Tab = await self._call(self._new_tab)
         try:
-            await channel.send_json({"setup": tab.describe(self._name)})
+            await channel.send_json({"setup": await self._call(tab.describe, self._name)})
             async for message in channel:
                 if message.type != WSMsgType.TEXT:
                     continue

@@ -1,53 +1,61 @@
-"""A model's latents, as sliders."""
+"""Those of a model's latents that visibly change the dream, as sliders."""
 
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from reverie.arrays import Array
 from reverie.play.dream import Dreamer
 
-_MOST = 128
+_MOST_OF_A_PICTURE = 16
 _DEVIATIONS = 4
+_VISIBLE = 4  # the least mean change of a pixel, out of 255, from one end of a slider to the other
 
 
 @runtime_checkable
 class HasClasses(Protocol):
     @property
     def classes(self) -> int:
-        """Its latents are one-hot, and lie in an array of (classes, latents)."""
+        """Its latents are one-hot. Its frames come from its memory, and hardly from those."""
 
 
-class Sliders:
-    """One chooses a categorical latent's class, or moves a continuous one."""
+class Slider(NamedTuple):
+    name: str
+    latent: int
+    low: float
+    high: float
 
-    def __init__(self, dreamer: Dreamer) -> None:
-        model = dreamer.model
-        state = dreamer.observe(dreamer.preprocessor.observations.blank())
-        self._classes = model.classes if isinstance(model, HasClasses) else 0
-        count = len(self.values(np.asarray(state["latents"])[0]))
-        middle, spread = np.zeros(count), np.ones(count)
-        self.are_observed = "carry" not in state  # the latents are the observation's numbers
-        if self.are_observed:
-            scale = model.vector_scale(dreamer.weights)
-            middle, spread = (np.asarray(own)[:count] for own in (scale["mean"], scale["std"]))
-        reach = _DEVIATIONS * spread
-        self.ranges = np.stack([middle - reach, middle + reach, reach / 100], axis=1)
-        if self._classes:
-            self.ranges[:] = 0, self._classes - 1, 1
-
-    def values(self, latents: Array) -> Array:
-        shown = latents.reshape(self._classes, -1).argmax(axis=0) if self._classes else latents
-        return shown[:_MOST]
-
-    def moved(self, latents: Array, index: int, value: float) -> Array:
+    def moved(self, latents: Array, value: float) -> Array:
         latents = np.array(latents)
-        if index < len(self.ranges):
-            value = np.clip(value, *self.ranges[index, :2])
-            if self._classes:
-                latents.reshape(self._classes, -1)[:, index] = np.arange(self._classes) == round(
-                    value
-                )
-            else:
-                latents[index] = value
+        latents[self.latent] = np.clip(value, self.low, self.high)
         return latents
+
+
+def sliders_of(dreamer: Dreamer, names: list[str]) -> list[Slider]:
+    """A picture's strongest latents, and then the observed numbers that have these names."""
+    if isinstance(dreamer.model, HasClasses):
+        return []
+    state = dreamer.first_state()
+    latents = np.asarray(state["latents"])[0]
+    first_number = len(latents) - dreamer.preprocessor.observations.vector_size
+
+    def effect(at: int) -> float:
+        slider = Slider("", at, -_DEVIATIONS, _DEVIATIONS)
+        ends = slider.moved(latents, slider.low), slider.moved(latents, slider.high)
+        low, high = (dreamer.decode({**state, "latents": own[None]})["image"] for own in ends)
+        return float(np.abs(high - low.astype(float)).mean())
+
+    effects = {at: own for at in range(first_number) if (own := effect(at)) >= _VISIBLE}
+    strongest = sorted(effects, key=lambda at: -effects[at])[:_MOST_OF_A_PICTURE]
+    sliders = [
+        Slider(f"feature {number}", at, -_DEVIATIONS, _DEVIATIONS)
+        for number, at in enumerate(strongest, 1)
+    ]
+    middle, spread = np.zeros(len(names)), np.ones(len(names))
+    if "carry" not in state:  # its latents are the numbers themselves, and not standardised
+        scale = dreamer.model.vector_scale(dreamer.weights)
+        middle, spread = np.asarray(scale["mean"]), np.asarray(scale["std"])
+    low, high = ((middle + own * spread).tolist() for own in (-_DEVIATIONS, _DEVIATIONS))
+    return sliders + [
+        Slider(name, first_number + at, low[at], high[at]) for at, name in enumerate(names)
+    ]

@@ -13,11 +13,11 @@ from reverie.agents.agent_file import SavedAgent
 from reverie.arrays import Array, Columns
 from reverie.envs import pictures
 from reverie.envs.factory import EnvFactory
-from reverie.envs.observations import ObservationCodec
 from reverie.play.controls import Controls
 from reverie.play.dream import Dream, Dreamer
-from reverie.play.real_game import Facts, RealGame
-from reverie.play.sliders import Sliders
+from reverie.play.facts import facts_of
+from reverie.play.real_game import RealGame
+from reverie.play.sliders import sliders_of
 
 _MOST_PLOTS = 35
 _LARGEST_PICTURE = 480, 480
@@ -40,7 +40,7 @@ class Tab:
     def __init__(
         self, saved: SavedAgent, dreamer: Dreamer, factory: EnvFactory | None, absence: str
     ) -> None:
-        self._dreamer, self._sliders, self._absence = dreamer, Sliders(dreamer), absence
+        self._dreamer, self._absence = dreamer, absence
         self._env_id, real = factory.id if factory else saved.env.id or "", None
         self._dream = Dream(dreamer, None)
         try:
@@ -48,8 +48,9 @@ class Tab:
             self._dream.restart()
         except Exception as error:  # it is the user's code, or a package that is not installed
             self._go_on_alone(error)
-        self._facts = real.facts if real else Facts.without_the_game(self._env_id)
-        self._controls = Controls(dreamer.preprocessor.actions, self._facts.meanings)
+        self._facts = facts_of(self._env_id, real.env if real else None, dreamer.preprocessor)
+        self._controls = Controls(dreamer.preprocessor.actions, self._facts.action_names)
+        self._sliders = sliders_of(dreamer, self._facts.observation_names[:_MOST_PLOTS])
 
     def close(self) -> None:
         real, self._dream.real = self._dream.real, None
@@ -62,19 +63,16 @@ class Tab:
         self._absence = f"{error}" or type(error).__name__
 
     def describe(self, name: str) -> Message:
-        codec = self._dreamer.preprocessor.observations
-        names = _names(codec)
-        latents = names if self._sliders.are_observed else []
+        names = self._facts.observation_names
         return {
             "agent": name,
             "env": self._env_id,
-            "rate": self._facts.fps / self._dreamer.preprocessor.action_repeat,
+            "goal": self._facts.goal,
+            "rate": self._facts.rate,
+            "stochastic": self._dreamer.is_stochastic,
             "keys": [{"keys": own.keys, "label": own.label} for own in self._controls.bindings],
-            "sliders": [
-                {"name": latents[at] if latents else f"z{at}", "range": own}
-                for at, own in enumerate(self._sliders.ranges.tolist())
-            ],
-            "plots": [*names[:_MOST_PLOTS], "reward"] if names else [],
+            "sliders": [own._asdict() for own in self._sliders],
+            "plots": ["reward", *names[:_MOST_PLOTS]] if names else [],
             "unplotted": max(len(names) - _MOST_PLOTS, 0),
         }
 
@@ -97,45 +95,39 @@ class Tab:
                 dream.restart()
             case "return":
                 dream.return_to_reality()
-            case "latent":
+            case "latent" if request.index < len(self._sliders):
                 latents = np.asarray(dream.state["latents"])[0]
-                dream.set_latents(self._sliders.moved(latents, request.index, request.value))
+                dream.set_latents(self._sliders[request.index].moved(latents, request.value))
         held = dream.action if request.agent and dream.action is not None else action
         return self._view(held, request.temperature)
 
     def _view(self, held: Array, temperature: float) -> Message:
-        dream, codec = self._dream, self._dreamer.preprocessor.actions
-        seen = self._dreamer.decode(dream.state)
+        dream = self._dream
+        seen, latents = self._dreamer.decode(dream.state), np.asarray(dream.state["latents"])[0]
+        reward, ending, score = _numbers([dream.reward, dream.ending, dream.score])
+        predicted = {"reward": reward, "ending": ending} if dream.origin == "imagined" else {}
         view: Message = {
             "steps": dream.steps,
-            "ended": dream.ended,
-            "figures": _numbers([dream.reward, dream.ending, dream.score]),
-            "action": [] if dream.action is None else _numbers(codec.decode(dream.action[None])),
-            "latents": _numbers(self._sliders.values(np.asarray(dream.state["latents"])[0])),
-            "dream": _shown(seen),
+            "action": "" if dream.action is None else self._controls.describe(dream.action),
+            "latents": _numbers([latents[own.latent] for own in self._sliders]),
+            "dream": {"score": score, "ended": dream.ended, "origin": dream.origin}
+            | predicted
+            | _shown(seen),
             "absence": self._absence,
         }
         if "vector" in seen:
             futures = dream.futures(held, temperature)
-            futures = np.dstack([futures[..., :-1][..., :_MOST_PLOTS], futures[..., -1]])
+            futures = np.dstack([futures[..., -1], futures[..., :-1][..., :_MOST_PLOTS]])
             bands = np.quantile(futures, [0, 0.5, 1], axis=1).transpose(2, 0, 1)
-            view["futures"] = np.nan_to_num(bands).round(5).tolist()
+            view["futures"] = np.nan_to_num(bands).tolist()
         if real := dream.real:
-            view["real"] = {"score": real.score, "ended": real.ended}
+            shown: Message = {"score": real.score, "ended": real.ended}
             if not real.ended:
                 picture = real.picture()
-                game = {} if picture is None else {"game": _data_url(picture, "JPEG")}
-                view["real"] = {"score": real.score, "ended": False} | _shown(real.seen) | game
+                shown |= _shown(real.seen) | ({"reward": real.reward} if dream.steps else {})
+                shown |= {} if picture is None else {"game": _data_url(picture, "JPEG")}
+            view["real"] = shown
         return view
-
-
-def _names(codec: ObservationCodec) -> list[str]:
-    return [
-        f"{'.'.join(map(str, path)) or 'observation'}[{at}]"
-        for path, (column, place, _) in codec.places.items()
-        if column == "vector"
-        for at in range(place.stop - place.start)
-    ]
 
 
 def _numbers(values: object) -> list[float]:

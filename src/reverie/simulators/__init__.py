@@ -14,10 +14,29 @@ DOOM = "reverie/DoomTakeCover-v0"
 
 def register() -> None:
     aquarium, racing, doom = (f"{__name__}.{name}" for name in ("aquarium", "car_racing", "doom"))
-    registration.register(CAR_RACING, EnvSupport(vec_env=f"{racing}.env:CarRacingVecEnv"))
-    moves = "NOOP", "RIGHT", "LEFT"
+    original = registration.support_for("CarRacing-v3")
+    registration.register(CAR_RACING, original._replace(vec_env=f"{racing}.env:CarRacingVecEnv"))
     registration.register(
-        DOOM, EnvSupport(vec_env=f"{doom}:DoomVecEnv", fps=35, action_names=moves)
+        DOOM,
+        EnvSupport(
+            vec_env=f"{doom}:DoomVecEnv",
+            fps=35,
+            goal="Dodge the fireballs for as long as you can.",
+            action_names=("NOOP", "RIGHT", "LEFT"),
+        ),
+    )
+    joints = [f"joint {number}" for number in range(1, 6)]
+    registration.register(
+        ARM,
+        EnvSupport(
+            fps=10,
+            goal="Bring the arm's tip to the green ring.",
+            action_names=tuple((f"{own} ↻", f"{own} ↺") for own in joints),
+            observation_names=(
+                *(f"{own} {kind}" for kind in ("angle (°)", "speed") for own in joints),
+                *("tip x", "tip y"),
+            ),
+        ),
     )
     registration.register(
         AQUARIUM,

@@ -1,70 +1,62 @@
-// A small chart for each number: its past on the left, and its imagined futures on the right.
+// A small chart for each number: its past on the left, and its forecast on the right.
 
-const PAST = 40;
-const [WIDTH, HEIGHT, TOP, MARGIN] = [400, 210, 44, 12];
+import { make, short } from "./elements.js";
+
+const STEPS = 20; // to each side, which is as far as a forecast goes
+const LINES = ["now", "spread", "future", "dreamed", "real"];
 
 export class Plots {
   constructor(parent, names) {
     this.past = [];
-    this.panels = names.map((name) => {
-      const canvas = Object.assign(document.createElement("canvas"), { width: WIDTH, height: HEIGHT });
-      canvas.setAttribute("aria-label", name);
-      parent.append(canvas);
-      return { name, pen: canvas.getContext("2d") };
-    });
+    this.panels = names.map((name) => panel(parent, name));
   }
 
-  show(view) {
-    this.past = this.past.filter((own) => own.step < view.steps && own.step > view.steps - PAST);
-    this.past.push({
-      step: view.steps,
-      dreamed: [...view.dream.numbers, view.figures[0]],
-      real: view.real?.numbers ?? [],
-    });
-    this.panels.forEach((panel, at) => this.draw(panel, at, view.futures[at], view.steps));
+  // Returns whether any forecast has a spread.
+  show({ steps, dream, real, futures }) {
+    this.past = this.past.filter((own) => own.step < steps && own.step >= steps - STEPS);
+    const numbers = (side) => [side?.reward, ...(side?.numbers ?? [])];
+    this.past.push({ step: steps, dreamed: numbers(dream), real: numbers(real) });
+    return this.panels.map((own, at) => this.draw(own, at, futures[at], steps)).includes(true);
   }
 
-  draw({ name, pen }, at, [least, median, most], now) {
+  draw({ lines, value, top, bottom }, at, [least, median, most], now) {
     const series = (kind) =>
-      this.past.filter((own) => at in own[kind]).map((own) => [own.step - now, own[kind][at]]);
+      this.past.map((own) => [own.step - now, own[kind][at]]).filter(([, own]) => own !== undefined);
     const [dreamed, real] = [series("dreamed"), series("real")];
-    const present = dreamed.at(-1);
-    const ahead = (values) => [present, ...values.map((value, step) => [step + 1, value])];
-    const all = [...least, ...most, ...[...dreamed, ...real].map(([, value]) => value)];
+    const present = dreamed.filter(([step]) => step === 0);
+    const ahead = (values) => [...present, ...values.map((own, step) => [step + 1, own])];
+    const all = [...least, ...most, ...[...dreamed, ...real].map(([, own]) => own)];
     const [low, high] = [Math.min(...all), Math.max(...all)];
-    const x = (step) => ((step + PAST) / (PAST + median.length)) * WIDTH;
-    const y = (value) => HEIGHT - MARGIN - ((value - low) / (high - low || 1)) * (HEIGHT - TOP - MARGIN);
-    const trace = (points) => {
-      pen.beginPath();
-      points.forEach(([step, value]) => pen.lineTo(x(step), y(value)));
-    };
-    const line = (points, colour, dashes = []) => {
-      trace(points);
-      Object.assign(pen, { strokeStyle: colour, lineWidth: 3 });
-      pen.setLineDash(dashes);
-      pen.stroke();
-    };
-
-    pen.clearRect(0, 0, WIDTH, HEIGHT);
-    pen.fillStyle = "#39425a";
-    pen.fillRect(x(0) - 1, TOP, 2, HEIGHT);
-    trace([...ahead(least), ...ahead(most).reverse()]);
-    pen.fillStyle = "#56b4e950";
-    pen.fill();
-    line(ahead(median), "#56b4e9");
-    line(dreamed, "#e7eaf0");
-    line(real, "#e69f00", [9, 6]);
-
-    Object.assign(pen, { font: "24px system-ui, sans-serif", fillStyle: "#e7eaf0", textAlign: "left" });
-    pen.fillText(name, MARGIN, 30, 0.62 * WIDTH);
-    pen.textAlign = "right";
-    pen.fillText(short(present[1]), WIDTH - MARGIN, 30);
-    Object.assign(pen, { font: "20px system-ui, sans-serif", fillStyle: "#9aa4b8", textAlign: "left" });
-    pen.fillText(short(high), MARGIN, TOP + 18);
-    pen.fillText(short(low), MARGIN, HEIGHT - MARGIN);
+    const height = (own) => (high > low ? (high - own) / (high - low) : 0.5);
+    const spread = [...ahead(least), ...ahead(most).reverse()];
+    for (const [kind, points] of Object.entries({ spread, future: ahead(median), dreamed, real })) {
+      lines[kind].setAttribute("points", points.map(([step, own]) => `${step},${height(own)}`).join(" "));
+    }
+    value.textContent = present.length ? short(present[0][1]) : "";
+    [top.textContent, bottom.textContent] = [short(high), short(low)];
+    return most.some((own, step) => own - least[step] > 0.01 * (high - low));
   }
 }
 
-export function short(value) {
-  return String(Math.abs(value) >= 100 ? Math.round(value) : Number(value.toFixed(2)));
+function shape(tag, attributes) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const entry of Object.entries(attributes)) element.setAttribute(...entry);
+  return element;
+}
+
+function panel(parent, name) {
+  const chart = shape("svg", { viewBox: `${-STEPS} 0 ${2 * STEPS} 1`, preserveAspectRatio: "none" });
+  const lines = Object.fromEntries(LINES.map((kind) => [kind, shape("polyline", { class: kind })]));
+  lines.now.setAttribute("points", "0,0 0,1");
+  chart.append(...Object.values(lines));
+  const [value, top, bottom] = ["output", "span", "span"].map((tag) => make(tag, { ariaLive: "off" }));
+  const times = [`−${STEPS}`, "now", `+${STEPS}`].map((text) => make("span", {}, text));
+  const parts = [
+    make("figcaption", {}, make("span", { title: name }, name), value),
+    make("div", { className: "scale" }, top, bottom),
+    chart,
+    make("div", { className: "time" }, ...times),
+  ];
+  parent.append(make("figure", { className: "plot" }, ...parts));
+  return { lines, value, top, bottom };
 }
