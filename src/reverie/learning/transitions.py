@@ -1,6 +1,5 @@
 """Recorded episodes and logs as one table of transitions."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import TypedDict, TypeVar
 
@@ -8,6 +7,7 @@ import jax
 import numpy as np
 
 from reverie.arrays import Array
+from reverie.learning import angles
 from reverie.nets.dynamics import Dynamics, DynamicsScales
 from reverie.nets.normalisation import measured, unscaled
 from reverie.search import regulator
@@ -112,11 +112,5 @@ def scales_of(model: Dynamics, table: Transitions, *unseen: Transitions) -> Dyna
 
 
 def undeclared_angles(model: Dynamics, table: Transitions) -> list[int]:
-    """Features that stay within one turn, and now and then jump across nearly all of it."""
-    jumps = np.abs(model.change(table["obs"], table["next_obs"]))
-    span = np.ptp(table["obs"], axis=0)
-    found = np.zeros(model.state, bool)
-    for turn in (math.tau, 360):
-        crossings = (jumps > 0.85 * turn).mean(axis=0)
-        found |= (span <= 1.001 * turn) & (crossings > 0) & (crossings < 0.2)
-    return np.flatnonzero(found).tolist()
+    jumps = np.asarray(model.change(table["obs"], table["next_obs"]))
+    return sorted(angles.wrapping(table["obs"], jumps))

@@ -87,7 +87,7 @@ class Dynamics:
     embedding: int = 0
     angles: tuple[int, ...] = ()
     turns: tuple[float, ...] = ()  # a full turn of each angle, in its own units
-    lowest: tuple[float, ...] = ()  # where each wraps
+    lowest: tuple[float | None, ...] = ()  # where each wraps, or None if it counts whole turns
 
     @property
     def inputs(self) -> int:
@@ -126,12 +126,13 @@ class Dynamics:
     def moved(self, obs: Tensor, change: jax.Array) -> jax.Array:
         return jnp.asarray(self._wrapped(obs + change, list(self.lowest)))
 
-    def _wrapped(self, values: Tensor, lowest: list[float]) -> Tensor:
+    def _wrapped(self, values: Tensor, lowest: list[float | None]) -> Tensor:
         if not self.angles:
             return values
         turn, inverse, low = np.zeros((3, self.state), np.float32)
-        at = list(self.angles)
-        turn[at], inverse[at], low[at] = self.turns, 1 / np.array(self.turns), lowest
+        for at, whole, start in zip(self.angles, self.turns, lowest, strict=True):
+            if start is not None:
+                turn[at], inverse[at], low[at] = whole, 1 / whole, start
         xp = np if isinstance(values, np.ndarray) else jnp
         return values - turn * xp.floor((values - low) * inverse)
 

@@ -78,7 +78,22 @@ def manifest_from_2(manifest: Tree, _: Path) -> Tree:
     config = manifest["config"]
     env = _unpooled(config["env"])
     env |= {} if env.get("train_id") else {"train_kwargs": {}}  # they were not passed on
-    return manifest | {"config": config | {"env": env}}
+    return manifest | {"config": _with_logs_as_read(config) | {"env": env}}
+
+
+def _with_logs_as_read(config: Tree) -> Tree:
+    """No angle was looked for in logs, and in files no time, count, further flag or jump."""
+    if not config.get("data"):
+        return config
+    config = config | ({"find_angles": False} if config["method"] in ("mpc", "famle") else {})
+    place = Path(config["data"])
+    if not any(own.suffix.lower() in (".csv", ".tsv", ".npz") for own in [place, *place.glob("*")]):
+        return config
+    columns = config.get("columns", {})
+    columns |= dict.fromkeys(("time", "step", "truncated", "done"), "") | {"jumps": "keep"}
+    for role, usual in ("observations", "obs*"), ("actions", "action*"):
+        columns[role] = columns.get(role) or [usual]
+    return config | {"columns": columns}
 
 
 def _unpooled(env: Tree) -> Tree:

@@ -68,6 +68,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
             embedding,
             rewarded,
             has_behaviour,
+            transitions.of_shards(self.logged) if self.logged and config.find_angles else None,
         )
         self.model = self.policy.model
 
@@ -151,7 +152,13 @@ class ModelBasedMethod(Method[ModelBasedState]):
             warnings["angles"] = (
                 f"Features {angles} look like angles that wrap. If so, set model.angles."
             )
-        return {**state, "scales": scales, "weights": weights}, StepLog({}, warnings=warnings)
+        notes = [
+            f"Feature {at} is an angle in the logs, so the model reads its sine and cosine."
+            for at in self.model.angles
+            if first and self.logged and self._config.model.angles is None
+        ]
+        log = StepLog({}, notes=tuple(notes), warnings=warnings)
+        return {**state, "scales": scales, "weights": weights}, log
 
     def fitted(
         self,

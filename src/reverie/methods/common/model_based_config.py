@@ -83,6 +83,8 @@ class UnadaptedSettings(PlanningSettings):
 class ModelBasedConfig(PlanningSettings, LogsConfig):
     data: str | None = None
     """Logs to learn from, in place of playing: a CSV or .npz file, a folder, or Minari's."""
+    find_angles: bool = True
+    """In those logs, find the features that are angles, as if `model.angles` named them."""
     model: ModelSettings = ModelSettings()
     fit: FitSettings = FitSettings()
 

@@ -4,11 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from reverie.agents.planning.policy import PlanningPolicy
 from reverie.agents.planning.settings import MPCSettings
+from reverie.arrays import AnySpace
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.spaces import angles_in
 from reverie.errors import InputError
+from reverie.learning.angles import Angles, found_in
+from reverie.learning.transitions import Transitions
 from reverie.methods.common.model_based_config import EnsembleSettings, ModelSettings
 from reverie.nets.dynamics import Dynamics
 
@@ -23,14 +28,12 @@ def design(
     embedding: int = 0,
     rewarded: bool = True,
     has_behaviour: bool = False,
+    logged: Transitions | None = None,
 ) -> PlanningPolicy:
     seen, actions = preprocessor.observations, preprocessor.actions
-    angles = angles_in(seen.space)
-    if settings.angles is not None:
-        turn = 360.0 if settings.degrees else math.tau
-        angles = {at: angles.get(at, (-turn / 2, turn)) for at in settings.angles}
-    if max(angles, default=0) >= seen.vector_size:
+    if max(settings.angles or (), default=0) >= seen.vector_size:
         raise InputError(f"model.angles must be places from 0 to {seen.vector_size - 1}.")
+    angles = _angles(settings, seen.space, logged)
     model = Dynamics(
         seen.vector_size,
         actions.layout.size,
@@ -49,3 +52,20 @@ def design(
         model, actions.layout, actions.bounds, tuple(situations), acting, rewarded
     )
     return replace(policy, has_behaviour=has_behaviour).with_settings(acting)
+
+
+def _angles(settings: ModelSettings, space: AnySpace, logged: Transitions | None) -> Angles:
+    angles: Angles = {}
+    if logged:
+        angles = found_in(logged["obs"], logged["action"], logged["next_obs"], logged["reward"])
+    angles |= angles_in(space)
+    if settings.angles is None:
+        return angles
+    turn = 360.0 if settings.degrees else math.tau
+    spans = np.ptp(logged["obs"], axis=0) if logged else None
+    return {
+        at: angles.get(
+            at, (None if spans is not None and spans[at] > 1.1 * turn else -turn / 2, turn)
+        )
+        for at in settings.angles
+    }

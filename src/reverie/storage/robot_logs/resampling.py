@@ -12,11 +12,12 @@ _NOISY = 0.4  # filtering must leave less than this share of what a linear model
 _MATCHED = 500  # steps whose rewards are compared between logs
 
 
-def resampled(log: Log, period: float, periods: Array) -> Log:
+def resampled(log: Log, period: float, periods: Array) -> tuple[Log, Array]:
     """`periods` has each row's, or 0 in the episodes that stay as they are.
 
     A step gets the mean action of the rows that it spans, and the sum of their rewards. In place of
-    `times`, the result has how many rows that is.
+    `times`, the result has how many rows that is. It comes with its observations filtered: as means
+    over the two periods around each.
     """
     if log.unseen is None:
         log = log._replace(unseen=np.zeros(len(periods), bool))
@@ -26,9 +27,10 @@ def resampled(log: Log, period: float, periods: Array) -> Log:
     parts, filtered = [], []
     for start, length in zip(np.flatnonzero(log.episode_starts), log.lengths, strict=True):
         episode = log.rows(slice(start, start + length))
-        part, smooth = episode._replace(times=np.ones(length)), episode.observations
-        if periods[start] and length > 1:
+        if periods[start]:
             part, smooth = _episode(episode, period, periods[start], widest)
+        else:
+            part, smooth = episode._replace(times=np.ones(length)), _filtered(episode, widest)
         parts.append(part)
         filtered.append(smooth)
     columns: dict[str, Any] = {
@@ -36,11 +38,18 @@ def resampled(log: Log, period: float, periods: Array) -> Log:
         for name, own in log._asdict().items()
         if isinstance(own, np.ndarray)
     }
-    return _without_noise(log._replace(**columns), np.concatenate(filtered))
+    return log._replace(**columns), np.concatenate(filtered)
+
+
+def _filtered(episode: Log, widest: Array) -> Array:
+    seen, end = episode.observations.copy(), -1 - int(episode.unseen_steps.any())
+    changes = np.diff(seen[: len(seen) + end + 1], axis=0)
+    steady = np.abs(changes) <= widest
+    seen[1:end] += (steady[1:] & steady[:-1]) * np.diff(changes, axis=0) / 4
+    return seen
 
 
 def _episode(log: Log, period: float, own: float, widest: Array) -> tuple[Log, Array]:
-    """And its observations as means over the two periods around each."""
     assert log.times is not None
     assert log.unseen is not None
     times, rows = log.times.copy(), np.arange(len(log.times))
@@ -99,31 +108,33 @@ def _between(rows: Array, places: Array) -> Array:
     return rows[below] + (places - below)[:, None] * (rows[above] - rows[below])
 
 
-def _without_noise(log: Log, filtered: Array) -> Log:
-    """Noise and vibration would pass for motion, so features that are mostly those are filtered."""
-    rows = np.flatnonzero(log.acted & ~log.unseen_steps)
-    if len(rows) > 10 * (log.observations.shape[1] + log.actions.shape[1]):
-
-        def unexplained(seen: Array) -> Array:
-            inputs = np.hstack([filtered[rows], log.actions[rows]])
-            inputs, changes = inputs - inputs.mean(axis=0), seen[rows + 1] - seen[rows]
-            return (changes - inputs @ np.linalg.lstsq(inputs, changes)[0]).var(axis=0)
-
-        raw, changes = unexplained(log.observations), np.diff(log.observations, axis=0)[rows]
-        noisy = (unexplained(filtered) < _NOISY * raw) & (raw > 0.01 * changes.var(axis=0))
+def without_noise(logs: dict[str, tuple[Log, Array]]) -> dict[str, Log]:
+    """Sampled, noise and vibration would pass for motion. So a feature in which a faster log shows
+    mostly those is filtered, and in every log alike."""
+    noisy = np.any([_noisy(*own) for own in logs.values()], axis=0)
+    found = {}
+    for name, (log, filtered) in logs.items():
         for at in np.flatnonzero(noisy):
             log = log.noting(f"the noise in {log.origin.columns['observations'][at]!r} is filtered")
         log = log._replace(observations=np.where(noisy, filtered, log.observations))
-    return log.without_empty_episodes()
+        found[name] = log.without_empty_episodes()
+    return found
+
+
+def _noisy(log: Log, filtered: Array) -> Array:
+    rows = np.flatnonzero(log.acted & ~log.unseen_steps)
+    inputs = np.hstack([filtered[rows], log.actions[rows]])
+    if not log.origin.resampled_from or len(rows) < 10 * inputs.shape[1]:
+        return np.zeros(filtered.shape[1], bool)
+    inputs -= inputs.mean(axis=0)
+    changes = [seen[rows + 1] - seen[rows] for seen in (log.observations, filtered)]
+    raw, left = ((own - inputs @ np.linalg.lstsq(inputs, own)[0]).var(axis=0) for own in changes)
+    return (left < _NOISY * raw) & (raw > 0.1 * changes[0].var(axis=0))
 
 
 def with_rewards_joined(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
     """A row's reward may be an amount, which adds up, or a rate that is the same at any period."""
-    paid = {
-        name: log if log.origin.resampled_from else log._replace(times=np.ones(len(log.actions)))
-        for name, log in logs.items()
-        if log.rewards is not None
-    }
+    paid = {name: log for name, log in logs.items() if log.rewards is not None}
     if not any(log.origin.resampled_from for log in paid.values()):
         return logs
     way = settings.resampled_reward or ("mean" if _are_rates([*paid.values()]) else "sum")

@@ -34,13 +34,17 @@ def at_one_period(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, L
         )
     slowest = np.concatenate([own[own >= most * (1 - _ALIKE)] for own in periods.values()])
     period = settings.period or _rounded(float(np.median(slowest)))
-    found = {name: _at(period, log, periods[name], regular[name]) for name, log in timed.items()}
+    cut = {name: _cut(log, period, periods[name], regular[name]) for name, log in timed.items()}
+    found = {name: log for name, (log, _) in cut.items()}
     if any(log.origin.resampled_from for log in found.values()):
         for log in (logs[name] for name in logs if name not in timed):
             raise InputError(
                 f"{log.source} has no times, so it cannot be brought to the {duration(period)} of "
                 f"{logs[longest].source} like the others. Add them, or leave it out."
             )
+        found = resampling.without_noise(
+            {name: resampling.resampled(log, period, own) for name, (log, own) in cut.items()}
+        )
         found = resampling.with_rewards_joined(found, settings)
     return {
         name: found.get(name, log)._replace(period=period, times=None) for name, log in logs.items()
@@ -92,15 +96,15 @@ def _is_regular(log: Log, periods: Array, settings: ColumnSettings) -> bool:
     )
 
 
-def _at(period: float, log: Log, periods: Array, regular: bool) -> Log:
+def _cut(log: Log, period: float, periods: Array, regular: bool) -> tuple[Log, Array]:
+    """At its gaps. With the period of each row that is to be resampled, and 0 for the others."""
     intervals, faster = _intervals(log), (periods < period * (1 - _ALIKE)) | (not regular)
     widest = np.maximum(1.5 * periods, period * (1 if regular else 1.5) * faster)
     gaps = (intervals > widest) | (~faster & (intervals < 0.5 * periods))
-    if not faster.any():
-        return log.cut_after(gaps)
-    periods, faster = (np.repeat(own, 1 + gaps) for own in (periods, faster))
-    log = log.ended_after(gaps).with_origin(
+    cut = log.ended_after(gaps)
+    kept = cut.acted | ~cut.episode_starts
+    cut = cut.rows(kept).with_origin(
         cuts=log.origin.cuts + int(gaps.sum()),
         resampled_from=tuple(sorted({*map(_rounded, np.unique(periods[faster]))})),
     )
-    return resampling.resampled(log, period, np.where(faster, periods, 0))
+    return cut, np.repeat(periods * faster, 1 + gaps)[kept]

@@ -1,0 +1,71 @@
+"""What `mpc` makes of logs when it has no environment."""
+
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pins
+import pytest
+
+import reverie
+from reverie.learning import angles
+from reverie.methods.common.config import parse_config
+from reverie.nets.dynamics import Dynamics
+from reverie.storage import migrations
+from reverie.storage.robot_logs import sources
+
+
+def pendulum(period, seconds=20, seed=0):
+    """It goes round several times, and its angle counts the turns. A torque is held for 40 ms."""
+    random, angle, speed, rows = np.random.default_rng(seed), 0.0, 0.0, []
+    for tick in range(1000 * seconds):
+        if tick % 40 == 0:
+            torque = random.uniform(-8, 8) + 5 * np.sign(speed) * (abs(speed) < 7)
+        if tick % round(1000 * period) == 0:
+            rows.append((tick / 1000, angle, speed, torque))
+        speed += (torque - 20 * math.sin(angle) - 0.2 * speed) / 1000
+        angle += speed / 1000
+    return pd.DataFrame(rows, columns=["time", "obs_angle", "obs_speed", "action"])
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [
+        (lambda angle: angle, {0: (None, math.tau)}),
+        (np.degrees, {0: (None, 360)}),
+        (lambda angle: angle % math.tau, {0: (0, math.tau)}),
+        (lambda angle: (np.degrees(angle) + 180) % 360 - 180, {0: (-180, 360)}),
+        (lambda angle: 1.7 * angle, {}),
+        (lambda angle: 20 * np.sin(angle), {}),
+    ],
+)
+def test_angles_are_found_however_they_are_written(written, wanted):
+    log = pendulum(0.04)
+    seen = np.column_stack([written(log.obs_angle), log.obs_speed])
+    actions = log[["action"]].to_numpy()[:-1]
+    assert angles.found_in(seen[:-1], actions, seen[1:], np.zeros(len(actions))) == wanted
+
+
+def test_an_angle_that_counts_turns_is_not_wrapped():
+    model = Dynamics(2, 1, (4,), (4,), "relu", angles=(0, 1), turns=(360, 360), lowest=(None, 0))
+    assert model.moved(np.array([715.0, 355]), np.array([10.0, 10])).tolist() == [725, 5]
+
+
+def test_one_model_fits_logs_of_several_periods(tmp_path, inline):
+    (logs := tmp_path / "logs").mkdir()
+    for seed, period in enumerate((0.002, 0.005, 0.04)):
+        pendulum(period, seed=seed).to_csv(logs / f"{seed}.csv", index=False)
+    settings = {"data": str(logs), "model.members": 1, "report.page": False}
+    run = reverie.train("mpc", out=tmp_path / "run", iterations=1, settings=settings)
+    assert run.score > -0.005
+
+
+def test_a_run_from_before_times_were_read_still_reads_its_logs(tmp_path):
+    log = pendulum(0.002, 1).sample(frac=0.4, random_state=0).sort_index()
+    log.assign(obstacle_id=1, done=True).to_csv(tmp_path / "log.csv", index=False)
+    path = pins.STORED / "0.2.0/mpc/checkpoints/000002/manifest.json"
+    stored = json.loads(path.read_text())["config"] | {"data": str(tmp_path), "steps": None}
+    config = parse_config(migrations.manifest_from_2({"config": stored}, path)["config"])
+    assert not config.find_angles
+    assert sources.read_all(config.logs)["log"].observations.shape == (len(log), 3)
