@@ -179,6 +179,11 @@ def test_resets_that_nothing_marks_are_refused_or_cut(name, tmp_path):
     assert (rows.step[log.row_numbers[log.episode_starts] - 2] == 0).sum() >= 10
 
 
+def test_time_limits_alone_do_not_account_for_other_resets(steps, tmp_path):
+    with pytest.raises(reverie.InputError, match="the observation jumps in row"):
+        read(saved(steps[[*STEP, "truncated"]], tmp_path))
+
+
 def test_wild_readings_wrapping_angles_and_set_points_are_no_resets(tmp_path):
     random, time = np.random.default_rng(0), np.arange(2000)
     speed = np.sin(time / 40) + 2
@@ -324,6 +329,15 @@ def test_logs_at_other_periods_are_resampled_to_the_longest(name, written, suffi
     assert_steps_of_20_ms(logs, 0.01)
     assert [int(log.acted.sum()) for log in logs.values()] == [299] * 3
     assert "a period of 20 ms (resampled from 2 ms, 5 ms)" in summary.lines(logs)[1]
+
+
+def test_times_that_look_like_a_count_are_not_pooled_with_others(tmp_path):
+    for period in 1, 20:
+        frame = cart(period / 1000)
+        saved(frame.assign(time=period * frame.index), tmp_path, name=str(period))
+    with pytest.raises(reverie.InputError, match=r"1.csv: the column 'time'.*columns.time_unit"):
+        read(tmp_path)
+    assert_steps_of_20_ms(read(tmp_path, time_unit="ms"), 0.01)
 
 
 def test_gaps_are_cut_and_each_episode_may_have_its_own_period(tmp_path):

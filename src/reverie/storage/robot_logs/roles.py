@@ -22,7 +22,7 @@ _USUAL = {
     "done": ("(next_|is_|episode_)?dones?|is_last|episode_ends?|end_of_episode",),
     "first": ("episode_starts?|is_first|new_episode",),
     "episode": (
-        f"(episode|ep|trial|rollout|traj|trajectory|run|session)s?{_NUMBER}?|env{_NUMBER}",
+        f"(episode|ep|trial|attempt|rollout|traj|trajectory|run|session)s?{_NUMBER}?|env{_NUMBER}",
     ),
     "time": (
         f"sim(ulation)?_?time{_UNIT}",
@@ -38,10 +38,8 @@ _USUAL = {
 }
 _ROW_INDEX = "|index|unnamed_0"
 _NEVER = "next|prev|previous|low|high|mask"
-_NOT_ALONE = f"(time|time_?stamp|stamp|date|count|step|name|label|type){_UNIT}|{_NUMBER}"
-_NOT_AN_ACTION = (
-    "time|timestamp|stamp|source|prob|probs|logp|logprob|logits?|std|delay|latency|repeat|noise"
-)
+_NOT_ALONE = f"(time|time_?stamp|stamp|ts|date|count|step|seq|name|label|type){_UNIT}|{_NUMBER}"
+_NOT_AN_ACTION = "time|timestamp|stamp|ms|at|source|prob|probs|logp|logprob|logits?|std|delay|latency|repeat|noise"
 
 
 def key(name: str) -> str:

@@ -71,7 +71,8 @@ class _Rows:
             states_bounds=False,
             marks_episodes=self.labelled
             or counted
-            or any(roles[own] for own in ("first", "truncated", "next_observations")),
+            or bool(roles["first"] or roles["next_observations"])
+            or bool(roles["truncated"] and (roles["terminated"] or roles["done"])),
             notes=tuple(filter(None, [*self.notes, self.clock.note])),
         )
         seen = self.actions[~final]

@@ -23,6 +23,13 @@ def at_one_period(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, L
     timed = {name: log for name, log in logs.items() if np.isfinite(_intervals(log)).any()}
     if not timed:
         return {name: log._replace(period=settings.period) for name, log in logs.items()}
+    for log in logs.values():
+        if log.times is None and "time" in log.origin.columns:
+            raise InputError(
+                f"{log.source}: the column {log.origin.columns['time'][0]!r} goes up by 1, like a "
+                f"count of steps, but not in {next(iter(timed.values())).source}. If it is a time, "
+                'set columns.time_unit. If not, set columns.time = "".'
+            )
     periods = {name: _periods(log) for name, log in timed.items()}
     regular = {name: _is_regular(log, periods[name], settings) for name, log in timed.items()}
     longest = max(timed, key=lambda name: periods[name].max())
