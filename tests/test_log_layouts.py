@@ -340,6 +340,13 @@ def test_times_that_look_like_a_count_are_not_pooled_with_others(tmp_path):
     assert_steps_of_20_ms(read(tmp_path, time_unit="ms"), 0.01)
 
 
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds_in_silence(tmp_path):
+    frame = cart(0.02)
+    path = saved(frame.assign(time=45_717 + frame.time / 86_400), tmp_path)
+    assert "taken to be in seconds" in summary.lines(read(path))[1]
+    assert_steps_of_20_ms(read(path, time_unit="days"), 0.01)
+
+
 def test_gaps_are_cut_and_each_episode_may_have_its_own_period(tmp_path):
     parts = [cart(period).drop(index=range(100, 140)) for period in (0.005, 0.02, 0.003)]
     logs = read(saved(pd.concat(parts), tmp_path))

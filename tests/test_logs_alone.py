@@ -3,6 +3,7 @@
 import json
 import math
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pins
@@ -69,3 +70,42 @@ def test_a_run_from_before_times_were_read_still_reads_its_logs(tmp_path):
     config = parse_config(migrations.manifest_from_2({"config": stored}, path)["config"])
     assert not config.find_angles
     assert sources.read_all(config.logs)["log"].observations.shape == (len(log), 3)
+
+
+class Tank(gym.Env):
+    """A higher level pays more, until it overflows at 1."""
+
+    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf), gym.spaces.Box(-1, 1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level = self.np_random.uniform(-0.2, 0.2)
+        return np.float32([self.level]), {}
+
+    def step(self, action):
+        self.level += 0.2 * action.item()
+        return np.float32([self.level]), self.level if self.level < 1 else -3.0, False, False, {}
+
+
+def tank():
+    return gym.wrappers.TimeLimit(Tank(), 30)
+
+
+def test_a_planner_beats_its_logs_and_stays_where_they_are(tmp_path, inline):
+    env, random, rows = tank(), np.random.default_rng(0), []
+    for episode in range(30):
+        seen = env.reset(seed=episode)[0]
+        for _ in range(30):
+            action = np.clip(random.normal(-1.5 * seen, 0.5), -1, 1)
+            after, reward, *_ = env.step(action)
+            rows.append((episode, seen.item(), action.item(), reward))
+            seen = after
+    log = pd.DataFrame(rows, columns=["episode", "obs", "action", "reward"])
+    log.to_csv(tmp_path / "log.csv", index=False)
+    settings = {"data": str(tmp_path / "log.csv"), "model.members": 1, "report.page": False}
+    run = reverie.train("mpc", out=tmp_path / "run", iterations=1, settings=settings)
+    careful, bold = (
+        reverie.evaluate(run.path, env=tank, episodes=1, settings=own).mean
+        for own in ({}, {"planner.pessimism": 0})
+    )
+    assert bold < log.reward.sum() / 30 < careful - 5

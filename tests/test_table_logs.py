@@ -1,5 +1,8 @@
 """Logs as CSV files and as Minari data sets."""
 
+import json
+import sys
+
 import gymnasium as gym
 import minari
 import numpy as np
@@ -17,6 +20,7 @@ from reverie.learning.replay_memory import ReplayMemory
 from reverie.storage import episodes
 from reverie.storage.episodes import ShardStore
 from reverie.storage.robot_logs import npz, sources
+from reverie.storage.robot_logs.minari_sets import folder_of
 from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
 
 CLEAN = """\
@@ -169,14 +173,16 @@ def played(env, count=3, length=20):
 def data_set(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
 
-    def create(env, stack):
+    def create(env, stack, short=(), **options):
         never = np.zeros(20, bool)
         buffers = [
-            EpisodeBuffer(at, None, None, stack(seen), actions, rewards, never, never)
+            EpisodeBuffer(
+                at, None, None, stack(seen[: 21 - (at in short)]), actions, rewards, never, never
+            )
             for at, (seen, actions, rewards) in enumerate(played(env))
         ]
         spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-        minari.create_dataset_from_buffers("toys/random-v0", buffers, **spaces)
+        minari.create_dataset_from_buffers("toys/random-v0", buffers, **spaces, **options)
         return "toys/random-v0"
 
     return create
@@ -245,3 +251,29 @@ def test_logs_that_cannot_fill_a_replay_buffer_are_refused(text, env, message, t
     with pytest.raises(reverie.InputError, match=message):
         reverie.train("sac", env=env and f"{TOYS}:{env}", out=tmp_path / "run", settings=settings)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("data_format", "short"), [("hdf5", [1]), ("arrow", [])])
+def test_a_data_set_may_lack_a_final_observation_and_be_used_in_part(data_format, short, data_set):
+    folder = folder_of(data_set(Slider(), np.array, short, data_format=data_format))
+    log = sources.read(folder, ColumnSettings(max_episodes=2))
+    rewards = np.concatenate([own[2] for own in played(Slider())])
+    np.testing.assert_allclose(log.rewards[log.acted], rewards[:40])
+    assert np.flatnonzero(log.unseen).tolist() == [41] * len(short)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_opening_a_data_set_never_imports_its_environment(data_set, tmp_path, monkeypatch):
+    path = folder_of(data_set(Slider(), np.array)) / "data" / "metadata.json"
+    (tmp_path / "named_by_data.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = gym.envs.registration.EnvSpec("Named-v0", "named_by_data:make").to_json()
+    metadata = json.loads(path.read_text()) | {"env_spec": spec}
+    path.write_text(json.dumps(metadata))
+    assert sources.read(path.parents[1], ColumnSettings()).acted.sum() == 60
+    del metadata["action_space"]
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(reverie.InputError, match="has no action_space"):
+        sources.read(path.parents[1], ColumnSettings())
+    assert "named_by_data" not in sys.modules

@@ -9,8 +9,9 @@ from reverie.storage.robot_logs import roles
 from reverie.storage.robot_logs.settings import ColumnSettings
 from reverie.storage.robot_logs.table import Table
 
-_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_SECONDS = {"days": 86_400, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _SINCE_1970 = {"ns": 1e18, "us": 1e15, "ms": 1e12, "s": 1e9}  # from 2001 to 2096: up to 4 times
+_SPREADSHEET_DAYS = 36_526, 54_789  # its dates from 2000 to 2050
 _MOST_BACK = 0.4  # the share of rows at which a clock may start again
 
 
@@ -42,7 +43,8 @@ def read(table: Table, starts: Array, settings: ColumnSettings) -> Clock:
             if role == "time" and (unit or usual != 1):
                 times = (values - np.nanmin(values)) * _SECONDS[unit or "s"]
                 doubt = f"{name!r} is taken to be in seconds: if not, set columns.time_unit"
-                clock = clock._replace(times=times, note=doubt * bool(not unit and usual > 1))
+                odd = usual > 1 or _SPREADSHEET_DAYS[0] < np.nanmin(values) < _SPREADSHEET_DAYS[1]
+                clock = clock._replace(times=times, note=doubt * bool(not unit and odd))
             elif np.isclose(known, usual).mean() > 0.5:
                 skips = np.isfinite(steps) & (steps >= 0) & ~np.isclose(steps, usual)
                 clock = clock._replace(skips=clock.skips | np.roll(skips, -1))

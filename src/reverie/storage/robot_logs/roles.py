@@ -39,7 +39,9 @@ _USUAL = {
 _ROW_INDEX = "|index|unnamed_0"
 _NEVER = "next|prev|previous|low|high|mask"
 _NOT_ALONE = f"(time|time_?stamp|stamp|ts|date|count|step|seq|name|label|type){_UNIT}|{_NUMBER}"
-_NOT_AN_ACTION = "time|timestamp|stamp|ms|at|source|prob|probs|logp|logprob|logits?|std|delay|latency|repeat|noise"
+_NOT_AN_ACTION = (
+    "time|(time)?stamp|ms|at|source|probs?|logp|logprob|logits?|std|delay|latency|repeat|noise"
+)
 
 
 def key(name: str) -> str:

@@ -29,7 +29,7 @@ class ColumnSettings(Settings):
     """That which counts the steps."""
     time: str | None = None
     """That of the time, as a number or a date."""
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    time_unit: Literal["days", "s", "ms", "us", "ns"] | None = None
     """The unit of those numbers. Unset: as the name or the size shows, or else seconds."""
     period: Positive | None = None
     """Seconds between decisions, to which logs with times are resampled. Unset: their longest."""
