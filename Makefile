@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test installs benchmarks videos pins
+.PHONY: install demo test installs oldest benchmarks videos pins
 
 install: .venv/installed
 
@@ -21,6 +21,9 @@ test: .venv/installed-dev
 
 installs:
 	PYTHON=$(PYTHON) bash tests/installs.sh
+
+oldest: .venv/installed-dev
+	PATH=$(CURDIR)/$(BIN):$$PATH bash tests/oldest.sh
 
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/simulator.py
