@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import types
 
 import gymnasium as gym
 import pytest
@@ -160,7 +161,8 @@ class Maker:
 
 
 def makers(pay):
-    instance = Paid(pay)
+    instance, config = Paid(pay), types.ModuleType("config")
+    config.pay = pay
 
     class Local(Paid):
         def step(self, action):
@@ -171,6 +173,7 @@ def makers(pay):
         lambda own=pay: Paid(own),
         lambda: instance,
         eval("lambda: Paid(pay)", {"Paid": Paid, "pay": pay}),
+        eval("lambda: Paid(config.pay)", {"Paid": Paid, "config": config}),
         eval(f"lambda: Paid({pay})"),
         functools.partial(Paid, pay=pay),
         Maker(pay),

@@ -15,7 +15,8 @@ _GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME"
 def digest(value: object) -> str:
     """Of the code and the values that a worker would be sent, and the same in every process.
 
-    What a worker imports counts by its name alone. Where code stands in its file does not count.
+    What a worker imports counts by its name alone, except a module's number or text that the code
+    reads, as in `config.split`. Where code stands in its file does not count.
     """
     return _digest(value, {}).hex()[:10]
 
@@ -43,7 +44,10 @@ def _parts(value: Any) -> Iterator[object]:
         yield {name: own for name, own in vars(value).items() if name not in _BOOKKEEPING}
     elif isinstance(value, types.FunctionType):
         yield from (value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__)
-        yield [value.__globals__.get(name) for name in _names_in(value.__code__)]
+        yield (used := [value.__globals__.get(name) for name in _names_in(value.__code__)])
+        for module in (own for own in used if isinstance(own, types.ModuleType)):
+            read = map(vars(module).get, value.__code__.co_names)
+            yield [own for own in read if isinstance(own, str | int | float)]
     elif isinstance(value, types.CodeType):
         yield from (value.co_code, value.co_consts, value.co_names)
     elif isinstance(value, types.CellType):
