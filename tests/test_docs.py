@@ -63,7 +63,10 @@ RUNNABLE = [page for page in PAGES if "```" in page.read_text() and page.stem !=
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
 def test_its_examples_run(page, files, tmp_path):
     for words in commands(page):
-        done = CliRunner().invoke(app, words + SHORTENED.get(words[0], []), catch_exceptions=False)
+        more = SHORTENED.get(words[0], [])
+        if "data=logs/" in words and "--env" not in words:
+            more = [own for own in more if not own.startswith(("--set=env.", "--set=eval."))]
+        done = CliRunner().invoke(app, words + more, catch_exceptions=False)
         assert done.exit_code == 0, (words, done.output)
     for code in blocks(page, "python"):
         exec(code, {})

@@ -9,7 +9,8 @@ from gymnasium import spaces
 import reverie
 from reverie.envs.observation_settings import ObservationSettings
 from reverie.envs.preprocessor import Preprocessor
-from reverie.learning import logged, transitions
+from reverie.learning import last_steps, logged, transitions
+from reverie.learning.model_fitting import Dataset, FitJob
 from reverie.storage.robot_logs import sources, summary
 from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
 
@@ -203,6 +204,10 @@ def test_a_replay_buffer_gets_the_last_steps_that_it_can_value(steps, tmp_path, 
 
     table = replayed(steps[[*STEP, "terminated", "truncated"]])
     assert_holds(table, steps[~steps.truncated], following=False)
+    job = FitJob(None, None, 1, None, np.arange(len(table["obs"]))[None])
+    dynamics, job = last_steps.apart(Dataset(None, None, table), None, job)
+    assert_holds(dynamics.transitions, steps[~steps.done])
+    assert_holds(job.steps, steps[steps.terminated], following=False)
     table = replayed(steps[[*STEP, "episode"]].assign(reward=5.0 * steps.done))
     assert table["reward"].sum() == 5 * table["terminated"].sum() == 5 * steps.done.sum()
     assert "learned as terminations" in caplog.text

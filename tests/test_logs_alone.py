@@ -13,8 +13,11 @@ import reverie
 from reverie.learning import angles
 from reverie.methods.common.config import parse_config
 from reverie.nets.dynamics import Dynamics
+from reverie.presets import reading
+from reverie.settings import nest
 from reverie.storage import migrations
 from reverie.storage.robot_logs import sources
+from reverie.training import stored_values
 
 
 def pendulum(period, seconds=20, seed=0):
@@ -66,8 +69,10 @@ def test_a_run_from_before_times_were_read_still_reads_its_logs(tmp_path):
     log = pendulum(0.002, 1).sample(frac=0.4, random_state=0).sort_index()
     log.assign(obstacle_id=1, done=True).to_csv(tmp_path / "log.csv", index=False)
     path = pins.STORED / "0.2.0/mpc/checkpoints/000002/manifest.json"
-    stored = json.loads(path.read_text())["config"] | {"data": str(tmp_path), "steps": None}
-    config = parse_config(migrations.manifest_from_2({"config": stored}, path)["config"])
+    stored = json.loads(path.read_text())["config"] | {"data": str(tmp_path)}
+    manifest = migrations.manifest_from_2({"config": stored}, path)
+    asked = reading.read(str(path.parents[2] / "config.toml"), tmp_path)
+    config = parse_config(nest(stored_values.under(manifest, asked)))
     assert not config.find_angles
     assert sources.read_all(config.logs)["log"].observations.shape == (len(log), 3)
 

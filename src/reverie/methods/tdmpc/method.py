@@ -13,7 +13,7 @@ import numpy as np
 from reverie import seeds
 from reverie.agents.planning.policy import PlanningParameters
 from reverie.agents.policy import PolicyBundle
-from reverie.learning import model_fitting, transitions
+from reverie.learning import last_steps, model_fitting, transitions
 from reverie.learning.model_fitting import Dataset, FitJob, Fitted
 from reverie.learning.transitions import Transitions
 from reverie.methods.common import planning_design
@@ -97,10 +97,11 @@ class TDMPC(SAC[TDMPCState]):
             state["model"], np.full(settings.steps, rate), settings.batch_size, second, orders
         )
         dataset = Dataset(self.model, self._scales(state), table)
-        return [
-            *super().updates(state, first, second),
-            functools.partial(model_fitting.fit, dataset, job),
-        ]
+        fit = functools.partial(model_fitting.fit, dataset, job)
+        if self.config.data:
+            weights = _whole(state["model"]["weights"])
+            fit = functools.partial(last_steps.fit, *last_steps.apart(dataset, weights, job))
+        return [*super().updates(state, first, second), fit]
 
     def learned(self, state: TDMPCState, results: list[Any]) -> tuple[TDMPCState, StepLog]:
         (state, log), (model, terms) = super().learned(state, results), results[1]
