@@ -189,7 +189,8 @@ class _Rows:
         final: Array = np.isnan(self.actions).any(axis=1) | np.isnan(rewards)
         final = last & (final | (np.roll(self.ended, 1) & ~self.starts))
         steps = np.column_stack([self.actions, rewards])
-        zeros, repeats = ~steps.any(axis=1), (steps == np.roll(steps, 1, axis=0)).all(axis=1)
+        zeros = np.asarray(~steps.any(axis=1))
+        repeats = (steps == np.roll(steps, 1, axis=0)).all(axis=1)
         doubtful = last & ~final
         for filler in (zeros, repeats) if not last.all() else ():
             if filler[doubtful].all() and filler[~last].mean() ** doubtful.sum() < 0.01:
