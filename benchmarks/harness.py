@@ -21,7 +21,7 @@ def built(preset: str, changes: dict, engine: Engine) -> AnyMethod:
         engine,
         runner,
         folder.episodes,
-        rules=info.rules,
+        rules=info.look.rules,
     )
     return build_method(config, context)
 

@@ -34,6 +34,8 @@ def ours(preset: str, env: str, goal: Goal, seed: int = 0) -> float:
     episodes = out / "episodes.jsonl"
 
     def note(row: dict) -> bool:
+        if row.get("closing"):
+            return False
         if "episodes" not in row and episodes.exists():  # `ppo` logs each of them
             logged = map(json.loads, episodes.read_text().splitlines()[-4 * goal.episodes :])
             recent.clear()

@@ -61,6 +61,11 @@ def outcome(folder):
     paths = [folder / "agent.safetensors", *last.glob("*.safetensors"), *folder.glob("*.csv")]
     paths += [folder / "episodes" / f"{name}.safetensors" for name in shards]
     contents = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    if "tests.csv" in contents:  # less the closing evaluations of the run's earlier ends
+        due = {b"iteration", b"%d" % len(rows)}
+        due |= {b"%d" % row["iteration"] for row in rows if "eval_mean" in row}
+        lines = contents["tests.csv"].splitlines()
+        contents["tests.csv"] = [line for line in lines if line.split(b",")[0] in due]
     return [row | {"seconds": None} for row in rows], contents
 
 

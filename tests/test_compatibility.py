@@ -144,7 +144,10 @@ def test_a_run_keeps_its_values_when_defaults_change(change_preset, tmp_path, ca
     train(1)
     change_preset("es", "step_size = 0.3", "step_size = 0.5\nepisodes = 1\n[env.kwargs]\ng = 3.0")
     assert not caplog.messages
-    assert outcome(train(3).path) == outcome(whole.path)
+    found, expected = outcome(train(3).path), outcome(whole.path)
+    for _, contents in found, expected:
+        del contents["agent.safetensors"]  # the agent of iteration 1 competes in only one of them
+    assert found == expected
     assert caplog.messages == [
         "Keys that you did not name keep the run's stored values: env.kwargs.g = unset (a new run: "
         "3.0), search.episodes = 2 (a new run: 1), search.step_size = 0.3 (a new run: 0.5)."

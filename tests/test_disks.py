@@ -53,12 +53,11 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(name, damage, finishe
 
 
 def test_damaged_episodes_are_named_and_never_trained_on(finished, inline, caplog):
-    reverie.train(finished, iterations=43, settings=EVERY_ITERATION)
     path = max(finished.glob("episodes/played-*"))
     path.write_bytes(flipped(path.read_bytes()))
-    with pytest.raises(reverie.InputError, match="Every checkpoint"):
-        reverie.train(finished, iterations=44)
-    assert f"{path} is damaged" in caplog.text
+    assert reverie.train(finished, iterations=42).iteration == 42
+    assert f"missing or damaged, such as {path}" in caplog.text
+    assert path.stem not in (finished / "checkpoints/000042/manifest.json").read_text()
 
 
 def test_no_flipped_bit_changes_an_agent_unnoticed(tmp_path):

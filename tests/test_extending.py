@@ -28,13 +28,14 @@ def test_a_callback_sees_each_new_row_and_stops_as_a_budget_would(tmp_path):
         return np.int64(len(seen)) == 7 or 1  # of these, only NumPy's True is True
 
     run = reverie.train(HOMING, out=tmp_path / "stopped", callback=meddle)
+    assert seen.pop()["closing"]
     assert seen == run.metrics
     assert outcome(run.path) == outcome(
         reverie.train(HOMING, out=tmp_path / "budget", iterations=7).path
     )
     assert (
         [row["iteration"] for row in reverie.train(run, iterations=9, callback=meddle).metrics]
-        == [row["iteration"] for row in seen]
+        == [row["iteration"] for row in seen if "closing" not in row]
         == list(range(1, 10))
     )
 

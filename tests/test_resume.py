@@ -149,7 +149,7 @@ def test_a_run_that_is_cut_off_while_it_arrives_has_no_half_checkpoint(
         patch.setattr(files, "write_durably", write)
         with pytest.raises(OSError, match=r"^$"):
             mirror.apply(folder, whole)
-    assert folder.checkpoints.newest_intact(folder.episodes) is None
+    assert folder.checkpoints.newest_intact() is None
     mirror.apply(folder, whole)
     assert outcome(tmp_path) == outcome(unbroken.path)
 

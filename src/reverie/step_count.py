@@ -103,3 +103,10 @@ def new_tally(path: Path, start: int = 0) -> Place:
 def temporary_tally() -> Iterator[Place]:
     with tempfile.TemporaryDirectory(prefix="reverie-steps-") as folder:
         yield new_tally(Path(folder, "tally"))
+
+
+@contextmanager
+def counting() -> Iterator[None]:
+    """From 0, for as long as the block lasts."""
+    with temporary_tally() as place, counting_at(place):
+        yield

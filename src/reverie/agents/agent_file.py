@@ -143,6 +143,8 @@ def locate(agent: str | os.PathLike[str]) -> Path:
         kept = {str(iteration): iteration for iteration in run.checkpoints.iterations()}
         kept |= {"last": max(kept.values())} if kept else {}
         which = str(int(which)) if which.isdecimal() else which
+        if which not in kept and which.isdecimal() and run.kept_agents.path(int(which)).is_file():
+            return run.kept_agents.path(int(which))
         if which not in kept:
             raise InputError(f"{folder} has no checkpoint {which}. It keeps: {', '.join(kept)}.")
         return run.checkpoints.path(kept[which]) / checkpoints.AGENT

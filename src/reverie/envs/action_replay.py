@@ -30,6 +30,12 @@ class Restorable(VecEnv, Protocol):
         """Forget every episode."""
 
 
+def replay_steps(snapshot: Tree) -> int:
+    """The most that it takes to restore a snapshot, of any `Restorable`."""
+    times = (snapshot["time"] - began for *_, began in snapshot.get("episodes", ()))
+    return int(sum(times) * snapshot.get("repeat", 1))
+
+
 class ActionReplay:
     """Restoring costs nothing if this object made the snapshot last. Otherwise it plays again."""
 
@@ -110,8 +116,11 @@ class ActionReplay:
         encoded = self._codec.encode([latest[slot] for slot in sorted(latest) if slot >= 0])
         return hashlib.sha256(b"".join(part.tobytes() for part in encoded.values())).hexdigest()
 
+    def holds(self, snapshot: Tree) -> bool:
+        return bool(self._stamp == snapshot["stamp"])
+
     def restore(self, snapshot: Tree) -> bool:
-        if self._stamp == snapshot["stamp"]:
+        if self.holds(snapshot):
             random.setstate(self._generators[0])
             np.random.set_state(self._generators[1])
             return True

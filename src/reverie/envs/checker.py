@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import random
 import sys
 import time
@@ -31,6 +32,7 @@ from reverie.errors import InputError
 
 _SEED = seeds.TRAINING.start
 _FRAMES = 10
+_PLAYS, _REPEATING_SHARE = 5, 0.4  # of the first steps at most, and their share of an allowance
 
 
 @dataclass(frozen=True)
@@ -90,17 +92,20 @@ class Examination(NamedTuple):
     steps: int  # that are played again, to see whether they repeat
     settings: ObservationSettings
     draw_codes: bool
+    allowance: float = math.inf  # the most steps of it all
 
 
 def examine(how: Examination, factory: EnvFactory) -> tuple[survey.Survey, Behaviour]:
     """Survey it. Then play its first steps twice alone, and once more beside a second copy."""
     with contextlib.closing(open_vec_env(factory)) as vec_env:
-        found = survey.survey(vec_env, factory.id, how.settings, how.draw_codes)
-        first, *_ = _first_steps(vec_env, how.steps, copies=1)
-        second, count, seconds, busy = _first_steps(vec_env, how.steps, copies=1)
+        steps = int(min(how.steps, how.allowance * _REPEATING_SHARE / _PLAYS))
+        for_survey = how.allowance - _PLAYS * steps
+        found = survey.survey(vec_env, factory.id, how.settings, how.draw_codes, for_survey)
+        first, *_ = _first_steps(vec_env, steps, copies=1)
+        second, count, seconds, busy = _first_steps(vec_env, steps, copies=1)
         repeatable = data_equivalence(first, second)
         if repeatable:
-            interfere = not data_equivalence(first, _first_steps(vec_env, how.steps, copies=2)[0])
+            interfere = not data_equivalence(first, _first_steps(vec_env, steps, copies=2)[0])
         else:  # there is nothing to compare with, so a shared display is reason enough
             interfere = "pygame" in sys.modules and bool(
                 sys.modules["pygame"].display.get_surface()
@@ -108,9 +113,9 @@ def examine(how: Examination, factory: EnvFactory) -> tuple[survey.Survey, Behav
         shares_state = (
             repeatable
             and interfere
-            and not data_equivalence(first, _first_steps(vec_env, how.steps, 1, disturbed=True)[0])
+            and not data_equivalence(first, _first_steps(vec_env, steps, 1, disturbed=True)[0])
         )
-    sleeps = seconds / count > 0.004 and busy < 0.3 * seconds
+    sleeps = seconds > 0.004 * count > 0 and busy < 0.3 * seconds
     untracked = factory.code.untracked() if factory.code else []
     return found, Behaviour(repeatable, interfere, shares_state, sleeps, count / seconds, untracked)
 

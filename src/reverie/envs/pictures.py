@@ -56,13 +56,15 @@ def side_by_side(panels: Mapping[str, Array]) -> Array:
     return np.asarray(sheet)
 
 
-def preview(preprocessor: Preprocessor, factory: EnvFactory) -> bytes:
-    """A job: a PNG of a few moments of random play, as the agent sees them."""
+def preview(preprocessor: Preprocessor, job: tuple[EnvFactory, float]) -> bytes:
+    """A job: a PNG of a few moments of random play, as the agent sees them, in so many steps."""
+    factory, last = job[0], int(min(job[1], _PREVIEWED[-1]))
     vec_env, panels = vec_env_for(factory), {}
     preprocessor = preprocessor.fitted_to(factory.id, vec_env)
     preprocessor.actions.space.seed(0)
     (slots, observations), ended = vec_env.start([0], [seeds.TRAINING.start]), False
-    for time in range(_PREVIEWED[-1] + 1):
+    for time in range(last + 1):
+        ended |= time == last
         if time in _PREVIEWED or ended:
             panels[f"step {time}"] = of_image(
                 preprocessor.observations.encode(observations)["image"][0]

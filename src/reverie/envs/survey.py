@@ -43,8 +43,8 @@ class Survey(NamedTuple):
 class RandomPlay:
     """One copy, whose every observation and reward is checked as training would check it."""
 
-    def __init__(self, vec_env: GymnasiumVecEnv, name: str) -> None:
-        self._vec_env, self._name = vec_env, name
+    def __init__(self, vec_env: GymnasiumVecEnv, name: str, allowance: float = math.inf) -> None:
+        self._vec_env, self._name, self.steps_left = vec_env, name, allowance
         parts = parts_of(vec_env.observation_space)
         self._parts = [(path, part) for path, part in parts if isinstance(part, NUMERIC)]
         self._slots, self.episodes, self.time, self.seconds = np.arange(0), 0, 0, 0.0
@@ -53,7 +53,9 @@ class RandomPlay:
 
     def advance(self, most_steps: float = math.inf) -> Observations:
         """A step, or the reset that is due. The last observation of an episode may be blank, and is
-        only checked."""
+        only checked. Once the allowance of steps is spent, it does nothing."""
+        if self.steps_left < 1 and self.episodes:
+            return []
         vec_env = self._vec_env
         self._masked |= "mask" in vec_env.conditions(self._slots)
         self.actions = actions = random_actions(vec_env, vec_env.actions, self._slots)
@@ -62,6 +64,7 @@ class RandomPlay:
             step = vec_env.step(self._slots, actions, 1)
             self._slots, self.time = step.survivors(self._slots), self.time + 1
             observations, rewards = step.observations, step.rewards
+            self.steps_left -= 1
             self._rewards += [rewards] * bool(vec_env.team)
         else:
             self._slots, observations = vec_env.start([0], [_SEED + self.episodes])
@@ -93,9 +96,14 @@ class RandomPlay:
 
 
 def survey(
-    vec_env: GymnasiumVecEnv, name: str, settings: ObservationSettings, draw_codes: bool
+    vec_env: GymnasiumVecEnv,
+    name: str,
+    settings: ObservationSettings,
+    draw_codes: bool,
+    allowance: float = math.inf,
 ) -> Survey:
-    space, play, sample = vec_env.observation_space, RandomPlay(vec_env, name), list[object]()
+    space, sample = vec_env.observation_space, list[object]()
+    play = RandomPlay(vec_env, name, allowance)
 
     plain = readings.declared(space)
     size = sum(
@@ -113,7 +121,11 @@ def survey(
             break
 
     decided = readings.decide(space, sample, settings.kind, settings.range, draw_codes)
-    findings = _frozen(space, decided, sample)
+    findings = (
+        _frozen(space, decided, sample)
+        if play.steps_left >= 1 or allowance >= _EPISODE_STEPS
+        else []
+    )
     for (path, _), reading in zip(parts_of(space), decided, strict=True):
         if reading.kind == "text" and len({str(part_of(one, path)) for one in sample}) > 1:
             findings.append(

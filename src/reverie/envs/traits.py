@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reverie import step_count
 from reverie.arrays import Array
 from reverie.envs import survey
 from reverie.envs.factory import EnvFactory
@@ -17,6 +18,7 @@ from reverie.envs.preprocessor import Preprocessor, agents_per_env
 from reverie.envs.rendering import fps_of
 
 _STEPS, _SECONDS = 600, 3
+_SURVEYED = 0.25  # the most of an allowance that goes to the survey
 _MOST_NUMBERS = 64  # that the steps above are enough to fit
 
 
@@ -34,13 +36,17 @@ class Traits(NamedTuple):
     image_values: int = 0  # after cropping and resizing
 
 
-def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
-    """A job."""
+def measure(
+    settings: ObservationSettings, factory: EnvFactory, allowance: float = math.inf
+) -> Traits:
+    """A job, of no more steps than its `allowance`."""
+    began = step_count.own()
     with contextlib.closing(open_vec_env(factory)) as vec_env:
-        found = survey.survey(vec_env, factory.id, settings, draw_codes=False)
+        found = survey.survey(vec_env, factory.id, settings, False, allowance * _SURVEYED)
         spaces = vec_env.observation_space, vec_env.action_space
         preprocessor = Preprocessor(*spaces, settings, 1, readings=found.readings)
-        codec, play = preprocessor.observations, survey.RandomPlay(vec_env, factory.id)
+        codec, most = preprocessor.observations, min(_STEPS, allowance + began - step_count.own())
+        play = survey.RandomPlay(vec_env, factory.id)
         actions = preprocessor.actions
         plain = not (vec_env.team or codec.channels or codec.vector_size > _MOST_NUMBERS)
         episodes, steps, early, deadline = (
@@ -49,7 +55,7 @@ def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
             False,
             time.monotonic() + _SECONDS,
         )
-        while steps < _STEPS and (steps < 3 or time.monotonic() < deadline):
+        while steps + 1 <= most and (steps < 3 or time.monotonic() < deadline):
             seen = play.advance()
             steps += bool(play.time)
             early |= not len(seen) and play.time < vec_env.step_limit
@@ -64,7 +70,7 @@ def measure(settings: ObservationSettings, factory: EnvFactory) -> Traits:
             bool(codec.channels),
             actions.layout.kind == "range",
             vec_env.step_limit,
-            play.seconds / steps,
+            play.seconds / max(steps, 1),
             fps_of(vec_env.envs[0]),
             early,
             *_dynamics(episodes, codec.vector_size),
@@ -79,7 +85,7 @@ def _dynamics(episodes: list[list[Array]], numbers: int) -> tuple[float, bool]:
     Memory is needed where it explains no change well, and the step before explains them far better.
     """
     triples = [own[at : at + 3] for own in episodes for at in range(len(own) - 2)]
-    if len(triples) < 100:
+    if not triples or len(triples) < min(100, 6 * len(triples[0][0])):
         return 1.0, False
     before, now, after = np.array(triples, float).swapaxes(0, 1)
     change = (after - now)[:, :numbers]

@@ -31,6 +31,12 @@ def reserved_vec_env(factory: EnvFactory, number: int) -> Restorable:
     return _reserved[key]
 
 
+def forget_waiting_episodes() -> None:
+    for vec_env in _reserved.values():
+        if isinstance(vec_env, ActionReplay):
+            vec_env.clear()
+
+
 def _forget_spoilt_episodes(factory: EnvFactory, spared: tuple[str, int] | None = None) -> None:
     """They will be played again from their start."""
     if factory.shares_state:

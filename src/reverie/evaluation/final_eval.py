@@ -4,11 +4,12 @@ import hashlib
 import math
 import time
 from dataclasses import replace
-from typing import Protocol, cast, runtime_checkable
+from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
+import scipy
 
-from reverie import seeds
+from reverie import seeds, step_count
 from reverie.agents import agent_file
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.match_policy import MatchPolicy, random_play
@@ -23,10 +24,11 @@ from reverie.evaluation.video import watch
 from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.method import AnyMethod
 from reverie.rollouts import spec
+from reverie.rollouts.metrics import averaged, averaged_info
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import episodes, files, final_eval_file
-from reverie.storage.final_eval_file import VIDEOS, FinalEval, Scores
+from reverie.storage.final_eval_file import VIDEOS, FinalEval, Scores, Source
 from reverie.storage.run_folder import RunFolder
 
 _FRAMES = 300
@@ -39,17 +41,29 @@ class HasFaultSchedule(Protocol):
         """The faults under which the report shows the agent adapting, and for how long."""
 
 
+class Known(NamedTuple):
+    """The score that a run already has for its agent."""
+
+    source: Source | None
+    mean: float
+    std: float  # of those episodes, not as an estimate
+    episodes: int
+    played: RolloutResult | None
+
+
 def record(
     folder: RunFolder,
-    reached: FinalEval,
+    iteration: int,
     method: AnyMethod,
     policy: AnyPolicy,
     factory: EnvFactory | None,
     settings: ReportSettings,
+    known: Known | None = None,
 ) -> str:
     """Mark the run as finished, and evaluate its best agent unless that has been done.
 
-    `policy` is the method's own, which holds the code that the agent's file only names.
+    `policy` is the method's own, which holds the code that the agent's file only names. With a
+    `known` score, nothing is played.
     Returns what kept it from being complete, if anything did.
     """
     subject = {"agent": hashlib.sha256(folder.agent.read_bytes()).hexdigest()}
@@ -57,7 +71,8 @@ def record(
     found, engine = final_eval_file.read(folder), method.context.engine
     folder.report_files.mkdir(exist_ok=True)
     failure, scored = "", factory and settings.page and settings.episodes
-    if found.get("subject") != subject or (scored and "score" not in found):
+    is_fair = "score" in found and "source" not in found["score"]
+    if found.get("subject") != subject or (scored and not known and not is_fair):
         found = {"subject": subject}
         for name in VIDEOS:
             (folder.report_files / name).unlink(missing_ok=True)
@@ -67,16 +82,47 @@ def record(
             untrained = method.as_scored(random_play(saved.bundle))
             saved = replace(saved, bundle=method.as_scored(saved.bundle))
             try:
-                if settings.episodes:
+                if known:
+                    found |= _as_known(known, saved.bundle, factory, engine)
+                elif settings.episodes:
                     found |= _scores(saved, untrained, factory, engine, settings)
-                if settings.episodes and isinstance(method, HasFaultSchedule):
-                    found |= _beliefs(saved, factory, engine, *method.fault_schedule())
-                if settings.video:
+                    if isinstance(method, HasFaultSchedule):
+                        found |= _beliefs(saved, factory, engine, *method.fault_schedule())
+                if settings.video and not known:
                     _videos(folder, saved, factory, engine)
             except (InputError, RunError) as error:
                 failure, found["subject"] = str(error), {}
-    final_eval_file.write(folder, found | reached)
+    final_eval_file.write(folder, found | {"iteration": iteration, "env_steps": step_count.total()})
     return failure
+
+
+def _as_known(known: Known, bundle: PolicyBundle, factory: EnvFactory, engine: Engine) -> FinalEval:
+    if known.source is None:
+        return {}
+    count, played = known.episodes, known.played
+    std = known.std * math.sqrt(count / (count - 1)) if count > 1 else 0.0
+    ci95 = None
+    if count > 1:
+        ci95 = float(scipy.special.stdtrit(count - 1, 0.975)) * std / math.sqrt(count)
+    score = Scores(
+        mean=known.mean, std=std, ci95=ci95, episodes=count, metrics={}, source=known.source
+    )
+    found: FinalEval = {"score": score, "threshold": _threshold(factory)}
+    if played:
+        score["metrics"], score["info"] = averaged(played.metrics), averaged_info(played.info)
+        found |= _model(played, bundle, engine)
+    return found
+
+
+def _threshold(factory: EnvFactory) -> float | None:
+    return factory.spec.reward_threshold if factory.spec else None
+
+
+def _model(played: RolloutResult, bundle: PolicyBundle, engine: Engine) -> FinalEval:
+    if not played.shards:
+        return {}
+    shard = episodes.concatenated(played.shards[:_RECORDED])
+    return {"model": engine.map(model_errors.evaluate, bundle, [shard])[0]}
 
 
 def _scores(
@@ -95,16 +141,13 @@ def _scores(
     found: FinalEval = {
         "score": cast(Scores, score.to_dict()),
         "random": {"mean": random.mean(), "episodes": len(random)},
-        "threshold": factory.spec.reward_threshold if factory.spec else None,
+        "threshold": _threshold(factory),
     }
     if free:
         chosen = seeds.FINAL + np.arange(len(played.returns))
         theirs = runner.collect_episodes(free, chosen, record=True)
         found["score"]["violations"] = violations.compared(engine, saved.bundle, played, theirs)
-    if played.shards:
-        shard = episodes.concatenated(played.shards[:_RECORDED])
-        [found["model"]] = engine.map(model_errors.evaluate, saved.bundle, [shard])
-    return found
+    return found | _model(played, saved.bundle, engine)
 
 
 def _for_a_while(

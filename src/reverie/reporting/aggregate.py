@@ -59,7 +59,7 @@ def read_references(path: Path) -> References:
 
 
 def across_tasks(by_task: ByTask, given: References | None = None) -> Aggregate | None:
-    """Over the tasks on which every setting has a fair score, if there are two."""
+    """Over the tasks on which every setting has a score, if there are two."""
     labels = dict.fromkeys(label for own in by_task.values() for label in own)
     scored = {
         task: {
@@ -72,7 +72,8 @@ def across_tasks(by_task: ByTask, given: References | None = None) -> Aggregate 
     for task, own in scored.items():
         if given is not None and task not in given:
             raise InputError(f'--references has no line for this task. Add "{task}" = [low, high].')
-        if all(own.values()):
+        has_random = any("random" in run.final_eval for runs in own.values() for run in runs)
+        if all(own.values()) and (given or has_random):
             low, high = given[task] if given else _measured([*own.values()])
             references |= {task: (low, high)} if high > low else {}
     if len(references) < 2:
@@ -93,7 +94,7 @@ def _measured(groups: Sequence[Sequence[RunData]]) -> tuple[float, float]:
     """Random play, and the environment's threshold or else the best run."""
     finals = [run.final_eval for runs in groups for run in runs]
     low, threshold = (
-        statistics.fmean(own["random"]["mean"] for own in finals),
+        statistics.fmean(own["random"]["mean"] for own in finals if "random" in own),
         finals[0]["threshold"],
     )
     best = max(own["score"]["mean"] for own in finals)

@@ -27,7 +27,7 @@ class Group:
 
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
-        """Only a fair score counts: that of a finished run, on unseen seeds."""
+        """Only the score of a finished run counts."""
         finals = [run.final_eval["score"] for run in self.runs if "score" in run.final_eval]
         scores = [final_eval["mean"] for final_eval in finals]
         bests = [run.best_eval for run in self.runs if run.best_eval is not None]

@@ -34,6 +34,12 @@ def page(groups: list[Group], by_task: ByTask, overall: Aggregate | None, home: 
     ]
     if unfinished := sum(not run.final_eval for run in runs):
         body.insert(0, tag("p", f"{unfinished} of these runs are unfinished.", class_="warning"))
+    if known := sum("source" in run.final_eval.get("score", ()) for run in runs):
+        text = (
+            f"{known} of these runs had a budget of steps, so their scores are of episodes that "
+            "they played anyway, and not of unseen ones. reverie eval gives a fair score."
+        )
+        body.append(tag("p", text, class_="warning"))
     for task, own in by_task.items():
         body += _task(task, own, styles, home)
     body += _across_tasks(overall) if overall else ()

@@ -18,6 +18,12 @@ _MOST_CURVES = 18
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
 _NOT_CURVES |= {"rating", "new_anchor"}
 _INFO_COLUMNS = {"sum": "Sum", "mean": "Mean a step", "max": "Highest", "last": "Last"}
+_EPISODES = {
+    None: "unseen episodes",
+    "evaluation": "episodes that chose the agent, so it may flatter",
+    "training": "of the latest training episodes, as no evaluation fits in the budget",
+    "unfinished": "unfinished training episodes, as no evaluation fits in the budget",
+}
 _CAPTIONS = (
     "The best agent, on the first unseen seed.",
     "Reality, its reconstruction, the model's prediction, and a dream. A model that no agent was "
@@ -61,7 +67,7 @@ def _summary(run: RunData) -> Iterator[Markup]:
     final_eval, last, cards = run.final_eval, run.last, []
     yield from (tag("p", text, class_="warning") for text in run.warnings)
     if score := final_eval.get("score"):
-        how = f"mean ± deviation of {score['episodes']} unseen episodes"
+        how = f"mean ± deviation of {score['episodes']} {_EPISODES[score.get('source')]}"
         how += "" if score["ci95"] is None else f"; {markup.interval(score['mean'], score['ci95'])}"
         cards += [("Score", f"{number(score['mean'])} ± {number(score['std'])}", how)]
         if "win_rate" in score:
@@ -71,8 +77,8 @@ def _summary(run: RunData) -> Iterator[Markup]:
             yield tag(
                 "p", f"{cut_off} of the episodes were cut off at env.max_steps.", class_="warning"
             )
-        random = final_eval["random"]
-        cards += [("Random play", number(random["mean"]), f"{random['episodes']} episodes")]
+        if random := final_eval.get("random"):
+            cards += [("Random play", number(random["mean"]), f"{random['episodes']} episodes")]
         if (threshold := final_eval["threshold"]) is not None:
             margin, gap = score["ci95"], score["mean"] - threshold
             clear = margin is not None and abs(gap) >= margin
@@ -87,7 +93,13 @@ def _summary(run: RunData) -> Iterator[Markup]:
     cards += [("Time", clock(last["seconds"]), "with compiling and evaluations")]
     shown = (tag("div", name, tag("b", value), tag("small", note)) for name, value, note in cards)
     yield tag("div", *shown, class_="cards")
-    if score and score["episodes"] < 20:
+    if score and "source" in score:
+        yield tag(
+            "p",
+            "Under a budget of steps, nothing is played for this page. For a fair score, run "
+            "reverie eval on this folder, and for a video, reverie watch.",
+        )
+    elif score and score["episodes"] < 20:
         yield tag("p", "That is few episodes. For a firm score, run reverie eval on this folder.")
 
 

@@ -1,11 +1,12 @@
 """The one collector: it steps many episodes together, with one policy step for all of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
 
-from reverie import stopping
+from reverie import step_count, stopping
 from reverie.arrays import Array, Columns
 from reverie.envs.factory import Keywords
 from reverie.envs.parallel_vec_env import ParallelVecEnv
@@ -13,7 +14,7 @@ from reverie.envs.parts import BadObservation, Observations
 from reverie.envs.preprocessor import agents_per_env
 from reverie.envs.vec_env import NewSlots, VecEnv, conditions, info
 from reverie.envs.vec_env_cache import vec_env_for
-from reverie.errors import RunError
+from reverie.errors import OutOfSteps, RunError
 from reverie.rollouts import recording
 from reverie.rollouts.action_sources import ActionSource, BehaviourActions, PolicyActions
 from reverie.rollouts.early_stopping import EarlyStopping
@@ -35,9 +36,15 @@ def collect_episodes(spec: RolloutSpec, job: EpisodeJob) -> RolloutResult:
         source = PolicyActions(spec.bundle, slots, job.members)
     collector = Collector(spec, vec_env, slots, source)
     collector.regroup([collector.start(indices, job.seeds, job.keywords)])
-    while len(slots.live):
-        collector.step()
-    return collector.result([collector.episode(index) for index in indices])
+    collector.play(last_step(job.allowance))
+    if cut := bool(len(slots.live)):
+        collector.record_last(slice(None))
+    return collector.result([collector.episode(index) for index in indices])._replace(cut=cut)
+
+
+def last_step(allowance: float) -> float:
+    """The count of this process's steps at which a job that begins now has to stop."""
+    return step_count.own() + allowance - step_count.claim_wasted()
 
 
 def new_slots(spec: RolloutSpec, vec_env: VecEnv, envs: int) -> Slots:
@@ -76,6 +83,25 @@ class Collector:
         self.observations = observations
         if self._recorder:
             self._recorder.begin(self._slots.live)
+
+    def play(self, until: float, decisions: float = math.inf) -> None:
+        """Until no slot is live, or `step_count.own` would pass `until`."""
+        done = 0
+        while len(self._slots.live) and done < decisions:
+            if not self._fits(until - step_count.own()):
+                if not done:
+                    raise OutOfSteps("The budget of steps is spent.")
+                return
+            self.step()
+            done += 1
+
+    def _fits(self, steps: float) -> bool:
+        """Whether the next decision is sure to take no more."""
+        slots, repeat = self._slots, self._preprocessor.action_repeat
+        if len(slots.live) * repeat <= steps:
+            return True
+        played = slots.episode_steps()[np.unique(slots.live // slots.agents)]
+        return bool(np.minimum(self._vec_env.step_limit - played, repeat).sum() <= steps)
 
     def step(self) -> None:
         """Make one decision in every live slot."""

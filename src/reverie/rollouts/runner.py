@@ -1,16 +1,20 @@
-"""Cutting rollouts into jobs, by size and never by the number of workers."""
+"""Cutting rollouts into jobs, by size and never by the workers, each with an allowance of steps."""
 
 import functools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from reverie import step_count
 from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array
 from reverie.engines import Engine, run_all
+from reverie.envs.action_replay import replay_steps
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.rollouts import collector, matches, spec
 from reverie.rollouts.action_sources import BehaviourPolicy
@@ -20,12 +24,32 @@ from reverie.rollouts.spec import Central, EpisodeJob, Members, RolloutResult, R
 log = logging.getLogger(__name__)
 
 
+class Played(NamedTuple):
+    returns: Array
+    steps: Array
+    whole: bool
+    cut: bool = False  # by the allowance. Episodes that are not whole may also still go on.
+
+
 class RolloutRunner:
     """Collects in one environment on an engine, `job_size` copies of it to a job."""
 
     def __init__(self, engine: Engine, factory: EnvFactory, job_size: int) -> None:
         self._engine, self.factory, self.job_size = engine, factory, job_size
         self._evolving = False
+        self.allow(math.inf)
+
+    def allow(self, steps: float, episodes: int = 0) -> None:
+        """From now on, take no more steps than these: episodes are cut, and segments shortened.
+
+        If they are for this many `episodes` in several calls, each call gets its share.
+        """
+        self._until = steps + step_count.total() if steps < math.inf else steps
+        self._episodes, self.played = episodes, list[Played]()
+
+    @property
+    def left(self) -> float:
+        return self._until - step_count.total() if self._until < math.inf else self._until
 
     def collect_episodes(
         self,
@@ -62,10 +86,22 @@ class RolloutRunner:
                 "would use more.",
                 *(len(seeds), self.job_size, len(cuts), self._engine.workers),
             )
-        jobs = (EpisodeJob(seeds[cut], _rows(members or {}, cut), keywords[cut]) for cut in cuts)
+        left, sharing = self.left, max(self._episodes, len(seeds))
+        self._episodes = sharing - len(seeds)
+        jobs = (
+            EpisodeJob(
+                seeds[cut],
+                _rows(members or {}, cut),
+                keywords[cut],
+                left * len(seeds[cut]) / sharing,
+            )
+            for cut in cuts
+        )
         acting = replace(bundle, model=None)
         shared = RolloutSpec(self.factory, acting, patience, cap, record, behaviour, measure)
-        return spec.joined(self._engine.map(_played, shared, jobs, on_job))
+        result = spec.joined(self._engine.map(_played, shared, jobs, on_job))
+        self.played.append(Played(result.returns, result.steps, not result.cut, result.cut))
+        return result
 
     def segment_jobs(
         self,
@@ -82,18 +118,41 @@ class RolloutRunner:
 
         The first episodes are cut short by different amounts. Otherwise, where episodes have one
         length, each segment would show only one phase of them.
+
+        Where copies share their state, a single one makes all the decisions. Several would each
+        have to be played again from their start, whenever another had used their process.
         """
+        if self.factory.shares_state and not copies and len(states or ()) <= 1:
+            envs, n_steps = 1, envs * n_steps
         shares, jobs = 1 - np.arange(envs) / envs, []
         cuts = [slice(at, at + self.job_size) for at in range(0, envs, self.job_size)]
+        replays = [replay_steps(state["envs"]) for state in states or ()]
+        left = self.left
+        may_replay = sum(replays) <= min(left / 2, left - envs * bundle.preprocessor.action_repeat)
+        replays = replays if replays and may_replay else [0] * len(cuts)
         for number, (cut, stream) in enumerate(zip(cuts, random.spawn(len(cuts)), strict=True)):
             state = states[number] if states else None
             own = Copies(copies.keywords[cut], _rows(copies.members, cut)) if copies else None
-            jobs.append(SegmentJob(number, shares[cut], n_steps, state, stream, choices, own))
+            allowance = replays[number] + (left - sum(replays)) * len(shares[cut]) / envs
+            job = SegmentJob(number, shares[cut], n_steps, state, stream, choices, own)
+            jobs.append(job._replace(allowance=allowance, may_replay=may_replay))
         shared = RolloutSpec(self.factory, bundle, record=True, central=central)
         return [functools.partial(collect_segment, shared, job) for job in jobs]
 
     def collect_segments(self, jobs: list[Callable[[], Segment]]) -> list[Segment]:
-        return run_all(self._engine, jobs, sticky=len(jobs))
+        segments = run_all(self._engine, jobs, sticky=len(jobs))
+        self.note(segments)
+        return segments
+
+    def note(self, segments: Sequence[Segment]) -> None:
+        """Add their episodes to `played`."""
+        for own in segments:
+            if len(own.result.returns):
+                self.played.append(Played(own.result.returns, own.result.steps, whole=True))
+            copies = len(own.state["seeds"])
+            returns, steps = own.state["returns"], own.state["steps"]
+            going = returns.reshape(copies, -1).sum(axis=1), steps.reshape(copies, -1).max(axis=1)
+            self.played.append(Played(*going, whole=False))
 
 
 def _played(shared: RolloutSpec, job: EpisodeJob) -> RolloutResult:

@@ -1,22 +1,27 @@
 """Collecting a fixed number of steps. Episodes run on from one segment into the next."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from reverie import seeds
+from reverie import seeds, step_count
 from reverie.arrays import Array, Columns, Tree
+from reverie.envs.action_replay import ActionReplay, Restorable, replay_steps
 from reverie.envs.factory import Keywords
 from reverie.envs.vec_env import NewSlots
 from reverie.envs.vec_env_cache import reserved_vec_env
 from reverie.rollouts.action_sources import PolicyActions
-from reverie.rollouts.collector import Collector, new_slots
+from reverie.rollouts.collector import Collector, last_step, new_slots
 from reverie.rollouts.spec import EpisodeResult, Members, RolloutResult, RolloutSpec
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
-NOT_EXACT = "The environment did not repeat itself, so the run is not exact."
+NOT_EXACT = (
+    "Unfinished episodes were given up, so the run is not exact: the environment did not repeat "
+    "itself, or playing them again would have taken over half of the steps that were left."
+)
 
 
 class CollectorState(TypedDict):
@@ -47,20 +52,22 @@ class SegmentJob(NamedTuple):
     random: np.random.Generator
     choices: Sequence[Keywords]  # each new episode draws its environment keywords from these
     copies: Copies | None = None
+    allowance: float = math.inf  # the most steps that it may take, in all its attempts
+    may_replay: bool = True
 
 
 class Segment(NamedTuple):
     result: RolloutResult  # the episodes that ended in it, and a recording of it all
     steps: int
     state: CollectorState
-    exact: bool  # false if the environment did not repeat itself, so new episodes were begun
+    exact: bool  # false if the last segment's episodes did not come back, so new ones were begun
     slots: Array  # of each episode in the recording
     resumed: int  # how many of those, at its start, go on from the last segment
 
 
 def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
     vec_env, envs = reserved_vec_env(spec.factory, job.number), len(job.first_shares)
-    slots = new_slots(spec, vec_env, envs)
+    slots, until = new_slots(spec, vec_env, envs), last_step(job.allowance)
     finished, ended_steps = list[EpisodeResult](), list[int]()
 
     def start(indices: list[int]) -> NewSlots:
@@ -86,7 +93,8 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
 
     source, state = PolicyActions(spec.bundle, slots, job.copies and job.copies.members), job.state
     collector = Collector(spec, vec_env, slots, source, restart)
-    if state and vec_env.restore(state["envs"]):
+    room = until - step_count.own() - envs * spec.bundle.preprocessor.action_repeat
+    if state and _restored(vec_env, state["envs"], room * job.may_replay):
         slots.live, slots.seeds = state["live"], state["seeds"].copy()
         slots.returns, slots.steps = state["returns"].copy(), state["steps"].copy()
         slots.caps, source.carry, exact = state["caps"].copy(), state["carry"], True
@@ -99,8 +107,7 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
 
     resumed = len(slots.live) if state and exact else 0
     counted = slots.episode_steps().sum()  # by the last segment
-    for _ in range(job.n_steps):
-        collector.step()
+    collector.play(until, job.n_steps)
     collector.record_last(slice(None))
     state = CollectorState(
         envs=vec_env.snapshot(),
@@ -118,6 +125,11 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
     )
 
 
+def _restored(vec_env: Restorable, snapshot: Tree, room: float) -> bool:
+    must_replay = isinstance(vec_env, ActionReplay) and not vec_env.holds(snapshot)
+    return not (must_replay and replay_steps(snapshot) > room) and vec_env.restore(snapshot)
+
+
 def with_streams(segments: Sequence[Segment]) -> Shard:
     """Their recordings as one shard, with what it takes to join it to those before and after.
 
@@ -132,3 +144,10 @@ def with_streams(segments: Sequence[Segment]) -> Shard:
         shards.append(shard | {"stream": streams, "first": first})
         slots_before += len(segment.state["steps"])
     return episodes.concatenated(shards)
+
+
+def begun_anew(shard: Shard) -> Shard:
+    """One of `with_streams`, that is joined to no shard before it."""
+    first = shard["first"].copy()
+    first[np.unique(shard["stream"], return_index=True)[1]] = True
+    return shard | {"first": first}

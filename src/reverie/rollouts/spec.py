@@ -1,6 +1,7 @@
 """What a rollout job is given, and what it returns."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -45,6 +46,7 @@ class EpisodeJob(NamedTuple):
     seeds: Array
     members: Members
     keywords: Sequence[Keywords] = ()
+    allowance: float = math.inf  # the most steps that it may take, in all its attempts
 
 
 class EpisodeResult(NamedTuple):
@@ -61,6 +63,7 @@ class RolloutResult(NamedTuple):
     shards: list[Shard]
     statistics: Statistics
     info: Sequence[Info] = ()
+    cut: bool = False  # the allowance of steps ran out before some episode did
 
 
 def merged_statistics(first: Statistics, second: Statistics) -> Statistics:
@@ -78,4 +81,5 @@ def joined(parts: Sequence[RolloutResult]) -> RolloutResult:
         [shard for part in parts for shard in part.shards],
         functools.reduce(merged_statistics, (part.statistics for part in parts)),
         [info for part in parts for info in part.info],
+        any(part.cut for part in parts),
     )

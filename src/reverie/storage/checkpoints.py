@@ -1,6 +1,5 @@
 """Checkpoints: folders that appear whole or not at all, each with a manifest of its contents."""
 
-import functools
 import hashlib
 import json
 import logging
@@ -10,10 +9,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, NonNegativeInt
+from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
-from reverie.errors import InputError
 from reverie.storage import files, logs, versions
-from reverie.storage.episodes import ShardStore
 from reverie.storage.formats import Unreadable
 
 STATE, AGENT, BEST = "state.safetensors", "agent.safetensors", "best.safetensors"
@@ -22,6 +20,17 @@ _MANIFEST = "manifest.json"
 Manifest = dict[str, Any]
 
 log = logging.getLogger(__name__)
+
+
+class Latest(TypedDict):
+    """The training episodes of the newest iteration in which any ended."""
+
+    score: float
+    std: float
+    episodes: int
+    mean_steps: float
+    longest: int
+    whole: bool  # false as long as none has: then they are those that were cut, or still go on
 
 
 class _Form(BaseModel, allow_inf_nan=False):
@@ -42,6 +51,8 @@ class _Form(BaseModel, allow_inf_nan=False):
     best_iteration: NonNegativeInt
     evaluations: NonNegativeInt
     env_steps: NonNegativeInt
+    real_steps: NonNegativeInt = 0
+    latest: Latest | None = None
     seconds: float
     iteration_seconds: float
     eval_seconds: float
@@ -109,27 +120,27 @@ class Checkpoints:
         """Whatever the state of the files that it lists."""
         return next(filter(None, map(self.manifest, reversed(self.iterations()))), None)
 
-    def newest_intact(self, episodes: ShardStore) -> Manifest | None:
-        """The manifest to resume from, or None if the run has no checkpoint yet."""
-        is_intact = functools.cache(episodes.is_intact)
+    def newest_intact(self) -> Manifest | None:
+        """The manifest to resume from, whatever the state of the episodes that it names."""
         for iteration in reversed(self.iterations()):
             manifest, folder = self.manifest(iteration), self.path(iteration)
-            if (
-                manifest
-                and all(
-                    (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
-                    for name, digest in manifest["files"].items()
-                )
-                and all(map(is_intact, manifest["shards"]))
+            if manifest and all(
+                (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
+                for name, digest in manifest["files"].items()
             ):
                 return manifest
             log.warning("Checkpoint %d is damaged. Trying the one before it.", iteration)
-        if self.iterations():
-            raise InputError(
-                f"Every checkpoint in {self.folder} is damaged. Restore one, or add --fresh to "
-                "move this run aside and start again."
-            )
         return None
+
+    def set_aside_after(self, iteration: int) -> None:
+        """They are damaged, but may still hold weights."""
+        for later in self.iterations():
+            if later > iteration:
+                aside = self.folder.with_name("damaged") / self.path(later).name
+                aside.parent.mkdir(exist_ok=True)
+                if aside.exists():
+                    files.move_aside(aside)
+                self.path(later).rename(aside)
 
     def keep_only(self, kept: list[int]) -> None:
         for iteration in set(self.iterations()) - set(kept):

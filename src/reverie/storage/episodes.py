@@ -6,7 +6,6 @@ row holds the final observation with zeros. `lengths` gives each episode's numbe
 are compressed one by one, end to end in `image`, and `image_ends` says where each stops.
 """
 
-import logging
 import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -24,8 +23,6 @@ Shard = Columns
 
 KEPT_STARTS, _STARTS_BYTES = 128, 2**17
 _CACHED_BYTES = 2**25
-
-log = logging.getLogger(__name__)
 
 
 class ShardWriter:
@@ -180,11 +177,14 @@ class ShardStore:
                 self._cache[name, *columns] = shard
         return shard
 
-    def is_intact(self, name: str) -> bool:
+    def damaged(self, names: Collection[str]) -> list[str]:
+        """Those that are missing, or not as they were written."""
+        return [name for name in names if not self._is_intact(name)]
+
+    def _is_intact(self, name: str) -> bool:
         try:
             files.unpack(versions.EPISODES, self.path(name), ["lengths"], verify=True)
-        except InputError as error:
-            log.warning("%s", error)
+        except InputError:
             return False
         return True
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import zlib
@@ -68,6 +69,12 @@ def reserved(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
         write_durably(partial, content)
+
+
+def move_aside(path: Path) -> Path:
+    """To NAME.old-1, or the first such name that is free."""
+    names = (path.with_name(f"{path.name}.old-{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def pack(kind: Format, tree: Tree) -> bytes:

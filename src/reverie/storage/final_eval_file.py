@@ -1,7 +1,7 @@
 """What a finished run's last evaluation found, from which its report is built."""
 
 import json
-from typing import NotRequired
+from typing import Literal, NotRequired
 
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
@@ -12,7 +12,10 @@ from reverie.storage.run_folder import RunFolder
 
 VIDEOS = "agent.mp4", "dream.mp4"
 _NAME = "verdict.json"
-_TOGETHER = ("score", "random"), ("score", "threshold"), ("beliefs", "truth")
+_TOGETHER = ("score", "threshold"), ("beliefs", "truth")
+
+Source = Literal["evaluation", "training", "unfinished"]
+"""Episodes that were played anyway: those that chose the agent, or the latest of training."""
 
 
 class Scores(TypedDict):
@@ -24,6 +27,7 @@ class Scores(TypedDict):
     episodes: int
     metrics: dict[str, float]
     info: NotRequired[dict[str, dict[str, float]]]
+    source: NotRequired[Source]  # absent for unseen episodes
     cut_off: NotRequired[int]
     win_rate: NotRequired[float]
     draw_rate: NotRequired[float]
@@ -60,7 +64,7 @@ class ModelEval(TypedDict):
 class FinalEval(TypedDict, total=False):
     subject: dict[str, str]  # the agent's hash, and the settings of the report
     iteration: int
-    env_steps: int  # with those of the last evaluation, which no row of the metrics logs
+    env_steps: int  # all the run's real steps
     score: Scores
     random: RandomScore
     threshold: float | None

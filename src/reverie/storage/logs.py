@@ -1,13 +1,17 @@
 """The files that grow as a run goes on. A checkpoint notes their lengths, and resume cuts back."""
 
 import codecs
+import contextlib
 import csv
 import io
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel, ValidationError
 
 from reverie.errors import InputError
 from reverie.storage import events, files
@@ -20,6 +24,16 @@ _EVENTS = "events.out.tfevents.reverie"
 TABLES = {name: f"{name}.csv" for name in ("candidates", "generations", "lineage", "tests")}
 TABLES["episodes"] = "episodes.jsonl"  # its rows differ in their keys
 NAMES = frozenset({_METRICS, _EVENTS, *TABLES.values()})
+_ITERATION = re.compile(rb'(?:{"iteration": )?([0-9]+),.*\n|iteration,.*\n')  # a row, or a header
+
+
+class Tested(BaseModel, allow_inf_nan=False):
+    """Of a row of `tests.csv`."""
+
+    mean: float
+    std: float
+    episodes: int
+    rating: float | None = None
 
 
 class Logs:
@@ -63,28 +77,44 @@ class Logs:
         lines = self.metrics.read_bytes().split(b"\n")[:-1]
         return [json.loads(line) for line in lines if line.strip()]
 
-    def restore(self, lengths: Lengths, iteration: int) -> None:
-        """`cut`, for files that another program may have saved since, with its own line ends."""
-        rewritten = {}
-        for name in sorted(lengths.keys() - {_EVENTS}):
+    def read_tests(self) -> dict[int, Tested]:
+        """The newest score of each agent that has one, by its iteration."""
+        path, found = self._folder / TABLES["tests"], {}
+        text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+        with contextlib.suppress(csv.Error, KeyError, TypeError, ValueError, ValidationError):
+            for row in csv.DictReader(text.split("\n")[:-1]):
+                given = {key: value for key, value in row.items() if value}
+                found[int(row["iteration"])] = Tested.model_validate(given)
+        return found
+
+    def restore(self, lengths: Lengths, iteration: int) -> Lengths:
+        """`cut`, but for the rows with which the run closed at that iteration. Returns the lengths.
+
+        Another program may have saved the files since, with its own line ends.
+        """
+        rewritten, lengths = {}, dict(lengths)
+        for name in sorted({*lengths, *TABLES.values()} - {_EVENTS}):
             if (path := self._folder / name).is_file():
                 content = path.read_bytes()
                 plain = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-                kept = plain[: lengths[name]]
-                if len(kept) < lengths[name]:
+                kept = plain[: (length := lengths.get(name, 0))]
+                if len(kept) < length:
                     raise self._refusal(name, "is shorter than the checkpoint says")
                 if kept[-1:] not in b"\n" or (name == _METRICS and kept.count(b"\n") != iteration):
                     raise self._refusal(name, "has been edited since the checkpoint")
+                if name != _METRICS and (end := _end_of_rows(plain, length, iteration)):
+                    lengths[name] = end
                 if plain != content:
                     rewritten[path] = plain
         for path, plain in rewritten.items():
             files.write_atomically(path, plain)
         self.cut(lengths)
+        return lengths
 
     def _refusal(self, name: str, problem: str) -> InputError:
         return InputError(
-            f"{self._folder / name} {problem}. Restore it, or add --fresh to move this run aside "
-            "and start again."
+            f"{self._folder / name} {problem}. Nothing has been changed, and the run's agent still "
+            "loads. Restore that file to continue the run, or choose another --out."
         )
 
     def cut(self, lengths: Lengths) -> None:
@@ -103,3 +133,12 @@ class Logs:
             with (self._folder / name).open("ab") as file:
                 file.truncate(length)
                 os.fsync(file.fileno())
+
+
+def _end_of_rows(table: bytes, start: int, iteration: int) -> int:
+    """Of the whole rows from `start` on that are of this iteration or an earlier one."""
+    end = place = start
+    while (row := _ITERATION.match(table, place)) and int(row[1] or 0) <= iteration:
+        place = row.end()
+        end = place if row[1] else end
+    return end

@@ -1,7 +1,6 @@
 """A run's folder: whose it is, who may write to it, and where things are in it."""
 
 import errno
-import itertools
 import json
 import logging
 from collections.abc import Iterator
@@ -14,6 +13,8 @@ from reverie.errors import InputError, RunError
 from reverie.storage import files, versions
 from reverie.storage.checkpoints import Checkpoints
 from reverie.storage.episodes import ShardStore
+from reverie.storage.kept_agents import KeptAgents
+from reverie.storage.ledger import Ledger
 from reverie.storage.logs import Logs
 from reverie.storage.run_warnings import RunWarnings
 
@@ -34,6 +35,8 @@ class RunFolder:
         self.logs = Logs(path)
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.episodes = ShardStore(path / "episodes")
+        self.kept_agents = KeptAgents(path / "agents")
+        self.ledger = Ledger(path)
 
     def is_run(self) -> bool:
         try:
@@ -44,6 +47,12 @@ class RunFolder:
             return False
         versions.RUN.check(marker, self.path)
         return True
+
+    def real_steps(self) -> int:
+        """All that the run has taken. If its ledger is lost, the newest checkpoint has a count."""
+        manifest = self.checkpoints.newest_manifest() or {}
+        counts = (manifest.get(name, 0) for name in ("real_steps", "env_steps"))
+        return max(self.ledger.read().real_steps, *counts)
 
     @contextmanager
     def claim(self, fresh: bool = False) -> Iterator[None]:
@@ -99,7 +108,6 @@ class RunFolder:
         here = self.path.resolve()
         if Path.cwd().is_relative_to(here):
             raise InputError(f"--fresh cannot move {here} aside from inside it. Leave it first.")
-        names = (here.with_name(f"{here.name}.old-{number}") for number in itertools.count(1))
-        aside = here.rename(next(name for name in names if not name.exists()))
+        aside = files.move_aside(here)
         here.mkdir()
         log.warning("The old run is now in %s.", aside)

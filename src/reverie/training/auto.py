@@ -1,10 +1,13 @@
 """The preset `auto`: from the user's settings and a look at the environment to another preset."""
 
+import functools
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 import loky
 
+from reverie import step_count
 from reverie.engines.local import LocalEngine
 from reverie.envs import traits
 from reverie.envs.factory import EnvFunction
@@ -16,7 +19,7 @@ from reverie.presets import reading
 from reverie.presets.reading import AUTO, Source
 from reverie.settings import Values, flatten, nest, validate
 from reverie.storage.checkpoints import Manifest
-from reverie.training import advice
+from reverie.training import advice, shares, unused_settings
 from reverie.training.advice import Budget, Choice
 
 
@@ -30,14 +33,19 @@ class Examiner:
 
     def __init__(self, function: EnvFunction | None = None) -> None:
         self._function, self._found = function, dict[str, Traits]()
+        self.steps = 0  # that it has taken
 
     def traits(self, config: RunConfig) -> Traits:
         seen = observation_of(config)
-        key = config.env.model_dump_json() + seen.model_dump_json()
+        allowance = shares.CHOICE * (config.steps or math.inf)
+        key = f"{config.env.model_dump_json()} {seen.model_dump_json()} {allowance}"
         if key not in self._found:
             factory = config.env.training(self._function)
-            with LocalEngine(config.engine_options._replace(workers=1, devices=())) as engine:
-                [self._found[key]] = engine.map(traits.measure, seen, [factory])
+            options = config.engine_options._replace(workers=1, devices=())
+            measure = functools.partial(traits.measure, allowance=allowance)
+            with step_count.counting(), LocalEngine(options) as engine:
+                [self._found[key]] = engine.map(measure, seen, [factory])
+                self.steps += step_count.total()
         return self._found[key]
 
 
@@ -85,7 +93,8 @@ def choose(asked: Source, examiner: Examiner) -> Chosen:
         preset = reading.read(choice.preset, Path.cwd())
         source = _beneath(preset.under(own | limits | {"notes": reason}, Path.cwd()).values, named)
         try:
-            parse_config(nest(source.values))
+            config = parse_config(nest(source.values))
+            unused_settings.check(config, unused_settings.given_keys(config, asked))
         except InputError as error:
             errors.append(error)
         else:

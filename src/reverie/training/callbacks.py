@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from reverie import step_count
 from reverie.storage.logs import Row
 
 Callback = Callable[[Row], object]
@@ -19,7 +20,8 @@ class CallbackError(Exception):
 def asks_to_stop(callback: Callback | None, row: Row) -> bool:
     """Only True does. A lambda around `file.write` returns a number without meaning to."""
     try:
-        answer = callback(dict(row)) if callback else None
+        with step_count.counting_at(None):  # what it plays is no part of the run
+            answer = callback(dict(row)) if callback else None
     except Exception as error:
         raise CallbackError(error) from None
     return isinstance(answer, bool | np.bool_) and bool(answer)

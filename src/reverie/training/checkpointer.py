@@ -3,10 +3,12 @@
 import time
 from dataclasses import dataclass, field, fields
 
+from reverie import step_count
 from reverie.arrays import Tree
+from reverie.errors import InputError
 from reverie.methods.common.config import CheckpointSettings
-from reverie.storage import checkpoints, files, versions
-from reverie.storage.checkpoints import Manifest
+from reverie.storage import checkpoints, files, kept_agents, versions
+from reverie.storage.checkpoints import Latest, Manifest
 from reverie.storage.logs import Lengths
 from reverie.storage.run_folder import RunFolder
 
@@ -23,7 +25,8 @@ class Progress:
     evaluated: str = ""  # a digest of the last parameters evaluated, so that none are twice
     evaluations: int = 0
     iteration: int = 0
-    env_steps: int = 0
+    env_steps: int = 0  # of those iterations and evaluations, the same whatever the stops
+    latest: Latest | None = None
     seconds: float = 0.0
     iteration_seconds: float = 0.0  # what the last iteration and the last evaluation took
     eval_seconds: float = 0.0
@@ -33,34 +36,54 @@ class Progress:
 _FACTS = [fact.name for fact in fields(Progress) if fact.name not in ("state", "best")]
 
 
+def to_resume_from(folder: RunFolder) -> Manifest | None:
+    """None for a new run. It refuses to begin again from nothing over weights that were trained."""
+    manifest, store = folder.checkpoints.newest_intact(), folder.checkpoints
+    if manifest and manifest["iteration"]:
+        return manifest
+    trained = any(store.iterations()) or kept_agents.iteration_of(folder.agent)
+    rows = folder.logs.metrics.exists() and folder.logs.metrics.stat().st_size
+    if trained or (not manifest and (rows or store.iterations())):
+        loads = ", and its agent still loads" * bool(kept_agents.iteration_of(folder.agent))
+        raise InputError(
+            f"{folder.path} cannot continue, as every checkpoint from its training is missing or "
+            f"damaged. Nothing has been changed{loads}. Restore a checkpoint, choose another "
+            "--out, or add --fresh to move it aside."
+        )
+    return manifest
+
+
 class Checkpointer:
     def __init__(self, folder: RunFolder, settings: CheckpointSettings, identity: Manifest) -> None:
         self._folder, self._settings, self._identity = folder, settings, identity
         self._saved_iteration: int | None = None
         self._due_at = time.monotonic() + settings.seconds
 
-    def restore(self, manifest: Manifest) -> Progress:
-        """Read a checkpoint, and cut the folder back to it."""
+    def read_state(self, manifest: Manifest) -> Tree:
+        folder = self._folder.checkpoints.path(manifest["iteration"])
+        return files.unpack(versions.STATE, folder / checkpoints.STATE)
+
+    def restore(self, manifest: Manifest, state: Tree) -> Progress:
+        """Cut the folder back to a checkpoint."""
         store, iteration = self._folder.checkpoints, manifest["iteration"]
-        state = files.unpack(versions.STATE, store.path(iteration) / checkpoints.STATE)
         has_best = checkpoints.BEST in manifest["files"]
         best = (store.path(iteration) / checkpoints.BEST).read_bytes() if has_best else b""
-        self._folder.logs.restore(manifest["log_bytes"], iteration)
-        self._keep([kept for kept in store.iterations() if kept <= iteration])
+        facts = {name: manifest[name] for name in _FACTS if name in manifest}
+        facts["log_bytes"] = self._folder.logs.restore(manifest["log_bytes"], iteration)
+        store.set_aside_after(iteration)
         self._saved_iteration = iteration
-        return Progress(
-            state, best, **{name: manifest[name] for name in _FACTS if name in manifest}
-        )
+        return Progress(state, best, **facts)
 
     def due(self) -> bool:
         return time.monotonic() >= self._due_at
 
-    def save(self, progress: Progress, agent: bytes, shards: list[str]) -> None:
+    def save(self, progress: Progress, agent: bytes, leader: bytes, shards: list[str]) -> None:
+        """`agent` is the present one, and `leader` the one that the folder stands for."""
         began = time.monotonic()
         self._folder.logs.cut(progress.log_bytes)
-        files.write_atomically(self._folder.agent, progress.best or agent)
         if progress.iteration != self._saved_iteration:
             facts = {name: getattr(progress, name) for name in _FACTS}
+            facts["real_steps"] = step_count.total()
             contents = {
                 checkpoints.STATE: files.pack(versions.STATE, progress.state),
                 checkpoints.AGENT: agent,
@@ -69,16 +92,17 @@ class Checkpointer:
                 progress.iteration, {**facts, **self._identity, "shards": shards}, contents
             )
             self._saved_iteration = progress.iteration
-        self._keep(self._folder.checkpoints.iterations()[-self._settings.keep :])
+        files.write_atomically(self._folder.agent, leader)
+        self._keep(self._folder.checkpoints.iterations()[-self._settings.keep :], shards)
         ended = time.monotonic()
         pause = (ended - began) * (1 / self._settings.overhead - 1)
         self._due_at = ended + max(self._settings.seconds, pause)
 
-    def _keep(self, iterations: list[int]) -> None:
-        """Remove the other checkpoints, and then the shards that no checkpoint names."""
+    def _keep(self, iterations: list[int], shards: list[str]) -> None:
+        """Remove the other checkpoints, and then the other shards that no checkpoint names."""
         store = self._folder.checkpoints
         store.keep_only(iterations)
         manifests = filter(None, map(store.manifest, iterations))
         self._folder.episodes.keep_only(
-            {name for manifest in manifests for name in manifest["shards"]}
+            {name for manifest in manifests for name in manifest["shards"]}.union(shards)
         )

@@ -1,12 +1,13 @@
 """What a run learns of its environments before anything is written."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from reverie import registry
 from reverie.engines import Engine
@@ -15,15 +16,28 @@ from reverie.envs.factory import EnvFactory, EnvFunction
 from reverie.envs.game_rules import Rules
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.readings import READINGS, Reading
+from reverie.envs.survey import Survey
 from reverie.errors import InputError
+from reverie.learning import logged
 from reverie.methods.common.config import RunConfig
 from reverie.settings import flatten
 from reverie.storage.checkpoints import Manifest
 from reverie.storage.robot_logs import sources
 from reverie.storage.robot_logs.log import Log
+from reverie.training import shares
 
 _STEPS = 20
 _EARLIER_AGENTS = "start.agent", "start.model", "start.controller"
+
+
+class FirstLook(BaseModel, frozen=True):
+    """What random play showed, and so what the environment allows. A run keeps it."""
+
+    rules: Rules = Rules()
+    repeats: bool = True
+    copies_interfere: bool = False
+    shares_state: bool = False
+    warnings: tuple[str, ...] = ()
 
 
 class EnvInfo(NamedTuple):
@@ -32,17 +46,22 @@ class EnvInfo(NamedTuple):
     step_limit: int
     job_size: int
     scoring: EnvFactory | None
-    warnings: Sequence[str] = ()
     logs: Mapping[str, Log] = MappingProxyType({})
-    rules: Rules = Rules()
+    look: FirstLook = FirstLook()
 
 
 def examine(
-    config: RunConfig, function: EnvFunction | None, engine: Engine, stored: Manifest | None = None
+    config: RunConfig,
+    function: EnvFunction | None,
+    engine: Engine,
+    stored: Manifest | None = None,
+    stored_look: object = None,
+    taken: int = 0,
 ) -> EnvInfo:
     """Make sure that the environments work, with the quick part of `reverie check`.
 
-    `stored` is the newest manifest of the run, if it is being continued.
+    `stored` is the newest manifest of the run, if it is being continued. With its `stored_look`,
+    this takes no steps. `taken` are those that the run has had.
     """
     logs = sources.read_all(config.logs) if config.logs else {}
     if logs and not config.env.id:
@@ -50,6 +69,7 @@ def examine(
         preprocessor = Preprocessor(
             first.observed, first.action_space, config.observation, config.action_repeat
         )
+        logged.note_in(preprocessor, logs, alone=True)
         return EnvInfo(EnvFactory(""), preprocessor, 0, config.job_size, None, logs=logs)
     factory, scoring = config.env.training(function), config.env.scoring(function)
     scored, trained = engine.map(checker.describe, None, [scoring, factory])
@@ -63,6 +83,22 @@ def examine(
     if not stored:
         scored.require_reachable(scoring)
 
+    look, measured = _validated(stored_look if stored else None), None
+    if look is None:
+        cap = config.steps or math.inf
+        allowance = max(min(shares.FIRST_LOOK * cap, cap - taken), 0)
+        alike = trained.observation_space == scored.observation_space
+        factories = [factory] + [scoring] * (not alike)
+        how = checker.Examination(
+            _STEPS, config.observation, entry.draws_codes, allowance / len(factories)
+        )
+        (survey, found), *other = engine.map(checker.examine, how, factories)
+        look = _first_look(factory, trained, survey, found)
+        measured = other[0][0].readings if other else survey.readings
+    masked = look.rules.masked
+    if look.rules.turn_based and config.action_repeat > 1:
+        raise InputError(f"The players of {factory.id} take turns, so action_repeat must be 1.")
+
     def read_as(readings: Sequence[Reading] | None) -> Preprocessor:
         spaces = scored.observation_space, scored.action_space
         return Preprocessor(
@@ -71,16 +107,9 @@ def examine(
             config.action_repeat,
             scored.team,
             readings,
-            survey.rules.masked,
+            masked,
         )
 
-    how = checker.Examination(_STEPS, config.observation, entry.draws_codes)
-    alike = trained.observation_space == scored.observation_space
-    (survey, found), *other = engine.map(checker.examine, how, [factory] + [scoring] * (not alike))
-    if survey.rules.turn_based and config.action_repeat > 1:
-        raise InputError(f"The players of {factory.id} take turns, so action_repeat must be 1.")
-    measured = other[0][0].readings if other else survey.readings
-    preprocessor = read_as(measured)
     if stored:
         try:
             preprocessor = read_as(READINGS.validate_python(stored["readings"]))
@@ -88,10 +117,34 @@ def examine(
             raise InputError(
                 "The run's newest checkpoint has a damaged manifest. Remove it."
             ) from None
-    elif earlier := _earlier_readings(config):
-        with contextlib.suppress(InputError):  # the method will say how that agent differs
-            preprocessor = read_as(earlier)
+    else:
+        preprocessor = read_as(measured)
+        if earlier := _earlier_readings(config):
+            with contextlib.suppress(InputError):  # the method will say how that agent differs
+                preprocessor = read_as(earlier)
     preprocessor.fitted_to(factory.id, trained)
+    if measured and list(map(_kind, preprocessor.observations.readings)) != [*map(_kind, measured)]:
+        text = (
+            "Observations are read as they were when training began. A new run from nothing would "
+            f"read them otherwise: {' '.join(read_as(measured).observations.explained())}"
+        )
+        look = look.model_copy(update={"warnings": (*look.warnings, text)})
+    logged.note_in(preprocessor, logs, alone=False)
+    job_size = 1 if look.copies_interfere else config.job_size
+    factory = replace(factory, shares_state=look.shares_state)
+    return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, logs, look)
+
+
+def _validated(stored_look: object) -> FirstLook | None:
+    try:
+        return FirstLook.model_validate(stored_look)
+    except ValidationError:
+        return None
+
+
+def _first_look(
+    factory: EnvFactory, trained: checker.Description, survey: Survey, found: checker.Behaviour
+) -> FirstLook:
     warnings = {
         f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": (
             not (trained.own_step_limit or factory.max_steps)
@@ -99,22 +152,18 @@ def examine(
         "plays differently twice on one seed, so this run is not exact": not found.repeatable,
         "has copies that interfere, so each process plays one at a time": found.copies_interfere,
         (
-            "has copies that share their state, so an unfinished episode is played again, "
-            "uncounted, whenever another has used its process"
+            "has copies that share their state, so episodes that go on from one iteration to the "
+            "next are played in a single copy"
         ): found.shares_state,
         f"sleeps, and makes only {found.steps_per_second:.0f} steps a second": found.sleeps,
     }
     texts = [f"{factory.id} {text}." for text, applies in warnings.items() if applies]
-    texts += survey.findings + found.untracked_findings()
-    if list(map(_kind, preprocessor.observations.readings)) != list(map(_kind, measured)):
-        texts.append(
-            "Observations are read as they were when training began. A new run from nothing would "
-            f"read them otherwise: {' '.join(read_as(measured).observations.explained())}"
-        )
-    job_size = 1 if found.copies_interfere else config.job_size
-    factory = replace(factory, shares_state=found.shares_state)
-    return EnvInfo(
-        factory, preprocessor, trained.step_limit, job_size, scoring, texts, logs, survey.rules
+    return FirstLook(
+        rules=survey.rules,
+        repeats=found.repeatable,
+        copies_interfere=found.copies_interfere,
+        shares_state=found.shares_state,
+        warnings=(*texts, *survey.findings, *found.untracked_findings()),
     )
 
 

@@ -1,36 +1,34 @@
 """Iterate, evaluate, save, and stop."""
 
-import functools
 import math
 import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from reverie import aliases, seeds, stopping
-from reverie.agents import agent_file
-from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
-from reverie.errors import RunError, Stopped
+import numpy as np
+
+from reverie import aliases, stopping
+from reverie.agents.protocols import model_weights
+from reverie.errors import OutOfSteps, RunError, Stopped
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
-from reverie.models.world_model import Episodes
 from reverie.progress import ProgressBar
-from reverie.rollouts import spec
-from reverie.rollouts.metrics import info_metrics
+from reverie.rollouts.runner import Played
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import files
+from reverie.storage.checkpoints import Latest
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
 from reverie.training import callbacks
+from reverie.training.budget import StepBudget
 from reverie.training.checkpointer import Checkpointer, Progress
 from reverie.training.request import SessionOptions
+from reverie.training.selection import Scored, Selector
 from reverie.training.status import Status
 
-_ROUNDING = 1e-4
-_FIRST_EPISODES = 8
-_CONSTANT = (
-    "The team's return is the same in every episode, as in a zero-sum game, so evaluations cannot "
-    "rank its agents. Of those that tie, the newest is kept. For a game of opponents, set "
-    "self_play.mode=on."
+_CUT = (
+    "Some training episodes were cut short to fit in `steps`, so their scores are of their first "
+    "steps only."
 )
 
 
@@ -38,6 +36,8 @@ class LoopResult(NamedTuple):
     progress: Progress
     reason: str
     warnings: list[str]
+    best: Scored
+    closing: RolloutResult | None  # the best agent's evaluation, if it has just been played
 
 
 class Loop:
@@ -47,10 +47,12 @@ class Loop:
         method: AnyMethod,
         folder: RunFolder,
         checkpointer: Checkpointer,
+        selector: Selector,
         bar: ProgressBar,
     ) -> None:
-        self._config, self._method = config, method
+        self._config, self._method, self._selector = config, method, selector
         self._folder, self._checkpointer, self._bar = folder, checkpointer, bar
+        self._budget, self._runner = StepBudget(config, method), method.context.runner
         self._said: set[str] = set()
 
     def run(self, progress: Progress, options: SessionOptions) -> LoopResult:
@@ -59,12 +61,24 @@ class Loop:
         After `options.pause_after` seconds it stops between two iterations, as if at a signal.
         """
         self._zero, self._told_to_stop = options.began - progress.seconds, False
+        self._is_out_of_steps = False
         status = Status(self._bar, self._config, progress)
+        progress = self._selector.with_stored_scores(progress)
+        closed_at = self._folder.ledger.read().closed_at
+        if closed_at and closed_at[0] > progress.iteration:  # that checkpoint is lost
+            self._folder.ledger.note(closed_at=None)
         self._save(progress)
         try:
+            if not (self._reason_to_stop(progress) and self._is_closed(progress)):
+                progress, rescoring = self._selector.rescored(progress)
+                self._say(rescoring)
             while not (reason := self._reason_to_stop(progress)):
                 stopping.check()
-                progress, row = self._iterate(progress)
+                try:
+                    progress, row = self._iterate(progress)
+                except OutOfSteps:
+                    self._is_out_of_steps = True
+                    continue
                 status.update(progress, row)
                 self._told_to_stop = callbacks.asks_to_stop(options.callback, row)
                 paused = time.monotonic() - options.began > options.pause_after
@@ -74,13 +88,33 @@ class Loop:
                     self._save(progress)
         finally:
             self._save(progress)
-        # The newest agent gets its chance too. Checkpoints omit this, as a longer run skips it.
-        progress, closing = self._evaluate(progress)
+        return self._close(progress, reason, options)
+
+    def _is_closed(self, progress: Progress) -> bool:
+        now = progress.iteration, self._config.steps
+        return self._selector.has_score(progress) or self._folder.ledger.read().closed_at == now
+
+    def _close(self, progress: Progress, reason: str, options: SessionOptions) -> LoopResult:
+        """The newest agent gets its chance too. Checkpoints omit this, as a longer run skips it."""
+        closed, closing, config = progress, StepLog({}), self._config
+        if not self._is_closed(progress):
+            has_model = model_weights(self._method.agent(progress.state)) is not None
+            for_report = bool(config.steps and config.env.id and config.report.page and has_model)
+            allowance = self._budget.for_closing(progress)
+            closed, closing = self._selector.evaluate(progress, allowance, record=for_report)
+            self._say(closing)
         self._folder.logs.append_tables(progress.iteration, closing.tables)
-        files.write_atomically(self._folder.agent, progress.best)
-        return LoopResult(
-            replace(progress, seconds=self._seconds()), reason, self._warnings(progress)
-        )
+        best = self._selector.chosen(progress)
+        self._folder.kept_agents.keep(best.iteration, best.agent)
+        files.write_atomically(self._folder.agent, best.agent)
+        self._folder.ledger.note(closed_at=(progress.iteration, config.steps))
+        if closing.metrics and options.callback:
+            last = self._folder.logs.read_metrics()[-1] if progress.iteration else {}
+            row = last | self._row(closed, closing) | {"closing": True}
+            callbacks.asks_to_stop(options.callback, row)
+        played = self._selector.played(best)
+        closed = replace(closed, seconds=self._seconds())
+        return LoopResult(closed, reason, self._warnings(progress), best, played)
 
     def _warnings(self, progress: Progress) -> list[str]:
         if progress.iteration >= (first := self._method.first_useful_iteration()) or first == 1:
@@ -102,10 +136,7 @@ class Loop:
             return f"Reached the target of {config.target:g}"
         if config.iterations is not None and progress.iteration >= config.iterations:
             return "Finished"
-        steps = progress.env_steps + self._method.steps_needed(
-            progress.state, progress.iteration + 1
-        )
-        if config.steps is not None and steps > config.steps:
+        if self._is_out_of_steps or self._budget.for_iteration(progress) is None:
             return "Finished"
         needed = progress.iteration_seconds + progress.eval_seconds
         if config.minutes is not None and self._seconds() + needed >= 60 * config.minutes:
@@ -115,6 +146,8 @@ class Loop:
     def _iterate(self, progress: Progress) -> tuple[Progress, Row]:
         began, iteration = self._seconds(), progress.iteration + 1
         stage = self._method.stage(iteration)
+        episodes = self._method.demand(iteration).episodes
+        self._runner.allow(self._budget.for_iteration(progress) or 0, episodes)
         state, log = self._method.step(progress.state, iteration)
         for name, value in log.metrics.items():
             if not abs(value) < self._method.DIVERGED.get(name, math.inf):
@@ -127,88 +160,32 @@ class Loop:
             state=state,
             iteration=iteration,
             env_steps=progress.env_steps + log.env_steps,
+            latest=_latest(self._runner.played, progress.latest),
             iteration_seconds=self._seconds() - began,
         )
+        if any(own.cut for own in self._runner.played):
+            log = log.joined(StepLog({}, warnings={"cut": _CUT}))
         self._say(log)
         every, most = self._config.eval.every, self._config.eval.max_evals or math.inf
         if iteration % every == 0 and progress.evaluations + 1 < most:  # one is kept for the end
-            progress, evaluated = self._evaluate(progress)
+            began, allowance = self._seconds(), self._budget.for_evaluation(progress)
+            progress, evaluated = self._selector.evaluate(progress, allowance)
+            if evaluated.metrics:
+                progress = replace(progress, eval_seconds=self._seconds() - began)
+            self._say(evaluated)
             log = log.joined(evaluated)
-        seconds = self._seconds()
-        row = {
-            "iteration": iteration,
+        row = self._row(progress, log)
+        log_bytes = progress.log_bytes | self._folder.logs.append(row, log.tables, log.histograms)
+        return replace(progress, seconds=self._seconds(), log_bytes=log_bytes), row
+
+    def _row(self, progress: Progress, log: StepLog) -> Row:
+        return {
+            "iteration": progress.iteration,
             "env_steps": progress.env_steps,
-            "seconds": round(seconds, 3),
-            "stage": stage,
+            "seconds": round(self._seconds(), 3),
+            "stage": self._method.stage(max(progress.iteration, 1)),
             **aliases.with_old_metrics(log.metrics),
         }
-        log_bytes = progress.log_bytes | self._folder.logs.append(row, log.tables, log.histograms)
-        return replace(progress, seconds=seconds, log_bytes=log_bytes), row
-
-    def _evaluate(self, progress: Progress) -> tuple[Progress, StepLog]:
-        """Score the present agent on the held-out seeds, and keep it if it is the best so far."""
-        began, bundle = self._seconds(), self._method.agent(progress.state)
-        digest = files.digest(bundle.parameters)
-        if digest == progress.evaluated:
-            return progress, StepLog({})
-        result = self._held_out(progress)
-        score, spread, before = (
-            float(result.returns.mean()),
-            float(result.returns.std()),
-            progress.best_score,
-        )
-        state, review = self._method.on_eval(progress.state, result)
-        rating = review.metrics.get("rating")
-        # In a zero-sum game, the team's return is the same however well its agents play.
-        constant = (
-            self._method.context.preprocessor.agents > 1
-            and rating is None
-            and len(result.returns) > 1
-            and spread < _ROUNDING
-        )
-        if constant:
-            review = review.joined(StepLog({}, warnings={"selection": _CONSTANT}))
-        self._say(review)
-        if rating is None or progress.best_rating is None:
-            better = before is None or score >= before - _ROUNDING * constant
-        else:
-            better = rating >= progress.best_rating
-        if better:
-            progress = replace(
-                progress,
-                best=self._agent_file(progress),
-                best_score=score,
-                best_rating=rating,
-                best_iteration=progress.iteration,
-            )
-        progress = replace(
-            progress,
-            state=state,
-            evaluated=digest,
-            evaluations=progress.evaluations + 1,
-            env_steps=progress.env_steps + int(result.steps.sum()) + review.env_steps,
-            eval_seconds=self._seconds() - began,
-        )
-        test = {
-            "mean": score,
-            "std": spread,
-            "episodes": len(result.returns),
-            "best_before": before,
-        }
-        test["improvement"] = None if before is None else score - before
-        test |= {} if rating is None else {"rating": rating}
-        metrics = {"eval_mean": score, "eval_std": spread} | info_metrics("eval", result)
-        log = StepLog(metrics, tables={"tests": [test]})
-        return progress, log.joined(review)
-
-    def _held_out(self, progress: Progress) -> RolloutResult:
-        settings, play = self._config.eval, functools.partial(self._method.evaluate, progress.state)
-        held_out = seeds.for_selection(settings.episodes)
-        if settings.steps is None:
-            return play(held_out)
-        first = play(held_out[:_FIRST_EPISODES])
-        more = held_out[_FIRST_EPISODES : int(settings.steps / first.steps.mean())]
-        return spec.joined([first, play(more)]) if len(more) else first
 
     def _say(self, log: StepLog) -> None:
         for note in log.notes:
@@ -219,18 +196,23 @@ class Loop:
                 self._bar.say(text)
                 self._said.add(text)
 
-    def _agent_file(self, progress: Progress) -> bytes:
-        bundle, stage = (
-            self._method.agent(progress.state),
-            self._method.stage(max(progress.iteration, 1)),
-        )
-        limit = self._method.context.step_limit or DEFAULT_STEP_LIMIT
-        episodes = Episodes(self._method.first_observations(progress.state), int(limit))
-        return agent_file.pack(
-            agent_file.SavedAgent(bundle, self._config.env, progress.iteration, stage, episodes)
-        )
-
     def _save(self, progress: Progress) -> None:
-        self._checkpointer.save(
-            progress, self._agent_file(progress), self._method.shards(progress.state)
-        )
+        agent, leader = self._selector.agent_file(progress), self._selector.leader(progress)
+        shards = self._method.shards(progress.state)
+        self._checkpointer.save(progress, agent, leader.agent if leader else agent, shards)
+
+
+def _latest(played: list[Played], before: Latest | None) -> Latest | None:
+    whole = [own for own in played if own.whole]
+    if not whole and (not played or (before and before["whole"])):
+        return before
+    returns = np.concatenate([own.returns for own in whole or played])
+    steps = np.concatenate([own.steps for own in whole or played])
+    return Latest(
+        score=float(returns.mean()),
+        std=float(returns.std()),
+        episodes=len(returns),
+        mean_steps=float(steps.mean()),
+        longest=int(steps.max()),
+        whole=bool(whole),
+    )

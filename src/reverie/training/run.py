@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from reverie import stopping
+from reverie import step_count, stopping
 from reverie.engines import Engine, worker
 from reverie.engines.choice import open_engine
 from reverie.envs.factory import EnvFunction
@@ -14,7 +14,7 @@ from reverie.errors import InputError
 from reverie.settings import Values
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
-from reverie.training import auto, env_info, identity, request
+from reverie.training import auto, env_info, identity, request, unused_settings
 from reverie.training.callbacks import Callback, CallbackError
 from reverie.training.request import RunRequest, SessionOptions
 
@@ -29,7 +29,12 @@ class Run:
     iteration: int
     stage: str
     score: float
-    """The best agent's mean on the held-out seeds that chose it. `evaluate` gives a fair one."""
+    """The best agent's mean on the held-out seeds that chose it. `evaluate` gives a fair one.
+
+    Where no evaluation fits in `steps`, it is the mean of the latest training episodes.
+    """
+    real_steps: int = 0
+    """Every call of the environment's `step` that the run has made, for whatever purpose."""
 
     @property
     def metrics(self) -> list[Row]:
@@ -61,7 +66,8 @@ def train(
     keys, dotted or nested. With `fresh`, an earlier run in `out` is moved aside.
 
     `callback` is called in this process with each new row of `metrics.jsonl`. If it returns True,
-    the run ends there, as it would at a budget. It cannot change the run's result.
+    the run ends there, as it would at a budget. It cannot change the run's result. After the
+    closing evaluation it gets the last row once more, with that score and with `closing` true.
 
     Raises `InputError` before any work if something is wrong with the request, `RunError` if the
     run fails, and `KeyboardInterrupt` after a signal. The last two leave the run ready to resume,
@@ -83,18 +89,23 @@ def train(
                 f"callback must be a function of one row of metrics, not {callback!r}."
             )
         function = env if callable(env) else None
-        asked = request.resolve(source, out, changes, fresh, auto.Examiner(function))
+        asked = request.resolve(source, out, changes, fresh, examiner := auto.Examiner(function))
         try:
             with open_engine(asked.config.engine, asked.config.engine_options) as pool:
-                return train_on(pool, asked, options, function)
+                return train_on(pool, asked, options, function, examiner.steps)
         except CallbackError as carried:
             error = carried.error
     raise error
 
 
 def train_on(
-    engine: Engine, asked: RunRequest, options: SessionOptions, function: EnvFunction | None = None
+    engine: Engine,
+    asked: RunRequest,
+    options: SessionOptions,
+    function: EnvFunction | None = None,
+    looked: int = 0,
 ) -> Run:
+    """`looked` are the steps that have been taken for the run already, to choose its method."""
     config, folder = asked.config, asked.folder
     stored = folder.checkpoints.newest_manifest() if folder.is_run() and not options.fresh else None
     if stored:
@@ -102,9 +113,13 @@ def train_on(
             identity.require_same_run(stored, identity.describe(config), folder.path)
     if config.devices:
         engine.map(worker.require_gpu, config.devices, range(engine.workers), sticky=engine.workers)
-    info = env_info.examine(config, function, engine, stored)
-    for text in info.warnings:
+    look, taken = (folder.ledger.read().first_look, folder.real_steps()) if stored else (None, 0)
+    with step_count.counting():
+        info = env_info.examine(config, function, engine, stored, look, taken)
+        looked += step_count.total()
+    unused_settings.check_for_task(config, asked.given, info.preprocessor, info.look.rules)
+    for text in info.look.warnings:
         log.warning("%s", text)
     from reverie.training.session import run_session  # after the checks, as it imports JAX
 
-    return Run(asked.folder.path.absolute(), *run_session(asked, engine, info, options))
+    return Run(asked.folder.path.absolute(), *run_session(asked, engine, info, options, looked))

@@ -1,12 +1,15 @@
 """One process's work on a run: claim the folder, resume or start, loop, and sum up."""
 
 import logging
+import math
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 from threadpoolctl import threadpool_limits
 
+from reverie import step_count
 from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
 from reverie.envs import keywords, pictures
@@ -20,13 +23,16 @@ from reverie.presets.writing import to_toml
 from reverie.progress import ProgressBar, clock
 from reverie.rollouts.runner import RolloutRunner
 from reverie.storage import files
-from reverie.storage.final_eval_file import FinalEval
+from reverie.storage.checkpoints import Manifest
+from reverie.storage.robot_logs import summary as log_summary
 from reverie.storage.run_folder import RunFolder
-from reverie.training import identity
-from reverie.training.checkpointer import Checkpointer, Progress
+from reverie.training import identity, selection, shares
+from reverie.training.budget import StepBudget
+from reverie.training.checkpointer import Checkpointer, Progress, to_resume_from
 from reverie.training.env_info import EnvInfo
 from reverie.training.loop import Loop, LoopResult
 from reverie.training.request import RunRequest, SessionOptions
+from reverie.training.selection import Scored, Selector
 
 _NAMED_AGAIN = (
     "network.file",
@@ -43,9 +49,12 @@ log = logging.getLogger(__name__)
 
 
 def run_session(
-    asked: RunRequest, engine: Engine, info: EnvInfo, options: SessionOptions
-) -> tuple[int, str, float]:
-    """Returns the iteration and the stage reached, and the best held-out score."""
+    asked: RunRequest, engine: Engine, info: EnvInfo, options: SessionOptions, looked: int
+) -> tuple[int, str, float, int]:
+    """Returns the iteration and the stage reached, the best score, and all the run's real steps.
+
+    `looked` are those that this command has taken so far.
+    """
     config, folder = asked.config, asked.folder
     accelerator, fresh = jax.default_backend(), options.fresh
     accelerated = engine if accelerator == "cpu" else InlineEngine()
@@ -69,52 +78,97 @@ def run_session(
                 runner,
                 folder.episodes,
                 info.logs,
-                info.rules,
+                info.look.rules,
             ),
         )
-        # This reads the earlier agents that a config names, so it comes before any writing.
-        start = method.init() if fresh or not folder.checkpoints.iterations() else None
+        start = None
+        if fresh or not folder.checkpoints.iterations():  # before any writing
+            StepBudget(config, method).require_enough()
+            start = method.init()  # which reads the earlier agents that a config names
         with folder.claim(fresh):
-            checkpointer = Checkpointer(folder, config.checkpoint, now)
-            if manifest := folder.checkpoints.newest_intact(folder.episodes):
+            checkpointer, earlier = Checkpointer(folder, config.checkpoint, now), None
+            if manifest := to_resume_from(folder):
                 identity.require_same_run(manifest, now, folder.path)
-                progress = checkpointer.restore(manifest)
-                if inexact := identity.inexact(manifest, now):
-                    _warn(folder, f"iteration {progress.iteration}", inexact)
+                earlier = selection.handed_out(folder, manifest["iteration"])
+                taken = folder.real_steps()
+                progress = _resumed(folder, method, checkpointer, manifest, now)
                 if asked.kept:
                     log.warning("%s", asked.kept)
                 if info.scoring and info.scoring.function:
                     log.warning("%s", _UNCHECKED)
                 bar.say(f"Continuing {folder.path} from iteration {progress.iteration}.")
-            elif folder.logs.metrics.exists() and folder.logs.metrics.stat().st_size:
-                raise InputError(
-                    f"{folder.path} has lost its checkpoints, so it cannot continue. Choose "
-                    "another --out, or add --fresh to move it aside."
-                )
             else:
-                progress = Progress(start or method.init())
+                taken, progress = folder.real_steps(), Progress(start or method.init())
                 bar.say(f"Training in {folder.path}. Stop at any time: the same command continues.")
             try:
-                files.write_atomically(folder.config, to_toml(config).encode())
-                folder.warnings.replace("environment", info.warnings)
-                explained = info.preprocessor.observations.explained() + info.rules.explained()
-                bar.say("\n".join(explained))
-                if info.preprocessor.observations.channels and not folder.seen.exists():
-                    [picture] = engine.map(pictures.preview, info.preprocessor, [info.factory])
-                    files.write_atomically(folder.seen, picture)
-                    bar.say(f"What the agent sees: {folder.seen}")
-                loop = Loop(config, method, folder, checkpointer, bar)
-                ending = loop.run(progress, options)
-                stage = method.stage(max(ending.progress.iteration, 1))
-                bar.say(_summary(config, folder, ending, stage))
-                _warn(folder, "training", ending.warnings)
-                _report(config, folder, info, method, ending.progress, bar)
+                with folder.ledger.counting(taken + looked):
+                    _introduce(config, folder, info, engine, bar)
+                    selector = Selector(config, method, folder, earlier, info.look.repeats)
+                    loop = Loop(config, method, folder, checkpointer, selector, bar)
+                    ending = loop.run(progress, options)
+                    _warn(folder, "training", ending.warnings)
+                    report = _report(config, folder, info, method, ending, bar)
+                    taken = step_count.total()
             except Stopped:
                 reached = max(folder.checkpoints.iterations(), default=0)
                 bar.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
                 raise
-    assert ending.progress.best_score is not None
-    return ending.progress.iteration, stage, ending.progress.best_score
+            stage = method.stage(max(ending.progress.iteration, 1))
+            bar.say(_summary(config, folder, ending, stage, taken))
+            if report:
+                bar.say(f"Report: {report}")
+    return ending.progress.iteration, stage, ending.best.score, taken
+
+
+def _resumed(
+    folder: RunFolder,
+    method: AnyMethod,
+    checkpointer: Checkpointer,
+    manifest: Manifest,
+    now: Manifest,
+) -> Progress:
+    """With the episodes that are left. If it refuses, nothing has been written."""
+    state, inexact = checkpointer.read_state(manifest), identity.inexact(manifest, now)
+    if lost := folder.episodes.damaged(manifest["shards"]):
+        damage = (
+            f"{len(lost)} of its {len(manifest['shards'])} files of episodes are missing or "
+            f"damaged, such as {folder.episodes.path(lost[0])}"
+        )
+        if (state := method.without(state, set(lost), manifest["iteration"])) is None:
+            raise InputError(
+                f"{folder.path} cannot continue without episodes to learn from: {damage}. Nothing "
+                "has been changed, and its agent still loads. Restore them, or choose another "
+                "--out."
+            )
+        inexact.append(f"The run goes on from its weights, but is not exact: {damage}.")
+    progress = checkpointer.restore(manifest, state)
+    if inexact:
+        _warn(folder, f"iteration {progress.iteration}", inexact)
+    return progress
+
+
+def _introduce(
+    config: RunConfig, folder: RunFolder, info: EnvInfo, engine: Engine, bar: ProgressBar
+) -> None:
+    """Keep and show what is known of the run and its environment."""
+    files.write_atomically(folder.config, to_toml(config).encode())
+    folder.ledger.note(first_look=info.look.model_dump(mode="json"))
+    folder.warnings.replace("environment", info.look.warnings)
+    explained = info.preprocessor.observations.explained() + info.look.rules.explained()
+    bar.say("\n".join([*log_summary.lines(info.logs), *explained, _devices(config)]))
+    is_new = not folder.checkpoints.iterations()
+    if info.preprocessor.observations.channels and is_new:
+        job = info.factory, shares.PREVIEW * (config.steps or math.inf)
+        [picture] = engine.map(pictures.preview, info.preprocessor, [job])
+        files.write_atomically(folder.seen, picture)
+        bar.say(f"What the agent sees: {folder.seen}")
+
+
+def _devices(config: RunConfig) -> str:
+    kind = jax.default_backend()
+    device = "the CPU" if kind == "cpu" else f"the {kind.upper()} ({jax.devices()[0].device_kind})"
+    workers = f" Workers use the GPUs {list(config.devices)}." * bool(config.devices)
+    return f"Networks train on {device}.{workers}"
 
 
 def _warn(folder: RunFolder, topic: str, texts: Sequence[str]) -> None:
@@ -128,32 +182,41 @@ def _report(
     folder: RunFolder,
     info: EnvInfo,
     method: AnyMethod,
-    progress: Progress,
+    ending: LoopResult,
     bar: ProgressBar,
-) -> None:
+) -> Path | None:
     bar.show("writing the report", None)
-    policy = method.agent(progress.state).policy
-    reached: FinalEval = {"iteration": progress.iteration, "env_steps": progress.env_steps}
-    failure = final_eval.record(folder, reached, method, policy, info.scoring, config.report)
+    policy, best = method.agent(ending.progress.state).policy, ending.best
+    known = None
+    if config.steps:
+        known = final_eval.Known(best.source, best.score, best.std, best.episodes, ending.closing)
+    failure = final_eval.record(
+        folder, ending.progress.iteration, method, policy, info.scoring, config.report, known
+    )
     incomplete = "The run is saved, but its report is incomplete. The same command tries again."
     _warn(folder, "report", [f"{incomplete} {failure}"] if failure else [])
-    if config.report.page:
-        from reverie.reporting.report import report  # late, as it imports Matplotlib
+    if not config.report.page:
+        return None
+    from reverie.reporting.report import report  # late, as it imports Matplotlib
 
-        bar.say(f"Report: {report([folder.path])}")
+    return report([folder.path])
 
 
-def _summary(config: RunConfig, folder: RunFolder, ending: LoopResult, stage: str) -> str:
-    progress, env_id = ending.progress, config.env.id
+def _summary(
+    config: RunConfig, folder: RunFolder, ending: LoopResult, stage: str, steps: int
+) -> str:
+    progress, best, env_id = ending.progress, ending.best, config.env.id
     reached = (
         f"{ending.reason} at iteration {progress.iteration} ({stage}), "
-        f"after {clock(progress.seconds)} and {progress.env_steps:,} steps.\n"
+        f"after {clock(progress.seconds)} and {steps:,} steps.\n"
     )
     if not env_id:
         return (
-            f"{reached}The best agent, from iteration {progress.best_iteration}, has a held-out "
-            f"prediction error of {-(progress.best_score or 0):.3g} times that of guessing that "
-            "nothing changes."
+            f"{reached}The best agent, from iteration {best.iteration}, has a held-out "
+            f"prediction error of {-best.score:.3g} times that of guessing that "
+            "nothing changes.\nThe agent has not been scored: a small prediction error does not "
+            f"show that it acts well. To score it: reverie eval {shlex.quote(str(folder.path))} "
+            "--env ID"
         )
     code: dict[str, object] = {
         key: name
@@ -167,17 +230,31 @@ def _summary(config: RunConfig, folder: RunFolder, ending: LoopResult, stage: st
         str(folder.path),
         *(["--env", env_id] if is_user_code(env_id) else []),
         *eval_env.options(code),
-        *["--opponent", "random"] * (progress.best_rating is not None),
+        *["--opponent", "random"] * (best.rating is not None),
     ]
-    chosen = (
-        f"scored {progress.best_score:.1f} on the "
-        f"{'' if config.eval.steps else f'{config.eval.episodes} '}episodes of "
-        f"{config.env.train_id or env_id} that chose it"
-        if progress.best_rating is None
-        else f"is rated {progress.best_rating:.0f}, where random play has 0"
-    )
     how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
     return (
-        f"{reached}The best agent, from iteration {progress.best_iteration}, {chosen}.\n"
+        f"{reached}{_standing(best, config.env.train_id or env_id)}\n"
         f"For a fair score in {env_id}: {how}"
+    )
+
+
+def _standing(best: Scored, env_id: str) -> str:
+    episodes = f"{best.episodes} episode{'s' * (best.episodes != 1)}"
+    if best.source == "evaluation":
+        chosen = (
+            f"scored {best.score:.1f} on the {episodes} of {env_id} that chose it"
+            if best.rating is None
+            else f"is rated {best.rating:.0f}, where random play has 0"
+        )
+        return f"The best agent, from iteration {best.iteration}, {chosen}."
+    unscored = (
+        f"The agent is from iteration {best.iteration}. No evaluation fits in a tenth of the budget"
+    )
+    if best.source is None:
+        return f"{unscored}, so it has no score."
+    unfinished = ", unfinished" * (best.source == "unfinished")
+    return (
+        f"{unscored}, so its score of {best.score:.1f} is that of the latest training episodes "
+        f"({episodes}{unfinished})."
     )

@@ -10,6 +10,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,7 +99,7 @@ def sweep(
         )
     runs = (outcomes[at] for at in range(len(cells)))
     return [
-        Run(cell.folder.path, run.iteration, run.stage, run.score)
+        replace(run, path=cell.folder.path)
         for cell, run in zip(cells, runs, strict=True)
         if isinstance(run, Run)
     ]

@@ -90,7 +90,7 @@ class RunConfig(Settings):
     minutes: Positive | None = None
     """Stop when the run has taken this long in all."""
     steps: Count | None = None
-    """Stop when the run has taken this many steps of the environment in all."""
+    """The most steps of the environment that the run takes in all, for whatever purpose."""
     target: Number | None = None
     """Stop when an evaluation scores at least this."""
     engine: EngineName = "local"

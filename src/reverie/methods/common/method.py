@@ -1,8 +1,9 @@
 """What the training loop needs from a method, and what it gives one to work with."""
 
+import math
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -23,6 +24,8 @@ from reverie.storage.logs import Row
 from reverie.storage.robot_logs.log import Log
 
 S = TypeVar("S")
+
+_SHORTEST_EPISODE = 10  # decisions, to which a small budget may cut one
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,21 @@ class StepLog(NamedTuple):
             {**self.histograms, **other.histograms},
             {**self.warnings, **other.warnings},
         )
+
+
+class Demand(NamedTuple):
+    """What an iteration plays in the real environment, for planning a budget of steps."""
+
+    episodes: int = 0  # whole ones
+    decisions: int = 0  # in segments
+    fewest_decisions: int = 0  # to which those may be shortened
+    share: float = 1  # the most of the whole budget that it may take
+    endless: bool = False  # it is past the last stage, and neither it nor a later one plays
+
+    def least(self, step_limit: int, repeat: int) -> int:
+        """The steps without which it is of no use."""
+        shortest = min(_SHORTEST_EPISODE, math.ceil(step_limit / repeat))
+        return (self.fewest_decisions + self.episodes * shortest) * repeat
 
 
 class Method(ABC, Generic[S]):
@@ -98,8 +116,16 @@ class Method(ABC, Generic[S]):
         buffer = ReplayBuffer(self.context.store, self.shards(state))
         return buffer.first_observations(self.context.preprocessor.observations.image_shape)
 
-    def steps_needed(self, state: S, iteration: int) -> int:
-        """How much of the budget of real steps must be left for that iteration to begin."""
+    def without(self, state: S, lost: Collection[str], iteration: int) -> S | None:
+        """The state after that iteration, less these `shards`. None if too few would be left."""
+        return None
+
+    def demand(self, iteration: int) -> Demand:
+        """`context.runner` keeps to the budget whatever this says, and cuts what does not fit."""
+        return Demand(episodes=1)
+
+    def games(self, state: S) -> int:
+        """The episodes that an evaluation plays on each seed, with those of `on_eval`."""
         return 1
 
     def evaluate(self, state: S, seeds: Array) -> RolloutResult:

@@ -5,7 +5,7 @@ result is still exact.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
@@ -18,7 +18,7 @@ from reverie.learning import logged
 from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.learning.replay_memory import ReplayMemory
 from reverie.limits import require_memory
-from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
 from reverie.nets.optimiser import moved_average
 from reverie.rollouts import segments
@@ -28,14 +28,13 @@ from reverie.seeds import Purpose
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
-_RECENT = 8  # episodes whose lengths foretell the closing evaluation's
+_WARM_UP_SHARE = 0.7  # the most of a budget of steps
 
 
 class OnlineState(TypedDict):
     replay: list[str]
     collectors: list[CollectorState] | None
     first_observations: Columns
-    lengths: list[int]  # of the newest episodes, in steps
     average: NotRequired[dict[str, Tree]]  # of the bundles' `parameters` and `model`
 
 
@@ -44,7 +43,7 @@ Job = Callable[[], Any]
 
 
 def nothing_collected() -> OnlineState:
-    return OnlineState(replay=[], collectors=None, first_observations={}, lengths=[])
+    return OnlineState(replay=[], collectors=None, first_observations={})
 
 
 class OnlineMethod(Method[S]):
@@ -94,7 +93,7 @@ class OnlineMethod(Method[S]):
         collectors = context.runner.segment_jobs(
             self.explorer(state),
             config.collect.envs,
-            self._n_steps(iteration),
+            self._n_steps(iteration if state["replay"] else 1),
             state["collectors"],
             collecting,
             copies=self.copies,
@@ -132,12 +131,27 @@ class OnlineMethod(Method[S]):
     def first_observations(self, state: S) -> Columns:
         return state["first_observations"]
 
-    def steps_needed(self, state: S, iteration: int) -> int:
-        config = self._config
-        collected = self._n_steps(iteration) * config.collect.envs * config.action_repeat
-        guess = (config.steps or 0) / 4 / config.eval.episodes  # while no episode has ended
-        closing = min(1.25 * max(state["lengths"], default=guess), self.context.step_limit)
-        return collected + int(config.eval.episodes * closing) if iteration > 1 else 1
+    def has_played(self, state: S) -> bool:
+        """It may have done so and lost its replay buffer."""
+        return bool(state["first_observations"])
+
+    def without(self, state: S, lost: Collection[str], iteration: int) -> S:
+        """New episodes begin, and so do the stored ones after each gap. With none, it warms up."""
+        store, kept, after_gap = self.context.store, list[str](), False
+        for name in state["replay"]:
+            if name not in lost and after_gap:
+                buffer = ReplayBuffer(store, [])
+                prefix = f"mended-{iteration:06d}-{len(kept):06d}"
+                kept += buffer.extended(prefix, [segments.begun_anew(store.read(name))]).names
+            elif name not in lost:
+                kept.append(name)
+            after_gap = name in lost
+        return cast(S, {**state, "replay": kept, "collectors": None})
+
+    def demand(self, iteration: int) -> Demand:
+        envs = self._config.collect.envs
+        share = _WARM_UP_SHARE if iteration == 1 else 1
+        return Demand(0, self._n_steps(iteration) * envs, envs, share)
 
     def _n_steps(self, iteration: int) -> int:
         """The decisions that an iteration collects in each copy."""
@@ -161,7 +175,7 @@ class OnlineMethod(Method[S]):
         for own in new:
             state, starts = self.measured(state, own), episodes.with_starts(starts, own, image)
         returns = np.concatenate([own.result.returns for own in collected])
-        lengths = state["lengths"] + [int(n) for own in collected for n in own.result.steps]
+        self.context.runner.note(collected)
         metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
         metrics |= info_metrics("train", *(own.result for own in collected))
         metrics["real_reward"] = float(shard["reward"][episodes.action_rows(shard)].mean())
@@ -175,7 +189,6 @@ class OnlineMethod(Method[S]):
             replay=buffer.names,
             collectors=[own.state for own in collected],
             first_observations=starts,
-            lengths=lengths[-_RECENT:],
         )
         log = StepLog(metrics, sum(own.steps for own in collected), warnings=warnings)
         return cast(S, {**state, **changed}), log

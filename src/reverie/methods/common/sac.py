@@ -88,7 +88,7 @@ class SAC(OnlineMethod[S]):
         return statistics.units(state["statistics"], self.config.critic.pessimism)
 
     def explorer(self, state: S) -> PolicyBundle:
-        if state["replay"]:
+        if self.has_played(state):
             return super().explorer(state)
         return PolicyBundle(RandomPolicy(self.actions), {}, self.context.preprocessor)
 

@@ -3,6 +3,7 @@
 The rest of the method happens in deployment, in `agents.planning.adaptation`.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from reverie.envs.faults import Change, Situation
 from reverie.errors import InputError
 from reverie.learning.model_fitting import Dataset
 from reverie.limits import require_memory
-from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
 from reverie.methods.common.rounds import Position, first_of, position
 from reverie.methods.famle import joint, reptile
@@ -88,6 +89,31 @@ class FAMLE(ModelBasedMethod):
 
     def shards(self, state: ModelBasedState) -> list[str]:
         return super().shards(state) + (state["behaviour"]["replay"] if self.sac else [])
+
+    def without(
+        self, state: ModelBasedState, lost: Collection[str], iteration: int
+    ) -> ModelBasedState | None:
+        """Each situation that has been played needs some episodes."""
+        if self.logged:
+            blank: ModelBasedState = {**state, "shards": [[] for _ in self.logged]}
+            return self.stored(blank, iteration, [[own] for own in self.logged])
+        shards = [[name for name in names if name not in lost] for names in state["shards"]]
+        if any(state["shards"]) and not all(shards):
+            return None
+        state = {**state, "shards": shards}
+        if self.sac and state["behaviour"]["replay"]:
+            state["behaviour"] = self.sac.without(state["behaviour"], lost, iteration)
+        return state
+
+    def demand(self, iteration: int) -> Demand:
+        now = self._position(iteration)
+        if self.sac and now.stage == "behaviour":
+            decisions = self.sac.demand(iteration).decisions
+            return Demand(0, decisions, decisions)
+        if now.stage == "collect" and not self.logged:
+            return Demand(len(self.situations) * at(self.config.collect.episodes, now.round))
+        is_past = now.done >= at(self.config.meta.iterations, now.round)
+        return Demand(endless=now.stage == "meta-training" and is_past)
 
     def first_observations(self, state: ModelBasedState) -> Columns:
         if self.sac:

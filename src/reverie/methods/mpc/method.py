@@ -1,17 +1,21 @@
 """Model-predictive control after PETS (Chua et al., 2018): play an episode, refit, and again."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from reverie import seeds
 from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array
 from reverie.learning import transitions
-from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
 from reverie.methods.mpc.config import MPCConfig
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.seeds import Purpose
+
+_EPISODE_SHARE = 0.25  # the most of a budget of steps, so that the model is fitted a few times
 
 
 class MPC(ModelBasedMethod):
@@ -23,6 +27,16 @@ class MPC(ModelBasedMethod):
 
     def stage(self, iteration: int) -> str:
         return "fitting" if self.logged else "random" if iteration == 1 else "planning"
+
+    def demand(self, iteration: int) -> Demand:
+        return Demand() if self.logged else Demand(episodes=1, share=_EPISODE_SHARE)
+
+    def without(
+        self, state: ModelBasedState, lost: Collection[str], iteration: int
+    ) -> ModelBasedState:
+        if self.logged:
+            return self.stored({**state, "shards": [[]]}, iteration, [self.logged])
+        return {**state, "shards": [[name for name in self.shards(state) if name not in lost]]}
 
     def step(self, state: ModelBasedState, iteration: int) -> tuple[ModelBasedState, StepLog]:
         random, first = seeds.stream(self.config.seed, Purpose.MPC, iteration), iteration == 1
@@ -52,7 +66,8 @@ class MPC(ModelBasedMethod):
 
     def _warm_up(self, random: np.random.Generator) -> list[RolloutResult]:
         bundle, played, steps = self.random_agent(self.config.collect), list[RolloutResult](), 0
-        while steps < self.config.collect.steps:
+        runner, repeat = self.context.runner, self.config.action_repeat
+        while steps < self.config.collect.steps and (not played or runner.left >= repeat):
             played.append(self._episode(bundle, random))
             steps += int(played[-1].steps.sum())
         return played

@@ -16,7 +16,7 @@ from reverie.engines.serialization import Blob
 from reverie.errors import InputError
 from reverie.limits import require_memory
 from reverie.methods.common import evolving
-from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.neuroevolution.config import DIPConfig
 from reverie.methods.neuroevolution.genome import GenomeLayout
 from reverie.rollouts.metrics import info_metrics
@@ -181,6 +181,13 @@ class InnovationProtection(Method[DIPState]):
             measure=measuring,
         )
         return played.returns.reshape(episodes, -1).mean(axis=0), played
+
+    def demand(self, iteration: int) -> Demand:
+        settings = self.settings
+        pool = settings.population * min(iteration, 2)
+        episodes = at(settings.episodes, (iteration - 1) // settings.phase)
+        finalists = min(settings.elite_candidates + 1, pool)
+        return Demand(pool * episodes + finalists * settings.elite_episodes)
 
     def stage(self, iteration: int) -> str:
         return "dip" if self.settings.reset_age else "ga"

@@ -9,7 +9,7 @@ from reverie import seeds
 from reverie.agents.policy import PolicyBundle
 from reverie.limits import require_memory
 from reverie.methods.common import evolving
-from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.neuroevolution.config import ESConfig
 from reverie.methods.neuroevolution.genome import GenomeLayout
 from reverie.rollouts.metrics import info_metrics
@@ -71,6 +71,9 @@ class EvolutionStrategy(Method[ESState]):
             ),
             log.joined(StepLog(info_metrics("train", played), int(steps.sum()))),
         )
+
+    def demand(self, iteration: int) -> Demand:
+        return Demand(self.config.search.population * self.config.search.episodes)
 
     def stage(self, iteration: int) -> str:
         return self.strategy.name

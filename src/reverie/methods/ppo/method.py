@@ -9,7 +9,7 @@ from reverie.agents.policy import PolicyBundle
 from reverie.envs import checker
 from reverie.envs.preprocessor import agents_per_env
 from reverie.errors import InputError
-from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.ppo import metrics, rating
 from reverie.methods.ppo.config import PPOConfig
 from reverie.methods.ppo.learner import Learner, LearnerState
@@ -26,6 +26,8 @@ class PPOState(LearnerState, Rated):
 
 
 S = TypeVar("S", bound=Rated)
+
+_SHORTEST_SEGMENT = 8  # decisions
 
 
 class OnPolicyMethod(Method[S]):
@@ -46,6 +48,14 @@ class OnPolicyMethod(Method[S]):
 
     def as_scored(self, agent: PolicyBundle) -> PolicyBundle:
         return matched(agent, None) if self.learner.self_play else agent
+
+    def demand(self, iteration: int) -> Demand:
+        settings = self.learner.config.ppo
+        fewest = settings.envs * min(settings.n_steps, _SHORTEST_SEGMENT)
+        return Demand(0, settings.envs * settings.n_steps, fewest)
+
+    def games(self, state: S) -> int:
+        return 1 + len(cast(Rated, state).get("anchors", []))
 
     def on_eval(self, state: S, result: RolloutResult) -> tuple[S, StepLog]:
         log = metrics.of_episodes(result, "eval")

@@ -6,22 +6,25 @@ from typing import NamedTuple, TypedDict
 import jax
 import numpy as np
 
-from reverie import seeds
+from reverie import seeds, step_count
 from reverie.agents.policy import PolicyBundle
 from reverie.arrays import Array
 from reverie.engines.inline import InlineEngine
+from reverie.envs import vec_env_cache
 from reverie.envs.factory import EnvFactory
 from reverie.limits import require_memory
 from reverie.methods.common import evolving
-from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.ppo import rating
 from reverie.methods.ppo.config import PBTConfig
 from reverie.methods.ppo.learner import Learner, LearnerState
 from reverie.methods.ppo.method import OnPolicyMethod, Rated
 from reverie.methods.ppo.update import NetworkState
-from reverie.rollouts.runner import RolloutRunner
+from reverie.rollouts.runner import Played, RolloutRunner
 from reverie.rollouts.spec import RolloutResult
 from reverie.seeds import Purpose
+
+_FITNESS_SHARE = 1 / 3  # of a member's steps, that are kept for its held-out episodes
 
 
 class Member(TypedDict):
@@ -41,6 +44,7 @@ class _Generation(NamedTuple):
     updates: range
     held_out: Array
     anchors: list[rating.Anchor]
+    allowance: float  # of steps, for each member
 
 
 class PBT(OnPolicyMethod[Population]):
@@ -75,12 +79,14 @@ class PBT(OnPolicyMethod[Population]):
             updates,
             held_out,
             state.get("anchors", []),
+            runner.left / settings.size,
         )
         jobs = zip(state["members"], random.spawn(settings.size), strict=True)
         members, logs, results = zip(
             *self.context.engine.map(_train_member, generation, jobs), strict=True
         )
 
+        runner.played += [Played(own.returns, own.steps, not own.cut, own.cut) for own in results]
         fitness = np.array([result.returns.mean() for result in results])
         order = np.argsort(-fitness, kind="stable")
         kept = order[: max(round(settings.parent_share * settings.size), 1)]
@@ -111,6 +117,14 @@ class PBT(OnPolicyMethod[Population]):
             env_steps=steps
         )
 
+    def demand(self, iteration: int) -> Demand:
+        update, settings = super().demand(iteration), self.settings
+        return Demand(
+            settings.size * settings.episodes,
+            settings.size * settings.updates * update.decisions,
+            settings.size * update.fewest_decisions,
+        )
+
     def _child(self, parent: Member, number: int, random: np.random.Generator) -> Member:
         def perturbed(weights: Array) -> Array:
             return weights + np.float32(random.normal(0, self.settings.noise, weights.shape))
@@ -138,10 +152,18 @@ def _train_member(
     """A job: one member's updates, and then its held-out episodes."""
     (member, random), learner, engine = job, generation.learner, InlineEngine()
     runner = RolloutRunner(engine, generation.factory, generation.job_size)
-    state, logs = member["state"], []
+    state, logs = member["state"], list[StepLog]()
+    # Which member's episodes wait here follows the number of workers, and the steps must not.
+    vec_env_cache.forget_waiting_episodes()
+    episodes = len(generation.held_out) * (1 + len(generation.anchors))
+    allowance, began = generation.allowance - step_count.claim_wasted(), step_count.own()
+    runner.allow(allowance - min(episodes * learner.step_limit, allowance * _FITNESS_SHARE))
     for done in generation.updates:
+        if logs and runner.left < logs[-1].env_steps:
+            break
         state, log = learner.update(state, done, random, runner, engine, member["factors"])
         logs.append(log)
+    runner.allow(allowance - (step_count.own() - began), episodes)
     agent, held_out = learner.agent(state), generation.held_out
     if learner.self_play:
         result = rating.against_all(runner, agent, generation.anchors, held_out)

@@ -72,7 +72,7 @@ class TDMPC(SAC[TDMPCState]):
 
     def explorer(self, state: TDMPCState) -> PolicyBundle:
         bundle = super().explorer(state)
-        if not state["replay"]:
+        if not self.has_played(state):
             return bundle
         return replace(bundle, policy=self.policy.without_adaptation().with_determinism(False))
 

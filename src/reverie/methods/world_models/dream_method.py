@@ -10,7 +10,7 @@ from reverie import seeds
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.world_model_policy import Controller
 from reverie.arrays import Array
-from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.world_models import dream, dream_starts
 from reverie.methods.world_models.config import DreamConfig
 from reverie.methods.world_models.dream_starts import Starts
@@ -31,16 +31,11 @@ class Dream(WorldModels):
         bundle, temperature = super().agent(state), float(self.settings.temperature)
         return replace(bundle, model=bundle.model and bundle.model | {"temperature": temperature})
 
-    def steps_needed(self, state: WorldModelState, iteration: int) -> int:
-        """Dreams spend no real steps, so a budget of those alone ends with the last stage."""
-        config, now = self.config, self._position(iteration)
-        past_the_end = now.stage == "controller" and now.done >= at(
-            config.controller.iterations, now.round
-        )
-        spends = iteration <= config.eval.every * (config.eval.max_evals or math.inf)
-        if past_the_end and not spends and config.iterations is None and config.minutes is None:
-            return (config.steps or 0) + 1
-        return 1
+    def demand(self, iteration: int) -> Demand:
+        now = self._position(iteration)
+        if now.stage != "controller":
+            return super().demand(iteration)._replace(share=1)
+        return Demand(endless=now.done >= at(self.config.controller.iterations, now.round))
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
         if state["model"] is None or (starts := state["starts"]) is None:

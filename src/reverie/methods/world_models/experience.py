@@ -1,6 +1,7 @@
 """A run's replay buffers: collecting into them, measuring them, and encoding them."""
 
 import shutil
+from collections.abc import Collection
 from typing import TypedDict
 
 import numpy as np
@@ -102,6 +103,21 @@ class Experience:
             **replay,
             "encoded": self.buffer([]).extended(f"latents-{iteration:06d}", shards).names,
         }
+
+    def without(self, replay: Replay, lost: Collection[str]) -> Replay | None:
+        """None if no recorded or no held-out episode is left. Latents are made again."""
+        recorded, held_out, newest = (
+            [name for name in names if name not in lost]
+            for names in (
+                replay["recorded"],
+                replay["held_out"],
+                replay["recorded"][-replay["newest"] :],
+            )
+        )
+        if not (recorded and held_out):
+            return None
+        count = len(newest) or len(recorded)
+        return Replay(recorded=recorded, newest=count, held_out=held_out, encoded=[])
 
     def newest(self, replay: Replay) -> ReplayBuffer:
         return self.buffer(replay["encoded"][-replay["newest"] :])

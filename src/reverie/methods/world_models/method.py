@@ -1,7 +1,7 @@
 """World Models, in rounds: collect, train the VAE, train the MDN-RNN, evolve the controller."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TypedDict, TypeVar, cast
 
@@ -13,7 +13,7 @@ from reverie.agents.policy import PolicyBundle
 from reverie.agents.world_model_policy import Controller, WorldModelParameters
 from reverie.arrays import Array
 from reverie.methods.common import evolving
-from reverie.methods.common.method import Method, RunContext, StepLog
+from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.rounds import Position, first_of, position
 from reverie.methods.world_models import (
     build,
@@ -117,6 +117,24 @@ class WorldModels(Method[WorldModelState]):
     def shards(self, state: WorldModelState) -> list[str]:
         replay = state["replay"]
         return replay["recorded"] + replay["held_out"] + replay["encoded"]
+
+    def without(
+        self, state: WorldModelState, lost: Collection[str], iteration: int
+    ) -> WorldModelState | None:
+        replay = self.experience.without(state["replay"], lost)
+        return replay and {**state, "replay": replay}
+
+    def demand(self, iteration: int) -> Demand:
+        now, collect, search = (
+            self._position(iteration),
+            self.config.collect,
+            self.config.controller,
+        )
+        if now.stage == "collect":
+            return Demand(collect.episodes + collect.held_out * (not now.done), share=0.5)
+        if now.stage == "controller":
+            return Demand(at(search.population, now.round) * at(search.episodes, now.round))
+        return Demand()
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
         if evolution := state["evolution"]:

@@ -1,0 +1,54 @@
+"""The real steps that a run has taken, and what it need not spend any on again.
+
+Checkpoints cannot hold these: a run that goes back to one does not get its steps back.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel, JsonValue, NonNegativeInt
+
+from reverie import step_count
+from reverie.storage import files, versions
+from reverie.storage.formats import Unreadable
+
+
+class Entries(BaseModel):
+    real_steps: NonNegativeInt = 0
+    first_look: JsonValue = None
+    closed_at: tuple[int, int | None] | None = None  # the iteration and `steps` of the last finish
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._path, self._tally = folder / "steps.json", folder / ".reverie-tally"
+
+    def read(self) -> Entries:
+        """Blank if it is missing or damaged."""
+        try:
+            content = json.loads(self._path.read_bytes())
+            versions.LEDGER.check(content, self._path)
+            entries = Entries.model_validate(content)
+        except Unreadable:
+            raise
+        except (OSError, *files.MALFORMED):
+            entries = Entries()
+        entries.real_steps = max(entries.real_steps, step_count.left_in(self._tally))
+        return entries
+
+    def note(self, **changes: object) -> None:
+        content = self.read().model_dump() | changes | versions.LEDGER.stamp()
+        files.write_atomically(self._path, json.dumps(content, indent=1, sort_keys=True).encode())
+
+    @contextmanager
+    def counting(self, start: int) -> Iterator[None]:
+        """In this block, `step_count.total` is the run's."""
+        self.note(real_steps=start)
+        try:
+            with step_count.counting_at(step_count.new_tally(self._tally, start)):
+                yield
+        finally:
+            self.note()
+            self._tally.unlink(missing_ok=True)

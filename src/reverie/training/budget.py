@@ -1,0 +1,100 @@
+"""Sharing out `steps` among the first look, the iterations and the evaluations.
+
+Each is given an allowance, which the collector keeps to. The estimates here only decide what is
+worth beginning.
+"""
+
+import math
+
+from reverie import step_count
+from reverie.errors import InputError
+from reverie.methods.common.config import RunConfig
+from reverie.methods.common.method import AnyMethod
+from reverie.training.checkpointer import Progress
+from reverie.training.shares import EVALUATION, TRAINING, UNSPENT
+
+FIRST_EPISODES = 8  # that an evaluation plays before it heeds `eval.steps`
+_LONGER = 4  # times the longest training episode, which an evaluation's may last
+
+
+class StepBudget:
+    """Without `steps`, every allowance is infinite."""
+
+    def __init__(self, config: RunConfig, method: AnyMethod) -> None:
+        self._config, self._method, self._cap = config, method, config.steps or math.inf
+        self._limit, self._useful = method.context.step_limit, method.first_useful_iteration()
+
+    @property
+    def left(self) -> float:
+        return max(self._cap - step_count.total(), 0)
+
+    def require_enough(self) -> None:
+        """For a new run to train its agent at all."""
+        if (least := self._least_after(0)) > TRAINING * self._cap:
+            raise InputError(
+                f"steps is {self._cap:,}, and {self._config.method} needs at least "
+                f"{math.ceil(least / TRAINING):,} with these settings, even with its episodes cut "
+                "short. Raise steps, or use a method that needs fewer: `reverie train auto` picks "
+                "one."
+            )
+
+    def for_iteration(self, progress: Progress) -> float | None:
+        """What the next one may take, or None if the run has to end."""
+        iteration, repeat = progress.iteration + 1, self._config.action_repeat
+        demand = self._method.demand(iteration)
+        if self._cap == math.inf:
+            return math.inf
+        if demand.endless and not self._has_more_to_do(progress):
+            return None
+        room = max(self._before_closing(progress) - self._least_after(iteration), 0)
+        latest = progress.latest
+        length = latest["mean_steps"] if latest and latest["whole"] else self._limit
+        usual, least = demand.decisions * repeat + demand.episodes * length, self._least(iteration)
+        worthwhile = room > UNSPENT * self._cap or iteration <= self._useful
+        if usual <= room or (least <= room and worthwhile):
+            return min(room, max(demand.share * self._cap, least))
+        return None
+
+    def for_evaluation(self, progress: Progress, share: float = 1) -> float:
+        """One before the end, from that share of the steps that are left. 0 if none fits."""
+        return self._fitting(progress, share * self._before_closing(progress))
+
+    def for_closing(self, progress: Progress) -> float:
+        return self._fitting(progress, self.left)
+
+    def _fitting(self, progress: Progress, room: float) -> float:
+        allowance = min(room, EVALUATION * self._cap) if self._config.steps else math.inf
+        needed = self._longest(progress) * self._method.games(progress.state)
+        return max(allowance, 1) if allowance >= needed else 0
+
+    def _longest(self, progress: Progress) -> int:
+        latest = progress.latest
+        return latest["longest"] if latest and latest["whole"] else self._limit
+
+    def _before_closing(self, progress: Progress) -> float:
+        """What is left, less what the closing evaluation is likely to need."""
+        settings, games = self._config.eval, self._method.games(progress.state)
+        longest, most = self._longest(progress), EVALUATION * self._cap / games
+        if not 0 < longest <= most < math.inf:
+            return self.left
+        length = min(_LONGER * longest, self._limit)
+        wanted = settings.episodes * length
+        if settings.steps:
+            wanted = min(wanted, max(FIRST_EPISODES * length, settings.steps + length))
+        fitting = most // length * length if longest == self._limit else most
+        return max(self.left - games * min(wanted, fitting), 0)
+
+    def _has_more_to_do(self, progress: Progress) -> bool:
+        """Past a last stage that takes no steps: another budget, or evaluations that are due."""
+        config = self._config
+        if config.iterations is not None or config.minutes is not None:
+            return True
+        due = progress.iteration < config.eval.every * (config.eval.max_evals or 0)
+        return due and self.for_evaluation(progress) > 0
+
+    def _least(self, iteration: int) -> int:
+        return self._method.demand(iteration).least(self._limit, self._config.action_repeat)
+
+    def _least_after(self, iteration: int) -> int:
+        """What it takes from there to an agent that has been trained."""
+        return sum(map(self._least, range(iteration + 1, self._useful + 1)))
