@@ -56,13 +56,18 @@ def test_an_angle_that_counts_turns_is_not_wrapped():
     assert model.moved(np.array([715.0, 355]), np.array([10.0, 10])).tolist() == [725, 5]
 
 
-def test_one_model_fits_logs_of_several_periods(tmp_path, inline):
+def test_one_model_fits_logs_of_several_periods(tmp_path, inline, capsys):
     (logs := tmp_path / "logs").mkdir()
     for seed, period in enumerate((0.002, 0.005, 0.04)):
         pendulum(period, seed=seed).to_csv(logs / f"{seed}.csv", index=False)
     settings = {"data": str(logs), "model.members": 1, "report.page": False}
     run = reverie.train("mpc", out=tmp_path / "run", iterations=1, settings=settings)
     assert run.score > -0.005
+    said = capsys.readouterr().err
+    assert "Read 3 logs. Observations: obs_angle, obs_speed. Actions: action. Time: time." in said
+    assert "3 episodes, 1,497 steps, 0 terminations, a period of 40 ms" in said
+    assert "The agent has not been scored" in said
+    assert reverie.load(run.path, reward=lambda *step: step[0][:, 0]).period == 0.04
 
 
 def test_a_run_from_before_times_were_read_still_reads_its_logs(tmp_path):
