@@ -15,6 +15,7 @@ import reverie
 from reverie.agents.policy import held_keys, new_rng
 from reverie.evaluation.video.watch import watch
 from reverie.export.writing import export
+from reverie.learning import reward_scale
 from reverie.methods.dreamer import statistics
 from reverie.nets import two_hot
 from reverie.nets.rssm import RSSM
@@ -138,18 +139,14 @@ def test_each_latent_takes_one_class_even_in_a_tie():
     assert z.reshape(2, 5, 3).sum(axis=1).tolist() == [[1] * 3] * 2
 
 
-def test_a_rare_prize_among_small_costs_keeps_its_size():
-    counted = {
-        "reward_sizes": 110.0,
-        "rewarded": 10_000,
-        "low": -0.001,
-        "high": 100.0,
-        "ends": True,
-    }
+@pytest.mark.parametrize("rare", [100, -100])
+def test_a_rare_prize_or_fine_among_small_costs_keeps_its_size(rare):
+    paid = np.array([-0.001] * 10_000 + [rare])
+    counted = {"rewards": reward_scale.with_rewards(reward_scale.blank(), paid, ends=True)}
     scales = statistics.scales(counted)
-    bins = two_hot.encode(np.array([-0.001, 100]) / scales["reward_unit"])
+    bins = two_hot.encode(paid[-2:] / scales["reward_unit"], *statistics.reward_range(counted))
     rewards = bins @ scales["reward_values"] * scales["reward_unit"]
-    assert rewards == pytest.approx([-0.001, 100], rel=1e-3)
+    assert rewards == pytest.approx(paid[-2:], rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_a_folded_critic_gives_the_mean_quantile_under_the_statistics_of_both_ba
         nets.new_critic(random, 3, [8, 8], 4),
     )
     rows = np.float32(random.normal([[[0]], [[2]]], 1, (2, 50, 3)))
-    *quantiles, statistics = nets.quantiles_of_both(critic, *rows)
+    *quantiles, statistics = nets.outputs_of_both(critic, *rows)
     first = rows.reshape(100, 3) @ critic["hidden"][0]["weights"]
     np.testing.assert_allclose(statistics[0]["variance"], first.var(axis=0), rtol=1e-4)
     twins = [nets.folded(critic, statistics)] * 2
@@ -51,8 +51,9 @@ def test_a_folded_critic_gives_the_mean_quantile_under_the_statistics_of_both_ba
 
 @pytest.mark.usefixtures("inline")
 def test_a_time_limit_is_no_ending(tmp_path):
-    """With 1 a step and a discount of 0.9, the value is 10."""
+    """With a mean of 1 a step and a discount of 0.9, the value is 10."""
     changes = {"critic.discount": 0.9, "actor.temperature": 1e-6, "env.kwargs.continuous": True}
+    changes["env.kwargs.swing"] = 0.5  # a constant would be left out of what the critics learn
     run = train("sac", f"{TOYS}:Treadmill", tmp_path, **changes)
     assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
 

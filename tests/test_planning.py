@@ -110,12 +110,8 @@ def test_new_scales_leave_every_prediction_as_it_was():
     def predictions(weights, scales):
         examples = model.examples(scales, *rows)
         change = model.expected(model.each(weights["members"]), jnp.zeros(0), examples["inputs"])
-        reward, ending = model.reward_and_ending(weights["reward_head"], examples)
-        change, reward = (
-            normalisation.restored(scales["change"], change),
-            normalisation.restored(scales["reward"], reward),
-        )
-        return np.column_stack([change, reward, ending])
+        reward, ending = model.reward_and_ending(weights["reward_head"], scales, examples)
+        return np.column_stack([normalisation.restored(scales["change"], change), reward, ending])
 
     carried = predictions(model.rescaled(weights, old, new), new)
     assert carried == pytest.approx(predictions(weights, old), abs=1e-4)

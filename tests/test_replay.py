@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from reverie.learning.replay_buffer import ReplayBuffer
-from reverie.learning.replay_memory import ReplayMemory
+from reverie.learning.replay_memory import LOGGED, ReplayMemory
 from reverie.storage.episodes import ShardStore
 
 
@@ -95,6 +95,22 @@ def test_recency_favours_the_newest_rows(recency, mean, tmp_path):
     memory.follow(ReplayBuffer(ShardStore(tmp_path), []).extended("a", [pieces(0, 1000, 2000)]))
     times = memory.sample_sequences(9999, 4, np.random.default_rng(0), recency)["vector"][..., 1]
     assert times.mean() == pytest.approx(1000 * mean, rel=0.02)
+
+
+def test_logs_are_kept_and_each_of_their_steps_is_as_likely(tmp_path):
+    log = pieces(0, 100, 200)
+    log = {key: own[: 1 if key == "lengths" else 101] for key, own in log.items()}
+    log |= {"stream": np.full(101, LOGGED), "vector": log["vector"] - [1, 0]}
+    memory = ReplayMemory(300, 1e6)
+    buffer = memory.follow(ReplayBuffer(ShardStore(tmp_path), []).extended("log", [log]))
+    for number in range(10):
+        buffer = memory.follow(buffer.extended(f"{number}", [pieces(50 * number, 50, 999)]))
+    assert buffer.names == ["log-0000", "7-0000", "8-0000", "9-0000"]
+    spans = np.resize([1, 3], 80_000)
+    drawn = memory.sample_transitions(80_000, np.random.default_rng(0), 1, spans)
+    logged = drawn["stream"] == LOGGED
+    assert np.bincount(drawn["obs"][logged, 1] // 10) == pytest.approx(np.full(10, 2000), rel=0.1)
+    assert ((drawn["next_obs"] - drawn["obs"])[::2] == [0, 1]).all()
 
 
 def test_its_bytes_are_bounded_too(tmp_path):

@@ -297,8 +297,8 @@ class Treadmill(gym.Env):
     observation_space = spaces.Box(-1, 1, (1,), np.float32)
     action_space = spaces.MultiDiscrete([2, 3], start=[4, -1])
 
-    def __init__(self, pay=1, length=None, continuous=False):
-        self.pay, self.length = pay, length
+    def __init__(self, pay=1, length=None, continuous=False, swing=0):
+        self.pay, self.length, self.swing = pay, length, swing
         if continuous:
             self.action_space = Slider.action_space
 
@@ -309,4 +309,5 @@ class Treadmill(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         self.time += 1
-        return np.zeros(1, np.float32), self.pay, self.time == self.length, False, {}
+        reward = self.pay + self.swing * (-1) ** self.time if self.swing else self.pay
+        return np.zeros(1, np.float32), reward, self.time == self.length, False, {}

@@ -15,6 +15,8 @@ from reverie.errors import InputError
 
 _Simple = Literal["range", "choice", "switch"]
 _MOST_ENTRIES = 2**24
+OPEN_SPAN = 10.0  # how far an unbounded side of a Box is taken to reach
+UNBOUNDED = 1e30  # some environments write the largest float for that
 
 
 class ActionLayout(NamedTuple):
@@ -49,9 +51,6 @@ Bounds = tuple[tuple[float, ...], tuple[float, ...]]
 class _PartCodec:
     """Between the entries of the vector for one simple space, and that space's flattened values."""
 
-    _OPEN_SPAN = 10.0  # how far an unbounded side of a Box is taken to reach
-    _HUGE = 1e30  # some environments write the largest float for "unbounded"
-
     def __init__(self, space: AnySpace) -> None:
         self.space, self.count = space, math.prod(space.shape or ())
         self.kind: _Simple
@@ -60,8 +59,8 @@ class _PartCodec:
             case spaces.Box():
                 self.kind = "range"
                 low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
-                self.low = np.where(low > -self._HUGE, low, np.minimum(high, 0) - self._OPEN_SPAN)
-                self.high = np.where(high < self._HUGE, high, np.maximum(low, 0) + self._OPEN_SPAN)
+                self.low = np.where(low > -UNBOUNDED, low, np.minimum(high, 0) - OPEN_SPAN)
+                self.high = np.where(high < UNBOUNDED, high, np.maximum(low, 0) + OPEN_SPAN)
             case spaces.Discrete() | spaces.MultiDiscrete():
                 self.kind, groups = "choice", sizes(space).ravel().tolist()
                 if (size := sum(groups)) * len(groups) > _MOST_ENTRIES:

@@ -17,7 +17,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from reverie import seeds
 from reverie.arrays import AnySpace, Array, Env
-from reverie.envs import masks, survey
+from reverie.envs import action_range, masks, survey
 from reverie.envs.actions import ActionCodec
 from reverie.envs.agent_spaces import AgentSpaces
 from reverie.envs.factory import EnvFactory
@@ -101,6 +101,9 @@ def examine(how: Examination, factory: EnvFactory) -> tuple[survey.Survey, Behav
         steps = int(min(how.steps, how.allowance * _REPEATING_SHARE / _PLAYS))
         for_survey = how.allowance - _PLAYS * steps
         found = survey.survey(vec_env, factory.id, how.settings, how.draw_codes, for_survey)
+        if not factory.action_range:
+            acted = vec_env.team.action_spaces if vec_env.team else [vec_env.action_space]
+            found.findings.extend(action_range.findings(*acted))
         first, *_ = _first_steps(vec_env, steps, copies=1)
         second, count, seconds, busy = _first_steps(vec_env, steps, copies=1)
         repeatable = data_equivalence(first, second)

@@ -55,13 +55,14 @@ class ObservationDecoder:
         return column == "image" or reading.kind == "codes" or not is_box
 
     def parts(self, columns: Columns, xp: ModuleType = np) -> dict[KeyPath, Any]:
-        """With JAX as `xp` it can be traced."""
+        """With JAX as `xp` it can be traced, and the caller adds any offsets."""
         found = {}
         for path, (column, place, reading) in self._codec.places.items():
             values, part = xp.array(columns[column][..., place]), self._parts[path]
             if not self._stays_image(path):
                 leading = values.shape[: -3 if column == "image" else -1]
                 rows = _numbers(values.reshape(math.prod(leading), -1), part, reading, xp)
+                rows = rows + np.array(reading.offset) if reading.offset and xp is np else rows
                 values = rows.reshape((*leading, *(part.shape or ())))
             found[path] = values
         return found

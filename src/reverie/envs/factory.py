@@ -17,6 +17,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version
 from reverie import extras, user_code
 from reverie.arrays import Env
 from reverie.envs import callables, frame_pooling, registration, vizdoom_games
+from reverie.envs.action_range import ActionRange, narrowed
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.envs.rendering import choose_opengl
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit
@@ -73,6 +74,7 @@ class EnvFactory:
     function: EnvFunction | None = None
     shares_state: bool = False  # using one copy spoils the unfinished episodes of the others
     pool_frames: bool = True
+    action_range: ActionRange | None = None
     spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
     code: user_code.Bundle | None = field(init=False)
 
@@ -83,12 +85,16 @@ class EnvFactory:
     @property
     def key(self) -> str:
         facts = self.id, self.kwargs, self.max_steps, self.rendered, self.pool_frames
-        return json.dumps(facts, sort_keys=True)
+        return json.dumps([*facts, self.action_range], sort_keys=True)
 
     def step_limit(self, env: Env) -> int:
         return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
 
     def make(self, **more: object) -> Env:
+        env = self._made(more)
+        return narrowed(env, self.action_range, self.id) if self.action_range else env
+
+    def _made(self, more: Keywords) -> Env:
         choose_opengl()
         maker, keywords = self._maker(), merged(self.kwargs, more)
         faulty = keywords.pop(KEYWORD, None) is not None

@@ -80,7 +80,13 @@ class ObservationCodec:
     def _add(self, path: KeyPath, part: AnySpace, reading: Reading) -> None:
         channels, numbers = self.channels, self.vector_size
         if reading.kind in ("numbers", "table"):
-            self._vectors.append((path, part, lambda values, xp: flat(values, part, xp)))
+            offset = np.array(reading.offset)
+
+            def numbers_of(values: Array, xp: ModuleType) -> Array:
+                rows = flat(values, part, xp)
+                return rows - offset if offset.size and xp is np else rows
+
+            self._vectors.append((path, part, numbers_of))
             self.vector_size += spaces.flatdim(part)
         elif reading.kind == "image":
             shape, axes = part.shape or (), channel_axes(part.shape or ())
@@ -117,6 +123,24 @@ class ObservationCodec:
         return (*self.settings.size, self.channels) if self.channels else None
 
     @property
+    def offset(self) -> Array:
+        """What `vector` lacks of the environment's own numbers."""
+        offset = np.zeros(self.vector_size)
+        for _, place, reading in self.places.values():
+            if reading.offset:
+                offset[place] = reading.offset
+        return offset
+
+    def with_offset(self, offset: Array) -> "ObservationCodec":
+        readings = []
+        for (path, _), reading in zip(parts_of(self.space), self.readings, strict=True):
+            if reading.kind in ("numbers", "table"):
+                own = offset[self.places[path][1]] if path in self.places else offset[:0]
+                reading = reading.model_copy(update={"offset": (*own.tolist(),) * bool(own.any())})
+            readings.append(reading)
+        return ObservationCodec(self.space, self.settings, readings)
+
+    @property
     def used_parts(self) -> dict[KeyPath, AnySpace]:
         used = {path for path, *_ in self._images + self._vectors}
         return {path: part for path, part in parts_of(self.space) if path in used}
@@ -147,7 +171,10 @@ class ObservationCodec:
         return self.joined(functools.partial(gather, observations))
 
     def joined(self, part: Callable[[KeyPath, AnySpace], Any], xp: ModuleType = np) -> Columns:
-        """Encode the batches that `part` gives, unchecked. With JAX as `xp` it can be traced."""
+        """Encode the batches that `part` gives, unchecked.
+
+        With JAX as `xp` it can be traced. JAX has no doubles, so the caller subtracts any offsets.
+        """
         encoded = {}
         if self._images:
             parts = [encode(part(path, space), xp) for path, space, encode in self._images]
@@ -176,6 +203,12 @@ def _no_larger(
 
 
 def _suits(reading: Reading, part: AnySpace) -> bool:
+    if reading.offset and not (
+        reading.kind in ("numbers", "table")
+        and len(reading.offset) == spaces.flatdim(part)
+        and np.isfinite(reading.offset).all()
+    ):
+        return False
     if reading.kind not in ("image", "codes"):
         return reading.kind in ("text", "ignore") or isinstance(part, NUMERIC)
     if not isinstance(part, spaces.Box) or not part.low.size:

@@ -53,7 +53,8 @@ class Preprocessor:
             None,
         ):
             return copy.copy(self)
-        readings = None if ours.readings == declared(ours.space) else ours.readings
+        plain = ours.with_offset(0 * ours.offset).readings if ours.offset.any() else ours.readings
+        readings = None if plain == declared(ours.space) else plain
         other = Preprocessor(
             column_names.in_order_of(self.columns, env.observation_space),
             env.action_space,
@@ -72,6 +73,8 @@ class Preprocessor:
                 for side in (self, other)
             )
             raise InputError(f"The agent acts in {mine}, but {name} expects {wanted}.")
+        if ours.offset.any():
+            other.observations = theirs.with_offset(ours.offset)
         return other
 
     @property

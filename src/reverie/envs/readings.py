@@ -32,6 +32,7 @@ _MOST_CODES, _LARGEST_CODE = 16, 31  # in each plane
 _MOST_FORCED_CODES = 256
 _MOST_ONE_HOT = 4096  # numbers. A larger grid of codes is drawn as an image.
 _FEWEST_LEVELS = 32  # of a byte's 256, that the real values must cover under an image's scaling
+_LARGE_MEAN, _LARGE_CONSTANT = 10_000, 100  # in deviations; and of a number that has not yet moved
 _USUAL_RANGES = (0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)
 
 
@@ -43,6 +44,7 @@ class Reading(Settings):
     high: tuple[float, ...] = ()  # image. Empty: the space's bounds.
     codes: tuple[tuple[int, ...], ...] = ()  # those of each plane that have a one-hot entry
     drawn: bool = False  # whether those entries are the channels of an image, and not numbers
+    offset: tuple[float, ...] = ()  # taken from each number before it becomes a float32
 
     def describe(self, space: AnySpace) -> str:
         shape = " x ".join(map(str, space.shape or ()))
@@ -64,7 +66,8 @@ class Reading(Settings):
                 return f"a {shape} table of numbers, each standardised"
             case "numbers":
                 count, how = spaces.flatdim(space), "one-hot " * isinstance(space, CHOICES)
-                return f"{count} {how}number{'s' * (count != 1)}"
+                centred = ", centred as float32 is too coarse" * bool(self.offset)
+                return f"{count} {how}number{'s' * (count != 1)}{centred}"
         return (
             "text, which is left out"
             if self.kind == "text"
@@ -137,8 +140,21 @@ def decide(
                 case "codes":
                     readings.append(_codes(path, part, values, draw_codes))
                 case _:
-                    readings.append(Reading(kind="table" if len(part.shape) > 1 else "numbers"))
+                    offset = offset_for(gather(sample, path, part))
+                    table = len(part.shape) > 1
+                    readings.append(Reading(kind="table" if table else "numbers", offset=offset))
     return tuple(readings)
+
+
+def offset_for(values: Array) -> tuple[float, ...]:
+    """For numbers such as a longitude or a clock, whose changes a float32 would round away."""
+    if np.can_cast(values.dtype, np.float32):
+        return ()
+    rows = values.reshape(len(values), -1).astype(float)
+    low, middle, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=0)
+    least = np.where(low < high, np.maximum(_LARGE_MEAN * (high - low) / 3, 1), _LARGE_CONSTANT)
+    offset = np.where(np.abs(middle) >= least, middle, 0)
+    return tuple(offset.tolist()) if offset.any() else ()
 
 
 def _kind(space: spaces.Box, values: Array) -> Kind:

@@ -4,6 +4,7 @@ import json
 
 from pydantic import JsonValue, field_validator
 
+from reverie.envs.action_range import ActionRange
 from reverie.envs.factory import EnvFactory, EnvFunction, Keywords, merged
 from reverie.envs.faults import KEYWORD, Faults
 from reverie.errors import InputError
@@ -33,6 +34,9 @@ class EnvSettings(Settings):
     """Keywords for the environment, and for the one to train in."""
     train_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
     """Further keywords for training and its evaluations, and not for the final score."""
+    action_range: ActionRange | None = None
+    """[low, high] of the continuous actions that are worth trying. Each end is a number, or a list
+    with one for each action. Unset: the space's bounds, and 10 for a side that has none."""
     pool_frames: bool = True
     """Atari: each image is the maximum of the emulator's last two frames, as objects flicker."""
     faults: Faults = Faults()
@@ -70,5 +74,11 @@ class EnvSettings(Settings):
         if faults := self.faults.model_dump(exclude_defaults=True):
             kwargs = {**kwargs, KEYWORD: faults}
         return EnvFactory(
-            name, kwargs, self.max_steps, self.rendered, function, pool_frames=self.pool_frames
+            name,
+            kwargs,
+            self.max_steps,
+            self.rendered,
+            function,
+            pool_frames=self.pool_frames,
+            action_range=self.action_range,
         )

@@ -45,7 +45,7 @@ def _forget_spoilt_episodes(factory: EnvFactory, spared: tuple[str, int] | None 
 
 
 def _new(factory: EnvFactory) -> VecEnv:
-    unwrapped = not factory.rendered and faults.KEYWORD not in factory.kwargs
+    unwrapped = not (factory.rendered or factory.action_range or faults.KEYWORD in factory.kwargs)
     faster = unwrapped and registration.support_for(factory.id).vec_env
     vec_env = pkgutil.resolve_name(faster)(factory) if faster else open_vec_env(factory)
     if isinstance(vec_env, GymnasiumVecEnv):

@@ -188,8 +188,12 @@ class _Deployment:
     def log(self) -> Log:
         observations, actions, rewards, terminated = zip(*self._rows(), strict=True)
         preprocessor = self._stepper.preprocessor
-        return Log(
+        vectors, offset = (
             preprocessor.observations.encode(observations)["vector"],
+            preprocessor.observations.offset,
+        )
+        return Log(
+            vectors + offset if offset.any() else vectors,
             np.reshape(actions, (len(actions), -1)),
             np.concatenate([np.arange(len(own) + 1) == 0 for own in self._episodes]),
             preprocessor.actions.space,

@@ -28,6 +28,8 @@ from reverie.envs.settings import EnvSettings
 from reverie.errors import InputError
 from reverie.settings import Settings, Values, dotted, flatten, nest, validate
 
+_OF_THE_AGENT = "rendered", "pool_frames", "action_range"  # they hold in any environment
+
 
 class _EnvOnly(Settings):
     env: EnvSettings
@@ -111,8 +113,8 @@ def factory_for(
     for key in changes:
         if not key.startswith("env.") or key.startswith("env.train_"):
             raise InputError(
-                f"{key} cannot be set here. Only env.kwargs.NAME, env.faults.* and "
-                "env.max_steps can."
+                f"{key} cannot be set here. Only env.kwargs.NAME, env.faults.*, env.action_range "
+                "and env.max_steps can."
             )
     env = changes.pop("env.id", None) if env is None else env
     saved_id = saved.id or ""
@@ -146,6 +148,6 @@ def factory_for(
             f"yourself:\n  {shlex.join(command)}"
         )
     kept = {"env": saved.model_dump(include={"kwargs", "max_steps", "faults"})} if same else {}
-    changes = {"env.rendered": saved.rendered, "env.pool_frames": saved.pool_frames} | changes
-    chosen = validate(_EnvOnly, nest(flatten(kept) | changes | {"env.id": env_id}))
+    kept = flatten(kept) | {f"env.{key}": getattr(saved, key) for key in _OF_THE_AGENT}
+    chosen = validate(_EnvOnly, nest(kept | changes | {"env.id": env_id}))
     return chosen.env.scoring(env if callable(env) else None)

@@ -22,7 +22,7 @@ from reverie.envs import masks, observations
 from reverie.envs.actions import ActionCodec
 from reverie.envs.parts import KeyPath, parts_of
 from reverie.errors import InputError
-from reverie.export.onnx_graph import Port, convert, port
+from reverie.export.onnx_graph import Port, convert, observed, port
 from reverie.nets.types import Observation
 
 Parts = dict[KeyPath, jax.Array]
@@ -77,10 +77,10 @@ def _graphs(bundle: PolicyBundle) -> Iterator[_AgentGraph]:
     if not team or len(parts) == 1:
         yield _AgentGraph("", bundles[0], preprocessor.observations.space, preprocessor.actions)
         return
-    for name, own, observed, acted in zip(
+    for name, own, seen, acted in zip(
         team.names, bundles, team.observation_spaces, team.action_spaces, strict=True
     ):
-        yield _AgentGraph(f".{name}", own, observed, ActionCodec(acted))
+        yield _AgentGraph(f".{name}", own, seen, ActionCodec(acted))
 
 
 def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
@@ -153,7 +153,9 @@ def build(bundle: PolicyBundle, pools: bool = False) -> Any:
         parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
         if graph.mask_size and masks.is_observed(graph.space):
             parts |= {path: own for path, own in parts_of(graph.space) if path == _MASK}
-        ports = {path: port(f"observation{graph.suffix}", path, parts[path]) for path in parts}
+        ports = {
+            path: observed(f"observation{graph.suffix}", path, parts[path], codec) for path in parts
+        }
         if graph.mask_size and _MASK not in ports:
             ports[_MASK] = Port(f"mask{graph.suffix}", (graph.mask_size,), np.dtype(bool))
         steps.append((step, list(ports)))

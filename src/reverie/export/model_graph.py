@@ -13,7 +13,7 @@ from reverie.arrays import Array
 from reverie.envs.decoding import ObservationDecoder
 from reverie.envs.parts import parts_of
 from reverie.errors import InputError
-from reverie.export.onnx_graph import Port, convert, port
+from reverie.export.onnx_graph import Port, convert, observed, port
 from reverie.models.world_model import ModelState
 
 _FLOAT = np.dtype(np.float32)
@@ -49,11 +49,13 @@ def build(bundle: PolicyBundle) -> Any:
         memory = [own.reshape(-1) for own in jax.tree.leaves((jnp.ones(1), action, now, after))]
         return results + [jnp.concatenate(memory)] * remembers
 
-    inputs = [port("observation", *part) for part in seen.used_parts.items()]
+    inputs = [observed("observation", *part, seen) for part in seen.used_parts.items()]
     inputs += [port("action", *part) for part in parts_of(acted.space)]
-    outputs = [port("next_observation", *part) for part in decoder.spaces.items()]
+    outputs = [observed("next_observation", *part, seen) for part in decoder.spaces.items()]
     outputs = [
-        own if decoder.is_exact(path) else own._replace(dtype=_FLOAT)
+        own
+        if decoder.is_exact(path)
+        else own._replace(dtype=np.dtype(float) if own.offset else _FLOAT)
         for own, path in zip(outputs, decoder.spaces, strict=True)
     ]
     outputs += [Port("reward", (), _FLOAT), Port("continues", (), _FLOAT)]

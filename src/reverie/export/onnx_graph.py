@@ -8,8 +8,9 @@ import numpy as np
 from onnx import helper
 
 from reverie.arrays import AnySpace
+from reverie.envs.observations import ObservationCodec
 from reverie.envs.parts import KeyPath
-from reverie.export.translation import Graph, described
+from reverie.export.translation import Graph, Value, described
 
 _OPSET, _IR_VERSION = 18, 8
 
@@ -18,6 +19,7 @@ class Port(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    offset: tuple[float, ...] = ()  # which the graph's single floats leave out
 
     @property
     def traced(self) -> np.dtype[Any]:
@@ -30,12 +32,24 @@ def port(name: str, path: KeyPath, space: AnySpace) -> Port:
     return Port(".".join([name, *map(str, path)]), space.shape or (), np.dtype(space.dtype))
 
 
+def observed(name: str, path: KeyPath, space: AnySpace, codec: ObservationCodec) -> Port:
+    """For one part of an observation."""
+    offset = codec.places[path][2].offset if path in codec.places else ()
+    return port(name, path, space)._replace(offset=offset)
+
+
 def convert(function: Callable[..., Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> Any:
     graph = Graph()
     traced = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(p.shape, p.traced) for p in inputs))
-    results = graph.run(traced, [graph.cast(port.name, port.traced) for port in inputs])
-    for result, port in zip(results, outputs, strict=True):
-        graph.cast(result, port.dtype)
+
+    def shifted(kind: str, value: Value, port: Port) -> Value:
+        if not port.offset:
+            return value
+        return graph.op(kind, graph.cast(value, np.float64), np.reshape(port.offset, port.shape))
+
+    arguments = [graph.cast(shifted("Sub", port.name, port), port.traced) for port in inputs]
+    for result, port in zip(graph.run(traced, arguments), outputs, strict=True):
+        graph.cast(shifted("Add", result, port), port.dtype)
         graph.nodes[-1].output[0] = port.name
     nodes, needed = [], {port.name for port in outputs}
     for node in reversed(graph.nodes):

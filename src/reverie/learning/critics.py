@@ -9,10 +9,10 @@ from reverie.nets import normalisation
 from reverie.nets.normalisation import (
     RunningMeanStd,
     Scale,
+    moments_of,
     rescale_outputs,
     scale_of,
     statistics_behind,
-    statistics_of,
 )
 from reverie.nets.types import Layer, Tensor
 
@@ -22,7 +22,7 @@ def rescaled(output: Layer, scale: Scale, targets: Array, kept: float) -> tuple[
 
     `kept` is the weight of the old scale.
     """
-    recent: RunningMeanStd = {**statistics_of(targets), "count": 1 - kept}
+    recent: RunningMeanStd = {**moments_of(targets), "count": 1 - kept}
     moved = scale_of(normalisation.merged(statistics_behind(scale, kept), recent))
     moved = jax.tree.map(np.atleast_1d, moved)
     output = jax.tree.map(np.array, output)

@@ -15,13 +15,13 @@ from reverie.envs.observations import ObservationCodec
 from reverie.envs.parts import CHOICES, BadObservation, KeyPath, gather, part_of, sizes
 from reverie.envs.preprocessor import Preprocessor
 from reverie.errors import InputError
+from reverie.learning.replay_memory import LOGGED
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 from reverie.storage.robot_logs.log import Log
 from reverie.storage.robot_logs.timing import duration
 
 _PIECE = 4096  # decisions in a shard of the replay buffer, which drops them together
-_STREAM = -1  # no copy of the environment has this number
 _MOST_CLIPPED = 0.4  # the share of the actions' numbers. More suggests that they have other units.
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def _pieces(log: Log, codec: ObservationCodec) -> Iterator[Shard]:
     acted = np.flatnonzero(log.acted)
     for at in range(0, len(acted), _PIECE):
         piece = log.rows(slice(acted[at], acted[at : at + _PIECE][-1] + 2))
-        streams = np.full(len(piece.actions), _STREAM, np.int32)
+        streams = np.full(len(piece.actions), LOGGED, np.int32)
         yield _shard(piece, codec) | {"first": piece.episode_starts, "stream": streams}
 
 
@@ -117,7 +117,7 @@ def _observations(log: Log, codec: ObservationCodec) -> Columns:
         whole: Any = log.observations
         parts = None
     elif (parts := _parts(log, codec)) is None:
-        return {"vector": log.observations.astype(np.float32)}
+        return {"vector": (log.observations - codec.offset).astype(np.float32)}
 
     def part(path: KeyPath, space: AnySpace) -> Array:
         return gather(part_of(whole, path) if parts is None else parts[path], (), space)

@@ -13,13 +13,13 @@ from reverie.arrays import Array, Tree
 from reverie.learning import transitions
 from reverie.learning.model_checks import outcome_errors
 from reverie.learning.transitions import Transitions
+from reverie.nets import dynamics
 from reverie.nets.chunks import in_chunks
 from reverie.nets.dynamics import Dynamics, DynamicsScales, DynamicsWeights, LabelledExamples
-from reverie.nets.normalisation import standardised
 from reverie.nets.optimiser import TrainState, train_steps
 from reverie.nets.types import Terms
 
-DIVERGED = {"change_loss": 1e6, "reward_loss": 1e6}  # their targets lie within 10 deviations
+DIVERGED = {"change_loss": 1e6, "reward_loss": 1e6}  # their targets are standardised
 _CHUNK = 1024
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Dataset(NamedTuple):
 def _standardise(model: Dynamics, scales: DynamicsScales, rows: Transitions) -> LabelledExamples:
     return {
         **model.examples(scales, rows["obs"], rows["action"], rows["next_obs"]),
-        "reward": standardised(scales["reward"], rows["reward"]),
+        **dynamics.reward_targets(scales, rows["reward"]),
         "has_reward": rows["has_reward"],
         "terminated": rows["terminated"],
     }
@@ -97,12 +97,12 @@ def _errors(
     examples = _standardise(model, scales, rows)
     embeddings = weights["embeddings"][rows["situation"]]
     still = -scales["change"]["mean"] / scales["change"]["std"]
-    reward, ending = model.reward_and_ending(weights["reward_head"], examples)
+    reward, ending = model.reward_and_ending(weights["reward_head"], scales, examples)
     return {
         "model_error": model.errors(weights["members"], embeddings, examples) / model.state,
         "model_baseline": jnp.square(examples["change"] - still).mean(axis=-1),
-        "reward": reward,
-        "real_reward": examples["reward"],
+        "reward": (reward - scales["reward"]["mean"]) / scales["reward"]["std"],
+        "real_reward": (rows["reward"] - scales["reward"]["mean"]) / scales["reward"]["std"],
         "end": scales["ends"] * jax.nn.sigmoid(ending),
     }
 

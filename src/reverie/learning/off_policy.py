@@ -2,7 +2,7 @@
 
 This is SAC (Haarnoja et al., 2018) in the form of CrossQ (Bhatt et al., 2024): batch norm in the
 critics, and no target networks. The critics learn quantiles (Dabney et al., 2018) of returns over a
-few steps.
+few steps, and their mean is trained without bias.
 """
 
 import functools
@@ -19,8 +19,10 @@ from reverie.agents.planning.behaviour import Behaviour
 from reverie.arrays import Array
 from reverie.learning.off_policy_settings import ActorSettings, CriticSettings
 from reverie.learning.replay_memory import Replayed
+from reverie.learning.reward_scale import RewardScale
+from reverie.nets import penalty
 from reverie.nets import soft_actor_critic as nets
-from reverie.nets.normalisation import Scale, standardised
+from reverie.nets.normalisation import Scale, rescale_inputs, standardised
 from reverie.nets.optimiser import averaged
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.soft_actor_critic import BatchStatistics, Critic
@@ -29,6 +31,7 @@ from reverie.nets.types import Layer, Tensor, Terms
 _SOAP = Soap()
 _VALUE_GAIN = 10.0  # a critic's output of 1 stands for this many typical rewards
 _STATISTICS_RATE = 0.05
+_MOST_KEPT = 10  # times by which the weights of an input may grow, to keep up with its scale
 _GROUPS_IN_A_CALL = 10
 
 
@@ -41,14 +44,15 @@ class OffPolicyState(TypedDict):
 
 class Units(NamedTuple):
     state: Scale
-    reward: Array  # a typical one
-    pessimism: Array  # from 0, for the critics' mean, to 1, for the lower
+    reward: RewardScale
+    discount: float
+    pessimism: float  # from 0, for the critics' mean, to 1, for the lower
 
 
 class OffPolicyJob(NamedTuple):
     state: OffPolicyState
     units: Units
-    replayed: Replayed  # a batch after another
+    replayed: Replayed  # a batch after another, with `spans`
     random: np.random.Generator
 
 
@@ -69,6 +73,14 @@ class OffPolicyLearner:
             log_temperature=np.array(np.log(self.actor.temperature), np.float32),
         )
 
+    def spans(self, count: int, reward: RewardScale) -> Array:
+        """The decisions in each of that many transitions.
+
+        Every other one teaches the penalty, and has one. In a longer one, the penalties of old,
+        random actions would be noise many times the size of all other rewards.
+        """
+        return np.resize([1 if reward.penalty else self.critic.n_steps, self.critic.n_steps], count)
+
     def _critic_step(
         self, units: Units, state: OffPolicyState, given: tuple[Replayed, jax.Array, jax.Array]
     ) -> tuple[OffPolicyState, Terms]:
@@ -76,18 +88,28 @@ class OffPolicyLearner:
         rows = jnp.hstack([batch["obs"], batch["action"]])
         next_rows = jnp.hstack([batch["next_obs"], next_actions])
         bonus = -jnp.exp(state["log_temperature"]) * next_log_prob * batch["discount"]
-        earned = (batch["reward"] / units.reward + bonus) / _VALUE_GAIN
+        earned, count = (batch["reward"] + bonus) / _VALUE_GAIN, self.critic.quantiles
 
         def loss(critics: list[Critic], _: None) -> tuple[jax.Array, dict[str, Any]]:
-            now, (first, second), statistics = zip(
-                *(nets.quantiles_of_both(own, rows, next_rows) for own in critics), strict=True
+            now, after, statistics = zip(
+                *(nets.outputs_of_both(own, rows, next_rows) for own in critics), strict=True
             )
+            first, second = (own[:, :count] for own in after)
             lower = jnp.sign((second - first).sum(axis=1, keepdims=True))
             later = (first + second + units.pessimism * lower * (first - second)) / 2
             targets = earned[:, None] + batch["discount"][:, None] * later
-            return _quantile_loss(now[0], targets) + _quantile_loss(now[1], targets), {
-                "value": now[0].mean(),
-                "td_error": jnp.abs((now[0] - targets).mean(axis=1)).mean(),
+            total = _quantile_loss(now[0][:, :count], targets) + _quantile_loss(
+                now[1][:, :count], targets
+            )
+            value = now[0][:, :count].mean()
+            if "penalty" in critics[0]:
+                to_come = sum(penalty.expected(own[:, count]) for own in after) / 2
+                wanted = batch["penalty"] + batch["discount"] * to_come
+                total += sum(penalty.loss(own[:, count], wanted)[::2].mean() for own in now)
+                value -= _largest_penalty(units) * penalty.expected(now[0][:, count]).mean()
+            return total, {
+                "value": value + _constant(units),
+                "td_error": jnp.abs((now[0][:, :count] - targets).mean(axis=1)).mean(),
                 "statistics": list(statistics),
             }
 
@@ -97,7 +119,7 @@ class OffPolicyLearner:
             state["statistics"],
             terms.pop("statistics"),
         )
-        terms = {name: own * _VALUE_GAIN * units.reward for name, own in terms.items()}
+        terms = {name: own * _VALUE_GAIN * units.reward.unit for name, own in terms.items()}
         return {**state, "critics": critics, "statistics": statistics}, terms
 
     def _actor_step(
@@ -107,7 +129,7 @@ class OffPolicyLearner:
 
         def loss(actor: list[Layer], _: None) -> tuple[jax.Array, Terms]:
             actions, log_prob = nets.action_and_log_prob(actor, obs, noise)
-            value = nets.value_of(critics, obs, actions, units.pessimism)
+            value = nets.value_of(critics, obs, actions, units.pessimism, _largest_penalty(units))
             total = (temperature * log_prob - _VALUE_GAIN * value).mean()
             if self.actor.imitation:
                 # At the target entropy, the value falls off with about this curvature.
@@ -120,7 +142,7 @@ class OffPolicyLearner:
         lacking = jnp.clip(self.actor.target_entropy - terms["entropy"], -1, 1)
         moved = state["log_temperature"] + self.actor.temperature_rate * lacking
         state = {**state, "actor": actor, "log_temperature": jnp.clip(moved, -15, 5)}
-        return state, terms | {"temperature": temperature * units.reward}
+        return state, terms | {"temperature": temperature * units.reward.unit}
 
     def _group(
         self, units: Units, state: OffPolicyState, given: tuple[Replayed, Array]
@@ -152,7 +174,8 @@ class OffPolicyLearner:
         groups = jax.tree.map(lambda own: own.reshape(-1, rows, *own.shape[1:]), job.replayed)
         count, history = len(groups["obs"]), []
         each = max(own for own in range(1, _GROUPS_IN_A_CALL + 1) if count % own == 0)
-        state, units = jax.tree.map(jnp.array, (job.state, job.units))
+        state = jax.tree.map(jnp.array, job.state)
+        units = jax.tree.map(lambda own: jnp.array(own, np.float32), job.units)
         for first in range(0, count, each):
             stopping.check()
             part = {name: own[first : first + each] for name, own in groups.items()}
@@ -164,16 +187,67 @@ class OffPolicyLearner:
         return state | renewed, averaged(history)
 
 
-def behaviour(state: OffPolicyState, units: Units, discount: float) -> Behaviour:
+def rescaled(state: OffPolicyState, old: Units, new: Units) -> OffPolicyState:
+    """With networks that act and value in the new units as they did in the old."""
+    actor, critics = jax.tree.map(np.array, (state["actor"], state["critics"]))
+    factor, shift = new.reward.conversion(old.reward, old.discount)
+    before = Scale(mean=old.state["mean"], std=old.state["std"])
+    before["std"] = np.maximum(before["std"], new.state["std"] / _MOST_KEPT)
+    rescale_inputs(actor["weights"][0], 0, before, new.state)
+    statistics = []
+    for critic, (first, *rest) in zip(critics["weights"], state["statistics"], strict=True):
+        # What a first layer's bias would gain, the mean that its norm subtracts loses.
+        layer = Layer(weights=critic["hidden"][0]["weights"], bias=-np.array(first["mean"]))
+        rescale_inputs(layer, 0, before, new.state)
+        statistics.append([BatchStatistics(mean=-layer["bias"], variance=first["variance"]), *rest])
+        critic["output"]["weights"] *= factor
+        critic["output"]["bias"] *= factor
+        critic["output"]["bias"] += shift / _VALUE_GAIN
+        if old.reward.penalty and new.reward.penalty:
+            critic["penalty"]["bias"] += penalty.shift(old.reward.penalty / new.reward.penalty)
+    return OffPolicyState(
+        actor=actor,
+        critics=critics,
+        statistics=statistics,
+        log_temperature=np.array(state["log_temperature"] + math.log(factor), np.float32),
+    )
+
+
+def with_penalty(state: OffPolicyState) -> OffPolicyState:
+    """With critics that have an output for it."""
+    critics: Any = dict(state["critics"])
+    if "penalty" not in (first := critics["weights"][0]):
+        added: Any = new_soap_state(penalty.new_layer(len(first["output"]["weights"])))
+        for key in added.keys() - {"count"}:
+            critics[key] = [{**own, "penalty": added[key]} for own in critics[key]]
+    return {**state, "critics": critics}
+
+
+def behaviour(state: OffPolicyState, units: Units) -> Behaviour:
     """What a planner needs of it."""
-    return Behaviour(
+    critics = _folded_critics(state)
+    for *_, last in critics:
+        last["bias"][0] += _constant(units)
+    found = Behaviour(
         scale=units.state,
         actor=state["actor"]["weights"],
-        critics=_folded_critics(state),
-        value_unit=np.array(_VALUE_GAIN * units.reward, np.float32),
-        pessimism=units.pessimism,
-        discount=np.array(discount, np.float32),
+        critics=critics,
+        value_unit=np.array(_VALUE_GAIN * units.reward.unit, np.float32),
+        pessimism=np.array(units.pessimism, np.float32),
+        discount=np.array(units.discount, np.float32),
     )
+    if units.reward.penalty:
+        found["penalty"] = np.array(_largest_penalty(units), np.float32)
+    return found
+
+
+def _constant(units: Units) -> float:
+    """The part of every value that the critics leave out, in their outputs' units."""
+    return units.reward.centre / (1 - units.discount) / (_VALUE_GAIN * units.reward.unit)
+
+
+def _largest_penalty(units: Units) -> float:
+    return units.reward.penalty / (_VALUE_GAIN * units.reward.unit)
 
 
 def _folded_critics(state: OffPolicyState) -> list[list[Layer]]:
@@ -181,12 +255,15 @@ def _folded_critics(state: OffPolicyState) -> list[list[Layer]]:
 
 
 def _quantile_loss(quantiles: jax.Array, targets: jax.Array) -> jax.Array:
-    """It has the gradient of the Huber quantile loss, and not its value. That loss is quadratic
-    within one typical reward."""
-    count = quantiles.shape[1]
-    levels = (np.arange(count, dtype=np.float32) + 0.5) / count
-    errors = jnp.clip(
-        (jax.lax.stop_gradient(quantiles) - targets.T[:, :, None]) * _VALUE_GAIN, -1, 1
-    )
+    """Only its gradient has a meaning.
+
+    The Huber quantile loss, which is quadratic within one typical reward, spreads the quantiles.
+    It is blind to the size of a rare outcome, so the squared error moves their mean. That is
+    weighted by their own spread, which says nothing of this row's outcome, and so adds no bias.
+    """
+    count, fixed = quantiles.shape[1], jax.lax.stop_gradient(quantiles) * _VALUE_GAIN
+    levels, targets = (np.arange(count, dtype=np.float32) + 0.5) / count, targets * _VALUE_GAIN
+    errors = jnp.clip(fixed - targets.T[:, :, None], -1, 1)
     slopes = (errors * jnp.where(errors > 0, 1 - levels, levels)).mean(axis=0)
-    return (slopes * quantiles).mean()
+    error = (fixed - targets).mean(axis=1, keepdims=True) / (1 + fixed.std(axis=1, keepdims=True))
+    return ((slopes - slopes.mean(axis=1, keepdims=True) + error / 2) * quantiles).mean()

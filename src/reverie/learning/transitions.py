@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from reverie.arrays import Array
-from reverie.learning import angles
+from reverie.learning import angles, reward_scale
+from reverie.learning.reward_scale import RewardStatistics
 from reverie.nets.dynamics import Dynamics, DynamicsScales
-from reverie.nets.normalisation import measured, unscaled
+from reverie.nets.normalisation import measured, scale_of, unscaled
 from reverie.search import regulator
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
@@ -98,17 +99,28 @@ def first_scales(model: Dynamics) -> DynamicsScales:
 def scales_of(model: Dynamics, table: Transitions, *unseen: Transitions) -> DynamicsScales:
     """The steps whose next observation is `unseen` count for their rewards and endings."""
     obs, action, tables = table["obs"], table["action"], (table, *unseen)
-    rewards = np.concatenate([own["reward"][own["has_reward"] > 0, None] for own in tables])
+    rewards = np.concatenate([own["reward"][own["has_reward"] > 0] for own in tables], dtype=float)
+    ends = any(own["terminated"].any() for own in tables)
     changes = np.asarray(model.change(obs, table["next_obs"]))
     mean_obs, mean_action = obs.mean(axis=0), action.mean(axis=0)
     gain = regulator.gain(np.asarray(model.change(mean_obs, obs)), action - mean_action, changes)
-    return {
+    scales: DynamicsScales = {
+        **first_scales(model),
         "inputs": measured([np.asarray(model.features(obs, action))]),
         "change": measured([changes]),
-        "reward": measured([rewards]) if len(rewards) else unscaled(1),
-        "ends": np.array(any(own["terminated"].any() for own in tables), np.float32),
         "regulator": {"state": mean_obs, "action": mean_action, "gain": gain},
     }
+    return with_reward_scale(scales, reward_scale.with_rewards(reward_scale.blank(), rewards, ends))
+
+
+def with_reward_scale(scales: DynamicsScales, rewards: RewardStatistics) -> DynamicsScales:
+    scale, found = reward_scale.scale_of(rewards), scales.copy()
+    found["reward"] = scale_of(reward_scale.ordinary(rewards))
+    found["ends"] = np.array(rewards["ends"], np.float32)
+    if scale.penalty:
+        floor, largest = (np.array(own, np.float32) for own in (scale.floor, scale.penalty))
+        found["penalty"] = {"floor": floor, "largest": largest}
+    return found
 
 
 def undeclared_angles(model: Dynamics, table: Transitions) -> list[int]:

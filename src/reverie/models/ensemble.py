@@ -62,11 +62,11 @@ class EnsembleModel:
                 mean = guesses[:, 0].mean(axis=0)
                 change = mean + jnp.sqrt(temperature) * (change - mean)
         reward, ending = net.reward_and_ending(
-            network["reward_head"], {"inputs": inputs, "change": change}
+            network["reward_head"], scales, {"inputs": inputs, "change": change}
         )
         return Imagined(
             {"latents": net.moved(obs, restored(scales["change"], change))},
-            restored(scales["reward"], reward),
+            reward,
             1 - scales["ends"] * jax.nn.sigmoid(ending),
         )
 

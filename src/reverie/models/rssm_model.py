@@ -25,7 +25,7 @@ class RSSMScales(TypedDict):
 
     image: NotRequired[Array]  # the average, from 0 to 1, in nested order
     vector: NotRequired[Scale]
-    reward_unit: Array  # the mean size of a reward that is not zero
+    reward_unit: Array  # the size of a typical reward
     reward_values: Array  # of the bins, in that unit
     ends: Array  # 1 if any episode has terminated
 

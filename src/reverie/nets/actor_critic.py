@@ -39,6 +39,7 @@ class ActorCriticWeights(TypedDict):
     critic: Layer
     log_std: Array
     core: NotRequired[gru.GRUWeights]
+    penalty: NotRequired[Layer]  # the critic's output for them, once one has been met
 
 
 class ActorCriticScales(TypedDict):
@@ -54,8 +55,9 @@ class ActorCriticParameters(TypedDict):
 
 class Outputs(NamedTuple):
     distribution: ActionDistribution
-    value: jax.Array  # in standard units
+    value: jax.Array  # in standard units, penalties aside
     h: jax.Array  # the memory, which may have no units
+    penalty: jax.Array | None
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,8 @@ class ActorCritic:
         outputs = dense(weights["actor"], features[0])
         distribution = ActionDistribution(self.actions, outputs, weights["log_std"])
         value = dense(weights["critic"], features[-1])[:, 0]
-        return Outputs(distribution.under(inputs.get("mask")), value, h)
+        penalty = dense(weights["penalty"], features[-1])[:, 0] if "penalty" in weights else None
+        return Outputs(distribution.under(inputs.get("mask")), value, h, penalty)
 
     def _remembered(
         self, weights: ActorCriticWeights, seen: jax.Array, inputs: Observation, window: int

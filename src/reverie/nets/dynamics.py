@@ -8,7 +8,7 @@ transition. It needs no embedding, so what it has learned holds under any fault.
 import math
 import operator
 from dataclasses import dataclass
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,10 @@ import numpy as np
 import optax
 
 from reverie.arrays import Array
-from reverie.nets import normalisation
+from reverie.nets import normalisation, penalty
 from reverie.nets.layers import mlp, new_layers
-from reverie.nets.normalisation import Scale, standardised
+from reverie.nets.normalisation import Scale, restored, standardised
+from reverie.nets.optimiser import S
 from reverie.nets.types import Layer, Tensor
 
 _LOG_VARIANCES = -10.0, 0.5  # a learned lower bound would fall for ever on a constant feature
@@ -53,10 +54,16 @@ class Regulator(TypedDict):
     gain: Array
 
 
+class PenaltyScale(TypedDict):
+    floor: Array  # a reward below it is a penalty
+    largest: Array
+
+
 class DynamicsScales(TypedDict):
     inputs: Scale
     change: Scale
-    reward: Scale
+    reward: Scale  # penalties aside
+    penalty: NotRequired[PenaltyScale]  # once one has been met. The head then has an output for it.
     ends: Array  # whether any episode has terminated. The head never quite rules an ending out.
     regulator: Regulator
 
@@ -68,8 +75,12 @@ class Examples(TypedDict):
     change: jax.Array
 
 
-class LabelledExamples(Examples):
+class RewardTargets(TypedDict):
     reward: jax.Array
+    penalty: NotRequired[jax.Array]
+
+
+class LabelledExamples(Examples, RewardTargets):
     has_reward: Array
     terminated: Array
 
@@ -179,21 +190,31 @@ class Dynamics:
         error = jnp.square(mean - examples["change"])
         return (error * jnp.exp(-log_variance) + log_variance).mean(), error.mean()
 
-    def reward_and_ending(
-        self, head: list[Layer], examples: Examples
-    ) -> tuple[jax.Array, jax.Array]:
-        """The standardised reward, and the logit of ending."""
+    def head_outputs(self, head: list[Layer], examples: Examples) -> jax.Array:
+        """In rows: the standardised reward, the logit of ending, and any penalty's output."""
         inputs = jnp.concatenate([examples["inputs"], examples["change"]], axis=-1)
-        reward, ending = mlp(head, inputs, self.activation).T
-        return reward, ending
+        return mlp(head, inputs, self.activation).T
+
+    def reward_and_ending(
+        self, head: list[Layer], scales: DynamicsScales, examples: Examples
+    ) -> tuple[jax.Array, jax.Array]:
+        """The expected reward, in the environment's units, and the logit of ending."""
+        outputs = self.head_outputs(head, examples)
+        reward = restored(scales["reward"], outputs[0])
+        if "penalty" in scales:
+            reward -= scales["penalty"]["largest"] * penalty.expected(outputs[2])
+        return reward, outputs[1]
 
     def reward_head_losses(
         self, head: list[Layer], examples: LabelledExamples
     ) -> tuple[jax.Array, jax.Array]:
-        reward, ending = self.reward_and_ending(head, examples)
+        outputs = self.head_outputs(head, examples)
+        errors = jnp.square(outputs[0] - examples["reward"])
+        if "penalty" in examples:
+            errors += penalty.loss(outputs[2], examples["penalty"])
         return (
-            (jnp.square(reward - examples["reward"]) * examples["has_reward"]).mean(),
-            optax.sigmoid_binary_cross_entropy(ending, examples["terminated"]).mean(),
+            (errors * examples["has_reward"]).mean(),
+            optax.sigmoid_binary_cross_entropy(outputs[1], examples["terminated"]).mean(),
         )
 
     def rescaled(
@@ -207,10 +228,38 @@ class Dynamics:
         normalisation.rescale_inputs(head[0], 0, old["inputs"], new["inputs"])
         normalisation.rescale_inputs(head[0], self.inputs, old["change"], new["change"])
         normalisation.rescale_outputs(head[-1], old["reward"], new["reward"])
+        if "penalty" in old and "penalty" in new:
+            head[-1]["bias"][2] += penalty.shift(
+                old["penalty"]["largest"] / new["penalty"]["largest"]
+            )
         if self.probabilistic:
             shift = 2 * np.log(old["change"]["std"] / new["change"]["std"])
             layers[-1]["bias"][:, self.state :] += shift
         return weights
+
+
+def reward_targets(scales: DynamicsScales, rewards: Tensor) -> RewardTargets:
+    """What the head learns for these. Nothing is clipped, so that a rare reward counts in full."""
+    excess = jnp.asarray(rewards) - scales["reward"]["mean"]
+    if "penalty" not in scales:
+        return {"reward": excess / scales["reward"]["std"]}
+    penalties = excess * (rewards < scales["penalty"]["floor"])
+    return {
+        "reward": (excess - penalties) / scales["reward"]["std"],
+        "penalty": -penalties / scales["penalty"]["largest"],
+    }
+
+
+def fitted_to(scales: DynamicsScales, state: S) -> S:
+    """With a head that has an output for penalties if the scales have them, and else none."""
+    width, fitted = 2 + ("penalty" in scales), dict[str, Any](state)
+    for key in "weights", "mu", "nu":
+        *hidden, last = fitted[key]["reward_head"]
+        added = penalty.new_layer(len(last["weights"]))
+        added["bias"] *= key == "weights"
+        last = jax.tree.map(lambda *own: np.hstack(own)[..., :width], last, added)
+        fitted[key] = {**fitted[key], "reward_head": [*hidden, last]}
+    return cast(S, fitted)
 
 
 def conditioned(weights: DynamicsWeights, situation: Tensor) -> ConditionedWeights:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,19 @@ from reverie.nets.types import Layer, Tensor
 
 MAX_DEVIATIONS = 10.0  # a feature that was constant in training may not stay so
 
+_OUTLYING = 20  # deviations from the mean, which is 12 times the 90th percentile of that distance
+_RARE = 0.1  # the largest share of a feature's values that may be outliers
+_RECENT = 5000  # rows, over about which that share is taken
+_NOISE = 1e-5  # a feature that strays less is at rest, and its rare movements are what matters
+
 
 class RunningMeanStd(TypedDict):
-    """Of each feature, over all the rows so far, in doubles."""
+    """Of each feature, over all the rows so far, in doubles. Outliers count as the mean."""
 
     count: float
     mean: Array
     variance: Array
+    outlying: NotRequired[Array]  # the share of the recent values that lay far from the mean
 
 
 class Scale(TypedDict):
@@ -29,9 +35,14 @@ class Scale(TypedDict):
     std: Array
 
 
-def statistics_of(rows: Array) -> RunningMeanStd:
+def moments_of(rows: Array) -> RunningMeanStd:
+    """Outliers and all."""
     mean, variance = rows.mean(axis=0, dtype=float), rows.var(axis=0, dtype=float)
     return RunningMeanStd(count=float(len(rows)), mean=mean, variance=variance)
+
+
+def statistics_of(rows: Array) -> RunningMeanStd:
+    return updated(no_statistics(rows.shape[1]), rows)
 
 
 def no_statistics(size: int) -> RunningMeanStd:
@@ -54,16 +65,53 @@ def merged(first: RunningMeanStd, second: RunningMeanStd) -> RunningMeanStd:
     return RunningMeanStd(count=count, mean=first["mean"] + share * gap, variance=variance)
 
 
+def updated(before: RunningMeanStd, rows: Array) -> RunningMeanStd:
+    """With these rows too. A few wild readings do not hide the variation of the sound ones."""
+    return with_inliers(before, rows)[0]
+
+
+def with_inliers(before: RunningMeanStd, rows: Array) -> tuple[RunningMeanStd, Array]:
+    """`updated`, and the rows with their outliers replaced.
+
+    An outlier lies far from the earlier values. Where there are none to go by, or such values have
+    become common, it lies far from the other rows.
+    """
+    if rows.dtype.kind != "f":  # pixels
+        return merged(before, moments_of(rows)), rows
+    mean, std = before["mean"], np.sqrt(before["variance"])
+    far = np.abs(rows - mean.astype(rows.dtype)) > (_OUTLYING * std).astype(rows.dtype)
+    far &= std > _NOISE
+    rate = len(rows) / (len(rows) + min(before["count"], _RECENT))
+    outlying = (1 - rate) * before.get("outlying", 0) + rate * far.mean(axis=0)
+    if (unknown := (std <= _NOISE) | (outlying > _RARE)).any():
+        mean = mean.copy()
+        mean[unknown], far[:, unknown] = _outliers_among(rows[:, unknown])
+    if far.any():
+        rows = np.where(far, mean, rows)
+    return {**merged(before, moments_of(rows)), "outlying": outlying}, rows
+
+
+def _outliers_among(rows: Array) -> tuple[Array, Array]:
+    """Each feature's median, and which values are outliers. Only those that differ from the median
+    are compared, so a feature that is mostly still keeps its rare events."""
+    median = np.median(rows, axis=0)
+    distances = np.abs(rows - median)
+    places = len(rows) - 1 - (_RARE * np.count_nonzero(distances, axis=0)).astype(int)
+    usual = np.take_along_axis(np.sort(distances, axis=0), places[None], axis=0)
+    return median, (distances > 0.6 * _OUTLYING * usual) & (usual > _NOISE)
+
+
 def scale_of(statistics: RunningMeanStd) -> Scale:
-    """A feature that never changes gets a spread of 1."""
+    """A feature that changes by no more than a float32's rounding gets a spread of 1."""
     mean, variance = statistics["mean"], statistics["variance"]
-    std = np.sqrt(np.where(variance > 1e-12 * np.square(mean) + 1e-30, variance, 1))
+    std = np.sqrt(np.where(variance > 1e-14 * np.square(mean) + 1e-30, variance, 1))
     return Scale(mean=np.asarray(mean, np.float32), std=np.asarray(std, np.float32))
 
 
 def measured(parts: Iterable[Array]) -> Scale:
     """From rows that come in any number of parts."""
-    return scale_of(functools.reduce(merged, map(statistics_of, parts)))
+    first = next(parts := iter(parts))
+    return scale_of(functools.reduce(updated, parts, statistics_of(first)))
 
 
 def unscaled(size: int) -> Scale:

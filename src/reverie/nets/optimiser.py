@@ -45,13 +45,15 @@ def descended(weights: W, directions: W, rate: float | jax.Array) -> W:
 def moved_average(average: W | None, newest: W, span: float) -> W:
     """With a span that is a share of the steps so far, this suits a run of any length.
 
-    It is then polynomial-decay averaging (Shamir and Zhang, 2013).
+    It is then polynomial-decay averaging (Shamir and Zhang, 2013). It starts again if a network
+    has gained an output.
     """
 
     def moved(old: Array, new: Array) -> Array:
         return np.asarray(old + (new - old) / span, new.dtype)
 
-    return jax.tree.map(moved, newest if average is None else average, newest)
+    alike = jax.tree.map(np.shape, average) == jax.tree.map(np.shape, newest)
+    return jax.tree.map(moved, average if alike else newest, newest)
 
 
 @dataclass(frozen=True)

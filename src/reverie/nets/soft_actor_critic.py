@@ -6,13 +6,14 @@ Both take standardised states. Actions lie between -1 and 1.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from reverie.arrays import Array
+from reverie.nets import penalty
 from reverie.nets.layers import dense, mlp, new_dense, new_layers
 from reverie.nets.types import Layer, Tensor
 
@@ -28,7 +29,8 @@ class NormedLayer(TypedDict):
 
 class Critic(TypedDict):
     hidden: list[NormedLayer]
-    output: Layer  # evenly spaced quantiles of the return
+    output: Layer  # evenly spaced quantiles of the return, penalties aside
+    penalty: NotRequired[Layer]  # their discounted sum, once one has been met
 
 
 class BatchStatistics(TypedDict):
@@ -83,10 +85,11 @@ def blank_statistics(critic: Critic) -> list[BatchStatistics]:
     return [BatchStatistics(mean=own["bias"], variance=own["gain"]) for own in critic["hidden"]]
 
 
-def quantiles_of_both(
+def outputs_of_both(
     critic: Critic, rows: jax.Array, next_rows: jax.Array
 ) -> tuple[jax.Array, jax.Array, list[BatchStatistics]]:
-    """The two batches share their statistics, as in CrossQ (Bhatt et al., 2024).
+    """The quantiles, and then any penalty's output. The two batches share their statistics, as in
+    CrossQ (Bhatt et al., 2024).
 
     No gradient passes through the second, which halves the backward pass. The statistics take the
     gradient that they would have if they were the first's alone.
@@ -102,7 +105,15 @@ def quantiles_of_both(
         slope = layer["gain"] * jax.lax.rsqrt(variance + _EPSILON)
         rows, next_rows = (jax.nn.relu(own * slope + layer["bias"]) for own in (rows, next_rows))
         found.append(BatchStatistics(mean=mean, variance=variance))
-    return dense(critic["output"], rows), fixed(dense(critic["output"], next_rows)), found
+    last = _with_penalty(critic["output"], critic)
+    return dense(last, rows), fixed(dense(last, next_rows)), found
+
+
+def _with_penalty(layer: Layer, critic: Critic) -> Layer:
+    def joined(own: Tensor, more: Tensor) -> Tensor:
+        return (np if isinstance(own, np.ndarray) else jnp).concatenate([own, more], axis=-1)
+
+    return jax.tree.map(joined, layer, critic["penalty"]) if "penalty" in critic else layer
 
 
 def folded(critic: Critic, statistics: list[BatchStatistics]) -> list[Layer]:
@@ -112,13 +123,21 @@ def folded(critic: Critic, statistics: list[BatchStatistics]) -> list[Layer]:
         slope = layer["gain"] * (own["variance"] + _EPSILON) ** -0.5
         bias = layer["bias"] - own["mean"] * slope
         layers.append(Layer(weights=layer["weights"] * slope, bias=bias))
-    return [*layers, jax.tree.map(lambda own: own.mean(axis=-1, keepdims=True), critic["output"])]
+    mean = jax.tree.map(lambda own: own.mean(axis=-1, keepdims=True), critic["output"])
+    return [*layers, _with_penalty(mean, critic)]
 
 
 def value_of(
-    critics: Sequence[list[Layer]], states: Tensor, actions: Tensor, pessimism: Tensor
+    critics: Sequence[list[Layer]],
+    states: Tensor,
+    actions: Tensor,
+    pessimism: Tensor | float,
+    largest_penalty: Tensor | float = 0,
 ) -> jax.Array:
     """Between the mean of two folded critics, at a `pessimism` of 0, and the lower, at 1."""
     rows = jnp.concatenate([states, actions], axis=-1)
-    first, second = (mlp(layers, rows, "relu")[:, 0] for layers in critics)
-    return (first + second - pessimism * jnp.abs(first - second)) / 2
+    first, second = (mlp(layers, rows, "relu") for layers in critics)
+    value = (first + second - pessimism * jnp.abs(first - second))[:, 0] / 2
+    if first.shape[1] == 1:
+        return value
+    return value - largest_penalty * penalty.expected(jnp.hstack([first, second])[:, 1::2]).mean(1)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from reverie.arrays import Array, Columns
-from reverie.nets.normalisation import statistics_of
-from reverie.rollouts.spec import Statistics, merged_statistics
+from reverie.nets.normalisation import no_statistics, updated
+from reverie.rollouts.spec import Statistics
 from reverie.storage.episodes import Shard, ShardWriter
 
 _PENDING = 64  # steps that are measured at once
@@ -48,9 +48,8 @@ class StatisticsRecorder:
 
     def statistics(self) -> Statistics:
         pending, self._pending = self._pending, []
-        parts = {
-            part: statistics_of(np.concatenate([step[part] for step in pending]))
-            for part in (pending[0] if pending else ())
-        }
-        self._statistics = merged_statistics(self._statistics, parts)
+        for part in pending[0] if pending else ():
+            rows = np.concatenate([step[part] for step in pending])
+            before = self._statistics.get(part) or no_statistics(rows.shape[1])
+            self._statistics = {**self._statistics, part: updated(before, rows)}
         return self._statistics

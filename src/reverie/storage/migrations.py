@@ -96,6 +96,25 @@ def _with_logs_as_read(config: Tree) -> Tree:
     return config | {"columns": columns}
 
 
+def state_from_2(state: Tree, path: Path) -> Tree:
+    """Rewards keep the unit that the networks were trained in."""
+    if "shards" in state and "behaviour" in state:
+        return state | {"behaviour": state_from_2(state["behaviour"], path)}
+    old = dict(state.get("statistics") or {})
+    if "reward_sizes" in old:
+        low, high, count = old.pop("low"), old.pop("high"), old.pop("rewarded")
+        unit = max(old.pop("reward_sizes") / max(count, 1), max(high, -low) / np.expm1(7))
+        paid = {"count": float(count), "mean": np.zeros(1), "variance": np.full(1, unit**2)}
+    elif "distances" in old:
+        paid = old.pop("reward")
+        low, high = (paid["mean"] + np.array([-1, 1]) * np.sqrt(paid["variance"])).tolist()
+    else:
+        return state
+    rewards = {"paid": paid, "zeros": 0, "low": low, "high": high, "offset": False}
+    rewards["ends"] = old.pop("ends")
+    return state | {"statistics": old | {"rewards": rewards}}
+
+
 def _unpooled(env: Tree) -> Tree:
     """Atari's frames were not pooled. The user's own code may be Atari too."""
     spec = gymnasium.registry.get(env.get("id") or "")

@@ -11,7 +11,7 @@ AGENT = Format(
     expansion=16,
 )
 CHECKPOINT = Format("checkpoint", 3, {1: migrations.manifest_from_1, 2: migrations.manifest_from_2})
-STATE = Format("state", 2, {1: migrations.state_from_1})
+STATE = Format("state", 3, {1: migrations.state_from_1, 2: migrations.state_from_2})
 EPISODES = Format("episodes", 1)
 RUN = Format("run", 1)
 FINAL_EVAL = Format("verdict", 1)

@@ -20,8 +20,9 @@ from reverie.nets.dynamics import (
     DynamicsWeights,
     Examples,
     conditioned,
+    reward_targets,
 )
-from reverie.nets.normalisation import standardised
+from reverie.nets.normalisation import MAX_DEVIATIONS
 from reverie.nets.optimiser import Adam, TrainState, new_train_state
 from reverie.nets.types import Tensor, Terms
 
@@ -98,7 +99,9 @@ class Adaptation:
         row = Window(
             **example,
             errors=model.errors(weights["members"], weights["embeddings"], copies),
-            reward=standardised(scales["reward"], transition["reward"])[0],
+            reward=reward_targets(scales, transition["reward"])["reward"][0].clip(
+                -MAX_DEVIATIONS, MAX_DEVIATIONS
+            ),
             has_reward=transition["has_reward"],
         )
         at = state["count"] % self.settings.window
@@ -169,7 +172,7 @@ class Adaptation:
 
         def loss(change: ConditionedWeights, batch: Window) -> tuple[jax.Array, Terms]:
             own = _changed(prior, fit["situation"], change)
-            reward, _ = model.reward_and_ending(own["reward_head"], batch)
+            reward = model.head_outputs(own["reward_head"], batch)[0]
             missed = jnp.square(reward - batch["reward"])
             errors = model.errors(own["members"], own["embedding"], batch)
             return (errors + missed * batch["has_reward"]).mean(), {}

@@ -14,6 +14,7 @@ from reverie.nets.types import Layer, Tensor
 class Behaviour(SoftActor):
     critics: list[list[Layer]]  # folded
     value_unit: Array  # the return for which an output of 1 stands
+    penalty: NotRequired[Array]  # the largest, in that unit
     pessimism: Array
     discount: Array
     contexts: NotRequired[Array]  # a row for each situation
@@ -34,5 +35,7 @@ def value(behaviour: Behaviour, obs: Tensor) -> jax.Array:
     """Of following the policy from each of these observations."""
     states = inputs(behaviour, obs)
     actions = nets.action_of(behaviour["actor"], states)
-    found = nets.value_of(behaviour["critics"], states, actions, behaviour["pessimism"])
+    found = nets.value_of(
+        behaviour["critics"], states, actions, behaviour["pessimism"], behaviour.get("penalty", 0)
+    )
     return found * jnp.asarray(behaviour["value_unit"])

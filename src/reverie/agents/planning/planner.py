@@ -21,7 +21,6 @@ from reverie.models.ensemble import EnsembleModel, EnsembleWeights, Rollouts
 from reverie.models.world_model import ModelState
 from reverie.nets.distributions import with_choices_made
 from reverie.nets.dynamics import Examples
-from reverie.nets.normalisation import restored
 from reverie.nets.types import Tensor
 from reverie.search import planners
 
@@ -42,6 +41,7 @@ class Planner:
     settings: MPCSettings
     reward: Source | None  # in place of the learned one
     constraint: Source | None = None
+    offset: tuple[float, ...] = ()  # what observations lack of the numbers that those two take
 
     @property
     def limits(self) -> ActionLimits:
@@ -206,14 +206,19 @@ class Planner:
     def beyond(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
         """How far each step goes beyond the constraint."""
         assert self.constraint is not None
-        step = obs, self.limits.in_units(action), next_obs, goal
-        return step_functions.apply("constraint", self.constraint, *step)
+        step = self._in_units(obs, action, next_obs)
+        return step_functions.apply("constraint", self.constraint, *step, goal)
 
     def paid(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
         """What the user's reward function gives for each step."""
         assert self.reward is not None
-        step = obs, self.limits.in_units(action), next_obs, goal
-        return step_functions.apply("reward", self.reward, *step)
+        step = self._in_units(obs, action, next_obs)
+        return step_functions.apply("reward", self.reward, *step, goal)
+
+    def _in_units(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> tuple[Tensor, ...]:
+        if self.offset:
+            obs, next_obs = (own + jnp.array(self.offset) for own in (obs, next_obs))
+        return obs, self.limits.in_units(action), next_obs
 
     def _scored(
         self, weights: EnsembleWeights, steps: Rollouts, goal: Tensor
@@ -223,10 +228,10 @@ class Planner:
         settings, net, (network, scales) = self.settings.planner, self.model.net, weights
 
         def predicted(examples: Examples) -> tuple[jax.Array, jax.Array, jax.Array]:
-            reward, ending = net.reward_and_ending(network["reward_head"], examples)
+            reward, ending = net.reward_and_ending(network["reward_head"], scales, examples)
             deviation = jnp.square(examples["inputs"][:, : -net.actions]).mean(axis=1)
             continues = jnp.where(scales["ends"], jax.nn.sigmoid(-ending), 1)
-            return restored(scales["reward"], reward), continues, deviation * scales["ends"]
+            return reward, continues, deviation * scales["ends"]
 
         if self.reward is None:
             reward, continues, strangeness = predicted(steps)

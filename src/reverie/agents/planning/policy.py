@@ -68,10 +68,11 @@ class PlanningPolicy:
     constraint: Unstored = None
     has_behaviour: bool = False
     explores: bool = False  # by the noise of that behaviour's policy
+    offset: tuple[float, ...] = ()
 
     @property
     def planner(self) -> Planner:
-        functions = self.reward, self.constraint
+        functions = self.reward, self.constraint, self.offset
         return Planner(
             EnsembleModel(self.model), self.actions, self.bounds, self.settings, *functions
         )

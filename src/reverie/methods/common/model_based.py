@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal, NotRequired, TypedDict, cast
+from typing import Any, ClassVar, Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.model_based_config import ModelBasedConfig, RandomSettings
 from reverie.methods.common.network_checks import require_numbers
 from reverie.methods.common.sac import SACState
+from reverie.nets import dynamics
 from reverie.nets.dynamics import DynamicsScales, DynamicsWeights
 from reverie.nets.optimiser import AdamState, TrainState, new_train_state
 from reverie.rollouts.spec import RolloutResult
@@ -158,7 +159,9 @@ class ModelBasedMethod(Method[ModelBasedState]):
             if first and self.logged and self._config.model.angles is None
         ]
         log = StepLog({}, notes=tuple(notes), warnings=warnings)
-        return {**state, "scales": scales, "weights": weights}, log
+        fitted = dynamics.fitted_to(scales, cast(Any, {**state["moments"], "weights": weights}))
+        weights, moments = fitted["weights"], _moments(fitted)
+        return {**state, "scales": scales, "weights": weights, "moments": moments}, log
 
     def fitted(
         self,

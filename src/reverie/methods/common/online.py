@@ -182,7 +182,7 @@ class OnlineMethod(Method[S]):
         warnings = {} if all(own.exact for own in collected) else {"replay": segments.NOT_EXACT}
         if len(buffer.names) < len(new):
             warnings["logs"] = (
-                f"The replay buffer holds only the last {len(self.memory):,} rows of the logs. To "
+                f"The replay buffer holds {len(self.memory):,} rows, and not all of the logs. To "
                 "use them all, raise replay.capacity or replay.megabytes."
             )
         changed = OnlineState(

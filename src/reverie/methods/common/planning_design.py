@@ -8,7 +8,7 @@ import numpy as np
 
 from reverie.agents.planning.policy import PlanningPolicy
 from reverie.agents.planning.settings import MPCSettings
-from reverie.arrays import AnySpace
+from reverie.envs.observations import ObservationCodec
 from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.spaces import angles_in
 from reverie.errors import InputError
@@ -33,7 +33,7 @@ def design(
     seen, actions = preprocessor.observations, preprocessor.actions
     if max(settings.angles or (), default=0) >= seen.vector_size:
         raise InputError(f"model.angles must be places from 0 to {seen.vector_size - 1}.")
-    angles = _angles(settings, seen.space, logged)
+    angles = _angles(settings, seen, logged)
     model = Dynamics(
         seen.vector_size,
         actions.layout.size,
@@ -51,14 +51,16 @@ def design(
     policy = PlanningPolicy(
         model, actions.layout, actions.bounds, tuple(situations), acting, rewarded
     )
-    return replace(policy, has_behaviour=has_behaviour).with_settings(acting)
+    offset = tuple(seen.offset.tolist()) if seen.offset.any() else ()
+    return replace(policy, has_behaviour=has_behaviour, offset=offset).with_settings(acting)
 
 
-def _angles(settings: ModelSettings, space: AnySpace, logged: Transitions | None) -> Angles:
+def _angles(settings: ModelSettings, seen: ObservationCodec, logged: Transitions | None) -> Angles:
     angles: Angles = {}
     if logged:
         angles = found_in(logged["obs"], logged["action"], logged["next_obs"], logged["reward"])
-    angles |= angles_in(space)
+    for at, (low, turn) in angles_in(seen.space).items():
+        angles[at] = None if low is None else low - float(seen.offset[at]), turn
     if settings.angles is None:
         return angles
     turn = 360.0 if settings.degrees else math.tau

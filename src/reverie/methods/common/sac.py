@@ -11,7 +11,7 @@ from reverie.agents.policy import PolicyBundle
 from reverie.agents.random_policy import RandomPolicy
 from reverie.agents.soft_actor_policy import SoftActor, SoftActorPolicy
 from reverie.errors import InputError
-from reverie.learning import off_policy
+from reverie.learning import off_policy, reward_scale
 from reverie.learning import off_policy_statistics as statistics
 from reverie.learning.off_policy import OffPolicyJob, OffPolicyLearner, OffPolicyState, Units
 from reverie.learning.replay_memory import Replayed
@@ -78,14 +78,18 @@ class SAC(OnlineMethod[S]):
         return SoftActor(scale=self.units(state).state, actor=state["learner"]["actor"]["weights"])
 
     def behaviour(self, state: S) -> Behaviour:
-        return off_policy.behaviour(state["learner"], self.units(state), self.discount(state))
-
-    def discount(self, state: S) -> float:
-        decisions = self.context.step_limit / self.config.action_repeat
-        return self.config.critic.discount_for(decisions, state["statistics"]["ends"])
+        return off_policy.behaviour(state["learner"], self.units(state))
 
     def units(self, state: S) -> Units:
-        return statistics.units(state["statistics"], self.config.critic.pessimism)
+        measured, critic = state["statistics"], self.config.critic
+        decisions = self.context.step_limit / self.config.action_repeat
+        ends = measured["rewards"]["ends"]
+        return Units(
+            statistics.state_scale(measured),
+            reward_scale.scale_of(measured["rewards"]),
+            critic.discount_for(decisions, ends),
+            (1.0 if ends else 0.5) if critic.pessimism is None else critic.pessimism,
+        )
 
     def explorer(self, state: S) -> PolicyBundle:
         if self.has_played(state):
@@ -100,13 +104,11 @@ class SAC(OnlineMethod[S]):
         return [functools.partial(self.learner.train, job)]
 
     def replayed(self, state: S, random: np.random.Generator) -> Replayed:
-        config, critic = self.config, self.config.critic
+        config, units = self.config, self.units(state)
+        count = config.updates * config.critic.batch_size
+        spans = self.learner.spans(count, units.reward)
         return self.memory.sample_transitions(
-            config.updates * critic.batch_size,
-            random,
-            config.replay.recency,
-            critic.n_steps,
-            self.discount(state),
+            count, random, config.replay.recency, spans, units.discount, units.reward
         )
 
     def learned(self, state: S, results: list[Any]) -> tuple[S, StepLog]:
@@ -114,4 +116,10 @@ class SAC(OnlineMethod[S]):
         return cast(S, {**state, "learner": learner}), StepLog(metrics)
 
     def measured(self, state: S, shard: Shard) -> S:
-        return cast(S, {**state, "statistics": statistics.updated(state["statistics"], shard)})
+        after = cast(S, {**state, "statistics": statistics.updated(state["statistics"], shard)})
+        learner, units = state["learner"], self.units(after)
+        if units.reward.penalty:
+            learner = off_policy.with_penalty(learner)
+        if learner["actor"]["count"]:
+            learner = off_policy.rescaled(learner, self.units(state), units)
+        return cast(S, {**after, "learner": learner})

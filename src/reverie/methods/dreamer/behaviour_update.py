@@ -52,6 +52,7 @@ class Dynamics(NamedTuple):
     outcome: list[Layer]
     scales: RSSMScales
     best_reward: Tensor  # the highest real one, or 0, in typical rewards
+    centre: Tensor  # which that and the scales' rewards leave out
 
 
 class BehaviourJob(NamedTuple):
@@ -96,6 +97,15 @@ def new_behaviour(
     zero, one = np.zeros((), np.float32), np.ones((), np.float32)
     moments = Moments(return_mean=zero, return_std=one, advantage_std=one)
     return Behaviour(train_state=new_soap_state(weights), moments=moments)
+
+
+def rescaled(behaviour: Behaviour, factor: float, shift: float) -> Behaviour:
+    """With a critic that values on another scale of rewards as it did."""
+    if not behaviour["train_state"]["count"]:
+        return behaviour
+    moments = jax.tree.map(lambda own: np.array(factor * own, np.float32), behaviour["moments"])
+    moments["return_mean"] += shift
+    return {**behaviour, "moments": moments}
 
 
 @dataclass(frozen=True)
@@ -224,10 +234,11 @@ def update(
     state, _, terms = _SOAP.step(
         imagination.loss, behaviour["train_state"], targets, imagination.settings.learning_rate
     )
-    unit = jnp.asarray(dynamics.scales["reward_unit"])
+    unit, centre = jnp.asarray(dynamics.scales["reward_unit"]), dynamics.centre
+    constant = centre / max(1 - imagination.settings.discount, 1e-3)
     return {**behaviour, "train_state": state}, terms | {
-        "imagined_reward": unit * jnp.average(dream.rewards, weights=dream.weights),
-        "value": unit * jnp.average(dream.returns, weights=dream.weights),
+        "imagined_reward": unit * (jnp.average(dream.rewards, weights=dream.weights) + centre),
+        "value": unit * (jnp.average(dream.returns, weights=dream.weights) + constant),
         "advantage_std": unit * behaviour["moments"]["advantage_std"],
     }
 

@@ -23,11 +23,13 @@ from reverie.methods.dreamer.behaviour_update import (
     BehaviourJob,
     Dynamics,
     new_behaviour,
+    rescaled,
     train_behaviour,
 )
 from reverie.methods.dreamer.config import DreamerConfig
 from reverie.methods.dreamer.model_update import ModelJob, Starts, train_model
-from reverie.models.rssm_model import Networks, RSSMModelWeights
+from reverie.models.rssm_model import Networks, RSSMModelWeights, RSSMScales
+from reverie.nets import two_hot
 from reverie.nets.soap import SoapState, new_soap_state
 from reverie.seeds import Purpose
 from reverie.storage.episodes import Shard
@@ -84,7 +86,13 @@ class Dreamer(OnlineMethod[DreamerState]):
 
     def measured(self, state: DreamerState, shard: Shard) -> DreamerState:
         found = statistics.updated(state["statistics"], self.policy.model, shard)
-        return {**state, "statistics": found}
+        old, new = map(statistics.rewards, (state["statistics"], found))
+        conversion = new.conversion(old, self.config.imagination.discount)
+        return {
+            **state,
+            "statistics": found,
+            "behaviour": rescaled(state["behaviour"], *conversion),
+        }
 
     def learned(self, state: DreamerState, results: list[Any]) -> tuple[DreamerState, StepLog]:
         model, starts, metrics = results[0]
@@ -99,12 +107,16 @@ class Dreamer(OnlineMethod[DreamerState]):
         config, scales = self.config, statistics.scales(state["statistics"])
         weights = statistics.error_weights(state["statistics"], config.model.observation_nats)
         sequences, may_start = self._sample(first)
-        job = ModelJob(state["model"], scales, weights, sequences, may_start, first)
+        rewards = statistics.rewards(state["statistics"])
+        span = statistics.reward_range(state["statistics"])
+        sequences["reward"] = (sequences["reward"] - rewards.centre) / rewards.unit
+        job = ModelJob(state["model"], scales, weights, span, sequences, may_start, first)
         updates: list[Job] = [functools.partial(train_model, self.policy.model, config, job)]
         if starts := state["starts"]:
             networks = state["model"]["weights"]
-            best = np.array(state["statistics"]["high"] / scales["reward_unit"], np.float32)
-            dynamics = Dynamics(networks["rssm"], networks["outcome"], scales, best)
+            best, centre = np.array([span[1], rewards.centre / rewards.unit], np.float32)
+            centred: RSSMScales = {**scales, "reward_values": two_hot.values_within(*span)}
+            dynamics = Dynamics(networks["rssm"], networks["outcome"], centred, best, centre)
             dreams = BehaviourJob(state["behaviour"], dynamics, starts, second)
             updates.append(functools.partial(train_behaviour, self.policy, config, dreams))
         return updates

@@ -37,6 +37,7 @@ class ModelJob(NamedTuple):
     state: SoapState[Networks]
     scales: RSSMScales
     error_weights: dict[str, float]  # of each part of the observation
+    reward_range: tuple[float, float]  # in units from the centre, like the sequences' rewards
     sequences: Columns  # (updates, window, batch, ...), but for images: an update's are joined
     may_start: Array  # for each of those rows
     random: np.random.Generator
@@ -176,7 +177,7 @@ def batches(model: RSSMModel, job: ModelJob) -> Iterator[Batch]:
         batch = Batch(
             action=sequences["action"][number],
             first=sequences["first"][number].astype(np.float32),
-            reward=two_hot.encode(sequences["reward"][number] / job.scales["reward_unit"]),
+            reward=two_hot.encode(sequences["reward"][number], *job.reward_range),
             terminated=sequences["terminated"][number].astype(np.float32),
             noise=noise.draw(),
         )

@@ -4,15 +4,11 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from reverie.learning import reward_scale
+from reverie.learning.reward_scale import RewardScale, RewardStatistics
 from reverie.models.rssm_model import PIXEL_GAIN, RSSMModel, RSSMScales
-from reverie.nets import two_hot
-from reverie.nets.normalisation import (
-    RunningMeanStd,
-    merged,
-    no_statistics,
-    scale_of,
-    statistics_of,
-)
+from reverie.nets import normalisation, two_hot
+from reverie.nets.normalisation import RunningMeanStd, merged, moments_of, no_statistics, scale_of
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
@@ -24,15 +20,11 @@ _SYMLOG_VARIANCE = 0.4  # of a standard normal number, after symlog
 class Statistics(TypedDict):
     image: NotRequired[RunningMeanStd]
     vector: NotRequired[RunningMeanStd]
-    reward_sizes: float  # the sum and the number of those that are not zero
-    rewarded: int
-    low: float  # of the rewards
-    high: float
-    ends: bool
+    rewards: RewardStatistics
 
 
 def blank(model: RSSMModel) -> Statistics:
-    statistics = Statistics(reward_sizes=0.0, rewarded=0, low=0.0, high=0.0, ends=False)
+    statistics = Statistics(rewards=reward_scale.blank())
     if model.image:
         statistics["image"] = no_statistics(model.pixels)
     if model.vector:
@@ -41,33 +33,36 @@ def blank(model: RSSMModel) -> Statistics:
 
 
 def updated(before: Statistics, model: RSSMModel, shard: Shard) -> Statistics:
-    rewards = shard["reward"].astype(float)
-    after = Statistics(
-        reward_sizes=before["reward_sizes"] + float(np.abs(rewards).sum()),
-        rewarded=before["rewarded"] + int(np.count_nonzero(rewards)),
-        low=min(before["low"], float(rewards.min())),
-        high=max(before["high"], float(rewards.max())),
-        ends=before["ends"] or bool(shard["terminated"].any()),
-    )
+    after = Statistics(rewards=reward_scale.updated(before["rewards"], shard))
+    count = len(shard["reward"])
     if model.image:
         frames = _FRAMES * (1 if before["image"]["count"] else 8)
-        rows = np.linspace(0, len(rewards) - 1, frames).astype(int)
+        rows = np.linspace(0, count - 1, frames).astype(int)
         pixels = model.patch_encoder.nested(episodes.images(shard, rows, model.image)) / 255
-        sample: RunningMeanStd = {**statistics_of(np.asarray(pixels)), "count": float(len(rewards))}
+        sample: RunningMeanStd = {**moments_of(np.asarray(pixels)), "count": float(count)}
         after["image"] = merged(before["image"], sample)
     if model.vector:
-        after["vector"] = merged(before["vector"], statistics_of(shard["vector"]))
+        after["vector"] = normalisation.updated(before["vector"], shard["vector"])
     return after
 
 
+def rewards(statistics: Statistics) -> RewardScale:
+    return reward_scale.scale_of(statistics["rewards"])
+
+
+def reward_range(statistics: Statistics) -> tuple[float, float]:
+    """In units from the centre, which it includes."""
+    scale, seen = rewards(statistics), statistics["rewards"]
+    low, high = ((own - scale.centre) / scale.unit for own in (seen["low"], seen["high"]))
+    return min(low, 0), max(high, 0)
+
+
 def scales(statistics: Statistics) -> RSSMScales:
-    unit = statistics["reward_sizes"] / max(statistics["rewarded"], 1)
-    largest = max(statistics["high"], -statistics["low"])  # must fit in the bins
-    unit = max(unit, largest / float(two_hot.VALUES[-1])) or 1.0
+    scale, values = rewards(statistics), two_hot.values_within(*reward_range(statistics))
     found = RSSMScales(
-        reward_unit=np.array(unit, np.float32),
-        reward_values=two_hot.values_within(statistics["low"] / unit, statistics["high"] / unit),
-        ends=np.array(statistics["ends"], np.float32),
+        reward_unit=np.array(scale.unit, np.float32),
+        reward_values=values + np.float32(scale.centre / scale.unit),
+        ends=np.array(statistics["rewards"]["ends"], np.float32),
     )
     if "image" in statistics:
         found["image"] = statistics["image"]["mean"].astype(np.float32)

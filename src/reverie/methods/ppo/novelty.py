@@ -1,6 +1,6 @@
 """An exploration bonus, for a task in which every step so far has earned the same."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _LEAST = 1e-3  # of its first weight, below which it stops
 
 class State(TypedDict):
     weight: float
+    unit: NotRequired[float]  # the size of the reward that every step earned
     statistics: RunningMeanStd
 
 
@@ -29,11 +30,12 @@ def added(shard: Shard, state: State | None, weight: float) -> tuple[Shard, Stat
     if state["weight"] < _LEAST * weight:
         return shard, state
     reached = shard["vector"][acted + 1]
-    statistics = normalisation.merged(state["statistics"], normalisation.statistics_of(reached))
+    statistics = normalisation.updated(state["statistics"], reached)
     scale = normalisation.scale_of(statistics)
     distances = np.square((reached - scale["mean"]) / scale["std"]).mean(axis=1)
-    unit = abs(float(rewards[0])) or 0.01
+    unit = state.get("unit") or abs(float(np.median(rewards))) or 0.01
     bonus = np.zeros(len(shard["reward"]), np.float32)
     bonus[acted] = state["weight"] * unit * np.tanh(distances / 8)
     faded = state["weight"] * (_FADING if informative else 1)
-    return shard | {"reward": shard["reward"] + bonus}, State(weight=faded, statistics=statistics)
+    state = State(weight=faded, unit=unit, statistics=statistics)
+    return shard | {"reward": shard["reward"] + bonus}, state

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.arrays import Array, Columns
-from reverie.learning import critics, transitions
+from reverie.learning import critics, reward_scale, transitions
 from reverie.learning.returns import generalised_advantages
 from reverie.methods.ppo.config import UpdateSettings
 from reverie.methods.ppo.design import Tuning
-from reverie.nets import normalisation, soap
+from reverie.nets import normalisation, penalty, soap
 from reverie.nets.actor_critic import (
     ActorCritic,
     ActorCriticParameters,
@@ -20,7 +20,7 @@ from reverie.nets.actor_critic import (
     ActorCriticWeights,
 )
 from reverie.nets.chunks import in_chunks
-from reverie.nets.normalisation import RunningMeanStd, scale_of, statistics_of
+from reverie.nets.normalisation import RunningMeanStd, moments_of, scale_of
 from reverie.nets.optimiser import Adam, TrainState, averaged
 from reverie.nets.types import Observation, Tensor, Terms
 from reverie.storage import episodes
@@ -29,6 +29,7 @@ from reverie.storage.episodes import Shard
 _CHUNK = 512
 _VALUE_MEMORY = 0.95  # how much of the value's old scale an update keeps
 _KL_GAIN, _LEAST_FACTOR = 0.25, 0.02
+_DEVIATION_RATE = 10  # of `log_std`, in learning rates, once a penalty has been met
 _SoapState = soap.SoapState[ActorCriticWeights]
 _TERMS = "policy_loss", "value_loss", "entropy", "approximate_kl", "clip_fraction"
 
@@ -40,10 +41,13 @@ class NetworkState(TypedDict):
     state_statistics: NotRequired[RunningMeanStd]
     rate_factor: NotRequired[float]  # that keeps updates within `target_kl`
     advantages: NotRequired[RunningMeanStd]  # of each segment's spread of them
+    rewards: NotRequired[reward_scale.RewardStatistics]
 
 
 def parameters_of(state: NetworkState) -> ActorCriticParameters:
-    return {"weights": state["train_state"]["weights"], "scales": state["scales"]}
+    weights = state["train_state"]["weights"].copy()
+    weights.pop("penalty", None)
+    return {"weights": weights, "scales": state["scales"]}
 
 
 class Rates(NamedTuple):
@@ -74,6 +78,7 @@ class Decisions(TypedDict):
     action: Tensor
     log_prob: Tensor
     value: Tensor
+    penalty: NotRequired[Tensor]  # the discounted sum that is expected, or in a batch its target
 
 
 class Batch(Decisions):
@@ -84,9 +89,10 @@ class Batch(Decisions):
 def update_network(
     settings: UpdateSettings, job: UpdateJob
 ) -> tuple[NetworkState, dict[str, float]]:
-    net, shard, state = job.net, job.shard, job.state
+    net, shard, state = job.net, job.shard, _with_rewards(job)
     acted, factor = episodes.action_rows(shard), state.get("rate_factor", 1.0)
     rates = job.rates._replace(learning_rate=factor * job.rates.learning_rate)
+    penalised = (shard["reward"][acted] < reward_scale.scale_of(state["rewards"]).floor).any()
     order, each = _minibatches(settings, _window(net, settings), job, len(acted))
     first = _decisions(net, state, shard)
     epochs = job.tuning.epochs
@@ -94,11 +100,13 @@ def update_network(
     history: list[Terms] = []
     explained: list[float] = []
     for own in passes:
-        values = (_decisions(net, state, shard) if history else first)["value"]
-        state, table, share = _estimated(settings, job, state, first, values, not history)
+        latest = _decisions(net, state, shard) if history else first
+        state, table, share = _estimated(settings, job, state, first, latest, not history)
         explained.append(share)
-        if settings.advantage_floor and not history:
-            spread = statistics_of(np.std(table["advantage"]).reshape(1, 1))
+        if penalised:  # a minibatch that has none of them would be all noise
+            rates = rates._replace(least_spread=float(np.std(table["advantage"])))
+        elif settings.advantage_floor and not history:
+            spread = moments_of(np.std(table["advantage"]).reshape(1, 1))
             state["advantages"] = normalisation.merged(state.get("advantages", spread), spread)
             least = settings.advantage_floor * float(state["advantages"]["mean"][0])
             rates = rates._replace(least_spread=least)
@@ -119,22 +127,50 @@ def update_network(
     return _with_new_scales(state, job, acted) if job.normalise else state, metrics
 
 
+def _with_rewards(job: UpdateJob) -> NetworkState:
+    """An untrained critic starts from the value of what every step pays anyway."""
+    state, value, trained = job.state, job.state["scales"]["value"], job.state["train_state"]
+    before = state.get("rewards", reward_scale.blank())
+    rewards = reward_scale.updated(before, job.shard)
+    old, new = map(reward_scale.scale_of, (before, rewards))
+    if not (trained["count"] or value["mean"].any()) and job.rates.discount < 1:
+        value = {**value, "mean": np.full(1, new.centre / (1 - job.rates.discount), np.float32)}
+    if new.penalty:
+        inputs = len(trained["weights"]["critic"]["weights"])
+        trained = penalty.with_layer(trained, inputs, old.penalty / new.penalty)
+    scales: ActorCriticScales = {**state["scales"], "value": value}
+    return {**state, "train_state": trained, "rewards": rewards, "scales": scales}
+
+
 def _estimated(
     settings: UpdateSettings,
     job: UpdateJob,
     state: NetworkState,
     decisions: Decisions,
-    standardised: Tensor,
+    latest: Decisions,
     rescale: bool,
 ) -> tuple[NetworkState, Batch, float]:
-    """The advantages that these values give, and the share of the returns' variance explained."""
+    """The advantages that the `latest` values give, and the share of the returns' variance that
+    those explain."""
     scales, train_state = state["scales"].copy(), state["train_state"]
-    values = scales["value"]["mean"] + scales["value"]["std"] * np.asarray(standardised, float)
-    discount, gae_lambda = job.rates.discount, job.tuning.gae_lambda
-    advantages = generalised_advantages(job.shard, values, discount, gae_lambda)
-    acted = episodes.action_rows(job.shard)
-    values, advantages = values[acted], advantages[acted]
+    acted, scale = episodes.action_rows(job.shard), reward_scale.scale_of(state["rewards"])
+
+    def advantages_of(rewards: Array, values: Array) -> Array:
+        shard = job.shard | {"reward": rewards}
+        return generalised_advantages(shard, values, job.rates.discount, job.tuning.gae_lambda)
+
+    penalties = scale.split(job.shard["reward"])[1]
+    values = scales["value"]["mean"] + scales["value"]["std"] * np.asarray(latest["value"], float)
+    advantages = advantages_of(job.shard["reward"] + scale.penalty * penalties, values)[acted]
+    values = values[acted]
     targets = values + advantages
+    explained = 1 - advantages.var() / targets.var() if targets.var() > 0 else 0
+    if "penalty" in latest:
+        expected = np.asarray(latest["penalty"], float)
+        excess = advantages_of(penalties, expected)
+        decisions = {**decisions, "penalty": (expected + excess).astype(np.float32)}
+        # Where none was met, the critic's errors about them would be all that this adds.
+        advantages -= scale.penalty * excess[acted] * penalties[acted].any()
     if settings.normalise_values and rescale:
         weights, kept = train_state["weights"], _VALUE_MEMORY * bool(train_state["count"])
         critic, scales["value"] = critics.rescaled(
@@ -151,19 +187,17 @@ def _estimated(
         "target": ((targets[filled] - mean) / std).astype(np.float32),
         "advantage": advantages[filled].astype(np.float32),
     }
-    explained = 1 - advantages.var() / targets.var() if targets.var() > 0 else 0
     return {**state, "train_state": train_state, "scales": scales}, table, float(explained)
 
 
 def _with_new_scales(state: NetworkState, job: UpdateJob, acted: Array) -> NetworkState:
     state = {**state, "scales": state["scales"].copy()}
     if job.net.vector:
-        seen = statistics_of(job.shard["vector"][acted])
-        state["statistics"] = normalisation.merged(state["statistics"], seen)
+        state["statistics"] = normalisation.updated(state["statistics"], job.shard["vector"][acted])
         state["scales"]["vector"] = scale_of(state["statistics"])
     if job.net.state:
-        seen = statistics_of(job.shard["state"][acted])
-        state["state_statistics"] = normalisation.merged(state["state_statistics"], seen)
+        seen = job.shard["state"][acted]
+        state["state_statistics"] = normalisation.updated(state["state_statistics"], seen)
         state["scales"]["state"] = scale_of(state["state_statistics"])
     return state
 
@@ -194,7 +228,7 @@ def _memory(shard: Shard) -> Columns:
 
 
 def _decisions(net: ActorCritic, state: NetworkState, shard: Shard) -> Decisions:
-    parameters = jax.device_put(parameters_of(state))
+    parameters = jax.device_put(parameters_of(state) | {"weights": state["train_state"]["weights"]})
     beside: Columns = {key: shard[key] for key in ("mask", "state") if key in shard}
     beside |= _memory(shard) if net.memory else {}
 
@@ -217,9 +251,10 @@ def _replayed(
     net: ActorCritic, parameters: ActorCriticParameters, observation: Observation, action: Tensor
 ) -> Decisions:
     inputs = net.inputs(parameters["scales"], observation)
-    distribution, value, _ = net.apply(parameters["weights"], inputs)
+    distribution, value, _, output = net.apply(parameters["weights"], inputs)
     log_prob, _ = distribution.log_prob_and_entropy(action)
-    return {"inputs": inputs, "action": action, "log_prob": log_prob, "value": value}
+    found = Decisions(inputs=inputs, action=action, log_prob=log_prob, value=value)
+    return found if output is None else {**found, "penalty": penalty.expected(output)}
 
 
 def loss(
@@ -229,13 +264,15 @@ def loss(
     weights: ActorCriticWeights,
     batch: Batch,
 ) -> tuple[jax.Array, Terms]:
-    distribution, value, _ = net.apply(weights, batch["inputs"], _window(net, settings))
+    distribution, value, _, output = net.apply(weights, batch["inputs"], _window(net, settings))
     log_prob, entropy = distribution.log_prob_and_entropy(batch["action"])
     spread = jnp.maximum(batch["advantage"].std(), rates.least_spread)
     advantage = (batch["advantage"] - batch["advantage"].mean()) / (spread + 1e-8)
     log_ratio = log_prob - batch["log_prob"]
     ratio = jnp.exp(log_ratio)
     clipped = jnp.clip(ratio, 1 - rates.clip, 1 + rates.clip)
+    if output is not None:  # or a draw in the tail could be made only a little less likely
+        clipped = jnp.minimum(ratio, 1 + rates.clip)
     value_clip = rates.clip if settings.clip_values else None
     terms = {
         "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage).mean(),
@@ -244,6 +281,8 @@ def loss(
         "approximate_kl": (ratio - 1 - log_ratio).mean(),
         "clip_fraction": (jnp.abs(ratio - 1) > rates.clip).mean(),
     }
+    if output is not None:
+        terms["value_loss"] += penalty.loss(output, batch["penalty"]).mean()
     total = terms["policy_loss"] + settings.value_weight * terms["value_loss"]
     if settings.kl_weight:
         total += settings.kl_weight * terms["approximate_kl"]
@@ -270,6 +309,9 @@ def _train(
     def step(at: int, before: _Totals) -> _Totals:
         batch = transitions.rows_of(table, order[at])
         after, _, terms = optimiser.step(objective, before[0], batch, rates.learning_rate)
+        if "penalty" in (weights := after["weights"]):
+            moved = weights["log_std"] - before[0]["weights"]["log_std"]
+            weights["log_std"] += (_DEVIATION_RATE - 1) * moved
         return after, {name: before[1][name] + term / count for name, term in terms.items()}
 
     return jax.lax.fori_loop(*steps, step, (state, dict.fromkeys(_TERMS, jnp.zeros(()))))

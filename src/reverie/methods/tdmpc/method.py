@@ -21,14 +21,9 @@ from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.online import Job
 from reverie.methods.common.sac import SAC, SACState
 from reverie.methods.tdmpc.config import TDMPCConfig
+from reverie.nets import dynamics
 from reverie.nets.dynamics import DynamicsScales, DynamicsWeights
-from reverie.nets.normalisation import (
-    RunningMeanStd,
-    merged,
-    no_statistics,
-    scale_of,
-    statistics_of,
-)
+from reverie.nets.normalisation import RunningMeanStd, no_statistics, scale_of, updated
 from reverie.nets.optimiser import TrainState, new_train_state
 from reverie.seeds import Purpose
 from reverie.storage.episodes import Shard
@@ -114,22 +109,21 @@ class TDMPC(SAC[TDMPCState]):
             "inputs": self.model.features(table["obs"], table["action"]),
             "change": self.model.change(table["obs"], table["next_obs"]),
         }
-        found = {key: merged(before[key], statistics_of(np.asarray(rows[key]))) for key in rows}
+        found = {key: updated(before[key], np.asarray(rows[key])) for key in rows}
         after: TDMPCState = {**super().measured(state, shard), "model_statistics": found}
-        if not state["model"]["count"]:
-            return after
-        weights = _whole(state["model"]["weights"])
-        weights = self.model.rescaled(weights, self._scales(state), self._scales(after))
-        return {**after, "model": {**state["model"], "weights": _fitted(weights)}}
+        model, scales = state["model"], self._scales(after)
+        if model["count"]:
+            weights = self.model.rescaled(_whole(model["weights"]), self._scales(state), scales)
+            model = {**model, "weights": _fitted(weights)}
+        return {**after, "model": dynamics.fitted_to(scales, model)}
 
     def _scales(self, state: TDMPCState) -> DynamicsScales:
-        return {
+        scales: DynamicsScales = {
             **transitions.first_scales(self.model),
             "inputs": scale_of(state["model_statistics"]["inputs"]),
             "change": scale_of(state["model_statistics"]["change"]),
-            "reward": scale_of(state["statistics"]["reward"]),
-            "ends": np.array(state["statistics"]["ends"], np.float32),
         }
+        return transitions.with_reward_scale(scales, state["statistics"]["rewards"])
 
 
 def _fitted(weights: DynamicsWeights) -> Fitted:
