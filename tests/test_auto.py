@@ -79,7 +79,7 @@ def test_random_play_shows_hidden_velocities_and_early_endings(env, hidden, ends
 )
 def test_an_image_is_as_large_as_dreamer_would_see_it(env, named, values):
     config = auto.common_settings({"env.id": env} | named)
-    assert auto.Examiner().traits(config).image_values == values
+    assert auto.Examiner().measured(config)[0].image_values == values
 
 
 def test_the_choice_is_stored_so_that_the_run_resumes_exactly(tmp_path, monkeypatch, capsys):

@@ -2,13 +2,18 @@
 
 import json
 import re
+import time
 
 import pytest
 from helpers import HERE, cli, outcome, snapshot, table
 
 import reverie
+from reverie.engines.inline import InlineEngine
 from reverie.registry import METHODS
 from reverie.settings import flatten
+from reverie.training import grid
+from reverie.training.request import SessionOptions
+from reverie.training.run import train_on
 
 pytestmark = pytest.mark.xdist_group("every method")  # which compiles the same networks
 TOYS = HERE / "counting_toys.py"
@@ -60,14 +65,26 @@ def test_every_method_keeps_to_the_cap_and_tells_the_truth(method, length, count
 
 
 @pytest.mark.parametrize(("preset", "cap"), [("auto", 1000), ("ppo", 3000), ("es", 8000)])
-def test_an_untouched_preset_does_so_with_its_report(preset, cap, counter, here):
+def test_a_full_sized_preset_does_so_with_its_report(preset, cap, counter, here):
     settings = {"steps": cap, "env.kwargs.length": 50, "report.page": True}
+    settings |= {"fit.steps": 5, "planner.horizon": 3} if preset == "auto" else {}  # for speed
     run = counter.train(preset, settings, tiny=False)
     assert 0.75 * cap <= run.metrics[-1]["env_steps"] < run.real_steps == counter.steps <= cap
     page = (run.path / "report.html").read_text()
     assert f"<b>{counter.steps:,}</b>" in page
     assert "chose the agent" in page
     assert ("The world model" in page) == (preset == "auto")
+    assert counter.train(preset, settings, tiny=False).real_steps == counter.steps == run.real_steps
+
+
+def test_a_sweep_counts_the_choice_of_auto_and_does_not_choose_again(counter, inline, monkeypatch):
+    monkeypatch.chdir(counter.tally.parent)
+    changes = {"env.id": f"{TOYS}:Counted", "env.kwargs.tally": str(counter.tally)}
+    changes |= {"steps": 2000, "ppo.n_steps": 8}
+    for _ in range(2):
+        [cell] = grid.cells("auto", None, changes, "0", [])
+        run = train_on(InlineEngine(), cell, SessionOptions(time.monotonic()))
+        assert run.real_steps == counter.steps <= 2000
 
 
 @pytest.mark.parametrize("budget", [{"iterations": 2}, {"minutes": 1e-3}])

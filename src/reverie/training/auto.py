@@ -26,16 +26,17 @@ from reverie.training.advice import Budget, Choice
 class Chosen(NamedTuple):
     source: Source
     reason: str = ""
+    steps: int = 0  # that it took to choose
 
 
 class Examiner:
     """It measures each environment once, so that the seeds of a sweep get the same method."""
 
     def __init__(self, function: EnvFunction | None = None) -> None:
-        self._function, self._found = function, dict[str, Traits]()
-        self.steps = 0  # that it has taken
+        self._function, self._found = function, dict[str, tuple[Traits, int]]()
 
-    def traits(self, config: RunConfig) -> Traits:
+    def measured(self, config: RunConfig) -> tuple[Traits, int]:
+        """With the steps that it took."""
         seen = observation_of(config)
         allowance = shares.CHOICE * (config.steps or math.inf)
         key = f"{config.env.model_dump_json()} {seen.model_dump_json()} {allowance}"
@@ -44,8 +45,8 @@ class Examiner:
             options = config.engine_options._replace(workers=1, devices=())
             measure = functools.partial(traits.measure, allowance=allowance)
             with step_count.counting(), LocalEngine(options) as engine:
-                [self._found[key]] = engine.map(measure, seen, [factory])
-                self.steps += step_count.total()
+                [found] = engine.map(measure, seen, [factory])
+                self._found[key] = found, step_count.total()
         return self._found[key]
 
 
@@ -81,7 +82,7 @@ def choose(asked: Source, examiner: Examiner) -> Chosen:
         return Chosen(
             source, "Found logs, and no environment.\nChose mpc: it learns from logs alone."
         )
-    found, budget = examiner.traits(common), budget_of(common)
+    (found, steps), budget = examiner.measured(common), budget_of(common)
     limits = {key: own for key in RunConfig.BUDGET if (own := getattr(common, key)) is not None}
     limits |= {} if limits.keys() - {"target"} else {"minutes": advice.DEFAULT_MINUTES}
     errors: list[InputError] = []
@@ -98,7 +99,7 @@ def choose(asked: Source, examiner: Examiner) -> Chosen:
         except InputError as error:
             errors.append(error)
         else:
-            return Chosen(source, reason)
+            return Chosen(source, reason, steps)
     raise errors[0]
 
 

@@ -37,7 +37,7 @@ def cells(
         chosen = dict(zip(axes, values, strict=True))
         own = {**dotted(changes), **dotted(chosen)}
         if out is None:
-            alone = request.resolve(source, None, own, True, examiner, False).folder.path.name
+            alone = request.default_folder(source, own).name
             name = Path(source).stem if "env.id" in axes else alone.rpartition("-seed")[0]
             out = Path("runs", f"sweep-{name or alone}")
         name = ",".join(_part(key, value, axes[key]) for key, value in chosen.items())

@@ -32,6 +32,7 @@ class RunRequest(NamedTuple):
     kept: str = ""  # a line about the stored values that it keeps in place of today's defaults
     reason: str = ""  # why `auto` has just chosen this method, or what a copied run starts from
     given: frozenset[str] = frozenset()  # the user's keys, each of which must have an effect
+    looked: int = 0  # the real steps that `auto` took for that choice
 
 
 class SessionOptions(NamedTuple):
@@ -73,10 +74,10 @@ def resolve(
     stored = (
         folder.checkpoints.newest_manifest() if folder and folder.is_run() and not fresh else None
     )
-    reason, original = "", asked
+    reason, looked, original = "", 0, asked
     if auto.is_asked(asked):
         with _lines_named(os.fspath(source), changes):
-            asked, reason = (
+            asked, reason, looked = (
                 auto.as_stored(asked, stored)
                 if stored and stored["preset"] == reading.AUTO
                 else auto.choose(asked, examiner or auto.Examiner())
@@ -100,7 +101,14 @@ def resolve(
             log.warning("%s has no effect, as a setting that you gave later replaces it.", key)
     if home and not stored and home.resolve() != folder.path.resolve():
         reason = _from_nothing(config, home)
-    return RunRequest(config, folder, preset, kept, reason, given)
+    return RunRequest(config, folder, preset, kept, reason, given, looked)
+
+
+def default_folder(source: str, changes: Values) -> Path:
+    """Where that run would be, found without a look at the environment."""
+    asked, home = _read(source, changes)
+    path = home or _default_folder(Path(source).stem, asked)
+    return path or resolve(source, None, changes, alone=False).folder.path  # which says why not
 
 
 def _from_nothing(config: RunConfig, home: Path) -> str:

@@ -89,23 +89,18 @@ def train(
                 f"callback must be a function of one row of metrics, not {callback!r}."
             )
         function = env if callable(env) else None
-        asked = request.resolve(source, out, changes, fresh, examiner := auto.Examiner(function))
+        asked = request.resolve(source, out, changes, fresh, auto.Examiner(function))
         try:
             with open_engine(asked.config.engine, asked.config.engine_options) as pool:
-                return train_on(pool, asked, options, function, examiner.steps)
+                return train_on(pool, asked, options, function)
         except CallbackError as carried:
             error = carried.error
     raise error
 
 
 def train_on(
-    engine: Engine,
-    asked: RunRequest,
-    options: SessionOptions,
-    function: EnvFunction | None = None,
-    looked: int = 0,
+    engine: Engine, asked: RunRequest, options: SessionOptions, function: EnvFunction | None = None
 ) -> Run:
-    """`looked` are the steps that have been taken for the run already, to choose its method."""
     config, folder = asked.config, asked.folder
     stored = folder.checkpoints.newest_manifest() if folder.is_run() and not options.fresh else None
     if stored:
@@ -116,7 +111,7 @@ def train_on(
     look, taken = (folder.ledger.read().first_look, folder.real_steps()) if stored else (None, 0)
     with step_count.counting():
         info = env_info.examine(config, function, engine, stored, look, taken)
-        looked += step_count.total()
+        looked = asked.looked + step_count.total()
     unused_settings.check_for_task(config, asked.given, info.preprocessor, info.look.rules)
     for text in info.look.warnings:
         log.warning("%s", text)
