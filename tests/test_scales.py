@@ -200,3 +200,15 @@ def test_a_range_narrows_each_continuous_part_of_an_action():
 def test_a_range_that_cannot_hold_is_refused(env, wanted, message, tmp_path, inline):
     with pytest.raises(reverie.InputError, match=message):
         reverie.train("ppo", env=env, out=tmp_path, settings={"env.action_range": wanted})
+
+
+def test_logs_alone_are_centred_too_and_stay_so(tmp_path, inline):
+    random, place, rows = np.random.default_rng(0), NORTH, []
+    for action in random.uniform(-1, 1, 600):
+        rows.append((place, action))
+        place = NORTH + (place - NORTH) / 2 + 0.01 * action
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="obs,action", comments="")
+    settings = flatten(METHODS["mpc"].test_task) | {"data": str(tmp_path / "log.csv")}
+    for iterations in 3, 4:
+        run = reverie.train("mpc", out=tmp_path / "run", iterations=iterations, settings=settings)
+        assert -run.score < 0.05

@@ -30,6 +30,7 @@ def assert_same_rows(found, pinned):
 def test_every_released_method_preset_has_a_stored_run():
     released = {"world-model", "dream", "es", "dip", "ga", "mpc", "famle", "ppo", "pbt"}
     assert {f"0.1.0/{name}" for name in released} <= set(pins.RUNS)
+    assert {f"0.2.0/{name}" for name in {*released, "dreamer", "sac", "tdmpc"}} <= set(pins.RUNS)
 
 
 @pytest.mark.parametrize("name", pins.RUNS)

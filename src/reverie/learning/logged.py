@@ -9,11 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.arrays import AnySpace, Array, Columns
-from reverie.envs import column_names
+from reverie.envs import column_names, readings
 from reverie.envs.actions import ActionCodec
 from reverie.envs.observations import ObservationCodec
-from reverie.envs.parts import CHOICES, BadObservation, KeyPath, gather, part_of, sizes
+from reverie.envs.parts import CHOICES, BadObservation, KeyPath, gather, part_of, parts_of, sizes
 from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.readings import Reading
 from reverie.errors import InputError
 from reverie.learning.replay_memory import LOGGED
 from reverie.storage import episodes
@@ -35,6 +36,17 @@ def note_in(preprocessor: Preprocessor, logs: Mapping[str, Log], alone: bool) ->
         preprocessor.columns = (
             tuple(names) if alone and not column_names.are_numbered(names) else ()
         )
+
+
+def readings_of(log: Log) -> tuple[Reading, ...]:
+    """Of its own space, for a run that has no environment to look at."""
+    space, found = log.observed, []
+    for (path, part), reading in zip(parts_of(space), readings.declared(space), strict=True):
+        if isinstance(part, spaces.Box) and reading.kind != "image":
+            offset = readings.offset_for(gather(part_of(log.observations, path), (), part))
+            reading = reading.model_copy(update={"offset": offset})
+        found.append(reading)
+    return tuple(found)
 
 
 def shards(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:

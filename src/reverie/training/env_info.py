@@ -1,8 +1,9 @@
 """What a run learns of its environments before anything is written."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
@@ -66,8 +67,15 @@ def examine(
     logs = sources.read_all(config.logs) if config.logs else {}
     if logs and not config.env.id:
         first = next(iter(logs.values()))
-        preprocessor = Preprocessor(
-            first.observed, first.action_space, config.observation, config.action_repeat
+        preprocessor = _reading(
+            config,
+            stored,
+            None if stored else logged.readings_of(first),
+            functools.partial(
+                Preprocessor,
+                *(first.observed, first.action_space, config.observation, config.action_repeat),
+                None,
+            ),
         )
         logged.note_in(preprocessor, logs, alone=True)
         return EnvInfo(EnvFactory(""), preprocessor, 0, config.job_size, None, logs=logs)
@@ -110,18 +118,7 @@ def examine(
             masked,
         )
 
-    if stored:
-        try:
-            preprocessor = read_as(READINGS.validate_python(stored["readings"]))
-        except ValidationError:
-            raise InputError(
-                "The run's newest checkpoint has a damaged manifest. Remove it."
-            ) from None
-    else:
-        preprocessor = read_as(measured)
-        if earlier := _earlier_readings(config):
-            with contextlib.suppress(InputError):  # the method will say how that agent differs
-                preprocessor = read_as(earlier)
+    preprocessor = _reading(config, stored, measured, read_as)
     preprocessor.fitted_to(factory.id, trained)
     if measured and list(map(_kind, preprocessor.observations.readings)) != [*map(_kind, measured)]:
         text = (
@@ -133,6 +130,26 @@ def examine(
     job_size = 1 if look.copies_interfere else config.job_size
     factory = replace(factory, shares_state=look.shares_state)
     return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, logs, look)
+
+
+def _reading(
+    config: RunConfig,
+    stored: Manifest | None,
+    measured: Sequence[Reading] | None,
+    read_as: Callable[[Sequence[Reading] | None], Preprocessor],
+) -> Preprocessor:
+    """Observations are read as they were for the weights that the run goes on from, if any."""
+    if stored:
+        try:
+            return read_as(READINGS.validate_python(stored["readings"]))
+        except ValidationError:
+            raise InputError(
+                "The run's newest checkpoint has a damaged manifest. Remove it."
+            ) from None
+    if earlier := _earlier_readings(config):
+        with contextlib.suppress(InputError):  # the method will say how that agent differs
+            return read_as(earlier)
+    return read_as(measured)
 
 
 def _validated(stored_look: object) -> FirstLook | None:
@@ -167,8 +184,8 @@ def _first_look(
     )
 
 
-def _kind(reading: Reading) -> tuple[str, bool]:
-    return reading.kind, bool(reading.low)
+def _kind(reading: Reading) -> tuple[str, bool, bool]:
+    return reading.kind, bool(reading.low), bool(reading.offset)
 
 
 def _earlier_readings(config: RunConfig) -> Sequence[Reading]:

@@ -233,10 +233,10 @@ def _summary(
         *["--opponent", "random"] * (best.rating is not None),
     ]
     how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
-    return (
-        f"{reached}{_standing(best, config.env.train_id or env_id)}\n"
-        f"For a fair score in {env_id}: {how}"
-    )
+    trained_in = config.env.train_id or env_id
+    if config.env.train_kwargs:
+        trained_in += " (with env.train_kwargs)"
+    return f"{reached}{_standing(best, trained_in)}\nFor a fair score in {env_id}: {how}"
 
 
 def _standing(best: Scored, env_id: str) -> str:
