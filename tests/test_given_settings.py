@@ -132,10 +132,13 @@ def test_spacing_evaluations_lifts_a_presets_single_one():
     assert checked("sac", "").eval.max_evals == 1
 
 
-def test_training_keywords_apply_to_the_one_environment_and_the_score_is_without_them(tmp_path):
+def test_training_keywords_apply_to_the_one_environment_but_not_to_its_score(tmp_path, capsys):
     (path := tmp_path / "a.toml").write_text('extends = "es"\nenv.train_kwargs.pay = 7')
     run = train(tmp_path / "run", PAID, {"env.kwargs.pay": 2}, path)
     assert (run.metrics[0]["score"], reverie.evaluate(run, env=PAID, episodes=1).mean) == (7, 2)
+    said = capsys.readouterr().err
+    assert "(with env.train_kwargs) that chose it" in said
+    assert "Networks train on the CPU." in said
     tables = checked("es", "env.kwargs.a.b=1 env.train_kwargs.a.c=2").env.training().kwargs
     assert tables == {"a": {"b": 1, "c": 2}}
     assert not resolve("carracing", None, {"env.train_id": None}).config.env.train_kwargs
