@@ -23,6 +23,9 @@ AGENTS += ["zoo:carracing-dreamer", "zoo:doom-dreamer", "zoo:ant-famle"]
 # A new run of these differs from the stored one, so its rows are pinned too. M's windows were drawn
 # unevenly when they were recorded, and mpc's loss had a penalty on the bounds of its variance.
 CORRECTED = "0.1.0/world-model", "0.1.0/dream", "0.1.0-more/dream-mid-round", "0.1.0/mpc"
+# These learners scale rewards otherwise.
+CORRECTED += "0.1.0/ppo", "0.1.0/pbt", "0.1.0-more/ppo-team", "0.2.0/ppo", "0.2.0/pbt"
+CORRECTED += "0.2.0/dreamer", "0.2.0/sac", "0.2.0/tdmpc"
 
 
 def next_rows(name, scratch):

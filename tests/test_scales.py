@@ -77,20 +77,20 @@ def valued(state, units, obs, actions):
     ("rare", "chance", "usual"), [(100, 0.02, 0), (-100, 0.01, 0), (-100, 0.01, 0.5)]
 )
 def test_critics_learn_the_mean_of_a_rare_reward(rare, chance, usual):
-    random, count = np.random.default_rng(0), 450 * LEARNER.critic.batch_size
+    random, count = np.random.default_rng(0), 75 * LEARNER.critic.batch_size
     rewards = np.where(np.arange(count) % round(1 / chance) == 0, rare, usual).astype(np.float32)
     scale = scale_of(rewards, ends=True)
     units = Units(normalisation.unscaled(1), scale, 0.9, 0)
     state, values = LEARNER.init(1, 1, random), []
     state = off_policy.with_penalty(state) if scale.penalty else state
-    for _ in range(6):
+    for _ in range(40):
         obs, actions = np.float32(random.uniform(-1, 1, (2, count, 1)))
         reward, penalty = scale.split(random.permutation(rewards))
         batch = {"obs": obs, "action": actions, "reward": reward, "penalty": penalty}
         batch |= {"next_obs": obs, "discount": 0 * reward}
-        state, _ = LEARNER.train(OffPolicyJob(state, units, batch, random))
-        values.append(valued(state, units, obs[:500], actions[:500]).mean())
-    assert np.mean(values[2:]) == pytest.approx(rewards.mean(), abs=0.15 * abs(rare) * chance)
+        state, terms = LEARNER.train(OffPolicyJob(state, units, batch, random))
+        values.append(terms["value"])
+    assert np.mean(values[15:]) == pytest.approx(rewards.mean(), abs=0.1 * abs(rare) * chance)
 
 
 def test_networks_act_and_value_alike_across_a_change_of_units():
@@ -127,7 +127,7 @@ def test_wild_readings_far_from_zero_and_a_base_pay_are_learned_from(method, tmp
 
 
 @pytest.mark.parametrize(
-    ("method", "iterations"), [("sac", 24), ("tdmpc", 16), ("dreamer", 10), ("ppo", 40), ("mpc", 4)]
+    ("method", "iterations"), [("sac", 24), ("tdmpc", 28), ("dreamer", 10), ("ppo", 40), ("mpc", 4)]
 )
 def test_a_large_fine_does_not_drown_the_other_rewards(method, iterations, tmp_path, inline):
     assert train(method, tmp_path, {"fine": 2000}, iterations=iterations).score > 4.4

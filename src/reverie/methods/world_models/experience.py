@@ -17,7 +17,7 @@ from reverie.methods.common.rounds import Position
 from reverie.methods.world_models import jobs
 from reverie.methods.world_models.config import WorldModelConfig
 from reverie.models.latent import LatentScales, RewardScale
-from reverie.nets.normalisation import Scale, measured
+from reverie.nets.normalisation import measured, merged, moments_of, no_statistics, scale_of
 from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
@@ -124,15 +124,14 @@ class Experience:
 
     def scales(self, replay: Replay) -> LatentScales:
         buffer, low, high, ends = self.buffer(replay["recorded"]), np.inf, -np.inf, False
-
-        def scale(column: str) -> Scale:
-            return measured(shard[column] for shard in buffer.shards(column))
-
+        moments = no_statistics(1)  # a rare reward is no outlier
         for shard in buffer.shards("reward", "terminated", "lengths"):
+            moments = merged(moments, moments_of(shard["reward"]))
             ends |= bool(shard["terminated"].any())
             rewards = shard["reward"][episodes.action_rows(shard)]
             low, high = min(low, rewards.min()), max(high, rewards.max())
-        reward = RewardScale(**scale("reward"), low=np.array(low), high=np.array(high))
+        reward = RewardScale(**scale_of(moments), low=np.array(low), high=np.array(high))
         scales = LatentScales(reward=reward, ends=ends)
-        has_vector = self._context.preprocessor.observations.vector_size
-        return {**scales, "vector": scale("vector")} if has_vector else scales
+        if self._context.preprocessor.observations.vector_size:
+            scales["vector"] = measured(shard["vector"] for shard in buffer.shards("vector"))
+        return scales
