@@ -16,14 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import reverie
-from reverie import seeds
 from reverie.agents import agent_file, loading
+from reverie.core import seeds
+from reverie.data.logs import npz
+from reverie.data.logs.log import Log
 from reverie.evaluation import deployment, eval_env
-from reverie.search import planners
+from reverie.methods.planning import search
 from reverie.simulators import arm
 from reverie.storage import episodes
-from reverie.storage.robot_logs import npz
-from reverie.storage.robot_logs.log import Log
 from reverie.storage.run_folder import RunFolder
 
 TEST_GAINS = [-1, 1, 1, 0, 1]
@@ -139,12 +139,12 @@ def with_true_dynamics(agent: Path, gains: list[float]) -> float:
             first = jnp.broadcast_to(angles, plans[:, 0].shape)
             return jax.lax.scan(move, first, plans.swapaxes(0, 1))[1].sum(axis=0)
 
-        problem = planners.Problem(returns, lambda plans: plans.clip(-1, 1))
-        return planners.plan(settings, problem, warm, key)
+        problem = search.Problem(returns, lambda plans: plans.clip(-1, 1))
+        return search.plan(settings, problem, warm, key)
 
     env, total = gym.make("reverie/Arm-v0", gains=gains), 0.0
     for episode in range(5):
-        (observation, _), warm = env.reset(), planners.cold_start(settings, arm.JOINTS)
+        (observation, _), warm = env.reset(), search.cold_start(settings, arm.JOINTS)
         for key in jax.random.split(jax.random.key(episode), 50):
             action, warm = decide(np.radians(observation[: arm.JOINTS]), warm, key)
             observation, reward, *_ = env.step(np.asarray(action))

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from gymnasium import spaces
 
-from reverie import seeds
+from reverie.core import seeds
 from reverie.envs.factory import EnvFactory
 from reverie.presets.reading import parse_assignments
 

@@ -12,7 +12,7 @@ import time_to_score
 from time_to_score import Goal
 from turns import use_one_core
 
-from reverie.training import grid
+from reverie.training.sweeps import grid
 
 # The score, and the settings that rl-baselines3-zoo has tuned for the task.
 TASKS = {

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import reverie
-from reverie import seeds
+from reverie.core import seeds
 
 FAULT, STEPS = 10, 220
 COURSE = {

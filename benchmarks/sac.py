@@ -15,7 +15,7 @@ import turns
 from harness import built
 
 from reverie.engines.inline import InlineEngine
-from reverie.methods.common.sac_config import SACConfig
+from reverie.methods.sac.config import SACConfig
 
 CONFIG = SACConfig(method="sac")
 RECENT = 4  # training episodes, whose mean must reach the score

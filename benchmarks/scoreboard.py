@@ -21,15 +21,16 @@ import scoreboard_page
 from filelock import FileLock
 from turns import watched
 
-from reverie import seeds
 from reverie.agents.match_policy import random_play
+from reverie.core import seeds
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.evaluation import eval_env
 from reverie.rollouts.runner import RolloutRunner
 from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
-from reverie.training import grid, request
+from reverie.training import request
+from reverie.training.sweeps import grid
 
 HERE = Path(__file__).parent
 TASKS = tomllib.loads((HERE / "scoreboard.toml").read_text())

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from reverie import seeds
 from reverie.agents import loading
+from reverie.core import seeds
 from reverie.engines.inline import InlineEngine
 from reverie.envs.factory import EnvFactory
 from reverie.rollouts.metrics import averaged

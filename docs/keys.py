@@ -6,9 +6,9 @@ from pathlib import Path
 
 import tomlkit
 
+from reverie.core.registry import METHODS
+from reverie.core.settings import Settings
 from reverie.methods.common.config import parse_config
-from reverie.registry import METHODS
-from reverie.settings import Settings
 
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Config keys

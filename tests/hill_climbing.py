@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from reverie import seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.envs.actions import ActionLayout
+from reverie.core import seeds
+from reverie.core.settings import Positive
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import Method, StepLog
 from reverie.nets.distributions import choose
-from reverie.settings import Positive
+from reverie.spaces.actions import ActionLayout
 
 
 class HillClimbingConfig(RunConfig):

@@ -12,10 +12,10 @@ from helpers import HERE, TOYS, cli, outcome
 from PIL import Image
 
 import reverie
+from reverie.data.logs import sources
+from reverie.data.logs.settings import LogSource
 from reverie.envs.faults import Faults, Faulty
 from reverie.simulators import ARM
-from reverie.storage.robot_logs import sources
-from reverie.storage.robot_logs.settings import LogSource
 
 DAMAGE = (-1, 1, 1, 0, 1)
 SMALL = {

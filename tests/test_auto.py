@@ -5,12 +5,15 @@ import pytest
 from helpers import HERE, outcome
 
 import reverie
-from reverie.envs import traits
 from reverie.envs.factory import EnvFactory
-from reverie.envs.game_rules import Rules
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.training import advice, auto, check, grid, request
-from reverie.training.advice import Budget
+from reverie.envs.probe import traits
+from reverie.envs.probe.game_rules import Rules
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.training import check, request
+from reverie.training.auto import advice
+from reverie.training.auto import choice as auto
+from reverie.training.auto.advice import Budget
+from reverie.training.sweeps import grid
 
 pytestmark = pytest.mark.usefixtures("inline")
 BLIND = f"{HERE.parent}/benchmarks/hidden_velocities.py:cartpole"

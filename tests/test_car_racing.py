@@ -11,11 +11,11 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import reverie  # noqa: F401 (registers the environment)
 from reverie.envs.factory import EnvFactory
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.observations import ObservationCodec
-from reverie.envs.vec_env_cache import vec_env_for
+from reverie.envs.vector.vec_env_cache import vec_env_for
 from reverie.simulators.car_racing import track
 from reverie.simulators.compiling import cached
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.observations import ObservationCodec
 
 FAST = "reverie/CarRacing-v0"
 

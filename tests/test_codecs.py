@@ -4,11 +4,11 @@ import pytest
 from gymnasium import spaces
 
 from reverie import InputError
-from reverie.envs.actions import ActionCodec
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.observations import ObservationCodec
-from reverie.envs.spaces import describe, rebuild
 from reverie.nets.distributions import choose
+from reverie.spaces.actions import ActionCodec
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.observations import ObservationCodec
+from reverie.spaces.space_trees import describe, rebuild
 from reverie.storage import files
 from reverie.storage.formats import Format
 

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 from helpers import TOYS
 
-from reverie import InputError, user_code
+from reverie import InputError
 from reverie.agents.policy import PolicyBundle
+from reverie.core import user_code
+from reverie.data.replay_buffer import ReplayBuffer
 from reverie.envs.factory import EnvFactory
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.preprocessor import Preprocessor
-from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.rollouts.collector import collect_episodes
 from reverie.rollouts.segments import SegmentJob, collect_segment
 from reverie.rollouts.spec import EpisodeJob, RolloutSpec
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import episodes
 from reverie.storage.episodes import ShardStore
 

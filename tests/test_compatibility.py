@@ -8,17 +8,18 @@ import pytest
 from helpers import outcome
 
 import reverie
-from reverie import seeds
 from reverie.agents import loading
 from reverie.agents.protocols import Overrides
+from reverie.core import seeds
+from reverie.core.seeds import Purpose
+from reverie.core.settings import dotted
 from reverie.presets import reading
 from reverie.reporting import run_data
-from reverie.seeds import Purpose
-from reverie.settings import dotted
 from reverie.storage import files, versions
 from reverie.storage.formats import Format
 from reverie.storage.run_folder import RunFolder
-from reverie.training import grid, request
+from reverie.training import request
+from reverie.training.sweeps import grid
 
 pytestmark = pytest.mark.usefixtures("inline")
 FIRST_DRAWS = {

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reverie
-from reverie import InputError, seeds
+from reverie import InputError
+from reverie.core import seeds
 from reverie.methods.common.config import parse_config
 from reverie.methods.common.rounds import position
 from reverie.presets import catalogue

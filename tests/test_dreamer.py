@@ -13,14 +13,13 @@ from PIL import Image, ImageSequence
 
 import reverie
 from reverie.agents.policy import held_keys, new_rng
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten
+from reverie.data import reward_scale
 from reverie.evaluation.video.watch import watch
 from reverie.export.writing import export
-from reverie.learning import reward_scale
-from reverie.methods.dreamer import statistics
-from reverie.nets import two_hot
-from reverie.nets.rssm import RSSM
-from reverie.registry import METHODS
-from reverie.settings import flatten
+from reverie.methods.dreamer import statistics, two_hot
+from reverie.methods.dreamer.rssm import RSSM
 from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
 

@@ -8,9 +8,10 @@ import psutil
 import pytest
 from helpers import is_gone, wait_until
 
-from reverie import RunError, watchdog
+from reverie import RunError
 from reverie.engines import EngineOptions, serialization
 from reverie.engines.local import LocalEngine
+from reverie.runtime import watchdog
 
 
 def slow_sum(shared, job):

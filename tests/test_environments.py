@@ -16,8 +16,8 @@ from PIL import Image
 
 import reverie
 from reverie.envs.factory import EnvFactory
-from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv
-from reverie.envs.vec_env_cache import vec_env_for
+from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv
+from reverie.envs.vector.vec_env_cache import vec_env_for
 from reverie.training import check
 
 CATCH = f"{HERE.parent}/examples/catch.py:Catch"

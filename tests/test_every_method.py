@@ -12,11 +12,11 @@ from helpers import TOYS, outcome
 
 import reverie
 from reverie.agents import loading
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten
+from reverie.data import transitions
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
-from reverie.learning import transitions
-from reverie.registry import METHODS
-from reverie.settings import flatten
 from reverie.storage.run_folder import RunFolder
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.xdist_group("every method")]

@@ -13,18 +13,18 @@ from team_toys import Crew
 import reverie
 from reverie.agents import agent_file
 from reverie.agents.policy import PolicyBundle
-from reverie.envs.agent_spaces import AgentSpaces
-from reverie.envs.game_rules import Rules
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.parts import parts_of
-from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.probe.game_rules import Rules
 from reverie.envs.settings import EnvSettings
 from reverie.export.writing import export
-from reverie.methods.neuroevolution.config import NetworkSettings
-from reverie.methods.neuroevolution.genome import GenomeLayout
+from reverie.methods.evolution.config import NetworkSettings
+from reverie.methods.evolution.genome import GenomeLayout
 from reverie.methods.ppo.config import PPOConfig
 from reverie.methods.ppo.learner import Learner
 from reverie.methods.world_models import build
+from reverie.spaces.agent_spaces import AgentSpaces
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.parts import parts_of
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.training import request
 
 NESTED = spaces.Dict(

@@ -9,10 +9,10 @@ from helpers import HERE, HOMING, TOYS, outcome
 from typer.testing import CliRunner
 
 import reverie
-from reverie import registry
 from reverie.cli import app
+from reverie.core import registry
+from reverie.core.registry import MethodEntry
 from reverie.export.writing import export
-from reverie.registry import MethodEntry
 
 pytestmark = pytest.mark.usefixtures("inline")
 NETWORK = HERE.parent / "examples/network.py"
@@ -120,7 +120,9 @@ def test_one_entry_gives_a_new_method_resume_sweeps_reports_and_agent_files(tmp_
         {},
     )
     monkeypatch.setitem(registry.METHODS, "hill-climbing", entry)
-    monkeypatch.setattr("reverie.training.sweep.open_engine", reverie.training.run.open_engine)
+    monkeypatch.setattr(
+        "reverie.training.sweeps.sweep.open_engine", reverie.training.run.open_engine
+    )
     (preset := tmp_path / "hill.toml").write_text('method = "hill-climbing"\niterations = 8')
     for iterations in (3, 8):
         run = reverie.train(preset, out=tmp_path / "run", iterations=iterations, settings=SLIDER)

@@ -12,11 +12,11 @@ from helpers import HERE
 
 import reverie
 from reverie.agents import agent_file
-from reverie.envs import checker, survey
 from reverie.envs.factory import EnvFactory
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.parallel_vec_env import open_vec_env
+from reverie.envs.probe import checker, survey
 from reverie.envs.settings import EnvSettings
+from reverie.envs.vector.parallel_vec_env import open_vec_env
+from reverie.spaces.observation_settings import ObservationSettings
 from reverie.storage import migrations
 
 TOYS, ASTEROIDS = f"{HERE}/task_toys.py", "ALE/Asteroids-v5"

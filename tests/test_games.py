@@ -12,8 +12,8 @@ from test_ppo import CREW, networks, train
 
 import reverie
 from reverie.agents import loading
-from reverie.envs import vec_env_cache
-from reverie.envs.game_rules import is_competitive
+from reverie.envs.probe.game_rules import is_competitive
+from reverie.envs.vector import vec_env_cache
 from reverie.export import agent_graph
 from reverie.methods.ppo.rating import performance_rating
 from reverie.methods.ppo.turns import own_turns

@@ -15,16 +15,18 @@ from helpers import HERE
 from task_toys import Paid
 
 import reverie
-from reverie import InputError, registry, settings
+from reverie import InputError
+from reverie.core import registry, settings
 from reverie.envs.factory import name_of
-from reverie.envs.game_rules import Rules
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.probe.game_rules import Rules
 from reverie.presets import catalogue
 from reverie.presets.reading import PRESETS, parse_assignments
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import checkpoints
-from reverie.training import grid, unused_settings
+from reverie.training import unused_settings
 from reverie.training.request import resolve
+from reverie.training.sweeps import grid
 
 pytestmark = pytest.mark.usefixtures("inline")
 

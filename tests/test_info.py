@@ -7,7 +7,7 @@ from helpers import HERE
 
 import reverie
 from reverie.envs.factory import EnvFactory
-from reverie.envs.parallel_vec_env import open_vec_env
+from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.evaluation.scores import in_full
 
 TOYS = HERE / "info_toys.py"

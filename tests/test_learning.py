@@ -13,15 +13,14 @@ from hypothesis import strategies as some
 from scipy import special, stats
 
 from reverie.agents import loading
-from reverie.envs.actions import ActionLayout
-from reverie.learning import critics
-from reverie.models.ensemble import EnsembleWeights
-from reverie.nets import normalisation
+from reverie.methods.planning.dynamics.ensemble import EnsembleWeights
+from reverie.methods.planning.dynamics.networks import conditioned
+from reverie.nets import normalisation, popart
 from reverie.nets.distributions import ActionDistribution
-from reverie.nets.dynamics import conditioned
 from reverie.nets.layers import new_dense
 from reverie.nets.optimiser import Adam, new_train_state
 from reverie.nets.soap import Soap, new_soap_state, with_new_bases
+from reverie.spaces.actions import ActionLayout
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=30)
@@ -89,7 +88,7 @@ def test_a_critic_predicts_the_same_on_its_new_scale():
         {"weights": np.float32([[2], [-1]]), "bias": np.float32([0.5])},
         np.float32([1, 3]),
     )
-    moved, scale = critics.rescaled(layer, normalisation.unscaled(1), np.array([8.0, 12]), 0.5)
+    moved, scale = popart.rescaled(layer, normalisation.unscaled(1), np.array([8.0, 12]), 0.5)
     assert [scale["mean"], scale["std"] ** 2] == pytest.approx([5, (1 + 4) / 2 + 25])
     assert normalisation.restored(
         scale, features @ moved["weights"] + moved["bias"]

@@ -7,12 +7,13 @@ import pytest
 from gymnasium import spaces
 
 import reverie
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.preprocessor import Preprocessor
-from reverie.learning import last_steps, logged, transitions
-from reverie.learning.model_fitting import Dataset, FitJob
-from reverie.storage.robot_logs import sources, summary
-from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
+from reverie.data import logged, transitions
+from reverie.data.logs import sources, summary
+from reverie.data.logs.settings import ColumnSettings, LogSource
+from reverie.methods.planning.dynamics import last_steps
+from reverie.methods.planning.dynamics.model_fitting import Dataset, FitJob
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import Preprocessor
 
 LIMIT = 20
 SEEN = [f"obs{at}" for at in range(4)]
@@ -284,7 +285,9 @@ def test_doubles_stay_doubles(tmp_path):
 @pytest.mark.parametrize("suffix", [".csv", ".npz"])
 def test_many_narrow_rows_are_refused_before_they_are_parsed(suffix, tmp_path, monkeypatch):
     path = saved(pd.DataFrame({"obs": [1] * 50_000, "action": 0}), tmp_path, suffix)
-    monkeypatch.setattr("reverie.limits._quotas", lambda: [172 * 50_000])  # 5 GB for 29 million
+    monkeypatch.setattr(
+        "reverie.runtime.limits._quotas", lambda: [172 * 50_000]
+    )  # 5 GB for 29 million
     with pytest.raises(reverie.InputError, match=r"Learning from 50,00\d rows would take"):
         read(path)
 

@@ -10,13 +10,13 @@ import pins
 import pytest
 
 import reverie
-from reverie.learning import angles
+from reverie.core.settings import nest
+from reverie.data.logs import sources
 from reverie.methods.common.config import parse_config
-from reverie.nets.dynamics import Dynamics
+from reverie.methods.planning.dynamics import angles
+from reverie.methods.planning.dynamics.networks import Dynamics
 from reverie.presets import reading
-from reverie.settings import nest
 from reverie.storage import migrations
-from reverie.storage.robot_logs import sources
 from reverie.training import stored_values
 
 

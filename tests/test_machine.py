@@ -10,8 +10,8 @@ import pytest
 from helpers import HOMING, cli
 
 import reverie
-from reverie import limits
 from reverie.engines import worker
+from reverie.runtime import limits
 from reverie.storage.run_folder import RunFolder
 
 

@@ -8,15 +8,15 @@ from gymnasium import spaces
 from helpers import HERE
 
 import reverie
-from reverie import registry
 from reverie.agents import loading
-from reverie.envs.actions import ActionCodec, ActionLayout
+from reverie.core import registry
+from reverie.core.settings import flatten
 from reverie.envs.factory import EnvFactory
-from reverie.envs.masks import MaskCodec
 from reverie.evaluation.episode_stepper import EpisodeStepper
 from reverie.export import agent_graph
 from reverie.nets.distributions import ActionDistribution, choose
-from reverie.settings import flatten
+from reverie.spaces.actions import ActionCodec, ActionLayout
+from reverie.spaces.masks import MaskCodec
 from reverie.training import check
 
 pytestmark = pytest.mark.usefixtures("inline")

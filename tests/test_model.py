@@ -11,11 +11,11 @@ from gymnasium.utils.env_checker import check_env
 import reverie
 from reverie.agents import agent_file
 from reverie.agents.protocols import model_weights
-from reverie.envs.decoding import ObservationDecoder
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.observations import ObservationCodec
-from reverie.envs.readings import Reading
 from reverie.export.writing import export
+from reverie.spaces.decoding import ObservationDecoder
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.observations import ObservationCodec
+from reverie.spaces.readings import Reading
 
 STORED = [f"{pins.STORED}/0.1.0/{name}@last" for name in ("world-model", "dream", "mpc")]
 ZOO = [f"zoo:{name}" for name in ("carracing", "doom-dream", "doom-dreamer", "arm-famle")]

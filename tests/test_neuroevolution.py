@@ -9,10 +9,10 @@ from helpers import HOMING, TOYS, cli, outcome, table
 
 import reverie
 from reverie.agents.policy import compiled_step
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.preprocessor import Preprocessor
-from reverie.methods.neuroevolution.config import NetworkSettings
-from reverie.methods.neuroevolution.genome import GenomeLayout
+from reverie.methods.evolution.config import NetworkSettings
+from reverie.methods.evolution.genome import GenomeLayout
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import files, versions
 
 pytestmark = pytest.mark.usefixtures("inline")

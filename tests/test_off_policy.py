@@ -10,10 +10,10 @@ from toys import Slider
 
 import reverie
 from reverie.agents import loading
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten
 from reverie.export.writing import export
-from reverie.nets import soft_actor_critic as nets
-from reverie.registry import METHODS
-from reverie.settings import flatten
+from reverie.methods.sac import networks as nets
 
 LEDGE = f"{HERE}/toys.py:Ledge"
 pytestmark = pytest.mark.xdist_group("off-policy")

@@ -9,16 +9,16 @@ import pytest
 from helpers import TOYS, outcome
 
 import reverie
-from reverie.agents.planning.planner import Planner
-from reverie.agents.planning.settings import MPCSettings
-from reverie.envs.actions import ActionLayout
-from reverie.learning import transitions
-from reverie.models.ensemble import EnsembleModel, EnsembleWeights
+from reverie.data import transitions
+from reverie.methods.planning import search
+from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWeights
+from reverie.methods.planning.dynamics.networks import Dynamics, conditioned
+from reverie.methods.planning.dynamics.scales import first_scales, undeclared_angles
+from reverie.methods.planning.planner import Planner
+from reverie.methods.planning.settings import MPCSettings, PlannerSettings
 from reverie.nets import normalisation
-from reverie.nets.dynamics import Dynamics, conditioned
 from reverie.nets.optimiser import Adam, new_train_state
-from reverie.search import planners
-from reverie.search.settings import PlannerSettings
+from reverie.spaces.actions import ActionLayout
 
 SMALL = {
     "env.max_steps": 20,
@@ -39,10 +39,10 @@ def test_each_planner_steers_to_a_target_past_a_region_of_nan(kind):
             values = -jnp.abs(path - jnp.array([1, -2])).sum(axis=(1, 2))
             return jnp.where(path[:, 0, 1] > 0.1, jnp.nan, values)
 
-        problem = planners.Problem(returns, lambda plans: plans.clip(-1, 1))
-        return planners.plan(settings, problem, warm, key)
+        problem = search.Problem(returns, lambda plans: plans.clip(-1, 1))
+        return search.plan(settings, problem, warm, key)
 
-    place, warm = jnp.zeros(2), planners.cold_start(settings, 2)
+    place, warm = jnp.zeros(2), search.cold_start(settings, 2)
     for key in jax.random.split(jax.random.key(0), 15):
         action, warm = decide(place, warm, key)
         place += 0.3 * action
@@ -55,12 +55,12 @@ def test_refining_in_passes_beats_shooting_with_as_many_samples(kind):
 
     def miss(**changes):
         settings = PlannerSettings(horizon=6, temperature=0.2, shrink=1, colour=0, **changes)
-        problem = planners.Problem(
+        problem = search.Problem(
             lambda plans: -jnp.square(plans - target).sum(axis=(1, 2)),
             lambda plans: plans.clip(-1, 1),
         )
         decide = functools.partial(
-            planners.plan, settings, problem, jnp.array(planners.cold_start(settings, 3))
+            search.plan, settings, problem, jnp.array(search.cold_start(settings, 3))
         )
         actions, _ = jax.jit(jax.vmap(decide))(jax.random.split(jax.random.key(0), 100))
         return jnp.square(actions - target[0]).mean()
@@ -69,7 +69,7 @@ def test_refining_in_passes_beats_shooting_with_as_many_samples(kind):
 
 
 def test_icems_noise_has_unit_variance_and_the_spectrum_asked_for():
-    matrix = planners._colouring(16, 2)
+    matrix = search._colouring(16, 2)
     assert np.square(matrix).sum(axis=0) == pytest.approx(1)
     power = np.abs(np.fft.rfft(matrix[0])) ** 2
     assert power[2] / power[6] == pytest.approx(9, rel=1e-4)
@@ -83,7 +83,7 @@ def test_angles_go_the_short_way_round_and_undeclared_ones_are_noticed():
     assert model.moved(jnp.array(state), jnp.full((1, 2), 5)).tolist() == [[363, 3]]
     turning = np.arange(0, 2000, 7.0)[:, None] % [1e9, 360]
     table = {"obs": turning[:-1], "next_obs": turning[1:]}
-    assert [transitions.undeclared_angles(one, table) for one in (plain, model)] == [[1], []]
+    assert [undeclared_angles(one, table) for one in (plain, model)] == [[1], []]
 
 
 def test_each_episode_counts_alike_in_the_scales():
@@ -137,7 +137,7 @@ def test_a_feature_that_never_changes_stays_finite_for_100000_steps():
 @pytest.mark.parametrize("pay", [1, -1])
 def test_unusual_states_repel_the_planner_whatever_the_sign_of_the_reward(pay):
     net = Dynamics(1, 1, (4,), (4,), "relu")
-    weights, scales = net.init(np.random.default_rng(0)), transitions.first_scales(net)
+    weights, scales = net.init(np.random.default_rng(0)), first_scales(net)
     weights["reward_head"][-1]["bias"][:] = pay, -20
     weights = EnsembleWeights(conditioned(weights, 0), scales | {"ends": np.float32(1)})
     settings = MPCSettings(planner={"horizon": 3, "ood_penalty": 0.05})

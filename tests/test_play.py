@@ -25,15 +25,15 @@ from playwright.sync_api import expect
 
 import reverie
 from reverie.agents import agent_file
-from reverie.envs.actions import ActionCodec
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.preprocessor import Preprocessor
 from reverie.play import command
 from reverie.play.controls import Controls
 from reverie.play.dream import Dreamer
 from reverie.play.facts import facts_of
 from reverie.play.server import MOST_TABS
 from reverie.play.tab import Request, Tab
+from reverie.spaces.actions import ActionCodec
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import Preprocessor
 
 HOSTILE = "<img src=x onerror=alert(1)>&amp;.safetensors"
 pytestmark = pytest.mark.xdist_group("play")

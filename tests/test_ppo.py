@@ -12,16 +12,16 @@ from tensorboardX.proto.event_pb2 import Event
 
 import reverie
 from reverie.agents import loading
-from reverie.envs import vec_env_cache
-from reverie.envs.actions import ActionLayout
+from reverie.core.settings import flatten
+from reverie.data.returns import generalised_advantages
 from reverie.envs.factory import EnvFactory
-from reverie.learning.returns import generalised_advantages
+from reverie.envs.vector import vec_env_cache
 from reverie.methods.ppo import novelty, update
 from reverie.methods.ppo.config import UpdateSettings
-from reverie.nets.actor_critic import ActorCritic
+from reverie.methods.ppo.networks import ActorCritic
 from reverie.rollouts.collector import collect_episodes
 from reverie.rollouts.spec import EpisodeJob, RolloutSpec
-from reverie.settings import flatten
+from reverie.spaces.actions import ActionLayout
 from reverie.storage import files, versions
 from reverie.training import check
 

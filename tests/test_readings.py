@@ -13,15 +13,16 @@ from helpers import HERE, cli
 
 import reverie
 from reverie.agents import loading
-from reverie.envs import checker, readings
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten
 from reverie.envs.factory import EnvFactory
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.observations import ObservationCodec
-from reverie.envs.parallel_vec_env import open_vec_env
+from reverie.envs.probe import checker
 from reverie.envs.rendering import picture_of
+from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.export.writing import export
-from reverie.registry import METHODS
-from reverie.settings import flatten
+from reverie.spaces import readings
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.observations import ObservationCodec
 from reverie.training.check import check
 
 ODD = HERE / "odd_toys.py"

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from reverie.learning.replay_buffer import ReplayBuffer
-from reverie.learning.replay_memory import LOGGED, ReplayMemory
+from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.replay_memory import LOGGED, ReplayMemory
 from reverie.storage.episodes import ShardStore
 
 

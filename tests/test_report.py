@@ -18,10 +18,10 @@ from typer.testing import CliRunner
 
 import reverie
 import reverie.cli
-from reverie.envs import pictures
 from reverie.evaluation import final_eval
 from reverie.reporting import advice, charts, figures, run_data
 from reverie.reporting.report import report
+from reverie.spaces import pictures
 
 HOSTILE = '=1+1 <b id="injected">$\\oops$ & "é"'
 

@@ -23,7 +23,7 @@ from helpers import (
 )
 
 import reverie
-from reverie import user_code
+from reverie.core import user_code
 from reverie.storage import files, mirror
 from reverie.storage.checkpoints import Checkpoints
 from reverie.storage.run_folder import RunFolder

@@ -3,8 +3,8 @@ import pytest
 from gymnasium import spaces
 
 import reverie
-from reverie.storage.robot_logs import sources
-from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
+from reverie.data.logs import sources
+from reverie.data.logs.settings import ColumnSettings, LogSource
 
 
 def read(path):

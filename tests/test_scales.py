@@ -9,17 +9,19 @@ from helpers import HERE, TOYS
 from scale_toys import NORTH
 
 import reverie
-from reverie.envs import action_range, readings
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten
+from reverie.data import reward_scale
+from reverie.envs import action_range
 from reverie.export.writing import export
-from reverie.learning import off_policy, reward_scale
-from reverie.learning.off_policy import OffPolicyJob, OffPolicyLearner, Units
-from reverie.learning.off_policy_settings import ActorSettings, CriticSettings
 from reverie.methods.ppo import novelty
+from reverie.methods.sac import networks as nets
+from reverie.methods.sac import update as off_policy
+from reverie.methods.sac.config import ActorSettings, CriticSettings
+from reverie.methods.sac.update import OffPolicyJob, OffPolicyLearner, Units
 from reverie.nets import normalisation
-from reverie.nets import soft_actor_critic as nets
 from reverie.nets.normalisation import standardised
-from reverie.registry import METHODS
-from reverie.settings import flatten
+from reverie.spaces import readings
 from reverie.training.check import check
 
 CUE = f"{HERE}/scale_toys.py:Cue"

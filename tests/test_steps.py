@@ -8,12 +8,12 @@ import pytest
 from helpers import HERE, cli, outcome, snapshot, table
 
 import reverie
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten
 from reverie.engines.inline import InlineEngine
-from reverie.registry import METHODS
-from reverie.settings import flatten
-from reverie.training import grid
 from reverie.training.request import SessionOptions
 from reverie.training.run import train_on
+from reverie.training.sweeps import grid
 
 pytestmark = pytest.mark.xdist_group("every method")  # which compiles the same networks
 TOYS = HERE / "counting_toys.py"
@@ -111,7 +111,9 @@ def test_a_replay_is_counted_and_is_left_out_where_it_would_use_up_the_budget(
 ):
     settings = {"env.kwargs.length": 50_000, "env.max_steps": 50_000}
     for cap, replays in (1000, False), (5000, True), (6000, False):
-        monkeypatch.setattr("reverie.envs.vec_env_cache._reserved", {})  # as in a new process
+        monkeypatch.setattr(
+            "reverie.envs.vector.vec_env_cache._reserved", {}
+        )  # as in a new process
         run = counter.train("ppo", settings | {"steps": cap})
         assert 0.9 * cap < run.real_steps == counter.steps <= cap
         assert ("were given up" in capsys.readouterr().err) == (cap == 6000)

@@ -6,7 +6,7 @@ import pins
 import pytest
 
 import reverie
-from reverie import seeds
+from reverie.core import seeds
 from reverie.reporting.report import report
 
 PINS = json.loads(pins.FILE.read_text())

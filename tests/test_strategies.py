@@ -9,7 +9,7 @@ from hypothesis import strategies as some
 
 from reverie import InputError
 from reverie.methods.common import evolving
-from reverie.search import pareto
+from reverie.methods.evolution import pareto
 from reverie.search.settings import StrategyName, StrategySettings
 from reverie.search.strategies import strategy_for
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import HERE, HOMING, cli, outcome, rows_written, start_cli, wait_until
 
 from reverie import InputError
-from reverie.training import grid
+from reverie.training.sweeps import grid
 
 
 def names(seeds, *vary):

@@ -12,16 +12,16 @@ from minari.data_collector import EpisodeBuffer
 from toys import Mixed, Slider
 
 import reverie
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.preprocessor import Preprocessor
-from reverie.learning import logged
-from reverie.learning.replay_buffer import ReplayBuffer
-from reverie.learning.replay_memory import ReplayMemory
+from reverie.data import logged
+from reverie.data.logs import npz, sources
+from reverie.data.logs.minari_sets import folder_of
+from reverie.data.logs.settings import ColumnSettings, LogSource
+from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.replay_memory import ReplayMemory
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import episodes
 from reverie.storage.episodes import ShardStore
-from reverie.storage.robot_logs import npz, sources
-from reverie.storage.robot_logs.minari_sets import folder_of
-from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
 
 CLEAN = """\
 episode,obs_2,obs_10,action,reward,terminated,note

@@ -6,8 +6,8 @@ import pytest
 from helpers import TOYS, snapshot, table
 
 import reverie
-from reverie.registry import METHODS
-from reverie.settings import flatten
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.xdist_group("every method")]
 

@@ -7,14 +7,14 @@ import importlib
 from typing import TYPE_CHECKING
 
 from reverie import simulators as _simulators
-from reverie.errors import InputError, RunError
+from reverie.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from reverie.agents.agent import Agent
     from reverie.agents.loading import load
-    from reverie.agents.planning.agent import PlanningAgent
+    from reverie.agents.model.model import Model
+    from reverie.agents.planning_agent import PlanningAgent
     from reverie.evaluation.scores import Evaluation, evaluate
-    from reverie.models.model import Model
     from reverie.simulators.aquarium.env import aquarium
     from reverie.training.run import Run, train
 
@@ -35,9 +35,9 @@ __all__ = [
 # Imported on first use, so that `import reverie` and `reverie --help` do not wait for JAX.
 _HOMES = {
     "Agent": "agents.agent",
-    "PlanningAgent": "agents.planning.agent",
+    "PlanningAgent": "agents.planning_agent",
     "load": "agents.loading",
-    "Model": "models.model",
+    "Model": "agents.model.model",
     "aquarium": "simulators.aquarium.env",
     "Evaluation": "evaluation.scores",
     "evaluate": "evaluation.scores",

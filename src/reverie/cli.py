@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-from reverie import seeds, stopping
-from reverie.errors import InputError, RunError
+from reverie.core import seeds
+from reverie.core.errors import InputError, RunError
+from reverie.runtime import stopping
 
 app = typer.Typer(
     help="Reinforcement learning with learned models and populations.",
@@ -139,7 +140,7 @@ def sweep(
 ) -> None:
     """Train on every seed and combination of values, and print the runs' folders."""
     from reverie.training import request
-    from reverie.training.sweep import sweep
+    from reverie.training.sweeps.sweep import sweep
 
     changes = request.changes_from(
         _settings(assignments),

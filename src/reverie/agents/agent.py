@@ -10,15 +10,15 @@ import jax
 import numpy as np
 from gymnasium.spaces import Dict
 
+from reverie.agents.model.model import Model
+from reverie.agents.model.world_model import NO_EPISODES, Episodes
 from reverie.agents.policy import PolicyBundle, agent_seeds, compiled_step
 from reverie.agents.protocols import HasModel, model_weights
-from reverie.arrays import AnySpace, Array, Columns, Tree
-from reverie.envs import masks
-from reverie.envs.masks import MaskCodec
-from reverie.errors import InputError
-from reverie.models.model import Model
-from reverie.models.world_model import NO_EPISODES, Episodes
+from reverie.core.arrays import AnySpace, Array, Columns, Tree
+from reverie.core.errors import InputError
 from reverie.nets.types import Observation
+from reverie.spaces import masks
+from reverie.spaces.masks import MaskCodec
 
 log = logging.getLogger(__name__)
 

@@ -12,14 +12,14 @@ from typing import TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
-from reverie import registry
 from reverie.agents import validation, withheld
+from reverie.agents.model.world_model import NO_EPISODES, Episodes
 from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.protocols import HasUserNetwork
-from reverie.envs.preprocessor import Preprocessor
+from reverie.core import registry
+from reverie.core.errors import InputError, suggestion
 from reverie.envs.settings import EnvSettings
-from reverie.errors import InputError, suggestion
-from reverie.models.world_model import NO_EPISODES, Episodes
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import checkpoints, files, versions
 from reverie.storage.formats import Unreadable
 from reverie.storage.run_folder import RunFolder

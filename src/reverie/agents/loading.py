@@ -8,18 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reverie import user_code
 from reverie.agents import agent_file, validation, withheld
 from reverie.agents.agent import Agent
 from reverie.agents.agent_file import SavedAgent
-from reverie.agents.planning.agent import PlanningAgent
-from reverie.agents.planning.step_functions import Function
+from reverie.agents.planning_agent import PlanningAgent
 from reverie.agents.pooling_agent import PoolingAgent
-from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides
+from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides, StepFunction
+from reverie.core import user_code
+from reverie.core.errors import InputError
+from reverie.core.settings import Values, dotted, nest
 from reverie.envs.factory import merged
-from reverie.errors import InputError
 from reverie.nets.user_network import UserNetwork
-from reverie.settings import Values, dotted, nest
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +27,8 @@ def load(
     agent: str | os.PathLike[str],
     *,
     deterministic: bool | None = None,
-    reward: Function | None = None,
-    constraint: Function | None = None,
+    reward: StepFunction | None = None,
+    constraint: StepFunction | None = None,
     settings: Values | None = None,
 ) -> Agent:
     """Load a run's best agent, `DIR@last`, `DIR@ITERATION`, an agent file or `zoo:NAME`.

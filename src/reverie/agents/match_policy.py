@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from reverie.agents.policy import AnyPolicy, Extras, PolicyBundle, episode_seeds
 from reverie.agents.random_policy import RandomPolicy
-from reverie.arrays import Array, Tree
+from reverie.core.arrays import Array, Tree
 from reverie.nets.types import Observation, Tensor
 
 _PARTS = 64  # in which `share` is counted

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array, Tree
-from reverie.envs.preprocessor import Preprocessor
+from reverie.core.arrays import Array, Tree
 from reverie.nets.types import Observation, Tensor
+from reverie.spaces.preprocessor import Preprocessor
 
 P_contra = TypeVar("P_contra", contravariant=True)
 C = TypeVar("C")

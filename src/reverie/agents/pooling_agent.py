@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from reverie.agents.agent import Agent
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 
 
 class PoolingAgent(Agent):

@@ -7,14 +7,17 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypedDict, runtime_check
 import jax
 import numpy as np
 
+from reverie.agents.model.world_model import ModelState, WorldModel
 from reverie.agents.policy import AnyPolicy, C, P_contra, PolicyBundle
-from reverie.arrays import Array, Columns, Tree
+from reverie.core.arrays import Array, Columns, Tree
+from reverie.core.errors import InputError
+from reverie.core.settings import Values
 from reverie.envs.factory import EnvFactory
-from reverie.errors import InputError
-from reverie.models.world_model import ModelState, WorldModel
 from reverie.nets.types import Tensor
 from reverie.nets.user_network import UserNetwork
-from reverie.settings import Values
+
+StepFunction = Callable[[Any, Any, Any, Any], Any]
+"""A reward or a constraint, of the observation, the action, the next observation and the goal."""
 
 
 class Overrides(NamedTuple):

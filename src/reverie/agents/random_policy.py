@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.agents.policy import RNG, Extras, new_rng, normal
-from reverie.arrays import Array
-from reverie.envs.actions import ActionLayout
+from reverie.core.arrays import Array
 from reverie.nets.distributions import choose
 from reverie.nets.types import Observation, Tensor
+from reverie.spaces.actions import ActionLayout
 
 
 class RandomCarry(TypedDict):

@@ -7,13 +7,13 @@ from typing import Protocol, runtime_checkable
 import jax
 import numpy as np
 
+from reverie.agents.model.world_model import Episodes, step_keys
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import HasModel
-from reverie.arrays import Tree
-from reverie.envs.actions import ActionLayout
-from reverie.envs.preprocessor import Preprocessor
-from reverie.models.world_model import Episodes, step_keys
+from reverie.core.arrays import Tree
 from reverie.nets.types import Observation
+from reverie.spaces.actions import ActionLayout
+from reverie.spaces.preprocessor import Preprocessor
 
 _LARGEST_SIZE, _LONGEST_LIST, _MOST_ARRAYS = 2**24, 2**16, 2**13
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from reverie import stopping, watchdog
 from reverie.engines import Job, Result, Shared
+from reverie.runtime import stopping, watchdog
 
 
 class InlineEngine:

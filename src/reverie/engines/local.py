@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import loky
 
-from reverie import limits
 from reverie.engines import EngineOptions
 from reverie.engines.pool import Pool, Worker
 from reverie.engines.process import Process
+from reverie.runtime import limits
 
 _FILES_PER_WORKER, _OTHER_FILES = 10, 256
 

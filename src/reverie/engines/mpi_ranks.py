@@ -17,12 +17,12 @@ from typing import Any
 
 import loky
 
-from reverie import extras
+from reverie.core.errors import InputError
 from reverie.engines import EngineOptions
 from reverie.engines.pool import TICK, Pool, Worker
 from reverie.engines.process import HostedProcess, Process, without_steps
 from reverie.engines.worker import Crash, JobRequest, Outcome
-from reverie.errors import InputError
+from reverie.runtime import extras
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _KILL, _RETIRE, _LEAVE = "kill", "retire", "leave"

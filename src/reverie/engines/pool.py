@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
-from reverie import step_count, stopping
+from reverie.core.errors import RunError
 from reverie.engines import EngineOptions, Job, Result, Shared, serialization
 from reverie.engines.worker import Crash, JobRequest, Outcome
-from reverie.errors import RunError
+from reverie.runtime import step_count, stopping
 
 TICK = 0.1  # the longest wait, in seconds, between looks at the stop signal
 _MOST_LOSSES = 20

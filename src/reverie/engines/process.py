@@ -12,9 +12,9 @@ from typing import Any
 
 import loky
 
-from reverie import step_count
 from reverie.engines import worker
 from reverie.engines.worker import Crash, JobRequest, Outcome
+from reverie.runtime import step_count
 
 SECONDS_TO_CLOSE = 3
 _FRAMES_SHOWN = 4

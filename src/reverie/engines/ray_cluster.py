@@ -15,12 +15,12 @@ from typing import Any
 
 import loky
 
-from reverie import extras
+from reverie.core.errors import InputError
 from reverie.engines import EngineOptions
 from reverie.engines.pool import TICK, NodeLost, Pool, Worker
 from reverie.engines.process import SECONDS_TO_CLOSE, HostedProcess, without_steps
 from reverie.engines.worker import JobRequest, Outcome
-from reverie.errors import InputError
+from reverie.runtime import extras
 
 _SECONDS_BETWEEN_COUNTS, _SECONDS_BEFORE_WARNING = 1, 30
 _SECONDS_TO_CONNECT = 10

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 
 _LARGE = 16_384  # bytes
 _KEPT = 128e6  # bytes of blobs that a worker holds on to

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import cloudpickle
 import psutil
 
-from reverie import step_count, watchdog
+from reverie.core.errors import InputError, RunError
 from reverie.engines import serialization
-from reverie.errors import InputError, RunError
+from reverie.runtime import step_count, watchdog
 
 # One maths thread each. Besides sharing the cores fairly, this is what makes results exact:
 # XLA adds up gradients in an order that depends on how many threads it has.

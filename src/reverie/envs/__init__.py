@@ -1,1 +1,1 @@
-"""Any environment behind one vector interface, and the codecs between its spaces and networks."""
+"""Naming an environment, making it, and the wrappers that it may need."""

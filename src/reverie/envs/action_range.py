@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from reverie.arrays import AnySpace, Array, Env
-from reverie.envs.actions import OPEN_SPAN, UNBOUNDED
-from reverie.envs.parts import parts_of
-from reverie.errors import InputError
+from reverie.core.arrays import AnySpace, Array, Env
+from reverie.core.errors import InputError
+from reverie.spaces.actions import OPEN_SPAN, UNBOUNDED
+from reverie.spaces.parts import parts_of
 
 _Side = float | tuple[float, ...]
 ActionRange = tuple[_Side, _Side]

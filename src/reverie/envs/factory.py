@@ -14,14 +14,15 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version
 
-from reverie import extras, user_code
-from reverie.arrays import Env
+from reverie.core import user_code
+from reverie.core.arrays import Env
+from reverie.core.errors import InputError
 from reverie.envs import callables, frame_pooling, registration, vizdoom_games
 from reverie.envs.action_range import ActionRange, narrowed
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.envs.rendering import choose_opengl
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit
-from reverie.errors import InputError
+from reverie.runtime import extras
 
 EnvFunction = Callable[..., Env]
 Keywords = Mapping[str, Any]

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium.spaces import Box
 from pydantic import JsonValue
 
-from reverie import extras
-from reverie.arrays import AnySpace, Array
-from reverie.envs.spaces import Info, Wrapper, angles_in
-from reverie.errors import InputError
-from reverie.settings import Number, Positive, Series, Settings, Whole
+from reverie.core.arrays import AnySpace, Array
+from reverie.core.errors import InputError
+from reverie.core.settings import Number, Positive, Series, Settings, Whole
+from reverie.runtime import extras
+from reverie.spaces.space_trees import Info, Wrapper, angles_in
 
 
 class Faults(Settings):

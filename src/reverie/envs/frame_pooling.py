@@ -4,9 +4,9 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from reverie.arrays import Array, Env
-from reverie.envs.spaces import Info, Wrapper
+from reverie.core.arrays import Array, Env
 from reverie.envs.time_limits import wrappers_of
+from reverie.spaces.space_trees import Info, Wrapper
 
 
 class PooledFrames(Wrapper):

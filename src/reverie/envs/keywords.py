@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from reverie.core.settings import flatten
 from reverie.envs.factory import Keywords
 from reverie.envs.settings import EnvSettings
-from reverie.settings import flatten
 
 _LARGEST_COUNT, _LARGEST_DURATION = 10_000, 10_000_000
 _DURATION = re.compile("step|frame|cycle|time|life|after|seed")

@@ -49,7 +49,7 @@ _BY_PREFIX = {
             ("MountainCarContinuous-", (("left", "right"),)),
         )
     },
-    "ALE/": EnvSupport("ale_py", ".[atari]", vec_env="reverie.envs.atari:AtariVecEnv"),
+    "ALE/": EnvSupport("ale_py", ".[atari]", vec_env="reverie.envs.vector.atari:AtariVecEnv"),
     "Vizdoom": EnvSupport("vizdoom.gymnasium_wrapper", ".[doom]"),
     "mpe/": EnvSupport("mpe2", ".[mpe]"),
     "MinAtar/": EnvSupport("minatar.gym", "minatar", "minatar.gym:register_envs"),

@@ -9,8 +9,8 @@ import warnings
 
 import numpy as np
 
-from reverie.arrays import Array, Env
-from reverie.errors import InputError
+from reverie.core.arrays import Array, Env
+from reverie.core.errors import InputError
 
 
 class NoPicture(InputError):

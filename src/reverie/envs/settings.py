@@ -4,11 +4,11 @@ import json
 
 from pydantic import JsonValue, field_validator
 
+from reverie.core.errors import InputError
+from reverie.core.settings import Count, Settings
 from reverie.envs.action_range import ActionRange
 from reverie.envs.factory import EnvFactory, EnvFunction, Keywords, merged
 from reverie.envs.faults import KEYWORD, Faults
-from reverie.errors import InputError
-from reverie.settings import Count, Settings
 
 NO_ENVIRONMENT = "No environment is named. Add --env ID, or set env.id."
 

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from reverie.arrays import Env
+from reverie.core.arrays import Env
 from reverie.envs.counted_limits import counted_limit
 
 DEFAULT_STEP_LIMIT = 2000

@@ -10,8 +10,9 @@ from typing import Any
 
 from pettingzoo import AECEnv, ParallelEnv
 
-from reverie.envs import masks, time_limits
-from reverie.errors import InputError
+from reverie.core.errors import InputError
+from reverie.envs import time_limits
+from reverie.spaces import masks
 
 ByAgent = dict[Any, Any]
 

@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat
 
 import psutil
 
-from reverie.envs.spaces import Info, Wrapper
+from reverie.spaces.space_trees import Info, Wrapper
 
 
 @contextlib.contextmanager

@@ -11,22 +11,22 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from reverie.agents.agent_file import SavedAgent
-from reverie.agents.planning.agent import PlanningAgent
+from reverie.agents.planning_agent import PlanningAgent
 from reverie.agents.protocols import Adaptive
-from reverie.arrays import Array
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
+from reverie.core.settings import Count, Series, Settings
+from reverie.data.logs import npz
+from reverie.data.logs.log import Log
 from reverie.envs import faults
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
-from reverie.envs.info_totals import Info, InfoTotals
 from reverie.envs.time_limits import wrappers_of
-from reverie.errors import InputError
+from reverie.envs.vector.info_totals import Info, InfoTotals
 from reverie.evaluation.episode_stepper import EnvStep, EpisodeStepper
 from reverie.evaluation.video import output
-from reverie.settings import Count, Series, Settings
 from reverie.storage import files
 from reverie.storage.episodes import Shard
-from reverie.storage.robot_logs import npz
-from reverie.storage.robot_logs.log import Log
 
 
 class DeploySettings(Settings):

@@ -9,14 +9,14 @@ import numpy as np
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.loading import as_agent
 from reverie.agents.match_policy import MatchPolicy
-from reverie.arrays import Array
-from reverie.envs import pictures
+from reverie.core.arrays import Array
+from reverie.core.errors import RunError
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.parallel_vec_env import ByAgent, ParallelVecEnv, open_vec_env
 from reverie.envs.rendering import NoPicture, fps_of, picture_of
-from reverie.errors import RunError
+from reverie.envs.vector.parallel_vec_env import ByAgent, ParallelVecEnv, open_vec_env
 from reverie.evaluation.video import output
 from reverie.rollouts import matches
+from reverie.spaces import pictures
 
 
 class EnvStep(NamedTuple):

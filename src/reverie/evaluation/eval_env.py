@@ -9,12 +9,13 @@ from dataclasses import replace
 
 import tomlkit
 
-from reverie import user_code
 from reverie.agents import agent_file, loading, withheld
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.match_policy import matched
-from reverie.agents.planning.step_functions import Function
-from reverie.agents.protocols import FitsEnv, HasUserNetwork, Overrides
+from reverie.agents.protocols import FitsEnv, HasUserNetwork, Overrides, StepFunction
+from reverie.core import user_code
+from reverie.core.errors import InputError
+from reverie.core.settings import Settings, Values, dotted, flatten, nest, validate
 from reverie.envs import keywords
 from reverie.envs.factory import (
     CALLABLE,
@@ -25,8 +26,6 @@ from reverie.envs.factory import (
     without_digest,
 )
 from reverie.envs.settings import EnvSettings
-from reverie.errors import InputError
-from reverie.settings import Settings, Values, dotted, flatten, nest, validate
 
 _OF_THE_AGENT = "rendered", "pool_frames", "action_range"  # they hold in any environment
 
@@ -40,8 +39,8 @@ def prepare(
     env: str | EnvFunction | None,
     settings: Values,
     command: list[str],
-    reward: Function | None = None,
-    constraint: Function | None = None,
+    reward: StepFunction | None = None,
+    constraint: StepFunction | None = None,
 ) -> tuple[SavedAgent, EnvFactory]:
     """The agent and its environment, each under the settings that concern it."""
     changes, saved = dotted(settings), agent_file.read(path := agent_file.locate(agent))

@@ -9,16 +9,16 @@ from typing import NamedTuple, Protocol, cast, runtime_checkable
 import numpy as np
 import scipy
 
-from reverie import seeds, step_count
 from reverie.agents import agent_file
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.match_policy import MatchPolicy, random_play
 from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.protocols import model_weights
+from reverie.core import seeds
+from reverie.core.errors import InputError, RunError
 from reverie.engines import Engine
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
-from reverie.errors import InputError, RunError
 from reverie.evaluation import deployment, model_errors, scores, violations
 from reverie.evaluation.video import watch
 from reverie.methods.common.config import ReportSettings
@@ -27,6 +27,7 @@ from reverie.rollouts import spec
 from reverie.rollouts.metrics import averaged, averaged_info
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
+from reverie.runtime import step_count
 from reverie.storage import episodes, files, final_eval_file
 from reverie.storage.final_eval_file import VIDEOS, FinalEval, Scores, Source
 from reverie.storage.run_folder import RunFolder

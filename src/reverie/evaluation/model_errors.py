@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reverie.agents.model import model_checks
+from reverie.agents.model.world_model import ModelState, step_keys
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import ActsInModel, HasModel, model_weights
-from reverie.arrays import Array, Columns, Tree
-from reverie.learning import model_checks
-from reverie.models.world_model import ModelState, step_keys
+from reverie.core.arrays import Array, Columns, Tree
 from reverie.nets.chunks import in_chunks
 from reverie.nets.types import Observation
 from reverie.storage import episodes

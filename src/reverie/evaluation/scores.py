@@ -12,24 +12,12 @@ import numpy as np
 import scipy
 from pydantic import Field
 
-from reverie import seeds, stopping
-from reverie.agents.planning.step_functions import Function
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array
-from reverie.engines import Engine, EngineOptions
-from reverie.engines.local import LocalEngine
-from reverie.envs import checker, registration
-from reverie.envs.factory import EnvFactory, EnvFunction
-from reverie.envs.info_totals import Info
-from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
-from reverie.errors import InputError
-from reverie.evaluation import deployment, eval_env, violations
-from reverie.progress import ProgressBar
-from reverie.rollouts import matches
-from reverie.rollouts.metrics import averaged, averaged_info, with_bars
-from reverie.rollouts.runner import RolloutRunner
-from reverie.rollouts.spec import RolloutResult
-from reverie.settings import (
+from reverie.agents.protocols import StepFunction
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
+from reverie.core.settings import (
     Count,
     Seed,
     Settings,
@@ -41,6 +29,20 @@ from reverie.settings import (
     require_effect,
     validate,
 )
+from reverie.engines import Engine, EngineOptions
+from reverie.engines.local import LocalEngine
+from reverie.envs import registration
+from reverie.envs.factory import EnvFactory, EnvFunction
+from reverie.envs.probe import checker
+from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
+from reverie.envs.vector.info_totals import Info
+from reverie.evaluation import deployment, eval_env, violations
+from reverie.rollouts import matches
+from reverie.rollouts.metrics import averaged, averaged_info, with_bars
+from reverie.rollouts.runner import RolloutRunner
+from reverie.rollouts.spec import RolloutResult
+from reverie.runtime import stopping
+from reverie.runtime.progress import ProgressBar
 
 _RATES = [f"{name}_rate" for name in matches.OUTCOMES]
 
@@ -161,8 +163,8 @@ def evaluate(
     workers: int | None = None,
     progress: bool = True,
     adapt: bool = False,
-    reward: Function | None = None,
-    constraint: Function | None = None,
+    reward: StepFunction | None = None,
+    constraint: StepFunction | None = None,
     opponent: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Score an agent in its own, unmodified environment, or in `env`.

@@ -7,7 +7,7 @@ import numpy as np
 
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import Constrained
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.engines import Engine
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import episodes

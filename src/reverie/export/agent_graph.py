@@ -17,13 +17,13 @@ from jax.flatten_util import ravel_pytree
 
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import Exportable
-from reverie.arrays import AnySpace, Array
-from reverie.envs import masks, observations
-from reverie.envs.actions import ActionCodec
-from reverie.envs.parts import KeyPath, parts_of
-from reverie.errors import InputError
+from reverie.core.arrays import AnySpace, Array
+from reverie.core.errors import InputError
 from reverie.export.onnx_graph import Port, convert, observed, port
 from reverie.nets.types import Observation
+from reverie.spaces import masks, observations
+from reverie.spaces.actions import ActionCodec
+from reverie.spaces.parts import KeyPath, parts_of
 
 Parts = dict[KeyPath, jax.Array]
 _Step = Callable[[Parts, jax.Array], list[jax.Array]]

@@ -16,12 +16,12 @@ import onnxruntime
 from reverie.agents.agent import Agent
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.pooling_agent import PoolingAgent
-from reverie.arrays import AnySpace, Array
-from reverie.envs.actions import ActionCodec
-from reverie.envs.parts import part_of, parts_of
-from reverie.errors import InputError
+from reverie.core.arrays import AnySpace, Array
+from reverie.core.errors import InputError
 from reverie.export.onnx_graph import port
 from reverie.export.samples import Samples
+from reverie.spaces.actions import ActionCodec
+from reverie.spaces.parts import part_of, parts_of
 
 _EPISODES, _DECISIONS, _MOST_STEPS = 24, 4, 100
 _TIES = 1  # episodes that may differ, as rounding decides between choices that are all but equal

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import HasModel, model_weights
-from reverie.arrays import Array
-from reverie.envs.decoding import ObservationDecoder
-from reverie.envs.parts import parts_of
-from reverie.errors import InputError
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
 from reverie.export.onnx_graph import Port, convert, observed, port
-from reverie.models.world_model import ModelState
+from reverie.spaces.decoding import ObservationDecoder
+from reverie.spaces.parts import parts_of
 
 _FLOAT = np.dtype(np.float32)
 

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from onnx import helper
 
-from reverie.arrays import AnySpace
-from reverie.envs.observations import ObservationCodec
-from reverie.envs.parts import KeyPath
+from reverie.core.arrays import AnySpace
 from reverie.export.translation import Graph, Value, described
+from reverie.spaces.observations import ObservationCodec
+from reverie.spaces.parts import KeyPath
 
 _OPSET, _IR_VERSION = 18, 8
 

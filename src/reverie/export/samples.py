@@ -8,12 +8,12 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import AnySpace, Array
-from reverie.envs import masks
-from reverie.envs.decoding import ObservationDecoder
-from reverie.envs.parts import NUMERIC, KeyPath, parts_of
-from reverie.envs.readings import Reading, bounds_of
+from reverie.core.arrays import AnySpace, Array
 from reverie.nets.normalisation import unscaled
+from reverie.spaces import masks
+from reverie.spaces.decoding import ObservationDecoder
+from reverie.spaces.parts import NUMERIC, KeyPath, parts_of
+from reverie.spaces.readings import Reading, bounds_of
 
 
 class Samples:

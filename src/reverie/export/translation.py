@@ -16,7 +16,7 @@ from jax.extend import source_info_util
 from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
-from reverie.errors import InputError
+from reverie.core.errors import InputError
 from reverie.export import rewrites
 
 _SAME_NAME = """add sub mul div neg max min abs sign floor ceil round sqrt exp log erf and or xor

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import jax
 
-from reverie import extras
 from reverie.agents import agent_file, loading
 from reverie.agents.protocols import Overrides
-from reverie.errors import InputError
-from reverie.settings import Values, dotted
+from reverie.core.errors import InputError
+from reverie.core.settings import Values, dotted
+from reverie.runtime import extras
 from reverie.storage import files, versions
 
 

@@ -1,1 +1,1 @@
-"""The training methods. A family imports `common`, and never another family."""
+"""The training methods, a folder each."""

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array
-from reverie.envs.actions import ActionLayout
+from reverie.core.arrays import Array
 from reverie.nets.types import Tensor
+from reverie.spaces.actions import ActionLayout
 
 _NOISE = {"range": jax.random.normal, "choice": jax.random.gumbel, "switch": jax.random.logistic}
 _FORBIDDEN = -1e9  # a logit

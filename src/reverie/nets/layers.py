@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.limits import require_memory
 from reverie.nets.types import Layer, Tensor
+from reverie.runtime.limits import require_memory
 
 RELU_GAIN = 2**0.5
 

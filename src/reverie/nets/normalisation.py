@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.nets.types import Layer, Tensor
 
 MAX_DEVIATIONS = 10.0  # a feature that was constant in training may not stay so

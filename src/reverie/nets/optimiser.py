@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from reverie import stopping
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.nets.types import Terms
+from reverie.runtime import stopping
 
 W = TypeVar("W")
 B = TypeVar("B")

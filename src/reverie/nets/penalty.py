@@ -10,7 +10,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.nets.optimiser import S
 from reverie.nets.soap import new_soap_state
 from reverie.nets.types import Layer, Tensor

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.nets.optimiser import Adam, AdamState, TrainState, W, new_train_state
 
 _MOST_ROWS = 512  # a matrix with more is rotated on its smaller side

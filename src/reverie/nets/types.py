@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypedDict
 import jax
 from pydantic import BeforeValidator, Field
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 
 Tensor = jax.Array | Array
 """NumPy's where it is stored or sent, and JAX's inside compiled code."""

@@ -15,11 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie import user_code
-from reverie.arrays import Array
-from reverie.errors import InputError
-from reverie.limits import require_memory
+from reverie.core import user_code
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
 from reverie.nets.types import ImageShape, Observation, Unstored
+from reverie.runtime.limits import require_memory
 
 _CONTRACT = (
     "init(key, observation, **kwargs) must return a tree of float arrays, and apply(weights, "

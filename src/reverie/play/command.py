@@ -11,18 +11,18 @@ import webbrowser
 from collections.abc import Iterator
 from typing import TextIO
 
-from reverie import stopping
 from reverie.agents import agent_file, loading
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.protocols import Overrides
+from reverie.core.errors import InputError
+from reverie.core.settings import Values, dotted
 from reverie.envs.factory import EnvFactory
-from reverie.errors import InputError
 from reverie.evaluation import eval_env
 from reverie.play.dream import Dreamer
 from reverie.play.real_game import RealGame
 from reverie.play.server import Server
 from reverie.play.tab import Tab
-from reverie.settings import Values, dotted
+from reverie.runtime import stopping
 
 
 def play(agent: str, port: int, browser: bool, env: str | None, settings: Values) -> None:

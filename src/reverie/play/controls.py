@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reverie.arrays import Array
-from reverie.envs.actions import ActionCodec
+from reverie.core.arrays import Array
 from reverie.envs.registration import ActionName
+from reverie.spaces.actions import ActionCodec
 
 # Less, then more. The letters B, N, P, R and T work the page itself.
 _PAIRS = ["←→", "↓↑", "AD", "SW", "JL", "KI", "QE", "UO", "ZC", "FH", "XV", "GY"]

@@ -6,14 +6,14 @@ from typing import Any, Literal, cast
 import jax
 import numpy as np
 
-from reverie import seeds
 from reverie.agents.agent_file import SavedAgent
+from reverie.agents.model import compiled, starts
+from reverie.agents.model.world_model import ModelState, WorldModel
 from reverie.agents.policy import compiled_step
 from reverie.agents.protocols import ActsInModel, HasModel, model_weights
-from reverie.arrays import Array, Columns, Tree
-from reverie.errors import InputError
-from reverie.models import compiled, starts
-from reverie.models.world_model import ModelState, WorldModel
+from reverie.core import seeds
+from reverie.core.arrays import Array, Columns, Tree
+from reverie.core.errors import InputError
 from reverie.play.real_game import RealGame
 
 SAMPLES, HORIZON = 12, 20  # of the futures that are plotted

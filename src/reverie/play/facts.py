@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import gymnasium
 
-from reverie.arrays import Env
+from reverie.core.arrays import Env
 from reverie.envs import registration
-from reverie.envs.preprocessor import Preprocessor
 from reverie.envs.registration import ActionName
 from reverie.envs.rendering import fps_of
+from reverie.spaces.preprocessor import Preprocessor
 
 _USUAL_FPS = 30
 _USUAL_GOAL = "Collect as much reward as you can."

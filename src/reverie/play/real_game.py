@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.match_policy import random_play
-from reverie.arrays import Array, Columns
-from reverie.envs import masks
+from reverie.core.arrays import Array, Columns
 from reverie.envs.factory import EnvFactory
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.evaluation.episode_stepper import EpisodeStepper
+from reverie.spaces import masks
 
 
 class RealGame:

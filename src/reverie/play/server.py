@@ -13,8 +13,8 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from reverie import stopping
 from reverie.play.tab import Request, Tab
+from reverie.runtime import stopping
 
 MOST_TABS = 4
 _PAGE = Path(__file__).with_name("page")

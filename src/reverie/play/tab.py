@@ -10,14 +10,14 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from reverie.agents.agent_file import SavedAgent
-from reverie.arrays import Array, Columns
-from reverie.envs import pictures
+from reverie.core.arrays import Array, Columns
 from reverie.envs.factory import EnvFactory
 from reverie.play.controls import Controls
 from reverie.play.dream import Dream, Dreamer
 from reverie.play.facts import facts_of
 from reverie.play.real_game import RealGame
 from reverie.play.sliders import sliders_of
+from reverie.spaces import pictures
 
 _MOST_PLOTS = 35
 _LARGEST_PICTURE = 480, 480

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from reverie.errors import InputError, suggestion
+from reverie.core.errors import InputError, suggestion
+from reverie.core.settings import nest
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets.reading import AUTO, PRESETS, read
 from reverie.presets.writing import to_toml
-from reverie.settings import nest
 
 
 def _config(name: str) -> RunConfig:

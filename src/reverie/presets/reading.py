@@ -7,16 +7,16 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from reverie import user_code
+from reverie.core import user_code
+from reverie.core.errors import InputError, suggestion
+from reverie.core.settings import Settings, Values, dotted, flatten
+from reverie.data.logs.settings import is_minari_id
 from reverie.envs.factory import without_digest
-from reverie.errors import InputError, suggestion
-from reverie.settings import Settings, Values, dotted, flatten
 from reverie.storage import files
-from reverie.storage.robot_logs.settings import is_minari_id
 from reverie.storage.run_folder import RunFolder
 
 _HERE = Path(__file__).parent
-_FILES = *_HERE.glob("*.toml"), *_HERE.parent.glob("methods/*/*.toml")  # a method may bring its own
+_FILES = *_HERE.glob("*.toml"), *_HERE.parent.glob("methods/*/presets/*.toml")
 PRESETS = {path.stem: path for path in sorted(_FILES, key=lambda path: path.name)}
 
 AUTO = "auto"  # the preset that stands for a choice among the others

@@ -3,7 +3,7 @@
 import tomlkit
 from tomlkit.items import InlineTable, Table
 
-from reverie.settings import Settings
+from reverie.core.settings import Settings
 
 
 def to_toml(config: Settings) -> str:

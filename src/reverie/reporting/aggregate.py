@@ -10,8 +10,8 @@ import numpy as np
 import scipy
 from pydantic import FiniteFloat, TypeAdapter
 
-from reverie.arrays import Array
-from reverie.errors import InputError
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
 from reverie.reporting.run_data import RunData
 from reverie.storage import files
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.reporting import charts
 from reverie.reporting.aggregate import Aggregate, ByTask
 from reverie.reporting.run_data import RunData

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from reverie.errors import InputError
+from reverie.core.errors import InputError
 from reverie.reporting import (
     aggregate,
     comparison,

@@ -13,10 +13,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from reverie.envs.info_totals import Info
-from reverie.errors import InputError
+from reverie.core.errors import InputError
+from reverie.core.settings import dotted
+from reverie.envs.vector.info_totals import Info
 from reverie.reporting.withheld import Withholder
-from reverie.settings import dotted
 from reverie.storage import files, final_eval_file
 from reverie.storage.final_eval_file import FinalEval
 from reverie.storage.logs import Row

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.axes import Axes
 
-from reverie.aliases import METRIC_PREFIXES
-from reverie.progress import clock
+from reverie.core.aliases import METRIC_PREFIXES
 from reverie.reporting import advice, charts, markup, model_section
 from reverie.reporting.markup import Markup, number, tag
 from reverie.reporting.run_data import RunData
 from reverie.rollouts.metrics import with_bars
+from reverie.runtime.progress import clock
 from reverie.storage.final_eval_file import VIDEOS
 
 _MOST_CURVES = 18

@@ -7,14 +7,15 @@ from typing import Protocol
 import jax
 import numpy as np
 
-from reverie import user_code, watchdog
 from reverie.agents.agent import Agent
 from reverie.agents.policy import Extras, PolicyBundle, compiled_step
-from reverie.arrays import Array, Columns, Tree
-from reverie.envs.actions import ActionCodec
-from reverie.envs.parts import Observations
-from reverie.envs.vec_env import VecEnv
+from reverie.core import user_code
+from reverie.core.arrays import Array, Columns, Tree
+from reverie.envs.vector.vec_env import VecEnv
 from reverie.rollouts.slots import Slots
+from reverie.runtime import watchdog
+from reverie.spaces.actions import ActionCodec
+from reverie.spaces.parts import Observations
 
 BehaviourPolicy = user_code.Bundle | PolicyBundle
 """`file.py:policy`, a function from a raw observation to an action, or an earlier agent."""

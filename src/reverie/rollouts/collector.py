@@ -6,21 +6,21 @@ from typing import cast
 
 import numpy as np
 
-from reverie import step_count, stopping
-from reverie.arrays import Array, Columns
+from reverie.core.arrays import Array, Columns
+from reverie.core.errors import OutOfSteps, RunError
 from reverie.envs.factory import Keywords
-from reverie.envs.parallel_vec_env import ParallelVecEnv
-from reverie.envs.parts import BadObservation, Observations
-from reverie.envs.preprocessor import agents_per_env
-from reverie.envs.vec_env import NewSlots, VecEnv, conditions, info
-from reverie.envs.vec_env_cache import vec_env_for
-from reverie.errors import OutOfSteps, RunError
+from reverie.envs.vector.parallel_vec_env import ParallelVecEnv
+from reverie.envs.vector.vec_env import NewSlots, VecEnv, conditions, info
+from reverie.envs.vector.vec_env_cache import vec_env_for
 from reverie.rollouts import recording
 from reverie.rollouts.action_sources import ActionSource, BehaviourActions, PolicyActions
 from reverie.rollouts.early_stopping import EarlyStopping
 from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
 from reverie.rollouts.slots import Slots
 from reverie.rollouts.spec import EpisodeJob, EpisodeResult, RolloutResult, RolloutSpec
+from reverie.runtime import step_count, stopping
+from reverie.spaces.parts import BadObservation, Observations
+from reverie.spaces.preprocessor import agents_per_env
 
 _NO_ROWS = np.arange(0)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.rollouts.slots import Slots
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from reverie.agents.match_policy import MatchPolicy
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array
-from reverie.errors import InputError
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
 from reverie.rollouts.spec import RolloutResult
 
 OUTCOMES = "win", "draw", "loss"

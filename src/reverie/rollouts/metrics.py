@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeVar
 
-from reverie.envs.info_totals import Info
+from reverie.envs.vector.info_totals import Info
 from reverie.rollouts.spec import RolloutResult
 
 V = TypeVar("V")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.arrays import Array, Columns
+from reverie.core.arrays import Array, Columns
 from reverie.nets.normalisation import no_statistics, updated
 from reverie.rollouts.spec import Statistics
 from reverie.storage.episodes import Shard, ShardWriter

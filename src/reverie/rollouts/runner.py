@@ -10,16 +10,16 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from reverie import step_count
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.engines import Engine, run_all
-from reverie.envs.action_replay import replay_steps
 from reverie.envs.factory import EnvFactory, Keywords
+from reverie.envs.vector.action_replay import replay_steps
 from reverie.rollouts import collector, matches, spec
 from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.rollouts.segments import CollectorState, Copies, Segment, SegmentJob, collect_segment
 from reverie.rollouts.spec import Central, EpisodeJob, Members, RolloutResult, RolloutSpec
+from reverie.runtime import step_count
 
 log = logging.getLogger(__name__)
 

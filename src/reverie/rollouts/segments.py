@@ -6,15 +6,16 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from reverie import seeds, step_count
-from reverie.arrays import Array, Columns, Tree
-from reverie.envs.action_replay import ActionReplay, Restorable, replay_steps
+from reverie.core import seeds
+from reverie.core.arrays import Array, Columns, Tree
 from reverie.envs.factory import Keywords
-from reverie.envs.vec_env import NewSlots
-from reverie.envs.vec_env_cache import reserved_vec_env
+from reverie.envs.vector.action_replay import ActionReplay, Restorable, replay_steps
+from reverie.envs.vector.vec_env import NewSlots
+from reverie.envs.vector.vec_env_cache import reserved_vec_env
 from reverie.rollouts.action_sources import PolicyActions
 from reverie.rollouts.collector import Collector, last_step, new_slots
 from reverie.rollouts.spec import EpisodeResult, Members, RolloutResult, RolloutSpec
+from reverie.runtime import step_count
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from reverie.agents.policy import agent_seeds
-from reverie.arrays import Array
-from reverie.envs.vec_env import NewSlots
+from reverie.core.arrays import Array
+from reverie.envs.vector.vec_env import NewSlots
 
 
 class Slots:

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array, Tree
+from reverie.core.arrays import Array, Tree
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.info_totals import Info
+from reverie.envs.vector.info_totals import Info
 from reverie.nets import normalisation
 from reverie.nets.normalisation import RunningMeanStd
 from reverie.rollouts.action_sources import BehaviourPolicy

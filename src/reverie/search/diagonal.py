@@ -4,7 +4,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.search.settings import StrategyName, decayed
 from reverie.search.strategy import Search, Strategy
 

@@ -1,6 +1,6 @@
 """The evolution strategies, by name."""
 
-from reverie.errors import InputError
+from reverie.core.errors import InputError
 from reverie.search.cma_es import CMA, SeparableCMA
 from reverie.search.diagonal import PEPG, OpenES, SimpleES, SimpleGA
 from reverie.search.settings import StrategySettings

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.search.settings import StrategyName, StrategySettings
 
 

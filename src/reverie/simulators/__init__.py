@@ -2,7 +2,7 @@
 
 import gymnasium
 
-from reverie import registry
+from reverie.core import registry
 from reverie.envs import registration
 from reverie.envs.registration import EnvSupport
 

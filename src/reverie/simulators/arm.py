@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from reverie.arrays import Array
-from reverie.envs.spaces import Info
+from reverie.core.arrays import Array
+from reverie.spaces.space_trees import Info
 
 JOINTS, LINK, TOP_SPEED, SECONDS = 5, 0.3, 0.7, 0.1
 STOPS = np.array([np.inf, *[np.pi / 3] * 4])

@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from reverie import extras, step_count
-from reverie.arrays import Array
-from reverie.envs.gymnasium_vec_env import GymnasiumVecEnv, SlotStep
-from reverie.envs.spaces import Info
+from reverie.core.arrays import Array
+from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv, SlotStep
 from reverie.envs.vizdoom_games import leaving_no_files
+from reverie.runtime import extras, step_count
+from reverie.spaces.space_trees import Info
 
 _BUTTONS = ([0, 0], [0, 1], [1, 0])  # stay, right, left: the order of ViZDoom's own wrapper
 

@@ -14,8 +14,8 @@ import cachetools
 import numpy as np
 import zstandard
 
-from reverie.arrays import Array, Columns
-from reverie.errors import InputError
+from reverie.core.arrays import Array, Columns
+from reverie.core.errors import InputError
 from reverie.storage import files, versions
 
 Shard = Columns

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 
 
 class Histogram(NamedTuple):

@@ -14,8 +14,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from reverie.arrays import Array, Tree
-from reverie.errors import InputError
+from reverie.core.arrays import Array, Tree
+from reverie.core.errors import InputError
 from reverie.storage.formats import Format, Unreadable
 
 PARTIAL = ".partial"  # the suffix of anything still being written

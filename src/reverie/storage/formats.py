@@ -6,8 +6,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from reverie.arrays import Tree
-from reverie.errors import InputError
+from reverie.core.arrays import Tree
+from reverie.core.errors import InputError
 
 Upgrade = Callable[[Tree, Path], Tree]
 """From the content of one version, and the file that it is from, to that of the next."""

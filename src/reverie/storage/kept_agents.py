@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reverie.errors import InputError
+from reverie.core.errors import InputError
 from reverie.storage import files, versions
 
 

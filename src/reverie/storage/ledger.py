@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, JsonValue, NonNegativeInt
 
-from reverie import step_count
+from reverie.runtime import step_count
 from reverie.storage import files, versions
 from reverie.storage.formats import Unreadable
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from reverie.errors import InputError
+from reverie.core.errors import InputError
 from reverie.storage import events, files
 
 Row = dict[str, Any]

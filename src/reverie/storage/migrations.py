@@ -8,9 +8,9 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from reverie import aliases
-from reverie.arrays import Array, Tree
-from reverie.errors import InputError
+from reverie.core import aliases
+from reverie.core.arrays import Array, Tree
+from reverie.core.errors import InputError
 from reverie.storage import files
 from reverie.storage.formats import Format
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from reverie.errors import InputError, RunError
+from reverie.core.errors import InputError, RunError
 from reverie.storage import files, versions
 from reverie.storage.checkpoints import Checkpoints
 from reverie.storage.episodes import ShardStore

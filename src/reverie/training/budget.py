@@ -6,10 +6,10 @@ worth beginning.
 
 import math
 
-from reverie import step_count
-from reverie.errors import InputError
+from reverie.core.errors import InputError
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod
+from reverie.runtime import step_count
 from reverie.training.checkpointer import Progress
 from reverie.training.shares import EVALUATION, TRAINING, UNSPENT
 

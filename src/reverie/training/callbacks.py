@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reverie import step_count
+from reverie.runtime import step_count
 from reverie.storage.logs import Row
 
 Callback = Callable[[Row], object]

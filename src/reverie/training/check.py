@@ -4,17 +4,19 @@ import contextlib
 import textwrap
 from collections.abc import Iterator
 
-from reverie import registry
-from reverie.arrays import AnySpace
+from reverie.core import registry
+from reverie.core.arrays import AnySpace
+from reverie.core.errors import EnvError, RunError
+from reverie.core.settings import Values, asks_for_nothing, dotted, require_effect
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
-from reverie.envs import checker, traits
-from reverie.envs.preprocessor import Preprocessor
+from reverie.envs.probe import checker, traits
 from reverie.envs.settings import EnvSettings
-from reverie.errors import EnvError, RunError
 from reverie.evaluation import eval_env
-from reverie.settings import Values, asks_for_nothing, dotted, require_effect
-from reverie.training import advice, auto, unused_settings
+from reverie.spaces.preprocessor import Preprocessor
+from reverie.training import unused_settings
+from reverie.training.auto import advice
+from reverie.training.auto import choice as auto
 
 _STEPS = 60
 _NOT_THE_ENVIRONMENTS = "observation", "steps", "minutes", "workers"

@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass, field, fields
 
-from reverie import step_count
-from reverie.arrays import Tree
-from reverie.errors import InputError
+from reverie.core.arrays import Tree
+from reverie.core.errors import InputError
 from reverie.methods.common.config import CheckpointSettings
+from reverie.runtime import step_count
 from reverie.storage import checkpoints, files, kept_agents, versions
 from reverie.storage.checkpoints import Latest, Manifest
 from reverie.storage.logs import Lengths

@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from reverie import registry
+from reverie.core import registry
+from reverie.core.errors import InputError
+from reverie.core.settings import flatten
+from reverie.data import logged
+from reverie.data.logs import sources
+from reverie.data.logs.log import Log
 from reverie.engines import Engine
-from reverie.envs import checker
 from reverie.envs.factory import EnvFactory, EnvFunction
-from reverie.envs.game_rules import Rules
-from reverie.envs.preprocessor import Preprocessor
-from reverie.envs.readings import READINGS, Reading
-from reverie.envs.survey import Survey
-from reverie.errors import InputError
-from reverie.learning import logged
+from reverie.envs.probe import checker
+from reverie.envs.probe.game_rules import Rules
+from reverie.envs.probe.survey import Survey
 from reverie.methods.common.config import RunConfig
-from reverie.settings import flatten
+from reverie.spaces.preprocessor import Preprocessor
+from reverie.spaces.readings import READINGS, Reading
 from reverie.storage.checkpoints import Manifest
-from reverie.storage.robot_logs import sources
-from reverie.storage.robot_logs.log import Log
 from reverie.training import shares
 
 _STEPS = 20

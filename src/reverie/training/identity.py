@@ -7,15 +7,15 @@ from pathlib import Path
 import gymnasium
 from llvmlite import binding
 
-from reverie import user_code
+from reverie.core import user_code
+from reverie.core.errors import InputError
+from reverie.core.settings import flatten
+from reverie.data.logs import sources
 from reverie.envs import callables
 from reverie.envs.factory import CALLABLE, without_digest
-from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets.reading import code_in
-from reverie.settings import flatten
 from reverie.storage.checkpoints import Manifest
-from reverie.storage.robot_logs import sources
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
 _REGISTERED = "the registration of env.id"  # a script may register one id as several tasks

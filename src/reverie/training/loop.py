@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reverie import aliases, stopping
 from reverie.agents.protocols import model_weights
-from reverie.errors import OutOfSteps, RunError, Stopped
+from reverie.core import aliases
+from reverie.core.errors import OutOfSteps, RunError, Stopped
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
-from reverie.progress import ProgressBar
 from reverie.rollouts.runner import Played
 from reverie.rollouts.spec import RolloutResult
+from reverie.runtime import stopping
+from reverie.runtime.progress import ProgressBar
 from reverie.storage import files
 from reverie.storage.checkpoints import Latest
 from reverie.storage.logs import Row

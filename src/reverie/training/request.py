@@ -10,16 +10,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from reverie import user_code
+from reverie.core import user_code
+from reverie.core.errors import InputError
+from reverie.core.settings import (
+    BadSetting,
+    Seed,
+    Settings,
+    Values,
+    dotted,
+    flatten,
+    nest,
+    validate,
+)
 from reverie.engines import mpi_ranks
 from reverie.envs.factory import CALLABLE, EnvFunction, name_of, without_digest
 from reverie.envs.settings import NO_ENVIRONMENT
-from reverie.errors import InputError
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets import reading
-from reverie.settings import BadSetting, Seed, Settings, Values, dotted, flatten, nest, validate
 from reverie.storage.run_folder import RunFolder
-from reverie.training import auto, stored_values, unused_settings
+from reverie.training import stored_values, unused_settings
+from reverie.training.auto import choice as auto
 from reverie.training.callbacks import Callback
 
 log = logging.getLogger(__name__)
@@ -143,7 +153,8 @@ def _inherited(asked: reading.Source) -> dict[str, object]:
     """The layers of an earlier PPO agent, as far as the user names no others."""
     name, found = asked.values.get("start.agent"), {}
     if isinstance(name, str) and asked.values.get("method") in ("ppo", "pbt"):
-        from reverie.agents import actor_critic_policy, agent_file  # late, as they import JAX
+        from reverie.agents import agent_file  # late, as they import JAX
+        from reverie.methods.ppo import policy as actor_critic_policy  # late, as they import JAX
 
         with contextlib.suppress(InputError):  # the method will say what is wrong with it
             policy, _ = agent_file.read_kind(actor_critic_policy.ActorCriticPolicy, "", name)

@@ -6,15 +6,16 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from reverie import step_count, stopping
+from reverie.core.errors import InputError
+from reverie.core.settings import Values
 from reverie.engines import Engine, worker
 from reverie.engines.choice import open_engine
 from reverie.envs.factory import EnvFunction
-from reverie.errors import InputError
-from reverie.settings import Values
+from reverie.runtime import step_count, stopping
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
-from reverie.training import auto, env_info, identity, request, unused_settings
+from reverie.training import env_info, identity, request, unused_settings
+from reverie.training.auto import choice as auto
 from reverie.training.callbacks import Callback, CallbackError
 from reverie.training.request import RunRequest, SessionOptions
 

@@ -13,14 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from reverie import seeds
 from reverie.agents import agent_file
-from reverie.arrays import Array
+from reverie.agents.model.world_model import Episodes
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.errors import OutOfSteps
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
-from reverie.errors import OutOfSteps
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
-from reverie.models.world_model import Episodes
 from reverie.rollouts import spec
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult

@@ -9,22 +9,23 @@ from pathlib import Path
 import jax
 from threadpoolctl import threadpool_limits
 
-from reverie import step_count
+from reverie.core.errors import InputError, Stopped
+from reverie.data.logs import summary as log_summary
 from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
-from reverie.envs import keywords, pictures
+from reverie.envs import keywords
 from reverie.envs.factory import CALLABLE, is_user_code
-from reverie.errors import InputError, Stopped
+from reverie.envs.probe.preview import preview
 from reverie.evaluation import eval_env, final_eval
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, RunContext, build_method
 from reverie.presets.reading import code_in
 from reverie.presets.writing import to_toml
-from reverie.progress import ProgressBar, clock
 from reverie.rollouts.runner import RolloutRunner
+from reverie.runtime import step_count
+from reverie.runtime.progress import ProgressBar, clock
 from reverie.storage import files
 from reverie.storage.checkpoints import Manifest
-from reverie.storage.robot_logs import summary as log_summary
 from reverie.storage.run_folder import RunFolder
 from reverie.training import identity, selection, shares
 from reverie.training.budget import StepBudget
@@ -159,7 +160,7 @@ def _introduce(
     is_new = not folder.checkpoints.iterations()
     if info.preprocessor.observations.channels and is_new:
         job = info.factory, shares.PREVIEW * (config.steps or math.inf)
-        [picture] = engine.map(pictures.preview, info.preprocessor, [job])
+        [picture] = engine.map(preview, info.preprocessor, [job])
         files.write_atomically(folder.seen, picture)
         bar.say(f"What the agent sees: {folder.seen}")
 

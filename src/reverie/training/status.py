@@ -3,7 +3,7 @@
 from collections import deque
 
 from reverie.methods.common.config import RunConfig
-from reverie.progress import ProgressBar, clock
+from reverie.runtime.progress import ProgressBar, clock
 from reverie.storage.logs import Row
 from reverie.training.checkpointer import Progress
 

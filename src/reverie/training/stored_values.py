@@ -2,11 +2,11 @@
 
 import json
 
-from reverie.errors import InputError
+from reverie.core.errors import InputError
+from reverie.core.settings import Values, flatten, nest
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets import catalogue
 from reverie.presets.reading import Source
-from reverie.settings import Values, flatten, nest
 from reverie.storage.checkpoints import Manifest
 
 _MOST_SHOWN = 4

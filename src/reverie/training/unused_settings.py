@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from reverie.agents.planning.unused_settings import of_planner
-from reverie.envs.game_rules import Rules
-from reverie.envs.preprocessor import Preprocessor
+from reverie.core.settings import Unused, asks_for_nothing, flatten, nest, require_effect
+from reverie.envs.probe.game_rules import Rules
 from reverie.methods.common.config import RunConfig, parse_config
+from reverie.methods.planning.unused_settings import of_planner
 from reverie.presets import reading
-from reverie.settings import Unused, asks_for_nothing, flatten, nest, require_effect
+from reverie.spaces.preprocessor import Preprocessor
 
 Flat = Mapping[str, Any]
 

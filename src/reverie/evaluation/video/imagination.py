@@ -5,13 +5,13 @@ import functools
 import jax
 import numpy as np
 
+from reverie.agents.model import compiled, drawing
+from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import ActsInModel
-from reverie.arrays import Array
-from reverie.envs import pictures
-from reverie.errors import InputError
-from reverie.models import compiled, drawing
-from reverie.models.world_model import ModelState
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
+from reverie.spaces import pictures
 
 _OPEN_LOOP = 16  # decisions for which the prediction runs before it is shown reality again
 

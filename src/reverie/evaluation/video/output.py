@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from reverie.arrays import Array
-from reverie.errors import InputError, RunError
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError, RunError
 
 GIF_FPS = 17  # at most: frames are dropped to stay below it
 _SMALLEST = 256  # pixels. Frames of half this or less are enlarged.

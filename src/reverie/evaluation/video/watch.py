@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reverie.agents import agent_file
-from reverie.arrays import Array
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
+from reverie.core.settings import Seed, Settings, Values, dotted, validate
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFactory
 from reverie.envs.rendering import NoPicture
-from reverie.errors import InputError
 from reverie.evaluation import eval_env
 from reverie.evaluation.episode_stepper import EpisodeStepper
 from reverie.evaluation.video import imagination, output
-from reverie.settings import Seed, Settings, Values, dotted, validate
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
 

@@ -5,12 +5,9 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from reverie import registry, seeds
-from reverie.engines import EngineName, EngineOptions
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.settings import EnvSettings
-from reverie.errors import InputError, suggestion
-from reverie.settings import (
+from reverie.core import registry, seeds
+from reverie.core.errors import InputError, suggestion
+from reverie.core.settings import (
     Count,
     NonNegative,
     Number,
@@ -22,7 +19,10 @@ from reverie.settings import (
     Workers,
     validate,
 )
-from reverie.storage.robot_logs.settings import ColumnSettings, LogSource
+from reverie.data.logs.settings import ColumnSettings, LogSource
+from reverie.engines import EngineName, EngineOptions
+from reverie.envs.settings import EnvSettings
+from reverie.spaces.observation_settings import ObservationSettings
 
 
 class EvalSettings(Settings):

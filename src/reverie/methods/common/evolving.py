@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.methods.common.method import StepLog
 from reverie.search.settings import StrategySettings
 from reverie.search.strategy import AnyStrategy, Search

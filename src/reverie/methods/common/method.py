@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from reverie import registry
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array, Columns
+from reverie.core import registry
+from reverie.core.arrays import Array, Columns
+from reverie.data.logs.log import Log
+from reverie.data.replay_buffer import ReplayBuffer
 from reverie.engines import Engine
-from reverie.envs.game_rules import Rules
-from reverie.envs.preprocessor import Preprocessor
-from reverie.learning.replay_buffer import ReplayBuffer
+from reverie.envs.probe.game_rules import Rules
 from reverie.methods.common.config import RunConfig
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import ShardStore
 from reverie.storage.events import Histogram
 from reverie.storage.logs import Row
-from reverie.storage.robot_logs.log import Log
 
 S = TypeVar("S")
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from gymnasium import spaces
 
-from reverie.arrays import AnySpace
-from reverie.envs.preprocessor import Preprocessor
-from reverie.errors import InputError
+from reverie.core.arrays import AnySpace
+from reverie.core.errors import InputError
 from reverie.methods.common.config import UserNetworkSettings
+from reverie.spaces.preprocessor import Preprocessor
 
 if TYPE_CHECKING:
     from reverie.nets.user_network import UserNetwork

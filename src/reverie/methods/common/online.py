@@ -11,20 +11,21 @@ from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 import numpy as np
 
-from reverie import engines, seeds
+from reverie import engines
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Columns, Tree
-from reverie.learning import logged
-from reverie.learning.replay_buffer import ReplayBuffer
-from reverie.learning.replay_memory import ReplayMemory
-from reverie.limits import require_memory
+from reverie.core import seeds
+from reverie.core.arrays import Columns, Tree
+from reverie.core.seeds import Purpose
+from reverie.data import logged
+from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.replay_memory import ReplayMemory
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
 from reverie.nets.optimiser import moved_average
 from reverie.rollouts import segments
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.segments import CollectorState, Copies, Segment
-from reverie.seeds import Purpose
+from reverie.runtime.limits import require_memory
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 

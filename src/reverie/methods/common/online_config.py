@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from reverie.core.settings import Count, NonNegative, Positive, Settings, Share
 from reverie.methods.common.config import LogsConfig
-from reverie.settings import Count, NonNegative, Positive, Settings, Share
 
 
 class OnlineCollectSettings(Settings):

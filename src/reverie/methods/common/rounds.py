@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from reverie.settings import at
+from reverie.core.settings import at
 
 
 class Position(NamedTuple):

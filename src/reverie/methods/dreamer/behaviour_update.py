@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie import stopping
-from reverie.agents.dreamer_policy import DreamerPolicy
-from reverie.arrays import Array
-from reverie.learning.returns import lambda_returns
+from reverie.core.arrays import Array
+from reverie.data.returns import lambda_returns
 from reverie.methods.dreamer.config import DreamerConfig, ImaginationSettings
+from reverie.methods.dreamer.model import RSSMScales
 from reverie.methods.dreamer.model_update import Starts
 from reverie.methods.dreamer.noise import ExponentialNoise
-from reverie.models.rssm_model import RSSMScales
+from reverie.methods.dreamer.policy import DreamerPolicy
+from reverie.methods.dreamer.rssm import RSSMState, RSSMWeights
 from reverie.nets.distributions import action_noise, squashed
 from reverie.nets.layers import mlp, new_layers
 from reverie.nets.optimiser import averaged
-from reverie.nets.rssm import RSSMState, RSSMWeights
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
+from reverie.runtime import stopping
 
 _SOAP = Soap(max_norm=10)
 _RATE = 0.01  # at which the running deviations follow each update's

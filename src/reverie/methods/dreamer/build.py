@@ -2,14 +2,14 @@
 
 import math
 
-from reverie.agents.dreamer_policy import DreamerPolicy
-from reverie.envs.preprocessor import Preprocessor
-from reverie.limits import require_memory
 from reverie.methods.common import network_checks
 from reverie.methods.dreamer.config import FEW_FEATURES, DreamerConfig
-from reverie.models.rssm_model import RSSMModel
-from reverie.nets.rssm import RSSM
+from reverie.methods.dreamer.model import RSSMModel
+from reverie.methods.dreamer.policy import DreamerPolicy
+from reverie.methods.dreamer.rssm import RSSM
 from reverie.nets.types import ImageShape
+from reverie.runtime.limits import require_memory
+from reverie.spaces.preprocessor import Preprocessor
 
 _LAYERS = (4, 16), (2, 32), (2, 64)  # the patch and the channels of each that an image may get
 

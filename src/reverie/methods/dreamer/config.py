@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from reverie.core.settings import Count, NonNegative, Positive, Series, Settings, Share, Whole
 from reverie.methods.common.online_config import OnlineCollectSettings, OnlineConfig
-from reverie.settings import Count, NonNegative, Positive, Series, Settings, Share, Whole
 
 FEW_FEATURES = 1500  # an image with no more values goes straight into the dense layer
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from reverie import seeds
-from reverie.agents.dreamer_policy import DreamerParameters
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array, Columns
+from reverie.core import seeds
+from reverie.core.arrays import Array, Columns
+from reverie.core.seeds import Purpose
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.online import Job, OnlineMethod, OnlineState, nothing_collected
-from reverie.methods.dreamer import build, statistics
+from reverie.methods.dreamer import build, statistics, two_hot
 from reverie.methods.dreamer.behaviour_update import (
     Behaviour,
     BehaviourJob,
@@ -27,11 +27,10 @@ from reverie.methods.dreamer.behaviour_update import (
     train_behaviour,
 )
 from reverie.methods.dreamer.config import DreamerConfig
+from reverie.methods.dreamer.model import Networks, RSSMModelWeights, RSSMScales
 from reverie.methods.dreamer.model_update import ModelJob, Starts, train_model
-from reverie.models.rssm_model import Networks, RSSMModelWeights, RSSMScales
-from reverie.nets import two_hot
+from reverie.methods.dreamer.policy import DreamerParameters
 from reverie.nets.soap import SoapState, new_soap_state
-from reverie.seeds import Purpose
 from reverie.storage.episodes import Shard
 
 _GROWTH, _GROWTH_WITH_PATCHES = 1.0, 0.02

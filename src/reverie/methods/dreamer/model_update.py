@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from reverie import stopping
-from reverie.arrays import Array, Columns
+from reverie.core.arrays import Array, Columns
+from reverie.methods.dreamer import two_hot
 from reverie.methods.dreamer.config import DreamerConfig, RSSMSettings
+from reverie.methods.dreamer.model import Networks, RSSMModel, RSSMScales
 from reverie.methods.dreamer.noise import ExponentialNoise
-from reverie.models.rssm_model import Networks, RSSMModel, RSSMScales
-from reverie.nets import two_hot
+from reverie.methods.dreamer.rssm import RSSMState, Steps
 from reverie.nets.optimiser import averaged
-from reverie.nets.rssm import RSSMState, Steps
 from reverie.nets.soap import Soap, SoapState, with_new_bases
 from reverie.nets.types import Terms
+from reverie.runtime import stopping
 from reverie.storage import episodes
 
 _SOAP = Soap(max_norm=300)

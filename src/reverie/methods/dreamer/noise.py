@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 
 
 class ExponentialNoise:

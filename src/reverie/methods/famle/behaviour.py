@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reverie.agents.planning.behaviour import Behaviour
-from reverie.arrays import Array
+from reverie.core.arrays import Array
+from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.replay_memory import Replayed
 from reverie.envs.faults import Situation
-from reverie.learning.off_policy import Units
-from reverie.learning.replay_buffer import ReplayBuffer
-from reverie.learning.replay_memory import Replayed
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online_config import OnlineCollectSettings
-from reverie.methods.common.sac import SAC, SACState
-from reverie.methods.common.sac_config import SACConfig
 from reverie.methods.famle.config import FAMLEConfig
+from reverie.methods.sac.behaviour import Behaviour
+from reverie.methods.sac.config import SACConfig
+from reverie.methods.sac.method import SAC, SACState
+from reverie.methods.sac.update import Units
 from reverie.nets.normalisation import Scale
 from reverie.rollouts.segments import Copies
 

@@ -4,15 +4,15 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from reverie.core.settings import Count, Positive, Schedule, Series, Settings, Share, Whole
 from reverie.envs.faults import Situation
-from reverie.learning.off_policy_settings import ActorSettings, CriticSettings
-from reverie.methods.common.model_based_config import (
+from reverie.methods.common.online_config import ReplaySettings
+from reverie.methods.planning.config import (
     ModelBasedConfig,
     ModelSettings,
     RandomSettings,
 )
-from reverie.methods.common.online_config import ReplaySettings
-from reverie.settings import Count, Positive, Schedule, Series, Settings, Share, Whole
+from reverie.methods.sac.config import ActorSettings, CriticSettings
 
 
 class EmbeddingSettings(ModelSettings):

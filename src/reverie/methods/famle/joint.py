@@ -11,9 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array
-from reverie.learning.model_fitting import Dataset
-from reverie.nets.dynamics import Dynamics, DynamicsWeights, Examples, MemberWeights
+from reverie.core.arrays import Array
+from reverie.methods.planning.dynamics.model_fitting import Dataset
+from reverie.methods.planning.dynamics.networks import (
+    Dynamics,
+    DynamicsWeights,
+    Examples,
+    MemberWeights,
+)
 from reverie.nets.optimiser import new_train_state, train_steps
 from reverie.nets.types import Terms
 

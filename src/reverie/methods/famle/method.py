@@ -9,26 +9,26 @@ from dataclasses import replace
 import numpy as np
 from gymnasium.spaces import Box
 
-from reverie import seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array, Columns
+from reverie.core import seeds
+from reverie.core.arrays import Array, Columns
+from reverie.core.errors import InputError
+from reverie.core.seeds import Purpose
+from reverie.core.settings import at
 from reverie.envs import faults
 from reverie.envs.faults import Change, Situation
-from reverie.errors import InputError
-from reverie.learning.model_fitting import Dataset
-from reverie.limits import require_memory
 from reverie.methods.common.method import Demand, RunContext, StepLog
-from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
 from reverie.methods.common.rounds import Position, first_of, position
 from reverie.methods.famle import joint, reptile
 from reverie.methods.famle.behaviour import SituatedSAC, contexts
 from reverie.methods.famle.config import FAMLEConfig
 from reverie.methods.famle.reptile import ReptileJob
+from reverie.methods.planning.dynamics.model_fitting import Dataset
+from reverie.methods.planning.method import ModelBasedMethod, ModelBasedState
 from reverie.nets.layers import new_orthogonal
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import Members
-from reverie.seeds import Purpose
-from reverie.settings import at
+from reverie.runtime.limits import require_memory
 
 _LONGEST_STAY = 300  # steps in each situation that the report shows
 

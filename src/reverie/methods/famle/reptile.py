@@ -7,13 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie import stopping
-from reverie.arrays import Array
-from reverie.learning import transitions
-from reverie.learning.model_fitting import Dataset
+from reverie.core.arrays import Array
 from reverie.methods.famle.config import MetaSettings
-from reverie.nets.dynamics import Dynamics, DynamicsWeights, Examples, MemberWeights
+from reverie.methods.planning.dynamics.model_fitting import Dataset
+from reverie.methods.planning.dynamics.networks import (
+    Dynamics,
+    DynamicsWeights,
+    Examples,
+    MemberWeights,
+)
+from reverie.nets.chunks import rows_of
 from reverie.nets.optimiser import descended
+from reverie.runtime import stopping
 
 _UPDATES_IN_A_CALL = 10
 
@@ -73,7 +78,7 @@ def _meta_updates(
 
     def update(meta: _Meta, now: _Updates) -> tuple[_Meta, jax.Array]:
         (member, embeddings), (situation, rows, (share, embedding_share)) = meta, now
-        batches = transitions.rows_of(examples, rows)
+        batches = rows_of(examples, rows)
         (adapted, embedding), values = jax.lax.scan(inner, (member, embeddings[situation]), batches)
         member = jax.tree.map(lambda old, new: old + share * (new - old), member, adapted)
         moved = embedding_share * (embedding - embeddings[situation])

@@ -1,12 +1,12 @@
 """The settings of `mpc`."""
 
-from reverie.methods.common.model_based_config import (
+from reverie.core.settings import Count
+from reverie.methods.planning.config import (
     EnsembleSettings,
     ModelBasedConfig,
     RandomSettings,
     UnadaptedSettings,
 )
-from reverie.settings import Count
 
 
 class WarmUpSettings(RandomSettings):

@@ -4,16 +4,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from reverie import seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array
-from reverie.learning import transitions
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.seeds import Purpose
+from reverie.data import transitions
 from reverie.methods.common.method import Demand, RunContext, StepLog
-from reverie.methods.common.model_based import ModelBasedMethod, ModelBasedState
 from reverie.methods.mpc.config import MPCConfig
+from reverie.methods.planning.method import ModelBasedMethod, ModelBasedState
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
-from reverie.seeds import Purpose
 
 _EPISODE_SHARE = 0.25  # the most of a budget of steps, so that the model is fitted a few times
 

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from reverie.methods.common.config import RunConfig, UserNetworkSettings
-from reverie.settings import (
+from reverie.core.settings import (
     Count,
     NonNegative,
     Number,
@@ -17,6 +16,7 @@ from reverie.settings import (
     Share,
     Whole,
 )
+from reverie.methods.common.config import RunConfig, UserNetworkSettings
 
 Tunable = Literal["learning_rate", "clip", "entropy_weight"]
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reverie.agents.actor_critic_policy import ActorCriticPolicy
-from reverie.envs.game_rules import Rules
-from reverie.envs.preprocessor import Preprocessor
-from reverie.errors import InputError
-from reverie.limits import require_memory
+from reverie.core.errors import InputError
+from reverie.envs.probe.game_rules import Rules
 from reverie.methods.common import network_checks
 from reverie.methods.ppo.config import PPOConfig
-from reverie.nets.actor_critic import ActorCritic
+from reverie.methods.ppo.networks import ActorCritic
+from reverie.methods.ppo.policy import ActorCriticPolicy
 from reverie.rollouts.spec import Central
+from reverie.runtime.limits import require_memory
+from reverie.spaces.preprocessor import Preprocessor
 
 _LEAST_SHARE = 0.2
 _SHORT_GAME = 100  # decisions

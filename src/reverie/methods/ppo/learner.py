@@ -8,20 +8,20 @@ import jax
 import numpy as np
 
 from reverie.agents import agent_file
-from reverie.agents.actor_critic_policy import ActorCriticPolicy, Networks
 from reverie.agents.match_policy import matched
 from reverie.agents.policy import PolicyBundle
+from reverie.core.errors import InputError
+from reverie.core.settings import at
 from reverie.engines import Engine
 from reverie.envs.factory import Keywords
-from reverie.envs.game_rules import Rules
-from reverie.envs.preprocessor import Preprocessor
-from reverie.errors import InputError
-from reverie.learning.discounts import usual_discount
+from reverie.envs.probe.game_rules import Rules
+from reverie.methods.common.discounts import usual_discount
 from reverie.methods.common.method import StepLog
 from reverie.methods.ppo import design, metrics, novelty, turns
 from reverie.methods.ppo.config import PPOConfig
+from reverie.methods.ppo.networks import ActorCriticParameters
+from reverie.methods.ppo.policy import ActorCriticPolicy, Networks
 from reverie.methods.ppo.update import NetworkState, Rates, UpdateJob, parameters_of, update_network
-from reverie.nets.actor_critic import ActorCriticParameters
 from reverie.nets.normalisation import no_statistics, statistics_behind, unscaled
 from reverie.nets.optimiser import moved_average, new_train_state
 from reverie.nets.soap import new_soap_state
@@ -29,7 +29,7 @@ from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.segments import NOT_EXACT, CollectorState
 from reverie.rollouts.spec import Central
-from reverie.settings import at
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 

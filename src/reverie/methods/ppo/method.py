@@ -3,18 +3,18 @@
 from dataclasses import replace
 from typing import TypedDict, TypeVar, cast
 
-from reverie import seeds
 from reverie.agents.match_policy import matched
 from reverie.agents.policy import PolicyBundle
-from reverie.envs import checker
-from reverie.envs.preprocessor import agents_per_env
-from reverie.errors import InputError
+from reverie.core import seeds
+from reverie.core.errors import InputError
+from reverie.core.seeds import Purpose
+from reverie.envs.probe import checker
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.ppo import metrics, rating
 from reverie.methods.ppo.config import PPOConfig
 from reverie.methods.ppo.learner import Learner, LearnerState
 from reverie.rollouts.spec import RolloutResult
-from reverie.seeds import Purpose
+from reverie.spaces.preprocessor import agents_per_env
 
 
 class Rated(TypedDict, total=False):

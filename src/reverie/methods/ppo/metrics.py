@@ -3,7 +3,7 @@
 import numpy as np
 
 from reverie.methods.common.method import StepLog
-from reverie.nets.actor_critic import ActorCritic
+from reverie.methods.ppo.networks import ActorCritic
 from reverie.rollouts.metrics import averaged, info_metrics, with_bars
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import episodes

@@ -6,13 +6,13 @@ from typing import NamedTuple, TypedDict
 import jax
 import numpy as np
 
-from reverie import seeds, step_count
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.seeds import Purpose
 from reverie.engines.inline import InlineEngine
-from reverie.envs import vec_env_cache
 from reverie.envs.factory import EnvFactory
-from reverie.limits import require_memory
+from reverie.envs.vector import vec_env_cache
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.ppo import rating
@@ -22,7 +22,8 @@ from reverie.methods.ppo.method import OnPolicyMethod, Rated
 from reverie.methods.ppo.update import NetworkState
 from reverie.rollouts.runner import Played, RolloutRunner
 from reverie.rollouts.spec import RolloutResult
-from reverie.seeds import Purpose
+from reverie.runtime import step_count
+from reverie.runtime.limits import require_memory
 
 _FITNESS_SHARE = 1 / 3  # of a member's steps, that are kept for its held-out episodes
 

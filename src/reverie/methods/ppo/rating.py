@@ -12,7 +12,7 @@ import scipy  # which loads `optimize` only once it is used
 
 from reverie.agents.match_policy import matched
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array, Tree
+from reverie.core.arrays import Array, Tree
 from reverie.methods.common.method import StepLog
 from reverie.rollouts import matches, spec
 from reverie.rollouts.runner import RolloutRunner

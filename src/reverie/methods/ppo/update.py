@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array, Columns
-from reverie.learning import critics, reward_scale, transitions
-from reverie.learning.returns import generalised_advantages
+from reverie.core.arrays import Array, Columns
+from reverie.data import reward_scale
+from reverie.data.returns import generalised_advantages
 from reverie.methods.ppo.config import UpdateSettings
 from reverie.methods.ppo.design import Tuning
-from reverie.nets import normalisation, penalty, soap
-from reverie.nets.actor_critic import (
+from reverie.methods.ppo.networks import (
     ActorCritic,
     ActorCriticParameters,
     ActorCriticScales,
     ActorCriticWeights,
 )
-from reverie.nets.chunks import in_chunks
+from reverie.nets import normalisation, penalty, popart, soap
+from reverie.nets.chunks import in_chunks, rows_of
 from reverie.nets.normalisation import RunningMeanStd, moments_of, scale_of
 from reverie.nets.optimiser import Adam, TrainState, averaged
 from reverie.nets.types import Observation, Tensor, Terms
@@ -173,16 +173,14 @@ def _estimated(
         advantages -= scale.penalty * excess[acted] * penalties[acted].any()
     if settings.normalise_values and rescale:
         weights, kept = train_state["weights"], _VALUE_MEMORY * bool(train_state["count"])
-        critic, scales["value"] = critics.rescaled(
-            weights["critic"], scales["value"], targets, kept
-        )
+        critic, scales["value"] = popart.rescaled(weights["critic"], scales["value"], targets, kept)
         train_state = {**train_state, "weights": {**weights, "critic": critic}}
 
     # Rows repeat up to the capacity, so that every update has the same shapes.
     filled = np.resize(np.arange(len(acted)), job.capacity)
     mean, std = scales["value"]["mean"], scales["value"]["std"]
     table: Batch = {
-        **transitions.rows_of(decisions, acted[filled]),
+        **rows_of(decisions, acted[filled]),
         "value": ((values[filled] - mean) / std).astype(np.float32),
         "target": ((targets[filled] - mean) / std).astype(np.float32),
         "advantage": advantages[filled].astype(np.float32),
@@ -234,7 +232,7 @@ def _decisions(net: ActorCritic, state: NetworkState, shard: Shard) -> Decisions
 
     def compute(rows: Array) -> Decisions:
         observation = episodes.observations(shard, rows, net.image)
-        observation |= transitions.rows_of(beside, rows)
+        observation |= rows_of(beside, rows)
         return _replayed(
             net, parameters, observation, shard["raw_action"][rows, : net.actions.size]
         )
@@ -276,7 +274,7 @@ def loss(
     value_clip = rates.clip if settings.clip_values else None
     terms = {
         "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage).mean(),
-        "value_loss": critics.value_loss(value, batch["target"], batch["value"], value_clip),
+        "value_loss": popart.value_loss(value, batch["target"], batch["value"], value_clip),
         "entropy": entropy.mean(),
         "approximate_kl": (ratio - 1 - log_ratio).mean(),
         "clip_fraction": (jnp.abs(ratio - 1) > rates.clip).mean(),
@@ -307,7 +305,7 @@ def _train(
     objective, count = functools.partial(loss, net, settings, rates), steps[1] - steps[0]
 
     def step(at: int, before: _Totals) -> _Totals:
-        batch = transitions.rows_of(table, order[at])
+        batch = rows_of(table, order[at])
         after, _, terms = optimiser.step(objective, before[0], batch, rates.learning_rate)
         if "penalty" in (weights := after["weights"]):
             moved = weights["log_std"] - before[0]["weights"]["log_std"]

@@ -4,9 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from reverie.methods.common.model_based_config import EnsembleSettings, UnadaptedSettings
-from reverie.methods.common.sac_config import SACConfig
-from reverie.settings import Count, Positive, Settings
+from reverie.core.settings import Count, Positive, Settings
+from reverie.methods.planning.config import EnsembleSettings, UnadaptedSettings
+from reverie.methods.sac.config import SACConfig
 
 
 class OnlineFitSettings(Settings):

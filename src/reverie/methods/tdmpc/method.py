@@ -10,22 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from reverie import seeds
-from reverie.agents.planning.policy import PlanningParameters
 from reverie.agents.policy import PolicyBundle
-from reverie.learning import last_steps, model_fitting, transitions
-from reverie.learning.model_fitting import Dataset, FitJob, Fitted
-from reverie.learning.transitions import Transitions
-from reverie.methods.common import planning_design
+from reverie.core import seeds
+from reverie.core.seeds import Purpose
+from reverie.data import transitions
+from reverie.data.transitions import Transitions
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.online import Job
-from reverie.methods.common.sac import SAC, SACState
+from reverie.methods.planning import design as planning_design
+from reverie.methods.planning.dynamics import last_steps, model_fitting
+from reverie.methods.planning.dynamics import networks as dynamics
+from reverie.methods.planning.dynamics.model_fitting import Dataset, FitJob, Fitted
+from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsWeights
+from reverie.methods.planning.dynamics.scales import first_scales, with_reward_scale
+from reverie.methods.planning.policy import PlanningParameters
+from reverie.methods.sac.method import SAC, SACState
 from reverie.methods.tdmpc.config import TDMPCConfig
-from reverie.nets import dynamics
-from reverie.nets.dynamics import DynamicsScales, DynamicsWeights
 from reverie.nets.normalisation import RunningMeanStd, no_statistics, scale_of, updated
 from reverie.nets.optimiser import TrainState, new_train_state
-from reverie.seeds import Purpose
 from reverie.storage.episodes import Shard
 
 _SLOWING = 10_000  # steps of the model, after which its rate falls as their inverse square root
@@ -119,11 +121,11 @@ class TDMPC(SAC[TDMPCState]):
 
     def _scales(self, state: TDMPCState) -> DynamicsScales:
         scales: DynamicsScales = {
-            **transitions.first_scales(self.model),
+            **first_scales(self.model),
             "inputs": scale_of(state["model_statistics"]["inputs"]),
             "change": scale_of(state["model_statistics"]["change"]),
         }
-        return transitions.with_reward_scale(scales, state["statistics"]["rewards"])
+        return with_reward_scale(scales, state["statistics"]["rewards"])
 
 
 def _fitted(weights: DynamicsWeights) -> Fitted:

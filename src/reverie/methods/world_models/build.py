@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from reverie import seeds, user_code
 from reverie.agents import agent_file, loading
 from reverie.agents.policy import PolicyBundle
-from reverie.agents.world_model_policy import Controller, WorldModelParameters, WorldModelPolicy
-from reverie.envs.preprocessor import Preprocessor
-from reverie.errors import InputError
+from reverie.core import seeds, user_code
+from reverie.core.errors import InputError
+from reverie.core.seeds import Purpose
 from reverie.methods.common import network_checks
 from reverie.methods.world_models.config import WorldModelConfig
-from reverie.models.latent import LatentWeights, encoder_of
-from reverie.nets.conv_vae import ConvVAE
-from reverie.nets.mdn_rnn import MDNRNN
+from reverie.methods.world_models.networks.conv_vae import ConvVAE
+from reverie.methods.world_models.networks.latent import LatentWeights, encoder_of
+from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
+from reverie.methods.world_models.networks.patch_vae import PatchVAE
+from reverie.methods.world_models.policy import Controller, WorldModelParameters, WorldModelPolicy
 from reverie.nets.normalisation import unscaled
-from reverie.nets.patch_vae import PatchVAE
 from reverie.rollouts.action_sources import BehaviourPolicy
-from reverie.seeds import Purpose
+from reverie.spaces.preprocessor import Preprocessor
 
 
 def design(config: WorldModelConfig, preprocessor: Preprocessor) -> WorldModelPolicy:

@@ -4,10 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from reverie.methods.common import network_checks
-from reverie.methods.common.config import RunConfig
-from reverie.search.settings import StrategySettings
-from reverie.settings import (
+from reverie.core.settings import (
     Count,
     NonNegative,
     Number,
@@ -18,6 +15,9 @@ from reverie.settings import (
     Whole,
     at,
 )
+from reverie.methods.common import network_checks
+from reverie.methods.common.config import RunConfig
+from reverie.search.settings import StrategySettings
 
 
 class CollectSettings(Settings):

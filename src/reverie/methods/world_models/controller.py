@@ -8,13 +8,13 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from reverie import seeds
-from reverie.agents.world_model_policy import Controller
-from reverie.arrays import Array
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.settings import at
 from reverie.methods.common import evolving
 from reverie.methods.world_models.config import ControllerSettings
+from reverie.methods.world_models.policy import Controller
 from reverie.search.strategy import AnyStrategy, Search
-from reverie.settings import at
 
 _RIDGE = 0.01  # of the regression that carries a controller over to new features
 

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.world_model_policy import Controller, WorldModelPolicy
-from reverie.arrays import Array
+from reverie.agents.model import model_checks
+from reverie.agents.model.world_model import step_keys
+from reverie.core.arrays import Array
 from reverie.engines import Engine
-from reverie.learning import model_checks
 from reverie.methods.common.method import StepLog
 from reverie.methods.world_models import dream_starts
 from reverie.methods.world_models.config import DreamSettings
 from reverie.methods.world_models.dream_starts import Starts
-from reverie.models.latent import LatentWeights
-from reverie.models.world_model import step_keys
+from reverie.methods.world_models.networks.latent import LatentWeights
+from reverie.methods.world_models.policy import Controller, WorldModelPolicy
 from reverie.nets.layers import LSTMState
 from reverie.nets.types import Tensor
 from reverie.rollouts.spec import RolloutResult

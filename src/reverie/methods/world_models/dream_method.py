@@ -6,17 +6,17 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from reverie import seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.agents.world_model_policy import Controller
-from reverie.arrays import Array
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.settings import at
 from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.world_models import dream, dream_starts
 from reverie.methods.world_models.config import DreamConfig
 from reverie.methods.world_models.dream_starts import Starts
 from reverie.methods.world_models.method import Stepped, WorldModels, WorldModelState
+from reverie.methods.world_models.policy import Controller
 from reverie.rollouts.spec import RolloutResult
-from reverie.settings import at
 
 
 class Dream(WorldModels):

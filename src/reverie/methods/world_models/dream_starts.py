@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie import seeds
-from reverie.arrays import Array, Columns
+from reverie.core import seeds
+from reverie.core.arrays import Array, Columns
+from reverie.core.seeds import Purpose
+from reverie.data.replay_buffer import ReplayBuffer
 from reverie.engines import Engine
-from reverie.learning.replay_buffer import ReplayBuffer
 from reverie.methods.world_models.config import DreamConfig, DreamSettings
+from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
 from reverie.nets.layers import LSTMState
-from reverie.nets.mdn_rnn import MDNRNN
 from reverie.nets.types import Layer
-from reverie.seeds import Purpose
 from reverie.storage import episodes
 
 _KEPT = 1000  # of each kind

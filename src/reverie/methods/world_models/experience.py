@@ -6,22 +6,22 @@ from typing import TypedDict
 
 import numpy as np
 
-from reverie import seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.arrays import Array
-from reverie.errors import RunError
-from reverie.learning.replay_buffer import ReplayBuffer
-from reverie.limits import require_memory
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.errors import RunError
+from reverie.core.settings import at
+from reverie.data.replay_buffer import ReplayBuffer
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.rounds import Position
 from reverie.methods.world_models import jobs
 from reverie.methods.world_models.config import WorldModelConfig
-from reverie.models.latent import LatentScales, RewardScale
+from reverie.methods.world_models.networks.latent import LatentScales, RewardScale
 from reverie.nets.normalisation import measured, merged, moments_of, no_statistics, scale_of
 from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
-from reverie.settings import at
+from reverie.runtime.limits import require_memory
 from reverie.storage import episodes
 
 

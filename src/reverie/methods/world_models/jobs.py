@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from reverie.agents.world_model_policy import WorldModelPolicy
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.methods.world_models.config import DescentSettings, MemorySettings, VisionSettings
-from reverie.models.latent import Encoder, LatentModel
+from reverie.methods.world_models.networks.latent import Encoder, LatentModel
+from reverie.methods.world_models.networks.mdn_rnn import MDNRNN, MDNRNNWeights
+from reverie.methods.world_models.networks.vae import VAE, VAEWeights
+from reverie.methods.world_models.policy import WorldModelPolicy
 from reverie.nets.chunks import in_chunks
 from reverie.nets.layers import LSTMState
-from reverie.nets.mdn_rnn import MDNRNN, MDNRNNWeights
 from reverie.nets.normalisation import Scale
 from reverie.nets.optimiser import TrainState, train_steps
 from reverie.nets.types import Layer, Tensor, Terms
-from reverie.nets.vae import VAE, VAEWeights
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 

@@ -2,9 +2,9 @@
 
 import math
 
-from reverie.agents.world_model_policy import WorldModelPolicy
-from reverie.limits import require_memory
 from reverie.methods.world_models.config import WorldModelConfig
+from reverie.methods.world_models.policy import WorldModelPolicy
+from reverie.runtime.limits import require_memory
 
 _COMPRESSED = 0.1  # of a frame's bytes; a hopeful guess, as real episodes are measured later
 

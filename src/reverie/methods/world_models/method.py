@@ -8,10 +8,11 @@ from typing import TypedDict, TypeVar, cast
 import jax
 import numpy as np
 
-from reverie import seeds
 from reverie.agents.policy import PolicyBundle
-from reverie.agents.world_model_policy import Controller, WorldModelParameters
-from reverie.arrays import Array
+from reverie.core import seeds
+from reverie.core.arrays import Array
+from reverie.core.seeds import Purpose
+from reverie.core.settings import at
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.rounds import Position, first_of, position
@@ -26,15 +27,14 @@ from reverie.methods.world_models import (
 from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
 from reverie.methods.world_models.dream_starts import Starts
 from reverie.methods.world_models.experience import Experience, Replay
-from reverie.models.latent import LatentScales, LatentWeights, encoder_of
-from reverie.nets.mdn_rnn import MDNRNNWeights
+from reverie.methods.world_models.networks.latent import LatentScales, LatentWeights, encoder_of
+from reverie.methods.world_models.networks.mdn_rnn import MDNRNNWeights
+from reverie.methods.world_models.networks.vae import VAEWeights
+from reverie.methods.world_models.policy import Controller, WorldModelParameters
 from reverie.nets.optimiser import TrainState, new_train_state
-from reverie.nets.vae import VAEWeights
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.search.strategies import strategy_for
-from reverie.seeds import Purpose
-from reverie.settings import at
 from reverie.storage.episodes import Shard
 
 Random = np.random.Generator

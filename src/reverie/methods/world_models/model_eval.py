@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.arrays import Array, Columns
-from reverie.learning import model_checks
+from reverie.agents.model import model_checks
+from reverie.core.arrays import Array, Columns
 from reverie.methods.common.method import StepLog
 from reverie.methods.world_models import jobs
-from reverie.models.latent import LatentWeights
+from reverie.methods.world_models.networks.latent import LatentWeights
+from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
+from reverie.methods.world_models.networks.vae import VAE, VAEWeights
 from reverie.nets.chunks import in_chunks
 from reverie.nets.layers import LSTMState
-from reverie.nets.mdn_rnn import MDNRNN
 from reverie.nets.types import Tensor
-from reverie.nets.vae import VAE, VAEWeights
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 

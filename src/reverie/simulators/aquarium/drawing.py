@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.simulators.aquarium.tank import Tank
 
 _SIDE, _BAR, _SMOOTHING = 420, 32, 2

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium.error import InvalidAction, ResetNeeded
 from pettingzoo import ParallelEnv
 
-from reverie.arrays import Array
-from reverie.envs.spaces import Info
-from reverie.errors import InputError
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
 from reverie.simulators.aquarium import drawing
 from reverie.simulators.aquarium.tank import Tank
+from reverie.spaces.space_trees import Info
 
 _METADATA = {"name": "aquarium_v0", "render_modes": ["rgb_array"], "render_fps": 50}
 _ONLY_SLOT = np.array([0])

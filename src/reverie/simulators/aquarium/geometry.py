@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.simulators.compiling import cached
 
 ANIMAL = np.dtype(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.simulators.aquarium import senses
 from reverie.simulators.aquarium.geometry import CONTACT, offset, squared_distance, wrapped
 from reverie.simulators.aquarium.rules import EVERYONE, GRADED_ZONE, ZONE

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, get_args
 import numpy as np
 from pydantic import Field
 
-from reverie.arrays import Array
-from reverie.settings import Count, NonNegative, Positive, Settings, Whole
+from reverie.core.arrays import Array
+from reverie.core.settings import Count, NonNegative, Positive, Settings, Whole
 
 Reward = Literal["eater", "everyone", "zone", "graded-zone"]
 EATER, EVERYONE, ZONE, GRADED_ZONE = range(4)

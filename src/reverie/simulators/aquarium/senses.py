@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.simulators.aquarium.geometry import next_nearest, offset, scaled, wall, wrapped
 from reverie.simulators.compiling import cached
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from reverie.agents.policy import AnyPolicy, Extras, PolicyBundle
 from reverie.agents.protocols import Overrides
-from reverie.arrays import Array
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
 from reverie.envs import faults
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.observation_settings import ObservationSettings
-from reverie.envs.preprocessor import Preprocessor
-from reverie.errors import InputError
 from reverie.nets.types import Observation
 from reverie.simulators import AQUARIUM
 from reverie.simulators.aquarium.rules import AquariumSettings
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import Preprocessor
 
 _NEAREST = 1e-6
 _KEYS = {f"env.kwargs.{name}": name for name in AquariumSettings.model_fields}

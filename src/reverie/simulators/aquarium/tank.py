@@ -8,16 +8,16 @@ import numpy as np
 from gymnasium.error import InvalidAction
 from gymnasium.spaces import Box
 
-from reverie import step_count
-from reverie.arrays import Array, Tree
-from reverie.envs.agent_spaces import AgentSpaces
+from reverie.core.arrays import Array, Tree
+from reverie.core.errors import InputError
+from reverie.core.settings import validate
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.vec_env import NewSlots, Step
-from reverie.errors import InputError
-from reverie.settings import validate
+from reverie.envs.vector.vec_env import NewSlots, Step
+from reverie.runtime import step_count
 from reverie.simulators.aquarium import physics
 from reverie.simulators.aquarium.geometry import ANIMAL
 from reverie.simulators.aquarium.rules import RECORD, ZONE, AquariumSettings
+from reverie.spaces.agent_spaces import AgentSpaces
 
 _PARTS = "rules", "worlds", "sharks", "fish"
 

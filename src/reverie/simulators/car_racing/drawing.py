@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import njit
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.simulators.car_racing import kernel
 from reverie.simulators.car_racing.physics import (
     DT,

@@ -9,13 +9,13 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from reverie import step_count
-from reverie.arrays import Array
+from reverie.core.arrays import Array
+from reverie.core.errors import InputError
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.spaces import Info
-from reverie.envs.vec_env import NewSlots, Step
-from reverie.errors import InputError
+from reverie.envs.vector.vec_env import NewSlots, Step
+from reverie.runtime import step_count
 from reverie.simulators.car_racing.race import Race
+from reverie.spaces.space_trees import Info
 
 _RENDER_SHAPES = {"rgb_array": (400, 600), "state_pixels": None}
 _METADATA = {"render_modes": list(_RENDER_SHAPES), "render_fps": 50}

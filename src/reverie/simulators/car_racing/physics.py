@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.simulators.car_racing import kernel
 from reverie.simulators.car_racing.track import FIELD, HALF_WIDTH, TILE_LENGTH
 from reverie.simulators.compiling import cached

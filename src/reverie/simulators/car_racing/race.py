@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import InvalidAction
 
-from reverie.arrays import AnySpace, Array
+from reverie.core.arrays import AnySpace, Array
 from reverie.simulators.car_racing import drawing, physics, track
 
 # (steer, gas, brake) for: nothing, right, left, gas, brake.

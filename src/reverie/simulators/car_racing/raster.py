@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from reverie.arrays import Array
+from reverie.core.arrays import Array
 from reverie.simulators.car_racing import kernel
 
 Point = tuple[float, float]

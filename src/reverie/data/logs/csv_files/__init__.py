@@ -1,0 +1,1 @@
+"""Reading CSV files as spreadsheets and loggers write them."""

@@ -1,0 +1,135 @@
+"""Finding the logs that `data` names, and reading them all."""
+
+import hashlib
+import logging
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from reverie.core.errors import InputError
+from reverie.data.logs import jumps, minari_sets, npz, pooling, timing
+from reverie.data.logs.csv_files import table_header
+from reverie.data.logs.log import Log, require_room
+from reverie.data.logs.rows import TOO_SHORT, read_rows
+from reverie.data.logs.settings import ColumnSettings, LogSource, is_minari_id
+
+_TABLES, _SPREADSHEETS = (".csv", ".tsv"), (".xlsx", ".xls", ".ods")
+_OF_MINARI = {"action_low", "action_high", "discrete", "clip_actions", "max_episodes", "period"}
+
+logger = logging.getLogger(__name__)
+
+
+def paths_in(place: str) -> dict[str, Path]:
+    """By the names of their situations."""
+    path = Path(place)
+    if is_minari_id(place):
+        path = minari_sets.folder_of(place)
+    if path.is_file() or minari_sets.is_one(path):
+        return {path.stem: path}
+    found = [
+        own
+        for own in _listed(path)
+        if own.suffix.lower() in (".npz", *_TABLES) or minari_sets.is_one(own)
+    ]
+    if not found:
+        raise InputError(
+            "data must be a CSV or .npz file, a folder of them, or a Minari data set, and "
+            f"{place} is none of these."
+        )
+    if arrays := {own.stem for own in found if _is_npz(own)}:
+        found = [own for own in found if not _is_bystander(own, arrays)]
+    named: dict[str, Path] = {}
+    for own in found:
+        if (other := named.setdefault(own.stem, own)) != own:
+            raise InputError(f"{other.name} and {own.name} in {place} have one name. Rename one.")
+    return named
+
+
+def _listed(folder: Path) -> list[Path]:
+    """Without hidden files, and the lock files of open spreadsheets."""
+    return sorted(own for own in folder.glob("*") if not own.name.startswith((".", "~$")))
+
+
+def _is_npz(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _is_bystander(path: Path, arrays: set[str]) -> bool:
+    """Beside .npz logs, a table may be what one of them was made from, or no log at all."""
+    return path.suffix.lower() in _TABLES and (
+        path.stem in arrays or not table_header.has_header(path, ColumnSettings())
+    )
+
+
+def fingerprint(place: str) -> str:
+    contents = []
+    for path in paths_in(place).values():
+        for file in [path] if path.is_file() else filter(Path.is_file, sorted(path.rglob("*"))):
+            with file.open("rb") as opened:
+                contents.append((file.name, hashlib.file_digest(opened, "sha256").digest()))
+    return f"logs with SHA-256 {hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
+
+
+def read_all(source: LogSource) -> dict[str, Log]:
+    """By the names of their situations. They are all of one robot, and at one period."""
+    paths, settings, logs = paths_in(source.place), source.columns, dict[str, Log]()
+    rows = numbers = 0
+    for name, path in paths.items():
+        logs[name] = log = read(path, settings)
+        if log.observation_space is None:
+            rows += len(log.actions)
+            numbers += log.observations.size + log.actions.size
+            require_room(rows, numbers, remedy=f"Use fewer of the logs in {source.place}.")
+    for path in _listed(Path(source.place)):
+        if path.suffix.lower() in _TABLES and path not in paths.values():
+            logger.warning("%s is not read: the folder's logs are its .npz files.", path)
+    _require_effect(settings, paths, logs)
+    logs = timing.at_one_period(pooling.pooled(logs, settings), settings)
+    for log in logs.values():
+        if log.acted.sum() < 2:
+            period = timing.duration(log.period or 0)
+            raise InputError(f"{log.source}: at the logs' period of {period}, {TOO_SHORT}")
+    return {name: jumps.handled(log) for name, log in logs.items()}
+
+
+def read(path: Path, settings: ColumnSettings) -> Log:
+    """One log, as it is written."""
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
+    log = minari_sets.read(path, settings) if path.is_dir() else _read_file(path, settings)
+    starts = np.flatnonzero(log.episode_starts)
+    if settings.max_episodes and settings.max_episodes < len(starts):
+        log, starts = (
+            log.rows(slice(starts[settings.max_episodes])),
+            starts[: settings.max_episodes],
+        )
+    rewards = np.zeros(len(log.actions)) if log.rewards is None else log.rewards
+    return log.with_origin(returns=tuple(np.add.reduceat(rewards, starts).tolist()))
+
+
+def _read_file(path: Path, settings: ColumnSettings) -> Log:
+    try:
+        if not (_is_npz(path) or zipfile.is_zipfile(path)):
+            from reverie.data.logs.csv_files.table_cells import Cells  # late, as it imports pandas
+
+            return read_rows(Cells(path, settings), path.name, settings)
+        log = read_rows(arrays := npz.Arrays(path, settings), path.name, settings)
+        if (stated := arrays.action_space(pooling.extremes(log))) is not None:
+            return log._replace(action_space=stated).with_origin(states_bounds=True)
+        return log
+    except InputError as error:
+        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _require_effect(settings: ColumnSettings, paths: dict[str, Path], logs: dict[str, Log]) -> None:
+    given = {key for key, own in settings if own != ColumnSettings.model_fields[key].default}
+    idle = {}
+    if all(path.is_dir() for path in paths.values()):
+        idle = dict.fromkeys(given - _OF_MINARI, "a Minari data set")
+    elif all(log.times is None for log in logs.values()):
+        idle = dict.fromkeys(given & {"time_unit", "resampled_reward"}, "logs without times")
+    for key, where in sorted(idle.items()):
+        raise InputError(f"columns.{key} has no effect on {where}. Remove it.")

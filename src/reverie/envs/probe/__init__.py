@@ -1,0 +1,1 @@
+"""Examining an environment by random play, before anything trains in it."""

@@ -1,0 +1,36 @@
+"""What random play shows of an environment's rules, beyond its spaces."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reverie.core.arrays import Array
+
+
+class Rules(NamedTuple):
+    masked: bool = False
+    turn_based: bool = False
+    competitive: bool = False
+    state_size: int = 0  # the numbers in a team's `state()`, if it has one
+
+    def explained(self) -> list[str]:
+        texts = {
+            "It has an action mask, which every method obeys.": self.masked,
+            "Its players take turns.": self.turn_based,
+            "What one player wins, the others lose.": self.competitive,
+        }
+        return [text for text, applies in texts.items() if applies]
+
+
+def is_competitive(rewards: Sequence[Array], turn_based: bool) -> bool:
+    """From the players' rewards in each step.
+
+    They must sum to zero. A turn-based game may pay only at an end that random play has not
+    reached, or pay only the winner, so it is enough that its players never gain or lose together.
+    """
+    shared = [own for own in rewards if len(own) > 1]
+    if turn_based:
+        return bool(shared) and not any((own > 0).all() or (own < 0).all() for own in shared)
+    balanced = all(abs(own.sum()) <= 1e-6 * np.abs(own).sum() for own in rewards)
+    return balanced and any(own.any() for own in shared)

@@ -1,0 +1,1 @@
+"""Any environment behind one vector interface."""

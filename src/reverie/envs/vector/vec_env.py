@@ -1,0 +1,82 @@
+"""The one interface through which episodes are played, whatever the environment.
+
+A `VecEnv` has copies of an environment, each with an episode. A slot is one agent's place in one
+copy: number `env index * agents + agent index`. Calls name the live slots, in order, and answer
+with a row for each. No copy resets by itself, so the observation that comes with an ending is the
+episode's true final one.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from reverie.core.arrays import Array, Columns
+from reverie.envs.factory import Keywords
+from reverie.envs.vector.info_totals import Info, InfoTotals
+from reverie.spaces.actions import ActionCodec
+from reverie.spaces.masks import MaskCodec
+from reverie.spaces.parts import Observations
+from reverie.spaces.preprocessor import HasSpaces
+
+
+class NewSlots(NamedTuple):
+    slots: Array
+    observations: Observations
+
+
+class Step(NamedTuple):
+    observations: Observations
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    steps: Array  # fewer than the action repeat where the episode ended, or a mask intervened
+    born: NewSlots | None = None
+
+    def survivors(self, slots: Array) -> Array:
+        """The slots for the next step, given those of this one."""
+        going = slots[~(self.terminated | self.truncated)]
+        return np.union1d(going, self.born.slots) if self.born else going
+
+
+class VecEnv(HasSpaces, Protocol):
+    step_limit: int
+
+    def start(
+        self, indices: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
+    ) -> NewSlots:
+        """Begin an episode in each of these copies, optionally with keywords of its own."""
+
+    def step(self, slots: Array, actions: Array, repeat: int) -> Step:
+        """Hold each slot's action for `repeat` steps, or until it is masked or its episode ends."""
+
+    def metrics(self, index: int, /) -> dict[str, float]:
+        """What the environment itself reported about a finished episode."""
+
+
+def conditions(vec_env: VecEnv, slots: Array) -> Columns:
+    """What a policy must obey in these live slots, from the `VecEnv`'s method of this name, if any.
+
+    `mask` is there while any of them has an action mask. In a turn-based game, `turn` says whose
+    action will be played.
+    """
+    return own(slots) if (own := getattr(vec_env, "conditions", None)) else {}
+
+
+def info(vec_env: VecEnv, index: int, steps: int) -> Info:
+    """Over that copy's episode of so many steps, from the `VecEnv`'s method of this name.
+
+    One that has none reports only at the end.
+    """
+    if own := getattr(vec_env, "info", None):
+        return own(index, steps)
+    totals = InfoTotals(steps - 1)
+    totals.add(vec_env.metrics(index))
+    return totals.summary()
+
+
+def random_actions(vec_env: VecEnv, codec: ActionCodec, slots: Array) -> Array:
+    """Allowed ones, drawn with the generator of the codec's space."""
+    if (masks := conditions(vec_env, slots).get("mask")) is None:
+        return codec.sample(len(slots))
+    return codec.rows(list(map(MaskCodec(codec).sample, masks)))

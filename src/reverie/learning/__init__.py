@@ -1,1 +1,0 @@
-"""What learners share: the replay buffer, returns, the critic's update, and fitting models."""

@@ -1,0 +1,120 @@
+"""The agent of `dreamer`: the model's posterior tracks the state, and an actor acts on that."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NotRequired, Self, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.model.world_model import ModelState
+from reverie.agents.policy import (
+    RNG,
+    AnyPolicy,
+    Extras,
+    PolicyBundle,
+    held_keys,
+    new_rng,
+    next_keys,
+)
+from reverie.core.arrays import Array
+from reverie.methods.dreamer.model import (
+    EncoderWeights,
+    RSSMModel,
+    RSSMModelWeights,
+    RSSMScales,
+    rssm_state,
+)
+from reverie.methods.dreamer.rssm import RSSMState, RSSMWeights
+from reverie.nets.distributions import ActionDistribution, squashed
+from reverie.nets.layers import mlp
+from reverie.nets.types import Layer, Observation, Tensor
+from reverie.spaces.actions import ActionLayout
+
+_LEAST_STD = 0.1
+
+
+class DreamerParameters(TypedDict):
+    scales: RSSMScales
+    encoder: EncoderWeights
+    rssm: RSSMWeights
+    actor: list[Layer]
+
+
+class DreamerCarry(TypedDict):
+    h: Tensor
+    z: Tensor
+    action: Tensor
+    rng: NotRequired[RNG]
+
+
+@dataclass(frozen=True)
+class DreamerPolicy:
+    kind: ClassVar[str] = "dreamer"
+
+    model: RSSMModel
+    actions: ActionLayout
+    deterministic: bool
+    hold: int = 1  # the most decisions for which the noise in drawn actions stays the same
+
+    @property
+    def world_model(self) -> RSSMModel:
+        return self.model
+
+    def model_weights(self, bundle: PolicyBundle, carry: object) -> RSSMModelWeights:
+        return bundle.model
+
+    def with_determinism(self, deterministic: bool) -> Self:
+        return replace(self, deterministic=deterministic)
+
+    def graphs(self, parameters: DreamerParameters) -> list[tuple[AnyPolicy, DreamerParameters]]:
+        return [(self, parameters)]
+
+    def initial_carry(self, seeds: Array) -> DreamerCarry:
+        h, z = self.model.rssm.blank(len(seeds))
+        carry = DreamerCarry(h=h, z=z, action=np.zeros((len(seeds), self.actions.size), np.float32))
+        return carry if self.deterministic else {**carry, "rng": new_rng(seeds)}
+
+    def step(
+        self, parameters: DreamerParameters, carry: DreamerCarry, observation: Observation
+    ) -> tuple[jax.Array, DreamerCarry, Extras]:
+        model, noise = self.model, None
+        if not self.deterministic:
+            keys, rng = next_keys(carry["rng"])
+            for_latents, for_action = jax.vmap(jax.random.split, out_axes=1)(keys)
+            if self.hold > 1:
+                for_action = held_keys(carry["rng"], self.hold)
+            noise, carry = model.rssm.noise(for_latents), {**carry, "rng": rng}
+        embedding = model.embed(
+            parameters["encoder"], model.scaled(parameters["scales"], observation)
+        )
+        before = RSSMState(carry["h"], carry["z"])
+        state = model.rssm.observe(parameters["rssm"], before, carry["action"], embedding, noise)
+        distribution = self.distribution(parameters["actor"], state.features)
+        distribution = distribution.under(observation.get("mask"))
+        raw = _typical(distribution) if self.deterministic else distribution.sample(for_action)
+        action = squashed(self.actions, raw)
+        return action, {**carry, "h": state.h, "z": state.z, "action": action}, {}
+
+    def distribution(self, actor: list[Layer], features: Tensor) -> ActionDistribution:
+        """Of actions before they are squashed."""
+        outputs, spread = jnp.split(mlp(actor, features, "normed_silu"), 2, axis=-1)
+        std = _LEAST_STD + (1 - _LEAST_STD) * jax.nn.sigmoid(spread + 1)
+        return ActionDistribution(self.actions, outputs, jnp.log(std))
+
+    def act_in_model(self, parameters: DreamerParameters, state: ModelState) -> jax.Array:
+        distribution = self.distribution(parameters["actor"], rssm_state(state).features)
+        return squashed(self.actions, _typical(distribution))
+
+    def trained_in(self, weights: RSSMModelWeights) -> bool:
+        return True
+
+
+def _typical(distribution: ActionDistribution) -> jax.Array:
+    """The likeliest choices, and numbers that squash to the mean of the squashed draws.
+
+    The mode would be further out than the actions of training were on average. The factor is that
+    of the probit approximation (MacKay, 1992).
+    """
+    factor = jax.lax.rsqrt(1 + np.pi / 2 * jnp.exp(2 * distribution.log_std))
+    return distribution.mode() * jnp.where(distribution.layout.continuous(), factor, 1)

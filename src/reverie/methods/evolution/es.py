@@ -1,0 +1,91 @@
+"""A network evolved by any of the strategies. An iteration is a generation."""
+
+import math
+from typing import TypedDict
+
+import numpy as np
+
+from reverie.agents.policy import PolicyBundle
+from reverie.core import seeds
+from reverie.core.seeds import Purpose
+from reverie.methods.common import evolving
+from reverie.methods.common.method import Demand, Method, RunContext, StepLog
+from reverie.methods.evolution.config import ESConfig
+from reverie.methods.evolution.genome import GenomeLayout
+from reverie.rollouts.metrics import info_metrics
+from reverie.rollouts.spec import RolloutResult, Statistics, merged_statistics
+from reverie.runtime.limits import require_memory
+from reverie.search.strategies import strategy_for
+from reverie.search.strategy import Search
+
+
+class ESState(TypedDict):
+    search: Search
+    best: evolving.Best | None
+    statistics: Statistics
+    mean_steps: float | None
+
+
+class EvolutionStrategy(Method[ESState]):
+    def __init__(self, config: ESConfig, context: RunContext) -> None:
+        self.config, self.context = config, context
+        self.layout = GenomeLayout.design(config.network, context.preprocessor)
+        copies = config.search.population * (4 + 2 * config.search.episodes)
+        remedy = "Lower search.population, search.episodes or the network's size."
+        require_memory(8.0 * copies * self.layout.size, "A generation", remedy)
+        self.strategy = strategy_for(config.search, self.layout.size)
+
+    def init(self) -> ESState:
+        random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
+        first = self.layout.draw(random, self.config.network.initial_bias, readout=0)
+        search = self.strategy.init(first, self.config.search.step_size)
+        return ESState(search=search, best=None, statistics={}, mean_steps=None)
+
+    def step(self, state: ESState, iteration: int) -> tuple[ESState, StepLog]:
+        settings, random = self.config.search, seeds.stream(self.config.seed, Purpose.ES, iteration)
+        candidates = self.strategy.ask(state["search"], settings.population, random)
+        shape = settings.episodes, settings.population
+        groups = self.strategy.pairs(settings.population) * (not settings.shared_episodes)
+        episodes = seeds.for_training(random, math.prod(shape)).reshape(shape)[:, groups]
+        usual = state["mean_steps"]
+        played = self.context.runner.collect_episodes(
+            self.agent(state),
+            episodes.ravel(),
+            members=self.layout.weights(np.tile(candidates, (settings.episodes, 1))),
+            patience=settings.patience,
+            cap=math.ceil(settings.length_cap * usual) if settings.length_cap and usual else None,
+            measure=iteration <= self.config.network.normalise,
+        )
+        scores = evolving.scores_of(played.returns.reshape(shape), settings)
+        search, steps = self.strategy.tell(state["search"], candidates, scores), played.steps
+        log = evolving.generation_log(
+            scores, search["step_size"], float(steps.mean()), steps=steps.reshape(shape).sum(axis=0)
+        )
+        statistics = merged_statistics(state["statistics"], played.statistics)
+        return (
+            ESState(
+                search=search,
+                best=state["best"],
+                statistics=statistics,
+                mean_steps=float(steps.mean()),
+            ),
+            log.joined(StepLog(info_metrics("train", played), int(steps.sum()))),
+        )
+
+    def demand(self, iteration: int) -> Demand:
+        return Demand(self.config.search.population * self.config.search.episodes)
+
+    def stage(self, iteration: int) -> str:
+        return self.strategy.name
+
+    def agent(self, state: ESState) -> PolicyBundle:
+        return self.layout.agent(
+            state["search"]["mean"], state["statistics"], self.context.preprocessor
+        )
+
+    def on_eval(self, state: ESState, result: RolloutResult) -> tuple[ESState, StepLog]:
+        score = float(result.returns.mean())
+        search, best = evolving.after_eval(
+            self.strategy, state["search"], state["best"], score, self.config.search
+        )
+        return {**state, "search": search, "best": best}, StepLog({})

@@ -1,0 +1,1 @@
+"""Planning in a learned model, on which `mpc`, `tdmpc` and `famle` are built."""

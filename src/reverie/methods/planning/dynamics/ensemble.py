@@ -1,0 +1,138 @@
+"""The model of `mpc` and `famle`: an ensemble that predicts the next observation itself."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.model.world_model import Imagined, ModelState
+from reverie.methods.planning.dynamics.networks import (
+    ConditionedWeights,
+    Dynamics,
+    DynamicsScales,
+    Examples,
+)
+from reverie.nets.normalisation import MAX_DEVIATIONS, Scale, restored
+from reverie.nets.types import Observation, Tensor
+
+
+class EnsembleWeights(NamedTuple):
+    network: ConditionedWeights
+    scales: DynamicsScales
+
+
+class Rollouts(Examples):
+    """Imagined transitions, in time-major rows."""
+
+    obs: jax.Array
+    action: jax.Array
+    next_obs: jax.Array
+
+
+@dataclass(frozen=True)
+class EnsembleModel:
+    """A `WorldModel` with no memory. Its latents are the observation's vector."""
+
+    net: Dynamics
+
+    def observe(
+        self,
+        weights: EnsembleWeights,
+        observation: Observation,
+        state: ModelState | None = None,
+        action: Tensor | None = None,
+    ) -> ModelState:
+        return {"latents": observation["vector"]}
+
+    def imagine(
+        self,
+        weights: EnsembleWeights,
+        state: ModelState,
+        action: Tensor,
+        keys: jax.Array | None = None,
+        temperature: Tensor | float | None = None,
+    ) -> Imagined:
+        """A draw comes from one member, chosen at random."""
+        net, (network, scales), obs = self.net, weights, state["latents"]
+        members, inputs = net.each(network["members"]), net.inputs_of(scales, obs, action)
+        if keys is None:
+            change = net.expected(members, network["embedding"], inputs)
+        else:
+            guesses = jnp.array([net.predict(one, network["embedding"], inputs) for one in members])
+            change = jax.vmap(_draw, (0, 2))(keys, guesses)
+            if temperature is not None:
+                mean = guesses[:, 0].mean(axis=0)
+                change = mean + jnp.sqrt(temperature) * (change - mean)
+        reward, ending = net.reward_and_ending(
+            network["reward_head"], scales, {"inputs": inputs, "change": change}
+        )
+        return Imagined(
+            {"latents": net.moved(obs, restored(scales["change"], change))},
+            reward,
+            1 - scales["ends"] * jax.nn.sigmoid(ending),
+        )
+
+    def decode(self, weights: EnsembleWeights, state: ModelState) -> Observation:
+        return {"vector": state["latents"]}
+
+    def vector_scale(self, weights: EnsembleWeights) -> Scale:
+        """From that of the inputs, in which each angle is a sine and a cosine."""
+        net, inputs = self.net, weights.scales["inputs"]
+        count, turns = len(net.angles), np.array(net.turns, np.float32)
+        plain, order = (
+            net.state - count,
+            np.argsort([*np.delete(np.arange(net.state), list(net.angles)), *net.angles]),
+        )
+        sines, cosines = inputs["mean"][plain : plain + 2 * count].reshape(2, count)
+        mean = jnp.append(inputs["mean"][:plain], jnp.arctan2(sines, cosines) * turns / math.tau)
+        std = jnp.append(inputs["std"][:plain], turns / 4)
+        return cast(Scale, {"mean": net.moved(mean[order], jnp.zeros(())), "std": std[order]})
+
+    def rollouts(
+        self,
+        weights: EnsembleWeights,
+        obs: jax.Array,
+        plans: jax.Array,
+        particles: int,
+        key: jax.Array,
+    ) -> Rollouts:
+        """Many plans from one observation, at a planner's speed. `plans` is (horizon, count, ...).
+
+        With particles, every plan meets every member and the same noise, so chance favours none.
+        """
+        net, (network, scales), (horizon, count, _) = self.net, weights, plans.shape
+        particles *= net.probabilistic
+        copies, members = max(particles * net.members, 1), net.each(network["members"])
+        actions = jnp.tile(plans, (1, copies, 1))
+        noises = jax.random.normal(key, (horizon, particles * net.members, net.state))
+
+        def advance(
+            now: jax.Array, step: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, Rollouts]:
+            action, noise = step
+            inputs = net.inputs_of(scales, now, action)
+            if particles:
+                shares = zip(members, jnp.split(inputs, len(members)), strict=True)
+                guesses = [net.predict(one, network["embedding"], own) for one, own in shares]
+                change, log_variance = map(jnp.concatenate, zip(*guesses, strict=True))
+                change += jnp.exp(log_variance / 2) * jnp.repeat(noise, count, axis=0)
+            else:
+                change = net.expected(members, network["embedding"], inputs)
+            change = jnp.clip(change, -MAX_DEVIATIONS, MAX_DEVIATIONS)
+            next_obs = net.moved(now, restored(scales["change"], change))
+            return next_obs, Rollouts(
+                inputs=inputs, change=change, obs=now, action=action, next_obs=next_obs
+            )
+
+        first = jnp.broadcast_to(obs, (copies * count, net.state))
+        steps = jax.lax.scan(advance, first, (actions, noises))[1]
+        return jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]), steps)
+
+
+def _draw(key: jax.Array, guesses: jax.Array) -> jax.Array:
+    first, second = jax.random.split(key)
+    mean, log_variance = jax.random.choice(first, guesses)
+    return mean + jnp.exp(log_variance / 2) * jax.random.normal(second, mean.shape)

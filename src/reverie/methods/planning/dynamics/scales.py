@@ -1,0 +1,53 @@
+"""Measuring the scales of a model's inputs and outputs."""
+
+import numpy as np
+
+from reverie.data import reward_scale
+from reverie.data.reward_scale import RewardStatistics
+from reverie.data.transitions import Transitions
+from reverie.methods.planning.dynamics import angles, regulator
+from reverie.methods.planning.dynamics.networks import Dynamics, DynamicsScales
+from reverie.nets.normalisation import measured, scale_of, unscaled
+
+
+def first_scales(model: Dynamics) -> DynamicsScales:
+    gain = np.zeros((model.state, model.actions), np.float32)
+    return {
+        "inputs": unscaled(model.inputs),
+        "change": unscaled(model.state),
+        "reward": unscaled(1),
+        "ends": np.array(0, np.float32),
+        "regulator": {"state": gain[:, 0], "action": gain[0], "gain": gain},
+    }
+
+
+def scales_of(model: Dynamics, table: Transitions, *unseen: Transitions) -> DynamicsScales:
+    """The steps whose next observation is `unseen` count for their rewards and endings."""
+    obs, action, tables = table["obs"], table["action"], (table, *unseen)
+    rewards = np.concatenate([own["reward"][own["has_reward"] > 0] for own in tables], dtype=float)
+    ends = any(own["terminated"].any() for own in tables)
+    changes = np.asarray(model.change(obs, table["next_obs"]))
+    mean_obs, mean_action = obs.mean(axis=0), action.mean(axis=0)
+    gain = regulator.gain(np.asarray(model.change(mean_obs, obs)), action - mean_action, changes)
+    scales: DynamicsScales = {
+        **first_scales(model),
+        "inputs": measured([np.asarray(model.features(obs, action))]),
+        "change": measured([changes]),
+        "regulator": {"state": mean_obs, "action": mean_action, "gain": gain},
+    }
+    return with_reward_scale(scales, reward_scale.with_rewards(reward_scale.blank(), rewards, ends))
+
+
+def with_reward_scale(scales: DynamicsScales, rewards: RewardStatistics) -> DynamicsScales:
+    scale, found = reward_scale.scale_of(rewards), scales.copy()
+    found["reward"] = scale_of(reward_scale.ordinary(rewards))
+    found["ends"] = np.array(rewards["ends"], np.float32)
+    if scale.penalty:
+        floor, largest = (np.array(own, np.float32) for own in (scale.floor, scale.penalty))
+        found["penalty"] = {"floor": floor, "largest": largest}
+    return found
+
+
+def undeclared_angles(model: Dynamics, table: Transitions) -> list[int]:
+    jumps = np.asarray(model.change(table["obs"], table["next_obs"]))
+    return sorted(angles.wrapping(table["obs"], jumps))

@@ -1,0 +1,252 @@
+"""Model-predictive control: searching a given model for the best actions, from one observation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.model.world_model import ModelState
+from reverie.methods.planning import search, step_functions
+from reverie.methods.planning.action_limits import ActionLimits
+from reverie.methods.planning.dynamics import support as logs
+from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWeights, Rollouts
+from reverie.methods.planning.dynamics.networks import Examples
+from reverie.methods.planning.dynamics.support import Support
+from reverie.methods.planning.settings import MPCSettings
+from reverie.methods.planning.step_functions import Source
+from reverie.methods.sac import behaviour as learned
+from reverie.methods.sac.behaviour import Behaviour
+from reverie.nets.distributions import with_choices_made
+from reverie.nets.types import Tensor
+from reverie.spaces.actions import ActionLayout, Bounds
+
+_VIOLATING = -1e15  # times its excess, the score of a plan that breaks the constraint
+
+
+class PlannerCarry(TypedDict):
+    warm: Tensor  # the plans that the next search starts from
+    goal: Tensor
+    action: Tensor  # the latest
+
+
+@dataclass(frozen=True)
+class Planner:
+    model: EnsembleModel
+    actions: ActionLayout
+    bounds: Bounds
+    settings: MPCSettings
+    reward: Source | None  # in place of the learned one
+    constraint: Source | None = None
+    offset: tuple[float, ...] = ()  # what observations lack of the numbers that those two take
+
+    @property
+    def limits(self) -> ActionLimits:
+        return ActionLimits(self.bounds, self.settings.limits)
+
+    def initial_carry(self) -> PlannerCarry:
+        return {
+            "warm": search.cold_start(self.settings.planner, self.actions.size),
+            "goal": np.array(self.settings.reward.goal, np.float32),
+            "action": self.limits.at_rest,
+        }
+
+    def plan(
+        self,
+        weights: EnsembleWeights,
+        carry: PlannerCarry,
+        obs: jax.Array,
+        keys: jax.Array,
+        behaviour: Behaviour | None = None,
+        explores: bool = False,
+        mask: Tensor | None = None,
+        support: Support | None = None,
+    ) -> PlannerCarry:
+        """`keys` are two: for the plans, and for the model's noise.
+
+        With a `behaviour`, plans are drawn around its policy's, and exploring adds its noise.
+        The `mask` holds for the first decision of a plan, as the later ones' are unknown.
+        With the `support` of some logs, what they did is the plan to beat.
+        """
+
+        def feasible(plans: jax.Array) -> jax.Array:
+            plans = self.limits.feasible(plans, carry["action"])
+            return plans if mask is None else plans.at[:, 0].set(jnp.where(mask, plans[:, 0], -2))
+
+        def returns(plans: jax.Array) -> jax.Array:
+            return self.returns(weights, obs, carry["goal"], plans, keys[1], behaviour, support)
+
+        warm = jnp.asarray(carry["warm"])
+        if behaviour:
+            hint = self._followed(weights, obs, lambda now: learned.action(behaviour, now))
+            warm = warm.at[0].set(hint)
+        problem = search.Problem(
+            returns, feasible, hint if behaviour else self._hint(weights, obs, support, returns)
+        )
+        first, warm = search.plan(self.settings.planner, problem, warm, keys[0])
+        if behaviour and explores:
+            noise = jax.random.normal(jax.random.fold_in(keys[0], 1), first.shape)
+            first += learned.action(behaviour, obs[None], noise)[0] - hint[0]
+            first = feasible(first[None, None])[0, 0]
+        return {"warm": warm, "goal": carry["goal"], "action": self._vectors(first[None])[0]}
+
+    def _hint(
+        self,
+        weights: EnsembleWeights,
+        obs: jax.Array,
+        support: Support | None,
+        returns: Callable[[jax.Array], jax.Array],
+    ) -> jax.Array | None:
+        regulated = self._regulated(weights, obs)
+        if support is None:
+            return regulated
+
+        def imitate(now: Tensor) -> Tensor:
+            return self._vectors(logs.action(support, self.model.net, weights.scales, now))
+
+        imitated = self._followed(weights, obs, imitate)
+        if regulated is None:
+            return imitated
+        return jnp.stack([imitated, regulated])[returns(jnp.stack([imitated, regulated])).argmax()]
+
+    def _regulated(self, weights: EnsembleWeights, obs: jax.Array) -> jax.Array | None:
+        regulator = weights.scales["regulator"]
+        if not self.settings.planner.regulator or self.actions.kind != "range":
+            return None
+
+        def steer(now: Tensor) -> Tensor:
+            offset = self.model.net.change(regulator["state"], now)
+            return regulator["action"] + offset @ regulator["gain"]
+
+        return self._followed(weights, obs, steer)
+
+    def _followed(
+        self, weights: EnsembleWeights, obs: jax.Array, controller: Callable[[Tensor], Tensor]
+    ) -> jax.Array:
+        """The plan that a controller carries out in the model."""
+
+        def advance(now: ModelState, _: None) -> tuple[ModelState, jax.Array]:
+            action = jnp.clip(controller(now["latents"]), self.limits.low, self.limits.high)
+            return self.model.imagine(weights, now, action).state, action[0]
+
+        first = self.model.observe(weights, {"vector": obs[None]})
+        return jax.lax.scan(advance, first, length=self.settings.planner.horizon)[1]
+
+    def returns(
+        self,
+        weights: EnsembleWeights,
+        obs: jax.Array,
+        goal: Tensor,
+        plans: jax.Array,
+        key: jax.Array,
+        behaviour: Behaviour | None = None,
+        support: Support | None = None,
+    ) -> jax.Array:
+        """A plan that breaks the constraint ranks below all that keep it, by how far it does."""
+        settings, (count, horizon, _) = self.settings.planner, plans.shape
+        actions = self._vectors(plans.swapaxes(0, 1).reshape(horizon * count, -1))
+        actions = actions.reshape(horizon, count, -1)
+        steps = self.model.rollouts(weights, obs, actions, settings.particles, key)
+        rewards, continues, strangeness = (
+            part.reshape(horizon, -1) for part in self._scored(weights, steps, goal)
+        )
+        if support is not None:
+            rewards, continues = self._distrusted(weights, support, steps, goal, rewards, continues)
+        discount = settings.discount * (behaviour["discount"] if behaviour else 1)
+        if behaviour and self.reward is None:  # its value is that of the environment's reward
+            last = steps["next_obs"][-rewards.shape[1] :]
+            rewards = jnp.vstack([rewards, learned.value(behaviour, last)])
+
+        def so_far(factors: Tensor) -> jax.Array:
+            before = jnp.vstack([jnp.ones_like(factors[:1]), factors])
+            return jnp.cumprod(before[: len(rewards)], axis=0)
+
+        if settings.ood_penalty:
+            trust = so_far(jnp.exp(-settings.ood_penalty * strangeness))
+            rewards -= (1 - trust) * jnp.abs(rewards)
+        returns = (so_far(discount * continues) * rewards).sum(axis=0)
+        returns = returns.reshape(-1, count).mean(axis=0)
+        if self.constraint is None:
+            return returns
+        beyond = self.beyond(steps["obs"], steps["action"], steps["next_obs"], goal)
+        beyond = jnp.maximum(beyond + self.settings.constraint.margin, 0)
+        excess = beyond.reshape(-1, count).mean(axis=0)
+        return jnp.where(excess <= 0, returns, _VIOLATING * excess.clip(1e-8, 1e12))
+
+    def _distrusted(
+        self,
+        weights: EnsembleWeights,
+        support: Support,
+        steps: Rollouts,
+        goal: Tensor,
+        rewards: jax.Array,
+        continues: jax.Array,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Once a plan has left the logs, it earns less than their worst step, and the further the
+        less. Nor can it escape that by ending the episode."""
+        net, scales = self.model.net, weights.scales
+        obs, action, after = map(
+            jnp.asarray, (support["obs"], support["action"], support["next_obs"])
+        )
+        known = Rollouts(
+            **net.examples(scales, obs, action, after), obs=obs, action=action, next_obs=after
+        )
+        paid = jnp.nan_to_num(self._scored(weights, known, goal)[0])
+        worst = jnp.where(scales["ends"], jnp.minimum(paid.min(), 0), paid.min())
+        span = jnp.maximum(paid.max() - worst, 1e-3 * jnp.abs(worst) + 1e-12)
+        excess = logs.excess(support, net, scales, steps["inputs"]).reshape(rewards.shape)
+        excess *= self.settings.planner.pessimism
+        trust = jnp.exp(-jnp.cumsum(jnp.square(excess), axis=0))
+        rewards -= (1 - trust) * jnp.maximum(rewards - worst, 0) + span * excess
+        return rewards, 1 - trust * (1 - continues)
+
+    def beyond(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
+        """How far each step goes beyond the constraint."""
+        assert self.constraint is not None
+        step = self._in_units(obs, action, next_obs)
+        return step_functions.apply("constraint", self.constraint, *step, goal)
+
+    def paid(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
+        """What the user's reward function gives for each step."""
+        assert self.reward is not None
+        step = self._in_units(obs, action, next_obs)
+        return step_functions.apply("reward", self.reward, *step, goal)
+
+    def _in_units(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> tuple[Tensor, ...]:
+        if self.offset:
+            obs, next_obs = (own + jnp.array(self.offset) for own in (obs, next_obs))
+        return obs, self.limits.in_units(action), next_obs
+
+    def _scored(
+        self, weights: EnsembleWeights, steps: Rollouts, goal: Tensor
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Each imagined step's reward, the chance that the episode outlasts it, and how unusual
+        its state is. That counts only once some episode has terminated."""
+        settings, net, (network, scales) = self.settings.planner, self.model.net, weights
+
+        def predicted(examples: Examples) -> tuple[jax.Array, jax.Array, jax.Array]:
+            reward, ending = net.reward_and_ending(network["reward_head"], scales, examples)
+            deviation = jnp.square(examples["inputs"][:, : -net.actions]).mean(axis=1)
+            continues = jnp.where(scales["ends"], jax.nn.sigmoid(-ending), 1)
+            return reward, continues, deviation * scales["ends"]
+
+        if self.reward is None:
+            reward, continues, strangeness = predicted(steps)
+        else:
+            step = steps["obs"], steps["action"], steps["next_obs"]
+            reward = self.paid(*step, goal)
+            # Where nothing ends, the head is not run, and the rollout keeps nothing for it.
+            continues, strangeness = jax.lax.cond(
+                scales["ends"] > 0,
+                lambda: predicted(net.examples(scales, *step))[1:],
+                lambda: (jnp.ones_like(reward), jnp.zeros_like(reward)),
+            )
+        if settings.effort:
+            reward -= settings.effort * jnp.square(steps["action"]).mean(axis=1)
+        return reward, continues, strangeness
+
+    def _vectors(self, rows: jax.Array) -> jax.Array:
+        """A discrete action is planned as a score for each choice."""
+        return with_choices_made(self.actions, rows)

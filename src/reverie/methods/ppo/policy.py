@@ -1,0 +1,90 @@
+"""The policy that PPO trains: one network for all agents, or one for each."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents.policy import AnyPolicy, Extras, SamplingCarry, new_rng, next_keys
+from reverie.core.arrays import Array
+from reverie.methods.ppo.networks import ActorCritic, ActorCriticParameters
+from reverie.nets.types import Observation, Tensor
+from reverie.nets.user_network import UserNetwork
+
+
+class Networks(TypedDict):
+    networks: list[ActorCriticParameters]
+
+
+class ActorCriticCarry(SamplingCarry, total=False):
+    h: Tensor
+    previous: Tensor  # the action
+
+
+@dataclass(frozen=True)
+class ActorCriticPolicy:
+    """Agent i takes network i modulo their number."""
+
+    kind: ClassVar[str] = "actor-critic"
+
+    networks: tuple[ActorCritic, ...]
+    deterministic: bool
+
+    @property
+    def user_network(self) -> UserNetwork | None:
+        return self.networks[0].user_network
+
+    def with_user_network(self, network: UserNetwork) -> Self:
+        return replace(
+            self, networks=tuple(replace(net, user_network=network) for net in self.networks)
+        )
+
+    def with_determinism(self, deterministic: bool) -> Self:
+        return replace(self, deterministic=deterministic)
+
+    def graphs(self, parameters: Networks) -> list[tuple[AnyPolicy, Networks]]:
+        return [
+            (replace(self, networks=(net,)), {"networks": [own]})
+            for net, own in zip(self.networks, parameters["networks"], strict=True)
+        ]
+
+    @property
+    def _width(self) -> int:
+        return max(net.actions.size for net in self.networks)
+
+    def initial_carry(self, seeds: Array) -> ActorCriticCarry:
+        carry: ActorCriticCarry = {} if self.deterministic else {"rng": new_rng(seeds)}
+        if units := self.networks[0].memory:
+            carry["h"] = np.zeros((len(seeds), units), np.float32)
+            carry["previous"] = np.zeros((len(seeds), self._width), np.float32)
+        return carry
+
+    def step(
+        self, parameters: Networks, carry: ActorCriticCarry, observation: Observation
+    ) -> tuple[jax.Array, ActorCriticCarry, Extras]:
+        """The extras are what an update needs in order to repeat the step: the action before it is
+        clipped to its range, the mask, and the memory before and after."""
+        memory = {"h": carry["h"], "previous": carry["previous"]} if "h" in carry else {}
+        if not self.deterministic:
+            keys, rng = next_keys(carry["rng"])
+            carry = {**carry, "rng": rng}
+        owner = jnp.reshape(observation.get("agent", 0) % len(self.networks), (-1, 1))
+        raw = h = jnp.zeros(())
+        for number, (net, own) in enumerate(
+            zip(self.networks, parameters["networks"], strict=True)
+        ):
+            found = net.apply(own["weights"], net.inputs(own["scales"], {**observation, **memory}))
+            distribution = found.distribution
+            action = distribution.mode() if self.deterministic else distribution.sample(keys)
+            action = jnp.pad(action, [(0, 0), (0, self._width - net.actions.size)])
+            raw = jnp.where(owner == number, action, raw) if number else action
+            h = jnp.where(owner == number, found.h, h) if number else found.h
+        action, extras = jnp.clip(raw, -1, 1), {"raw_action": raw}
+        if not all(net.actions.continuous().all() for net in self.networks):
+            extras["mask"] = jnp.asarray(observation.get("mask", np.ones(raw.shape, bool)))
+        if memory:
+            carry = {**carry, "h": h, "previous": action}
+            extras |= {key: jnp.asarray(own) for key, own in memory.items()} | {"next_h": h}
+        return action, carry, extras

@@ -1,0 +1,69 @@
+"""The settings of `sac`."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from reverie.core.settings import Count, NonNegative, Number, Positive, Series, Settings, Share
+from reverie.methods.common.discounts import usual_discount
+from reverie.methods.common.online_config import OnlineConfig
+
+Widths = Annotated[Series[Annotated[Count, Field(le=4096)]], Field(min_length=1, max_length=16)]
+
+
+class ActorSettings(Settings):
+    """The policy, a Gaussian that is squashed into the range of the actions."""
+
+    hidden: Widths = (128, 128)
+    """Units in each hidden layer."""
+    learning_rate: Positive = 2e-3
+    """The learning rate, at first."""
+    every: Annotated[Count, Field(le=1000)] = 3
+    """Updates of the critics for each of the actor."""
+    target_entropy: Annotated[Number, Field(lt=0.69)] = -0.5
+    """For each entry of the action, on a range of -1 to 1. Uniform actions have 0.69."""
+    temperature: Positive = 0.1
+    """The entropy's weight at first (alpha), in typical rewards."""
+    temperature_rate: Share = 0.01
+    """How fast its logarithm moves, in order to hold the entropy at that target. 0: it is fixed."""
+
+    imitation: NonNegative = 0
+    """The pull towards the replayed actions, as a share of the critics' pull. For a planner's."""
+
+    def require_whole_groups(self, key: str, updates: int) -> None:
+        if updates % self.every:
+            raise ValueError(
+                f"{key} is {updates}, and must be a multiple of actor.every, which is {self.every}."
+            )
+
+
+class CriticSettings(Settings):
+    """The two networks that value an action in a state (Q)."""
+
+    hidden: Widths = (192, 192)
+    """Units in each hidden layer."""
+    quantiles: Annotated[Count, Field(le=256)] = 16
+    """Quantiles of the return that each predicts."""
+    batch_size: Annotated[Count, Field(ge=2, le=100_000)] = 128
+    """Transitions in an update."""
+    learning_rate: Positive = 3e-3
+    """The learning rate, at first."""
+    discount: Annotated[Share, Field(lt=1)] | None = None
+    """For each decision (gamma). Unset: from the time limit, and whether episodes terminate."""
+    n_steps: Annotated[Count, Field(le=100)] = 3
+    """Real rewards in a target, before the critics' own value."""
+    pessimism: Share | None = None
+    """0 takes the critics' mean, and 1 the lower. Unset: 1 once an episode terminates, else 0.5."""
+
+    def discount_for(self, decisions: float, ends: bool) -> float:
+        return usual_discount(decisions, ends) if self.discount is None else self.discount
+
+
+class SACConfig(OnlineConfig):
+    actor: ActorSettings = ActorSettings()
+    critic: CriticSettings = CriticSettings()
+
+    @model_validator(mode="after")
+    def _whole_groups(self) -> Self:
+        self.actor.require_whole_groups("updates", self.updates)
+        return self

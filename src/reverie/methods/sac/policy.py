@@ -1,0 +1,53 @@
+"""The agent of `sac`: an actor on standardised numbers, with no memory."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NotRequired, Self, TypedDict
+
+import jax
+import jax.numpy as jnp
+
+from reverie.agents.policy import AnyPolicy, Extras, SamplingCarry, new_rng, normal
+from reverie.core.arrays import Array
+from reverie.methods.sac.networks import action_of
+from reverie.nets.normalisation import Scale, standardised
+from reverie.nets.types import Layer, Observation, Tensor
+from reverie.spaces.actions import ActionLayout
+
+
+class SoftActor(TypedDict):
+    scale: Scale
+    actor: list[Layer]
+    context: NotRequired[Tensor]  # inputs that follow the observation, for all rows or for each
+
+
+def inputs(actor: SoftActor, obs: Tensor) -> jax.Array:
+    if (context := actor.get("context")) is not None:
+        obs = jnp.hstack([obs, jnp.broadcast_to(context, (len(obs), context.shape[-1]))])
+    return standardised(actor["scale"], obs)
+
+
+@dataclass(frozen=True)
+class SoftActorPolicy:
+    kind: ClassVar[str] = "soft-actor"
+
+    actions: ActionLayout
+    deterministic: bool = True
+
+    def with_determinism(self, deterministic: bool) -> Self:
+        return replace(self, deterministic=deterministic)
+
+    def graphs(self, parameters: SoftActor) -> list[tuple[AnyPolicy, SoftActor]]:
+        return [(self, parameters)]
+
+    def initial_carry(self, seeds: Array) -> SamplingCarry:
+        return {} if self.deterministic else {"rng": new_rng(seeds)}
+
+    def step(
+        self, parameters: SoftActor, carry: SamplingCarry, observation: Observation
+    ) -> tuple[jax.Array, SamplingCarry, Extras]:
+        noise = None
+        if not self.deterministic:
+            noise, rng = normal(carry["rng"], self.actions.size)
+            carry = {"rng": rng}
+        states = inputs(parameters, observation["vector"])
+        return action_of(parameters["actor"], states, noise), carry, {}

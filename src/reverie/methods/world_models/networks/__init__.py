@@ -1,0 +1,1 @@
+"""The vision model V and the memory M."""

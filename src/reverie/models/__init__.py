@@ -1,1 +1,0 @@
-"""Learned models of an environment, behind one protocol."""

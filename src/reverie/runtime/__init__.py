@@ -1,0 +1,1 @@
+"""The process and its machine: signals, limits, progress, and counting steps."""

@@ -1,0 +1,15 @@
+"""The optional parts of the install."""
+
+import importlib
+from types import ModuleType
+
+from reverie.core.errors import InputError
+
+
+def require(module: str, install: str, user: str = "This environment") -> ModuleType:
+    """`install` is a package, or one of Reverie's extras as `.[name]`."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        where = ", in Reverie's folder" * install.startswith(".")
+        raise InputError(f'{user} needs {module}. Run{where}: pip install "{install}"') from None

@@ -1,0 +1,1 @@
+"""The codecs between an environment's spaces and a policy's arrays."""

@@ -1,0 +1,124 @@
+"""Everything that stands between an environment and a policy."""
+
+import copy
+from collections.abc import Sequence
+from typing import Protocol
+
+from reverie.core.arrays import AnySpace, Tree
+from reverie.core.errors import InputError
+from reverie.spaces import column_names, space_trees
+from reverie.spaces.actions import ActionCodec, ActionLayout
+from reverie.spaces.agent_spaces import AgentSpaces
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.observations import ObservationCodec
+from reverie.spaces.readings import READINGS, Reading, declared
+
+
+class HasSpaces(Protocol):
+    @property
+    def observation_space(self) -> AnySpace: ...
+
+    @property
+    def action_space(self) -> AnySpace: ...
+
+    @property
+    def team(self) -> AgentSpaces | None: ...
+
+
+class Preprocessor:
+    def __init__(
+        self,
+        observation_space: AnySpace,
+        action_space: AnySpace,
+        settings: ObservationSettings,
+        action_repeat: int,
+        team: AgentSpaces | None = None,
+        readings: Sequence[Reading] | None = None,
+        masked: bool = False,
+    ) -> None:
+        """`masked` says that the environment of training had an action mask."""
+        self.observations = ObservationCodec(observation_space, settings, readings)
+        self.actions = ActionCodec(action_space)
+        self.action_repeat, self.team, self.masked = action_repeat, team, masked
+        self.period: float | None = None  # seconds between the steps of the logs that trained it
+        self.columns: tuple[str, ...] = ()  # of those logs' observations, if they gave the space
+
+    def fitted_to(self, name: str, env: HasSpaces) -> "Preprocessor":
+        """The same for another environment, whose images and team may differ in size."""
+        ours = self.observations
+        if (env.observation_space, env.action_space, env.team, self.team) == (
+            ours.space,
+            self.actions.space,
+            None,
+            None,
+        ):
+            return copy.copy(self)
+        plain = ours.with_offset(0 * ours.offset).readings if ours.offset.any() else ours.readings
+        readings = None if plain == declared(ours.space) else plain
+        other = Preprocessor(
+            column_names.in_order_of(self.columns, env.observation_space),
+            env.action_space,
+            ours.settings,
+            self.action_repeat,
+            env.team,
+            readings,
+            self.masked,
+        )
+        other.period, theirs = self.period, other.observations
+        if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
+            raise InputError(f"The agent observes {ours}, but {name} gives {theirs}.")
+        if other._layouts != self._layouts:
+            mine, wanted = (
+                side.team.action_spaces if side.team and not side.team.alike else side.actions.space
+                for side in (self, other)
+            )
+            raise InputError(f"The agent acts in {mine}, but {name} expects {wanted}.")
+        if ours.offset.any():
+            other.observations = theirs.with_offset(ours.offset)
+        return other
+
+    @property
+    def agents(self) -> int:
+        return len(self.team.names) if self.team else 1
+
+    @property
+    def action_layouts(self) -> list[ActionLayout]:
+        """All that a network of its agent may have."""
+        return [self.actions.layout, *(self.team.layouts if self.team else ())]
+
+    @property
+    def _layouts(self) -> object:
+        return self.team.layouts if self.team and not self.team.alike else self.actions.layout
+
+    def describe(self) -> Tree:
+        optional = {"masked": self.masked, "period": self.period, "columns": list(self.columns)}
+        return {
+            "observation_space": space_trees.describe(self.observations.space),
+            "action_space": space_trees.describe(self.actions.space),
+            "observation": self.observations.settings.model_dump(mode="json"),
+            "readings": [own.model_dump(mode="json") for own in self.observations.readings],
+            "action_repeat": self.action_repeat,
+            "team": self.team and self.team.describe(),
+        } | {key: own for key, own in optional.items() if own}
+
+    @classmethod
+    def rebuild(cls, tree: Tree) -> "Preprocessor":
+        space_trees.check_size([tree["observation_space"], tree["action_space"], tree["team"]])
+        if type(tree["action_repeat"]) is not int or not 1 <= tree["action_repeat"] <= 10**6:
+            raise ValueError(f"action_repeat is {tree['action_repeat']!r}")
+        rebuilt = cls(
+            space_trees.rebuild(tree["observation_space"]),
+            space_trees.rebuild(tree["action_space"]),
+            ObservationSettings.model_validate(tree["observation"]),
+            tree["action_repeat"],
+            AgentSpaces.rebuild(tree["team"]) if tree["team"] else None,
+            READINGS.validate_python(tree["readings"]),
+            tree.get("masked") is True,
+        )
+        rebuilt.period = float(tree["period"]) if "period" in tree else None
+        rebuilt.columns = tuple(map(str, tree.get("columns", ())))
+        return rebuilt
+
+
+def agents_per_env(env: HasSpaces) -> int:
+    return len(env.team.names) if env.team else 1

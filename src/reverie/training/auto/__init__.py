@@ -1,0 +1,1 @@
+"""Choosing a method for an environment and a budget."""

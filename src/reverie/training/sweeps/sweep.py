@@ -1,0 +1,171 @@
+"""`reverie sweep`: many whole runs, each one a job.
+
+Local workers train in the cells' own folders. Workers on a cluster may share no disk with us, so
+there a run is cut into several jobs: its folder travels with each, and the changes return.
+"""
+
+import contextlib
+import logging
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from reverie.core import user_code
+from reverie.core.errors import InputError, RunError, Stopped
+from reverie.core.settings import Values
+from reverie.engines import Engine
+from reverie.engines.choice import open_engine
+from reverie.engines.inline import InlineEngine
+from reverie.presets.reading import code_in
+from reverie.runtime import stopping
+from reverie.runtime.progress import ProgressBar
+from reverie.storage import mirror
+from reverie.storage.run_folder import RunFolder
+from reverie.training.request import RunRequest, SessionOptions
+from reverie.training.run import Run, train_on
+from reverie.training.sweeps import grid
+
+_SECONDS_TO_SAVE = 5
+_CHECKPOINTS_IN_A_JOB = 4
+
+log = logging.getLogger(__name__)
+
+
+class CellResult(NamedTuple):
+    cell: int
+    outcome: Run | InputError | RunError | None  # None after a job that is not the last
+    changes: mirror.Changes = mirror.Changes({}, [])
+
+
+class _RemoteJob(NamedTuple):
+    number: int
+    cell: RunRequest
+    code: list[user_code.Bundle]
+    contents: mirror.Contents
+
+
+def sweep(
+    source: str,
+    out: Path | None,
+    changes: Values,
+    seeds: str,
+    vary: list[str],
+    index: int | None,
+    fresh: bool,
+) -> list[Run]:
+    """A cell that fails does not stop the others. Its error is raised when they have finished."""
+    cells = grid.cells(source, out, changes, seeds, vary, fresh)
+    if index is not None:
+        if not 0 <= index < len(cells):
+            raise InputError(f"--index must be from 0 to {len(cells) - 1} in this sweep.")
+        config = cells[index].config
+        with open_engine(config.engine, config.engine_options) as engine:
+            return [train_on(engine, cells[index], SessionOptions(time.monotonic(), fresh))]
+
+    for line in dict.fromkeys(cell.kept for cell in cells if cell.kept):
+        log.warning("%s", line)
+    cells = [cell._replace(kept="") for cell in cells]
+    config, outcomes = cells[0].config, dict[int, Run | InputError | RunError]()
+    engine_options = config.engine_options._replace(grace=_SECONDS_TO_SAVE)
+    with open_engine(config.engine, engine_options) as engine, ProgressBar(config.progress) as bar:
+
+        def note(result: CellResult) -> None:
+            if (outcome := result.outcome) is not None:
+                outcomes[result.cell] = outcome
+                text = f"{outcome.score:.1f} held out" if isinstance(outcome, Run) else "failed"
+                name = cells[result.cell].folder.path.name
+                bar.say(f"{len(outcomes)} of {len(cells)} | {name} | {text}")
+
+        for reason in dict.fromkeys(cell.reason for cell in cells if cell.reason):
+            bar.say(reason)
+        home = cells[0].folder.path.parent
+        bar.say(f"{len(cells)} runs in {home}. Stop at any time: the same command continues.")
+        if config.engine == "local":
+            for cell in cells if fresh else []:  # here, as a job may run twice
+                with cell.folder.claim(fresh):
+                    pass
+            engine.map(_in_place, None, enumerate(cells), note)
+        else:
+            _remotely(engine, cells, fresh, note)
+
+    failed = {at: error for at, error in sorted(outcomes.items()) if not isinstance(error, Run)}
+    if failed:
+        names, first = ", ".join(cells[at].folder.path.name for at in failed), failed[min(failed)]
+        raise type(first)(
+            f"{len(failed)} of {len(cells)} runs failed ({names}). The first:\n{first}"
+        )
+    runs = (outcomes[at] for at in range(len(cells)))
+    return [
+        replace(run, path=cell.folder.path)
+        for cell, run in zip(cells, runs, strict=True)
+        if isinstance(run, Run)
+    ]
+
+
+def _remotely(
+    engine: Engine, cells: list[RunRequest], fresh: bool, note: Callable[[CellResult], None]
+) -> None:
+    waiting, claims = dict(enumerate(cells)), dict[int, contextlib.ExitStack]()
+
+    def remote_jobs() -> Iterator[_RemoteJob]:
+        for number, cell in list(waiting.items()):
+            claims[number] = contextlib.ExitStack()
+            claims[number].enter_context(cell.folder.claim())
+            code = map(user_code.bundle, code_in(cell.config).values())
+            yield _RemoteJob(number, cell, list(filter(None, code)), mirror.read(cell.folder))
+
+    def arrive(result: CellResult) -> None:
+        folder = cells[result.cell].folder
+        try:
+            mirror.apply(folder, result.changes)
+        except OSError as error:
+            raise RunError(f"Cannot save to {folder.path}: {error}.") from None
+        claims.pop(result.cell).close()
+        result.changes.written.clear()  # as `map` keeps its results
+        if result.outcome is not None:
+            del waiting[result.cell]
+        note(result)
+
+    for cell in cells:  # so that one that cannot be claimed stops the sweep before any work
+        with cell.folder.claim(fresh):
+            pass
+    try:
+        while waiting:
+            engine.map(_on_a_copy, None, remote_jobs(), arrive)
+    finally:
+        for claim in claims.values():
+            claim.close()
+
+
+def _in_place(_: None, job: tuple[int, RunRequest]) -> CellResult:
+    return CellResult(job[0], _attempt(job[1], SessionOptions(time.monotonic(), quiet=True)))
+
+
+def _on_a_copy(_: None, job: _RemoteJob) -> CellResult:
+    user_code.receive(job.code)
+    config = job.cell.config
+    seconds = _CHECKPOINTS_IN_A_JOB * config.checkpoint.seconds
+    with tempfile.TemporaryDirectory(prefix="reverie-cell-") as scratch:
+        folder = RunFolder(Path(scratch, job.cell.folder.path.name))
+        mirror.apply(folder, mirror.Changes(job.contents, []))
+        outcome = None
+        with contextlib.suppress(Stopped):
+            options = SessionOptions(time.monotonic(), quiet=True, pause_after=seconds)
+            outcome = _attempt(job.cell._replace(folder=folder), options)
+        return CellResult(job.number, outcome, mirror.changes(job.contents, mirror.read(folder)))
+
+
+def _attempt(cell: RunRequest, options: SessionOptions) -> Run | InputError | RunError:
+    for _ in range(cell.config.retries + 1):
+        try:
+            with stopping.deferred():
+                return train_on(InlineEngine(), cell, options._replace(began=time.monotonic()))
+        except (InputError, RunError) as error:
+            return error
+        except Exception:
+            failure = traceback.format_exc().rstrip()
+    return RunError(failure)
