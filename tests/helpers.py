@@ -9,9 +9,10 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).parent
-TOYS = HERE / "toys.py"
-BEACON, RECALL = HERE / "beacon.toml", HERE / "recall.toml"
-HOMING = HERE / "homing.toml"
+TASKS = HERE / "tasks"
+TOYS = TASKS / "toys.py"
+BEACON, RECALL = TASKS / "beacon.toml", TASKS / "recall.toml"
+HOMING = TASKS / "homing.toml"
 EVERY_ITERATION = {"checkpoint.seconds": 0, "checkpoint.overhead": 1}
 COMMAND = [sys.executable, "-m", "reverie"]
 MPIEXEC = Path(sys.executable).with_name("mpiexec")

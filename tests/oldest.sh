@@ -11,7 +11,7 @@ uv pip compile pyproject.toml --quiet --resolution lowest-direct --only-binary :
     --extra={atari,doom,minari,mpe,mujoco,onnx} --output-file "$scratch/oldest.txt"
 uv pip install --quiet --requirement "$scratch/oldest.txt" --editable . \
     hypothesis playwright pytest pytest-xdist
-[ $# -gt 0 ] || set -- tests/test_{cli,export_operations,figures,log_layouts,play,report}.py \
-    tests/test_{robot_logs,sharing,table_logs}.py \
-    tests/test_game_rules.py::test_an_atari_image_is_the_maximum_of_the_emulators_last_two_frames
+[ $# -gt 0 ] || set -- tests/*/test_{cli,export_operations,figures,log_layouts,play,report}.py \
+    tests/*/test_{robot_logs,sharing,table_logs}.py \
+    tests/envs/test_game_rules.py::test_an_atari_image_is_the_maximum_of_the_emulators_last_two_frames
 "$VIRTUAL_ENV/bin/python" -m pytest --disable-warnings "$@"

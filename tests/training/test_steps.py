@@ -5,7 +5,7 @@ import re
 import time
 
 import pytest
-from helpers import HERE, cli, outcome, snapshot, table
+from helpers import TASKS, cli, outcome, snapshot, table
 
 import reverie
 from reverie.core.registry import METHODS
@@ -16,7 +16,7 @@ from reverie.training.run import train_on
 from reverie.training.sweeps import grid
 
 pytestmark = pytest.mark.xdist_group("every method")  # which compiles the same networks
-TOYS = HERE / "counting_toys.py"
+TOYS = TASKS / "counting_toys.py"
 NO_PAGE = {"report.page": False}
 
 

@@ -8,7 +8,7 @@ import odd_toys
 import onnxruntime
 import pytest
 from gymnasium.utils.env_checker import check_env
-from helpers import HERE, TOYS
+from helpers import TASKS, TOYS
 from PIL import Image, ImageSequence
 
 import reverie
@@ -23,7 +23,7 @@ from reverie.methods.dreamer.rssm import RSSM
 from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
 
-COCKPIT = f"{HERE}/odd_toys.py:Cockpit"
+COCKPIT = f"{TASKS}/odd_toys.py:Cockpit"
 TINY = flatten(METHODS["dreamer"].test_task) | {"eval.episodes": 16, "env.max_steps": 10}
 TINY["report.episodes"] = 16
 pytestmark = pytest.mark.xdist_group("dreamer")

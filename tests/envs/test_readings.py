@@ -9,7 +9,7 @@ import odd_toys
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from helpers import HERE, cli
+from helpers import TASKS, cli
 
 import reverie
 from reverie.agents import loading
@@ -25,7 +25,7 @@ from reverie.spaces.observation_settings import ObservationSettings
 from reverie.spaces.observations import ObservationCodec
 from reverie.training.check import check
 
-ODD = HERE / "odd_toys.py"
+ODD = TASKS / "odd_toys.py"
 pytestmark = pytest.mark.usefixtures("inline")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from helpers import HERE, TOYS
+from helpers import TASKS, TOYS
 from scale_toys import NORTH
 
 import reverie
@@ -24,7 +24,7 @@ from reverie.nets.normalisation import standardised
 from reverie.spaces import readings
 from reverie.training.check import check
 
-CUE = f"{HERE}/scale_toys.py:Cue"
+CUE = f"{TASKS}/scale_toys.py:Cue"
 LEARNER = OffPolicyLearner(ActorSettings(hidden=(16,)), CriticSettings(hidden=(16, 16)))
 pytestmark = pytest.mark.xdist_group("scales")
 
@@ -153,7 +153,7 @@ def test_what_users_see_of_a_centred_number_is_in_their_units(tmp_path, inline):
         assert found == pytest.approx(future.observations.ravel(), abs=1e-5)
     assert actions[1] - actions[0] > 0.2
 
-    paid = {"reward.function": f"{HERE}/scale_toys.py:far_north", "iterations": 1}
+    paid = {"reward.function": f"{TASKS}/scale_toys.py:far_north", "iterations": 1}
     model = reverie.load(
         train("mpc", tmp_path / "mpc", {"untidy": True}, **paid),
         settings={"reward.function": paid["reward.function"]},

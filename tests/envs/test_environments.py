@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
-from helpers import BEACON, COMMAND, HERE, TOYS, cli, is_gone, wait_until
+from helpers import BEACON, COMMAND, HERE, TASKS, TOYS, cli, is_gone, wait_until
 from PIL import Image
 
 import reverie
@@ -203,7 +203,7 @@ def test_copies_that_share_their_state_train_as_separate_ones_would(tmp_path, ca
     apart, shared = (
         reverie.train(
             "ppo",
-            env=f"{HERE}/odd_toys.py:{name}",
+            env=f"{TASKS}/odd_toys.py:{name}",
             out=tmp_path / name,
             iterations=4,
             settings=changes,

@@ -11,7 +11,7 @@ import types
 
 import gymnasium as gym
 import pytest
-from helpers import HERE
+from helpers import HERE, TASKS
 from task_toys import Paid
 
 import reverie
@@ -30,7 +30,7 @@ from reverie.training.sweeps import grid
 
 pytestmark = pytest.mark.usefixtures("inline")
 
-PAID = f"{HERE}/task_toys.py:Paid"
+PAID = f"{TASKS}/task_toys.py:Paid"
 TINY = {"search.population": 4, "eval.episodes": 1}
 NUMBERS = Preprocessor(Paid.observation_space, Paid.action_space, ObservationSettings(), 1)
 

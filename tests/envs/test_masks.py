@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from game_toys import Lanes
 from gymnasium import spaces
-from helpers import HERE
+from helpers import TASKS
 
 import reverie
 from reverie.agents import loading
@@ -21,7 +21,7 @@ from reverie.training import check
 
 pytestmark = pytest.mark.usefixtures("inline")
 
-LANES = f"{HERE}/game_toys.py:Lanes"
+LANES = f"{TASKS}/game_toys.py:Lanes"
 OTHERS = [name for name, own in registry.METHODS.items() if own.choices and not own.teams]
 
 

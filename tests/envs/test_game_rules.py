@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import HERE
+from helpers import TASKS
 
 import reverie
 from reverie.agents import agent_file
@@ -19,7 +19,7 @@ from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.storage import migrations
 
-TOYS, ASTEROIDS = f"{HERE}/task_toys.py", "ALE/Asteroids-v5"
+TOYS, ASTEROIDS = f"{TASKS}/task_toys.py", "ALE/Asteroids-v5"
 
 
 def test_each_player_draws_for_itself_so_a_symmetric_game_is_seen_to_be_opposed():

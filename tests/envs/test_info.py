@@ -3,14 +3,14 @@
 import json
 
 import pytest
-from helpers import HERE
+from helpers import TASKS
 
 import reverie
 from reverie.envs.factory import EnvFactory
 from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.evaluation.scores import in_full
 
-TOYS = HERE / "info_toys.py"
+TOYS = TASKS / "info_toys.py"
 COST = {"sum": 12, "mean": 2, "max": 5, "last": 1}
 SMALL = {
     "es": {"search.population": 4},

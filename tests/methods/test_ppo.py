@@ -6,7 +6,7 @@ import struct
 import jax
 import numpy as np
 import pytest
-from helpers import HERE, TOYS, outcome, table
+from helpers import TASKS, TOYS, outcome, table
 from team_toys import Crew
 from tensorboardX.proto.event_pb2 import Event
 
@@ -27,7 +27,7 @@ from reverie.training import check
 
 pytestmark = pytest.mark.usefixtures("inline")
 
-CREW = f"{HERE}/team_toys.py:Crew"
+CREW = f"{TASKS}/team_toys.py:Crew"
 SMALL = {
     "policy.hidden": 16,
     "ppo": {"envs": 8, "n_steps": 16, "epochs": 4, "batch_size": 32, "learning_rate": 0.01},
@@ -175,7 +175,7 @@ def test_unlike_agents_that_join_and_leave_each_learn_their_own_task(tmp_path):
 def test_unlike_agents_agree_on_a_signal_that_neither_can_use_alone(tmp_path):
     run = train(
         tmp_path,
-        f"{HERE}/team_toys.py:Signal",
+        f"{TASKS}/team_toys.py:Signal",
         25,
         **{"env.max_steps": 2, "eval.episodes": 32, "ppo.n_steps": 32},
     )

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import HERE, TOYS
+from helpers import TASKS, TOYS
 from scipy import stats
 from toys import Slider
 
@@ -15,7 +15,7 @@ from reverie.core.settings import flatten
 from reverie.export.writing import export
 from reverie.methods.sac import networks as nets
 
-LEDGE = f"{HERE}/toys.py:Ledge"
+LEDGE = f"{TASKS}/toys.py:Ledge"
 pytestmark = pytest.mark.xdist_group("off-policy")
 
 

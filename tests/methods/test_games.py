@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from game_toys import Delayed
-from helpers import HERE, cli, outcome
+from helpers import TASKS, cli, outcome
 from PIL import Image
 from test_ppo import CREW, networks, train
 
@@ -21,7 +21,7 @@ from reverie.training import check, session
 
 pytestmark = pytest.mark.usefixtures("inline")
 
-TOYS = f"{HERE}/game_toys.py"
+TOYS = f"{TASKS}/game_toys.py"
 NIM = f"{TOYS}:Nim"
 REPORT = session._report
 MEMORY = {"policy.memory": 8, "ppo.window": 8}

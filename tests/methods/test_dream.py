@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 import toys
-from helpers import HERE, TOYS, cli, outcome
+from helpers import HERE, TASKS, TOYS, cli, outcome
 from PIL import Image, ImageSequence
 
 import reverie
@@ -18,7 +18,7 @@ from reverie.methods.world_models.config import CurriculumSettings, DreamSetting
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import files, versions
 
-SLIDER = HERE / "slider.toml"
+SLIDER = TASKS / "slider.toml"
 pytestmark = pytest.mark.xdist_group("dream")
 
 

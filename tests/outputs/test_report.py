@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import browsers
 import numpy as np
 import pytest
-from helpers import HERE, HOMING, cli, snapshot
+from helpers import HOMING, TASKS, cli, snapshot
 from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
@@ -160,7 +160,9 @@ def test_the_page_has_the_closing_evaluation_and_the_runs_warnings(tmp_path, her
     assert data.best_eval == run.score
 
     settings = {"report": {"page": True, "episodes": 2, "video": False}}
-    early = reverie.train(HERE / "slider.toml", out=tmp_path / "b", iterations=1, settings=settings)
+    early = reverie.train(
+        TASKS / "slider.toml", out=tmp_path / "b", iterations=1, settings=settings
+    )
     page = (early.path / "report.html").read_text()
     assert re.search("The agent is untrained.*begins at iteration [2-9]", page)
 
@@ -206,7 +208,7 @@ def test_the_command_that_a_report_advises_continues_the_run(budget, tmp_path, h
     page = (run.path / "report.html").read_text()
     assert "short of the threshold" in page
     program, *words = shlex.split(html.unescape(re.search("<pre>(reverie .*?)<", page)[1]))
-    monkeypatch.chdir(HERE)
+    monkeypatch.chdir(TASKS)
     assert CliRunner().invoke(reverie.cli.app, words).exit_code == 0
     assert program == "reverie"
     assert len(run.metrics) > run.iteration

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from helpers import HERE
+from helpers import TASKS
 
 import reverie
 from reverie.envs import keywords
@@ -12,7 +12,7 @@ from reverie.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("inline")
 
-PAID = f"{HERE}/task_toys.py:Paid"
+PAID = f"{TASKS}/task_toys.py:Paid"
 SECRETS = {
     "env.kwargs.api_token": "made-up-token",
     "env.kwargs.db.password": "made-up-password",
