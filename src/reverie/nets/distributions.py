@@ -14,6 +14,7 @@ from reverie.spaces.actions import ActionLayout
 
 _NOISE = {"range": jax.random.normal, "choice": jax.random.gumbel, "switch": jax.random.logistic}
 _FORBIDDEN = -1e9  # a logit
+_LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 def masked(outputs: jax.Array, mask: Tensor | None) -> jax.Array:
@@ -57,7 +58,7 @@ def with_choices_made(layout: ActionLayout, outputs: jax.Array) -> jax.Array:
 
 
 def squashed(layout: ActionLayout, raw: jax.Array) -> jax.Array:
-    """A draw or a mode, with the entries for a range brought into it smoothly."""
+    """The action for a raw draw. Its entries for a range become those of a `TanhGaussian`."""
     return jnp.where(layout.continuous(), jnp.tanh(raw), raw)
 
 
@@ -75,25 +76,25 @@ def _groups(layout: ActionLayout, outputs: jax.Array) -> list[jax.Array]:
 
 
 class ActionDistribution(NamedTuple):
-    """Gaussians for a range, a categorical for each choice, or a Bernoulli for each switch."""
+    """A Gaussian for each range, a categorical for each choice and a Bernoulli for each switch."""
 
     layout: ActionLayout
-    outputs: jax.Array  # the means or the logits
-    log_std: Tensor  # for all rows, or for each
+    outputs: jax.Array  # (rows, entries): the means or the logits
+    log_std: Tensor  # (entries,) or (rows, entries)
 
     def under(self, mask: Tensor | None) -> "ActionDistribution":
         return self._replace(outputs=masked(self.outputs, mask))
 
     def mode(self) -> jax.Array:
-        """Like a sample, it is not clipped to its range."""
+        """The likeliest action. Like a sample, it is not clipped to its range."""
         return with_choices_made(self.layout, self.outputs)
 
     def sample(self, keys: jax.Array) -> jax.Array:
-        """With a key for each row."""
+        """A draw for each row, from that row's key."""
         if self.layout.kind == "mixed":
             parts = self.parts()
-            own = jax.vmap(lambda key: jax.random.split(key, len(parts)), out_axes=1)(keys)
-            return jnp.hstack([part.sample(own[at]) for at, (_, part) in enumerate(parts)])
+            split = jax.vmap(lambda key: jax.random.split(key, len(parts)), out_axes=1)(keys)
+            return jnp.hstack([part.sample(split[at]) for at, (_, part) in enumerate(parts)])
         noise = jax.vmap(lambda key: _NOISE[self.layout.kind](key, (self.layout.size,)))(keys)
         return self.perturbed(noise)
 
@@ -110,10 +111,9 @@ class ActionDistribution(NamedTuple):
             log_prob, entropy = jnp.array(each).sum(axis=0)
             return log_prob, entropy
         if self.layout.kind == "range":
-            log_std, constant = self.log_std, math.log(math.tau) / 2
-            deviations = (actions - outputs) * jnp.exp(-log_std)
-            entropy = jnp.full(len(actions), (log_std + constant + 0.5).sum(axis=-1))
-            return -(jnp.square(deviations) / 2 + log_std + constant).sum(axis=1), entropy
+            noise = (actions - outputs) * jnp.exp(-self.log_std)
+            entropy = jnp.full(len(actions), _gaussian_entropy(self.log_std))
+            return -_gaussian_surprise(noise, self.log_std).sum(axis=1), entropy
         if self.layout.kind == "switch":
             logs = jax.nn.log_sigmoid(jnp.hstack([outputs, -outputs]))
             actions = jnp.hstack([actions, 1 - actions])
@@ -122,7 +122,55 @@ class ActionDistribution(NamedTuple):
         return (logs * actions).sum(axis=1), -(logs * jnp.exp(logs)).sum(axis=1)
 
     def parts(self) -> list[tuple[slice, "ActionDistribution"]]:
+        """The distribution of each part of a single kind, and where it lies in the action."""
         return [
             (place, ActionDistribution(part, self.outputs[:, place], self.log_std[..., place]))
             for place, part in self.layout.split()
         ]
+
+
+class TanhGaussian(NamedTuple):
+    """The distribution of tanh(u), where u = loc + exp(log_std) * noise (Haarnoja et al., 2018).
+
+    `noise` is standard normal, so a gradient passes through a draw.
+    """
+
+    loc: jax.Array  # (rows, entries)
+    log_std: Tensor  # (rows, entries)
+
+    def median(self) -> jax.Array:
+        return jnp.tanh(self.loc)
+
+    def mean(self) -> jax.Array:
+        """The probit approximation of the mean (MacKay, 1992)."""
+        return jnp.tanh(self.loc * jax.lax.rsqrt(1 + np.pi / 2 * jnp.exp(2 * self.log_std)))
+
+    def sample(self, noise: Tensor) -> jax.Array:
+        return jnp.tanh(self._raw(noise))
+
+    def sample_and_log_prob(self, noise: Tensor) -> tuple[jax.Array, jax.Array]:
+        """A draw a, and log p(a) = log N(u) - log(1 - a^2), summed over the entries."""
+        raw = self._raw(noise)
+        log_slope = _log_tanh_slope(raw)
+        return jnp.tanh(raw), -(_gaussian_surprise(noise, self.log_std) + log_slope).sum(axis=-1)
+
+    def entropy(self, noise: Tensor) -> jax.Array:
+        """An unbiased estimate from one draw: the Gaussian's entropy, plus log(1 - a^2)."""
+        return _gaussian_entropy(self.log_std) + _log_tanh_slope(self._raw(noise)).sum(axis=-1)
+
+    def _raw(self, noise: Tensor) -> jax.Array:
+        return self.loc + jnp.exp(self.log_std) * noise
+
+
+def _gaussian_surprise(noise: Tensor, log_std: Tensor) -> jax.Array:
+    """The negative log-density of each entry, at `noise` deviations from its mean."""
+    return jnp.square(noise) / 2 + log_std + _LOG_ROOT_TAU
+
+
+def _gaussian_entropy(log_std: Tensor) -> jax.Array:
+    return jnp.sum(log_std + _LOG_ROOT_TAU + 0.5, axis=-1)
+
+
+def _log_tanh_slope(raw: jax.Array) -> jax.Array:
+    """log(1 - tanh(raw)^2), in a form that stays finite where tanh rounds to 1."""
+    return 2 * (math.log(2) - jnp.logaddexp(raw, -raw))

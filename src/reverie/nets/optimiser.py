@@ -1,6 +1,6 @@
 """The one gradient step, with Adam's state as a plain tree."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar, cast
 
@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from reverie.core.arrays import Array
+from reverie.core.arrays import Array, Tree
 from reverie.nets.types import Terms
 from reverie.runtime import stopping
 
 W = TypeVar("W")
 B = TypeVar("B")
+M = TypeVar("M", bound=Mapping[str, object])
 
 Loss = Callable[[W, B], tuple[jax.Array, Terms]]
-"""From weights and a batch."""
+"""A function from weights and a batch to the loss and its named terms."""
 
 
 class AdamState(TypedDict, Generic[W]):
@@ -39,30 +40,34 @@ def new_train_state(weights: W) -> TrainState[W]:
 
 
 def descended(weights: W, directions: W, rate: float | jax.Array) -> W:
-    return jax.tree.map(lambda old, way: old - rate * way, weights, directions)
+    return jax.tree.map(lambda old, direction: old - rate * direction, weights, directions)
 
 
-def moved_average(average: W | None, newest: W, span: float) -> W:
-    """With a span that is a share of the steps so far, this suits a run of any length.
+def with_average(state: M, newest: Tree, share: float, updates: int) -> M:
+    """The state with `average`, a mean of the weights over about the last `share` of the updates.
 
-    It is then polynomial-decay averaging (Shamir and Zhang, 2013). It starts again if a network
-    has gained an output.
+    This is polynomial-decay averaging (Shamir and Zhang, 2013), which suits a run of any length.
+    There is no average while that share is one update or less. It starts again if a network has
+    gained an output.
     """
+    if (span := share * updates) <= 1:
+        return state
 
     def moved(old: Array, new: Array) -> Array:
         return np.asarray(old + (new - old) / span, new.dtype)
 
+    average = state.get("average")
     alike = jax.tree.map(np.shape, average) == jax.tree.map(np.shape, newest)
-    return jax.tree.map(moved, average if alike else newest, newest)
+    return cast(M, {**state, "average": jax.tree.map(moved, average if alike else newest, newest)})
 
 
 @dataclass(frozen=True)
 class Adam:
-    """The learning rate is an argument, so that changing it compiles nothing."""
+    """Adam (Kingma and Ba, 2015). The rate is an argument, so changing it compiles nothing."""
 
     epsilon: float = 1e-8
-    max_element: float = 0  # of the gradient, like the next. 0: any.
-    max_norm: float = 0
+    max_element: float = 0  # the limit on each element of the gradient, or 0 for none
+    max_norm: float = 0  # the limit on the gradient's length, or 0 for none
     beta2: float = 0.999
 
     def step(

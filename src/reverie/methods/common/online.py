@@ -21,7 +21,7 @@ from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.replay_memory import ReplayMemory
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
-from reverie.nets.optimiser import moved_average
+from reverie.nets.optimiser import with_average
 from reverie.rollouts import segments
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.segments import CollectorState, Copies, Segment
@@ -114,11 +114,9 @@ class OnlineMethod(Method[S]):
         return self._averaged(state, iteration), collected.joined(log)
 
     def _averaged(self, state: S, iteration: int) -> S:
-        if (span := self._config.averaging * iteration) <= 1:
-            return state
         bundle = self.latest(state)
         new = {"parameters": bundle.parameters, "model": bundle.model}
-        return cast(S, {**state, "average": moved_average(state.get("average"), new, span)})
+        return with_average(state, new, self._config.averaging, iteration)
 
     def stage(self, iteration: int) -> str:
         return "warm-up" if iteration < self.first_useful_iteration() else self._config.method

@@ -26,7 +26,7 @@ from reverie.methods.dreamer.model import (
     rssm_state,
 )
 from reverie.methods.dreamer.rssm import RSSMState, RSSMWeights
-from reverie.nets.distributions import ActionDistribution, squashed
+from reverie.nets.distributions import ActionDistribution, TanhGaussian, squashed
 from reverie.nets.layers import mlp
 from reverie.nets.types import Layer, Observation, Tensor
 from reverie.spaces.actions import ActionLayout
@@ -92,29 +92,29 @@ class DreamerPolicy:
         state = model.rssm.observe(parameters["rssm"], before, carry["action"], embedding, noise)
         distribution = self.distribution(parameters["actor"], state.features)
         distribution = distribution.under(observation.get("mask"))
-        raw = _typical(distribution) if self.deterministic else distribution.sample(for_action)
-        action = squashed(self.actions, raw)
+        if self.deterministic:
+            action = _typical(distribution)
+        else:
+            action = squashed(self.actions, distribution.sample(for_action))
         return action, {**carry, "h": state.h, "z": state.z, "action": action}, {}
 
     def distribution(self, actor: list[Layer], features: Tensor) -> ActionDistribution:
-        """Of actions before they are squashed."""
+        """The distribution of the raw actions, which are then `squashed`."""
         outputs, spread = jnp.split(mlp(actor, features, "normed_silu"), 2, axis=-1)
         std = _LEAST_STD + (1 - _LEAST_STD) * jax.nn.sigmoid(spread + 1)
         return ActionDistribution(self.actions, outputs, jnp.log(std))
 
     def act_in_model(self, parameters: DreamerParameters, state: ModelState) -> jax.Array:
-        distribution = self.distribution(parameters["actor"], rssm_state(state).features)
-        return squashed(self.actions, _typical(distribution))
+        return _typical(self.distribution(parameters["actor"], rssm_state(state).features))
 
     def trained_in(self, weights: RSSMModelWeights) -> bool:
         return True
 
 
 def _typical(distribution: ActionDistribution) -> jax.Array:
-    """The likeliest choices, and numbers that squash to the mean of the squashed draws.
+    """The likeliest choices, and the mean of each continuous action.
 
-    The mode would be further out than the actions of training were on average. The factor is that
-    of the probit approximation (MacKay, 1992).
+    Its mode would be further out than the actions of training were on average.
     """
-    factor = jax.lax.rsqrt(1 + np.pi / 2 * jnp.exp(2 * distribution.log_std))
-    return distribution.mode() * jnp.where(distribution.layout.continuous(), factor, 1)
+    mean = TanhGaussian(distribution.outputs, distribution.log_std).mean()
+    return jnp.where(distribution.layout.continuous(), mean, distribution.mode())

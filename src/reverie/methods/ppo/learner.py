@@ -23,7 +23,7 @@ from reverie.methods.ppo.networks import ActorCriticParameters
 from reverie.methods.ppo.policy import ActorCriticPolicy, Networks
 from reverie.methods.ppo.update import NetworkState, Rates, UpdateJob, parameters_of, update_network
 from reverie.nets.normalisation import no_statistics, statistics_behind, unscaled
-from reverie.nets.optimiser import moved_average, new_train_state
+from reverie.nets.optimiser import new_train_state, with_average
 from reverie.nets.soap import new_soap_state
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
@@ -181,8 +181,7 @@ class Learner:
         if self.self_play:  # the players' sum says nothing
             log.metrics.pop("score", None)
         state = {**state, "networks": networks, "collectors": [own.state for own in segments]}
-        if (span := self.config.averaging * (done + 1)) > 1:
-            state["average"] = moved_average(state.get("average"), _newest(state), span)
+        state = with_average(state, _newest(state), self.config.averaging, done + 1)
         return state, log._replace(env_steps=sum(segment.steps for segment in segments))
 
     def _pool(self, state: LearnerState, done: int, random: np.random.Generator) -> list[Networks]:

@@ -4,7 +4,6 @@ Both take standardised states. Actions lie between -1 and 1.
 """
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from reverie.core.arrays import Array
 from reverie.nets import penalty
+from reverie.nets.distributions import TanhGaussian
 from reverie.nets.layers import dense, mlp, new_dense, new_layers
 from reverie.nets.types import Layer, Tensor
 
@@ -49,26 +49,22 @@ def new_actor(
     return layers
 
 
-def _gaussian(actor: list[Layer], states: Tensor) -> tuple[jax.Array, jax.Array]:
-    mean, spread = jnp.split(mlp(actor, states, "normed_silu"), 2, axis=-1)
+def distribution(actor: list[Layer], states: Tensor) -> TanhGaussian:
+    loc, spread = jnp.split(mlp(actor, states, "normed_silu"), 2, axis=-1)
     low, high = _LOG_STDS
-    return mean, low + (high - low) * jax.nn.sigmoid(spread + 1)
+    return TanhGaussian(loc, low + (high - low) * jax.nn.sigmoid(spread + 1))
 
 
 def action_of(actor: list[Layer], states: Tensor, noise: Tensor | None = None) -> jax.Array:
     """The draw that standard normal noise gives, or else the median."""
-    mean, log_std = _gaussian(actor, states)
-    return jnp.tanh(mean if noise is None else mean + jnp.exp(log_std) * noise)
+    actions = distribution(actor, states)
+    return actions.median() if noise is None else actions.sample(noise)
 
 
 def action_and_log_prob(
     actor: list[Layer], states: Tensor, noise: Tensor
 ) -> tuple[jax.Array, jax.Array]:
-    mean, log_std = _gaussian(actor, states)
-    raw = mean + jnp.exp(log_std) * noise
-    log_slope = 2 * (math.log(2) - jnp.logaddexp(raw, -raw))  # of tanh
-    each = jnp.square(noise) / 2 + log_std + math.log(math.tau) / 2 + log_slope
-    return jnp.tanh(raw), -each.sum(axis=-1)
+    return distribution(actor, states).sample_and_log_prob(noise)
 
 
 def new_critic(
