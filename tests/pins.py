@@ -20,12 +20,6 @@ RUNS = sorted(str(marker.parent.relative_to(STORED)) for marker in STORED.glob("
 AGENTS = sorted(str(file.relative_to(STORED)) for file in STORED.glob("*/*.safetensors"))
 AGENTS += [f"zoo:{name}" for name in ("aquarium-coop", "arm-famle", "carracing", "doom-dream")]
 AGENTS += ["zoo:carracing-dreamer", "zoo:doom-dreamer", "zoo:ant-famle"]
-# A new run of these differs from the stored one, so its rows are pinned too. M's windows were drawn
-# unevenly when they were recorded, and mpc's loss had a penalty on the bounds of its variance.
-CORRECTED = "0.1.0/world-model", "0.1.0/dream", "0.1.0-more/dream-mid-round", "0.1.0/mpc"
-# These learners scale rewards otherwise.
-CORRECTED += "0.1.0/ppo", "0.1.0/pbt", "0.1.0-more/ppo-team", "0.2.0/ppo", "0.2.0/pbt"
-CORRECTED += "0.2.0/dreamer", "0.2.0/sac", "0.2.0/tdmpc"
 
 
 def next_rows(name, scratch):
@@ -33,11 +27,6 @@ def next_rows(name, scratch):
     done = len((folder / "metrics.jsonl").read_text().splitlines())
     run = reverie.train(folder, iterations=done + MORE_ITERATIONS)
     return [row | {"seconds": 0} for row in run.metrics[done:]]
-
-
-def new_rows(name, scratch):
-    run = reverie.train(STORED / name / "config.toml", out=Path(scratch, "anew"))
-    return [row | {"seconds": 0} for row in run.metrics]
 
 
 def first_actions(name):
@@ -56,9 +45,6 @@ if __name__ == "__main__":
     for name in set(RUNS) - pins["rows"].keys():
         with tempfile.TemporaryDirectory() as scratch:
             pins["rows"][name] = next_rows(name, scratch)
-    for name in set(CORRECTED) - pins.setdefault("anew", {}).keys():
-        with tempfile.TemporaryDirectory() as scratch:
-            pins["anew"][name] = new_rows(name, scratch)
     for name in {*RUNS, *AGENTS} - pins["actions"].keys():
         pins["actions"][name] = first_actions(name)
     FILE.write_text(json.dumps(pins, indent=1, sort_keys=True) + "\n")

@@ -1,7 +1,7 @@
 """What `mpc` makes of logs when it has no environment."""
 
-import json
 import math
+import shutil
 
 import gymnasium as gym
 import numpy as np
@@ -10,14 +10,10 @@ import pins
 import pytest
 
 import reverie
-from reverie.core.settings import nest
 from reverie.data.logs import sources
-from reverie.methods.common.config import parse_config
 from reverie.methods.planning.dynamics import angles
 from reverie.methods.planning.dynamics.networks import Dynamics
-from reverie.presets import reading
-from reverie.storage import migrations
-from reverie.training import stored_values
+from reverie.training import request
 
 
 def pendulum(period, seconds=20, seed=0):
@@ -73,11 +69,12 @@ def test_one_model_fits_logs_of_several_periods(tmp_path, inline, capsys):
 def test_a_run_from_before_times_were_read_still_reads_its_logs(tmp_path):
     log = pendulum(0.002, 1).sample(frac=0.4, random_state=0).sort_index()
     log.assign(obstacle_id=1, done=True).to_csv(tmp_path / "log.csv", index=False)
-    path = pins.STORED / "0.2.0/mpc/checkpoints/000002/manifest.json"
-    stored = json.loads(path.read_text())["config"] | {"data": str(tmp_path)}
-    manifest = migrations.manifest_from_2({"config": stored}, path)
-    asked = reading.read(str(path.parents[2] / "config.toml"), tmp_path)
-    config = parse_config(nest(stored_values.under(manifest, asked)))
+    run = shutil.copytree(pins.STORED / "0.2.0/mpc", tmp_path / "run")
+    text = (
+        (run / "config.toml").read_text().replace("# data is unset", f"data = '{tmp_path}/log.csv'")
+    )
+    (run / "config.toml").write_text(text)
+    config = request.resolve(run, tmp_path / "other", {}).config
     assert not config.find_angles
     assert sources.read_all(config.logs)["log"].observations.shape == (len(log), 3)
 

@@ -6,11 +6,11 @@ import pytest
 from game_toys import Lanes
 from gymnasium import spaces
 from helpers import TASKS
+from tiny import tiny
 
 import reverie
 from reverie.agents import loading
 from reverie.core import registry
-from reverie.core.settings import flatten
 from reverie.envs.factory import EnvFactory
 from reverie.evaluation.episode_stepper import EpisodeStepper
 from reverie.export import agent_graph
@@ -26,7 +26,7 @@ OTHERS = [name for name, own in registry.METHODS.items() if own.choices and not 
 
 
 def train(folder, method, source, **changes):
-    settings = flatten(registry.METHODS[method].test_task) | {"env.kwargs.source": source}
+    settings = tiny(method) | {"env.kwargs.source": source}
     return reverie.train(method, env=LANES, out=folder, settings=settings | changes)
 
 

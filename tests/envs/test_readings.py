@@ -10,11 +10,10 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from helpers import TASKS, cli
+from tiny import tiny
 
 import reverie
 from reverie.agents import loading
-from reverie.core.registry import METHODS
-from reverie.core.settings import flatten
 from reverie.envs.factory import EnvFactory
 from reverie.envs.probe import checker
 from reverie.envs.rendering import picture_of
@@ -30,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("inline")
 
 
 def train(toy, folder, method="ppo", **changes):
-    settings = flatten(METHODS[method].test_task) | {"eval.episodes": 8} | changes
+    settings = tiny(method) | {"eval.episodes": 8} | changes
     return reverie.train(method, env=f"{ODD}:{toy}", out=folder / "run", settings=settings)
 
 

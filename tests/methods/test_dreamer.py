@@ -10,11 +10,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from helpers import TASKS, TOYS
 from PIL import Image, ImageSequence
+from tiny import tiny
 
 import reverie
 from reverie.agents.policy import held_keys, new_rng
-from reverie.core.registry import METHODS
-from reverie.core.settings import flatten
 from reverie.data import reward_scale
 from reverie.evaluation.video.watch import watch
 from reverie.export.writing import export
@@ -24,7 +23,7 @@ from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
 
 COCKPIT = f"{TASKS}/odd_toys.py:Cockpit"
-TINY = flatten(METHODS["dreamer"].test_task) | {"eval.episodes": 16, "env.max_steps": 10}
+TINY = tiny("dreamer") | {"eval.episodes": 16, "env.max_steps": 10}
 TINY["report.episodes"] = 16
 pytestmark = pytest.mark.xdist_group("dreamer")
 

@@ -9,11 +9,11 @@ import sys
 import numpy as np
 import pytest
 from helpers import TOYS, outcome
+from tiny import tiny
 
 import reverie
 from reverie.agents import loading
 from reverie.core.registry import METHODS
-from reverie.core.settings import flatten
 from reverie.data import transitions
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
@@ -31,9 +31,7 @@ print(json.dumps([[agent.act([at, 7]).tolist() for at in (900, -4e4)] for agent 
 
 
 def train(method, toy, folder, **changes):
-    settings = (
-        flatten(METHODS[method].test_task) | {"env.max_steps": 10, "eval.episodes": 8} | changes
-    )
+    settings = tiny(method) | {"env.max_steps": 10, "eval.episodes": 8} | changes
     return reverie.train(method, env=f"{TOYS}:{toy}", out=folder / method, settings=settings)
 
 

@@ -6,12 +6,11 @@ import onnxruntime
 import pytest
 from helpers import TASKS, TOYS
 from scipy import stats
+from tiny import tiny
 from toys import Slider
 
 import reverie
 from reverie.agents import loading
-from reverie.core.registry import METHODS
-from reverie.core.settings import flatten
 from reverie.export.writing import export
 from reverie.methods.sac import networks as nets
 
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.xdist_group("off-policy")
 
 
 def train(method, env, folder, **changes):
-    settings = flatten(METHODS[method].test_task) | {"env.max_steps": 10, "eval.episodes": 8}
+    settings = tiny(method) | {"env.max_steps": 10, "eval.episodes": 8}
     return reverie.train(method, env=env, out=folder, settings=settings | changes)
 
 

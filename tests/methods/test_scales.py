@@ -7,10 +7,9 @@ import pytest
 from gymnasium import spaces
 from helpers import TASKS, TOYS
 from scale_toys import NORTH
+from tiny import tiny
 
 import reverie
-from reverie.core.registry import METHODS
-from reverie.core.settings import flatten
 from reverie.data import reward_scale
 from reverie.envs import action_range
 from reverie.export.writing import export
@@ -30,7 +29,7 @@ pytestmark = pytest.mark.xdist_group("scales")
 
 
 def train(method, folder, kwargs, **changes):
-    settings = flatten(METHODS[method].test_task) | {"env.max_steps": 5, "eval.episodes": 16}
+    settings = tiny(method) | {"env.max_steps": 5, "eval.episodes": 16}
     settings |= {f"env.kwargs.{key}": value for key, value in kwargs.items()}
     return reverie.train(method, env=CUE, out=folder, settings=settings | changes)
 
@@ -210,7 +209,7 @@ def test_logs_alone_are_centred_too_and_stay_so(tmp_path, inline):
         rows.append((place, action))
         place = NORTH + (place - NORTH) / 2 + 0.01 * action
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="obs,action", comments="")
-    settings = flatten(METHODS["mpc"].test_task) | {"data": str(tmp_path / "log.csv")}
+    settings = tiny("mpc") | {"data": str(tmp_path / "log.csv")}
     for iterations in 3, 4:
         run = reverie.train("mpc", out=tmp_path / "run", iterations=iterations, settings=settings)
         assert -run.score < 0.05

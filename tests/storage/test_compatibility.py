@@ -1,6 +1,6 @@
-"""Released names keep working, and a run keeps the defaults that it began with."""
+"""A stored run keeps the settings that it began with, whatever has been renamed or retuned."""
 
-import json
+import re
 import shutil
 
 import pins
@@ -8,11 +8,10 @@ import pytest
 from helpers import outcome
 
 import reverie
-from reverie.agents import loading
-from reverie.agents.protocols import Overrides
 from reverie.core import seeds
 from reverie.core.seeds import Purpose
-from reverie.core.settings import dotted
+from reverie.core.settings import flatten
+from reverie.methods.common.config import parse_config
 from reverie.presets import reading
 from reverie.reporting import run_data
 from reverie.storage import files, versions
@@ -38,13 +37,12 @@ FIRST_DRAWS = {
     "PBT": 296351300,
 }
 OLD_KEYS = [
-    ("es", "env.stand_in", "env.train_id", "CartPole-v0"),
-    ("es", "env.stand_in_kwargs.size", "env.train_kwargs.size", 7),
-    ("es", "eval.most", "eval.max_evals", 7),
-    ("dream", "memory.verdict_steps", "memory.eval_horizon", 7),
-    ("mpc", "model.judge", "model.reward_hidden", 7),
-    ("mpc", "planner.wariness", "planner.ood_penalty", 0.7),
-    ("ppo", "ppo.decisions", "ppo.n_steps", 7),
+    ("es", "env.stand_in", "env.train_id"),
+    ("es", "eval.most", "eval.max_evals"),
+    ("dream", "memory.verdict_steps", "memory.eval_horizon"),
+    ("mpc", "model.judge", "model.reward_hidden"),
+    ("mpc", "planner.wariness", "planner.ood_penalty"),
+    ("ppo", "ppo.decisions", "ppo.n_steps"),
 ]
 TINY = {"env.max_steps": 5, "eval.episodes": 2, "search.population": 4}
 
@@ -59,40 +57,60 @@ def test_the_released_names_are_all_there():
     assert [getattr(reverie, name).__name__ for name in names.split()] == names.split()
 
 
-@pytest.mark.parametrize(("preset", "old", "new", "value"), OLD_KEYS)
-def test_an_old_key_means_the_new_one_wherever_it_is_written(preset, old, new, value, tmp_path):
-    def config(source, changes):
-        return request.resolve(source, None, {"env.id": "X"} | changes).config
+@pytest.mark.parametrize(("preset", "old", "new"), OLD_KEYS)
+def test_an_old_key_is_unknown_except_in_the_run_that_stored_it(preset, old, new, tmp_path):
+    (file := tmp_path / "old.toml").write_text(f'extends = "{preset}"\n{old} = 1')
+    with pytest.raises(reverie.InputError, match=f"line 2 .* There is no setting {old}"):
+        request.resolve(file, None, {"env.id": "X"})
 
-    file = tmp_path / "old.toml"
-    file.write_text(f'extends = "{preset}"\nenv.id = "X"\n{old} = {json.dumps(value)}')
-    wanted = config(preset, {new: value})
-    assert config(preset, {old: value}) == config(file, {}) == wanted != config(preset, {})
-    other = "Y" if isinstance(value, str) else 1
-    assert config(file, {new: other}) == config(preset, {new: other})
-    [cell] = grid.cells(preset, None, {"env.id": "X"}, "0", [f"{old}={value}"])
-    assert (cell.config, cell.folder.path.name) == (wanted, f"{old}={value},seed=0")
-    with pytest.raises(reverie.InputError, match=f"{old} is another name for {new}, and both"):
-        config(preset, {old: value, new: 3})
+    folder = RunFolder(shutil.copytree(pins.STORED / "0.1.0" / preset, tmp_path / "run"))
+    name, value = old.split(".")[1], "Y" if new == "env.train_id" else 1
+    text, count = re.subn(
+        rf"(?m)^(# )?{name} (=.*|is unset)$", f"{name} = {value!r}", folder.config.read_text()
+    )
+    assert count == 1
+    folder.config.write_text(text)
+    config = request.resolve(folder.path, tmp_path / "other", {}).config
+    assert flatten(config.model_dump(mode="json"))[new] in (value, [value])
+    assert run_data.read(folder).config[new] == value
 
 
-def test_old_keys_reach_a_loaded_agent_and_old_runs_compare_by_the_new_ones(tmp_path):
-    overrides = Overrides(dotted({"planner": {"wariness": 0.5}}))
-    policy = loading.open_agent(pins.STORED / "0.1.0/mpc", overrides).bundle.policy
-    assert policy.settings.planner.ood_penalty == 0.5
-    assert run_data.read(RunFolder(pins.STORED / "0.1.0/ppo")).config["ppo.n_steps"] == 4
-    (tmp_path / "a.toml").write_text('extends = "ppo"\n[ppo]\ndecisions = 0')
-    with pytest.raises(reverie.InputError, match="line 3"):
-        request.resolve(tmp_path / "a.toml", None, {})
+@pytest.mark.parametrize("name", pins.RUNS)
+def test_a_stored_config_gives_the_runs_settings_however_it_is_named(name, tmp_path):
+    folder = RunFolder(pins.STORED / name)
+    stored = parse_config(folder.checkpoints.newest_manifest()["config"])
+    (file := tmp_path / "more.toml").write_text(f"extends = '{folder.config}'")
+    assert request.resolve(folder.path, None, {}).config == stored
+    for source in folder.path, folder.config, file:
+        assert request.resolve(source, tmp_path / "other", {}).config == stored
+    [cell] = grid.cells(str(folder.path), tmp_path / "sweep", {}, str(stored.seed), [])
+    assert cell.config == stored
+
+
+def test_a_runs_config_is_refused_if_it_is_newer_or_damaged_and_may_lose_its_first_line(tmp_path):
+    changes = TINY | {"env.train_kwargs.g": 3}
+    run = reverie.train("es", env="Pendulum-v1", out=tmp_path, iterations=0, settings=changes)
+    config, file = request.resolve(run, None, {}).config, RunFolder(tmp_path).config
+    stamp, text = file.read_text().split("\n", 1)
+    file.write_text(text)
+    assert request.resolve(run, tmp_path / "other", {}).config == config
+    for content, message in (f"{stamp}0\n{text}", "Upgrade Reverie"), ("env = 1", "is damaged"):
+        file.write_text(content)
+        with pytest.raises(reverie.InputError, match=message):
+            request.resolve(run, None, {})
 
 
 @pytest.mark.xdist_group("tiny")
-def test_the_command_that_began_a_released_run_continues_it_and_logs_both_names(tmp_path, caplog):
+def test_the_command_that_began_a_released_run_continues_it(tmp_path, caplog):
     folder = shutil.copytree(pins.STORED / "0.1.0/ppo", tmp_path / "run")
     settings = {"env.max_steps": 6, "eval.every": 1, "eval.episodes": 2, "job_size": 2}
-    settings |= {"policy.hidden": 4, "ppo": {"envs": 2, "decisions": 4, "epochs": 1}}
+    settings |= {"policy.hidden": 4, "ppo": {"envs": 2, "n_steps": 4, "epochs": 1}}
     run = reverie.train("ppo", env="Pendulum-v1", out=folder, iterations=3, settings=settings)
-    assert run.metrics[-1]["eval/steps"] == run.metrics[-1]["check/steps"] == 6
+    assert [row["eval/steps"] for row in run.metrics] == [6, 6, 6]
+    for log in "metrics.jsonl", "episodes.jsonl":
+        newest = (folder / log).read_text().splitlines()[-1]
+        assert '"eval' in newest
+        assert '"check' not in newest
     assert 'policy.activation = "tanh" (a new run: "swish")' in caplog.text
 
 
@@ -119,7 +137,7 @@ def test_an_unknown_field_of_a_stored_policy_is_an_error(name, damage, tmp_path)
 
 
 def test_every_format_can_be_upgraded_from_each_earlier_version():
-    for kind in (own for own in vars(versions).values() if isinstance(own, Format)):
+    for kind in (value for value in vars(versions).values() if isinstance(value, Format)):
         assert list(kind.upgrades) == list(range(1, kind.version))
 
 

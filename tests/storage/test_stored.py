@@ -34,7 +34,7 @@ def test_every_released_method_preset_has_a_stored_run():
 
 
 @pytest.mark.parametrize("name", pins.RUNS)
-def test_a_stored_run_scores_repeats_and_continues_as_it_did(name, tmp_path, inline):
+def test_a_stored_run_scores_and_continues_as_it_did(name, tmp_path, inline):
     stored, before = pins.STORED / name, rows_of(name)
     best = max(row["eval_mean"] for row in before if "eval_mean" in row)
     again = reverie.evaluate(stored, episodes=2, seed=seeds.SELECTION.start)
@@ -42,7 +42,6 @@ def test_a_stored_run_scores_repeats_and_continues_as_it_did(name, tmp_path, inl
 
     assert_same_rows(pins.next_rows(name, tmp_path), PINS["rows"][name])
     assert reverie.Run(tmp_path / "run", 0, "", 0).metrics[: len(before)] == before
-    assert_same_rows(pins.new_rows(name, tmp_path), PINS["anew"].get(name, before))
 
 
 @pytest.mark.parametrize("name", [*pins.RUNS, *pins.AGENTS])

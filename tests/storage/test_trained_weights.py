@@ -4,16 +4,15 @@ import shutil
 
 import pytest
 from helpers import TOYS, snapshot, table
+from tiny import tiny
 
 import reverie
-from reverie.core.registry import METHODS
-from reverie.core.settings import flatten
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.xdist_group("every method")]
 
 
 def train(method, out, **changes):
-    settings = flatten(METHODS[method].test_task) | {"env.max_steps": 10, "eval.episodes": 8}
+    settings = tiny(method) | {"env.max_steps": 10, "eval.episodes": 8}
     return reverie.train(method, env=f"{TOYS}:Magnified", out=out, settings=settings | changes)
 
 

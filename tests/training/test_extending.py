@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import HERE, HOMING, TOYS, outcome
+from tiny import tiny
 from typer.testing import CliRunner
 
 import reverie
@@ -55,7 +56,7 @@ def test_a_callbacks_error_is_its_own_and_loses_nothing(tmp_path):
 def test_a_users_network_learns_resumes_exports_and_runs_only_when_named(method, tmp_path, caplog):
     file = shutil.copy(NETWORK, tmp_path / "mine.py")
     named = {"network.file": str(file)}
-    settings = {**registry.METHODS[method].test_task, **SLIDER, **named, "network.kwargs.width": 4}
+    settings = {**tiny(method), **SLIDER, **named, "network.kwargs.width": 4}
     run = reverie.train(method, out=tmp_path / "whole", settings=settings)
     assert run.score > -3  # standing still earns -8
     reverie.train(method, out=tmp_path / "parts", iterations=2, settings=settings)
@@ -117,7 +118,6 @@ def test_one_entry_gives_a_new_method_resume_sweeps_reports_and_agent_files(tmp_
         "hill_climbing:HillClimbing",
         {"linear": "hill_climbing:LinearPolicy"},
         "many",
-        {},
     )
     monkeypatch.setitem(registry.METHODS, "hill-climbing", entry)
     monkeypatch.setattr(

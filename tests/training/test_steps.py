@@ -6,10 +6,10 @@ import time
 
 import pytest
 from helpers import TASKS, cli, outcome, snapshot, table
+from tiny import tiny
 
 import reverie
 from reverie.core.registry import METHODS
-from reverie.core.settings import flatten
 from reverie.engines.inline import InlineEngine
 from reverie.training.request import SessionOptions
 from reverie.training.run import train_on
@@ -30,8 +30,8 @@ class Counter:
     def steps(self):
         return self.tally.stat().st_size
 
-    def train(self, method, settings, toy="Counted", tiny=True, **options):
-        small = flatten(METHODS[method].test_task) if tiny else {}
+    def train(self, method, settings, toy="Counted", shrunk=True, **options):
+        small = tiny(method) if shrunk else {}
         small.pop("iterations", None)
         settings = small | NO_PAGE | {"env.kwargs.tally": str(self.tally)} | settings
         return reverie.train(
@@ -68,13 +68,15 @@ def test_every_method_keeps_to_the_cap_and_tells_the_truth(method, length, count
 def test_a_full_sized_preset_does_so_with_its_report(preset, cap, counter, here):
     settings = {"steps": cap, "env.kwargs.length": 50, "report.page": True}
     settings |= {"fit.steps": 5, "planner.horizon": 3} if preset == "auto" else {}  # for speed
-    run = counter.train(preset, settings, tiny=False)
+    run = counter.train(preset, settings, shrunk=False)
     assert 0.75 * cap <= run.metrics[-1]["env_steps"] < run.real_steps == counter.steps <= cap
     page = (run.path / "report.html").read_text()
     assert f"<b>{counter.steps:,}</b>" in page
     assert "chose the agent" in page
     assert ("The world model" in page) == (preset == "auto")
-    assert counter.train(preset, settings, tiny=False).real_steps == counter.steps == run.real_steps
+    assert (
+        counter.train(preset, settings, shrunk=False).real_steps == counter.steps == run.real_steps
+    )
 
 
 def test_a_sweep_counts_the_choice_of_auto_and_does_not_choose_again(counter, inline, monkeypatch):
@@ -156,12 +158,12 @@ def test_the_steps_of_a_failed_job_or_a_killed_run_count(fault, counter):
 @pytest.mark.parametrize("method", ["es", "dip", "pbt", "world-model", "dream", "famle", "ppo"])
 def test_a_budget_that_is_too_small_is_refused_with_one_that_is_enough(method, counter, inline):
     with pytest.raises(reverie.InputError, match="needs at least") as refusal:
-        counter.train(method, {"steps": 200}, tiny=False)
+        counter.train(method, {"steps": 200}, shrunk=False)
     assert counter.steps <= 10
     assert not counter.out.exists()
     if method == "es":
         enough = int(re.search("at least ([0-9,]+)", str(refusal.value))[1].replace(",", ""))
-        assert counter.train(method, {"steps": enough}, tiny=False).iteration == 1
+        assert counter.train(method, {"steps": enough}, shrunk=False).iteration == 1
 
 
 def test_the_closing_evaluation_reaches_the_callback(counter, inline):

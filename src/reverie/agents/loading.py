@@ -16,7 +16,7 @@ from reverie.agents.pooling_agent import PoolingAgent
 from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides, StepFunction
 from reverie.core import user_code
 from reverie.core.errors import InputError
-from reverie.core.settings import Values, dotted, nest
+from reverie.core.settings import Values, flatten, nest
 from reverie.envs.factory import merged
 from reverie.nets.user_network import UserNetwork
 
@@ -41,7 +41,7 @@ def load(
     a `constraint` function, and `settings` with the keys of the tables `planner`, `reward`,
     `constraint`, `limits` and `adapt`.
     """
-    saved = open_agent(agent, Overrides(dotted(settings), reward, constraint=constraint))
+    saved = open_agent(agent, Overrides(flatten(settings), reward, constraint=constraint))
     if deterministic is not None:
         policy = saved.bundle.policy.with_determinism(deterministic)
         if not deterministic and policy == policy.with_determinism(True):

@@ -13,7 +13,6 @@ class MethodEntry(NamedTuple):
     method: str
     policies: Mapping[str, str]  # by the `kind` that an agent file gives
     real_steps: Literal["many", "some", "few"]  # how many it needs, for `reverie check` to advise
-    test_task: Mapping[str, object]  # the settings with which it solves the shared tests in seconds
     teams: bool = False  # whether it trains several agents
     images: bool = True
     choices: bool = True  # whether it takes actions that are not continuous
@@ -26,50 +25,12 @@ _NETWORK = {"network": f"{_METHODS}.evolution.policy:NetworkPolicy"}
 _PLANNING = {"planning": f"{_METHODS}.planning.policy:PlanningPolicy"}
 _ACTOR_CRITIC = {"actor-critic": f"{_METHODS}.ppo.policy:ActorCriticPolicy"}
 
-_TINY_WORLD_MODEL: dict[str, object] = {
-    "iterations": 20,
-    "rounds": 1,
-    "eval.every": 100,
-    "memory": {"iterations": 3, "hidden": 16, "head": 16, "mixtures": 1, "window": 3},
-    "memory.learning_rate": 0.02,
-    "memory.replicas": 1,
-    "controller": {"population": 16, "hidden": 0, "step_size": 0.3, "episodes": 8},
-}
-_TINY_PLANNER: dict[str, object] = {
-    "iterations": 2,
-    "job_size": 8,
-    "model": {"hidden": 16, "reward_hidden": 16},
-    "fit": {"steps": 300, "learning_rate": 0.01},
-    "planner": {"horizon": 3, "passes": 1, "regulator": False},
-}
-_TINY_SAC: dict[str, object] = {
-    "iterations": 8,
-    "updates": 120,
-    "collect.warm_up": 200,
-    "actor": {"hidden": 32, "learning_rate": 0.02},
-    "critic": {"hidden": [32, 32], "quantiles": 4, "batch_size": 32, "learning_rate": 0.01},
-}
-_TINY_PPO: dict[str, object] = {
-    "iterations": 15,
-    "policy.hidden": 16,
-    "ppo": {"envs": 8, "n_steps": 16, "epochs": 4, "batch_size": 32, "learning_rate": 0.01},
-}
-
 METHODS = {
     "dreamer": MethodEntry(
         f"{_METHODS}.dreamer.config:DreamerConfig",
         f"{_METHODS}.dreamer.method:Dreamer",
         {"dreamer": f"{_METHODS}.dreamer.policy:DreamerPolicy"},
         "few",
-        {
-            "iterations": 16,
-            "collect.warm_up": 400,
-            "model": {"memory": 16, "hidden": 32, "width": 32, "latents": 4, "classes": 8},
-            "model.batch_size": 16,
-            "model.window": 4,
-            "model.learning_rate": 2e-2,
-            "imagination": {"starts": 32, "horizon": 4, "hidden": [32], "learning_rate": 1e-2},
-        },
         draws_codes=True,
     ),
     "sac": MethodEntry(
@@ -77,7 +38,6 @@ METHODS = {
         f"{_METHODS}.sac.method:SAC",
         {"soft-actor": f"{_METHODS}.sac.policy:SoftActorPolicy"},
         "few",
-        _TINY_SAC,
         images=False,
         choices=False,
     ),
@@ -86,13 +46,6 @@ METHODS = {
         f"{_METHODS}.tdmpc.method:TDMPC",
         _PLANNING,
         "few",
-        _TINY_SAC
-        | {
-            "iterations": 5,
-            "model": {"hidden": 16, "reward_hidden": 16},
-            "fit": {"steps": 60, "batch_size": 32, "learning_rate": 0.01},
-            "planner": {"samples": 32, "passes": 1},
-        },
         images=False,
         choices=False,
     ),
@@ -101,7 +54,6 @@ METHODS = {
         f"{_METHODS}.world_models.method:WorldModels",
         _WORLD_MODEL,
         "many",
-        _TINY_WORLD_MODEL | {"job_size": 64},
         draws_codes=True,
     ),
     "dream": MethodEntry(
@@ -109,7 +61,6 @@ METHODS = {
         f"{_METHODS}.world_models.dream_method:Dream",
         _WORLD_MODEL,
         "some",
-        _TINY_WORLD_MODEL,
         draws_codes=True,
     ),
     "es": MethodEntry(
@@ -117,21 +68,18 @@ METHODS = {
         f"{_METHODS}.evolution.es:EvolutionStrategy",
         _NETWORK,
         "many",
-        {"iterations": 15, "search": {"population": 16, "episodes": 4}},
     ),
     "dip": MethodEntry(
         f"{_METHODS}.evolution.config:DIPConfig",
         f"{_METHODS}.evolution.dip:InnovationProtection",
         _NETWORK,
         "many",
-        {"iterations": 25, "network": {"hidden": 4, "memory": 2}, "evolution.step_size": 0.3},
     ),
     "mpc": MethodEntry(
         f"{_METHODS}.mpc.config:MPCConfig",
         f"{_METHODS}.mpc.method:MPC",
         _PLANNING,
         "few",
-        _TINY_PLANNER | {"model.members": 2},
         images=False,
     ),
     "famle": MethodEntry(
@@ -139,12 +87,6 @@ METHODS = {
         f"{_METHODS}.famle.method:FAMLE",
         _PLANNING,
         "few",
-        {
-            **_TINY_PLANNER,
-            "situations": [{"name": "healthy"}],
-            "meta": {"iterations": 1, "updates": 20, "inner_steps": 50, "learning_rate": 1e-3},
-            "adapt.mode": "off",
-        },
         images=False,
     ),
     "ppo": MethodEntry(
@@ -152,7 +94,6 @@ METHODS = {
         f"{_METHODS}.ppo.method:PPO",
         _ACTOR_CRITIC,
         "many",
-        _TINY_PPO,
         teams=True,
     ),
     "pbt": MethodEntry(
@@ -160,7 +101,6 @@ METHODS = {
         f"{_METHODS}.ppo.pbt:PBT",
         _ACTOR_CRITIC,
         "many",
-        _TINY_PPO | {"iterations": 3, "population": {"size": 2, "updates": 5, "episodes": 8}},
         teams=True,
     ),
 }

@@ -15,7 +15,6 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from reverie.core import aliases
 from reverie.core.errors import InputError, suggestion
 
 Values = Mapping[str, object]
@@ -137,20 +136,15 @@ def keys(kind: type[Settings], prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-def flatten(values: Values, prefix: str = "") -> dict[str, Any]:
+def flatten(values: Values | None, prefix: str = "") -> dict[str, Any]:
     """Nested tables as one table with dotted keys."""
     flat = {}
-    for name, value in values.items():
+    for name, value in (values or {}).items():
         if isinstance(value, Mapping):
             flat.update(flatten(value, f"{prefix}{name}."))
         else:
             flat[f"{prefix}{name}"] = value
     return flat
-
-
-def dotted(values: Values | None) -> dict[str, Any]:
-    """What a user wrote, flattened, and with each key in today's spelling."""
-    return aliases.respelled(flatten(values or {}))
 
 
 def nest(flat: Values) -> dict[str, Any]:

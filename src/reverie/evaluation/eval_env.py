@@ -15,7 +15,7 @@ from reverie.agents.match_policy import matched
 from reverie.agents.protocols import FitsEnv, HasUserNetwork, Overrides, StepFunction
 from reverie.core import user_code
 from reverie.core.errors import InputError
-from reverie.core.settings import Settings, Values, dotted, flatten, nest, validate
+from reverie.core.settings import Settings, Values, flatten, nest, validate
 from reverie.envs import keywords
 from reverie.envs.factory import (
     CALLABLE,
@@ -43,7 +43,7 @@ def prepare(
     constraint: StepFunction | None = None,
 ) -> tuple[SavedAgent, EnvFactory]:
     """The agent and its environment, each under the settings that concern it."""
-    changes, saved = dotted(settings), agent_file.read(path := agent_file.locate(agent))
+    changes, saved = flatten(settings), agent_file.read(path := agent_file.locate(agent))
     about_env = {key: value for key, value in changes.items() if key.startswith("env.")}
     own = {key: value for key, value in changes.items() if key not in about_env}
     command, name = [*command, *options(changes)], env or changes.get("env.id") or saved.env.id
@@ -108,7 +108,7 @@ def factory_for(
     offer for that. If the file is `in_run` and the user names the very code that it was trained on,
     its keywords need no naming. `names` are those of the keywords whose values the file lacks.
     """
-    changes = dotted(settings)
+    changes = flatten(settings)
     for key in changes:
         if not key.startswith("env.") or key.startswith("env.train_"):
             raise InputError(

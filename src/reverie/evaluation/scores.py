@@ -24,7 +24,7 @@ from reverie.core.settings import (
     Unused,
     Values,
     Workers,
-    dotted,
+    flatten,
     nest,
     require_effect,
     validate,
@@ -178,7 +178,7 @@ def evaluate(
     With an `opponent`, "random" or another agent, the agent takes each seat of a game in turn, and
     the returns are its own.
     """
-    changes = dotted(settings)
+    changes = flatten(settings)
     deploy_keys = {key: changes.pop(key) for key in list(changes) if key.startswith("deploy.")}
     if deploy_keys and not adapt:
         raise InputError(f"{next(iter(deploy_keys))} is for a deployment. Add --adapt.")

@@ -9,7 +9,7 @@ import jax
 from reverie.agents import agent_file, loading
 from reverie.agents.protocols import Overrides
 from reverie.core.errors import InputError
-from reverie.core.settings import Values, dotted
+from reverie.core.settings import Values, flatten
 from reverie.runtime import extras
 from reverie.storage import files, versions
 
@@ -28,7 +28,7 @@ def export(
     if not model:
         agent_graph.require_exportable(saved.bundle)
     command = ["reverie", "export", os.fspath(agent), "--out", str(out), *["--model"] * model]
-    overrides = Overrides(dotted(settings), command=command, plans=False)
+    overrides = Overrides(flatten(settings), command=command, plans=False)
     saved = loading.configured(saved, overrides)
     with files.reserved(out) as partial, jax.enable_x64(False):
         bundle = saved.bundle if model else agent_graph.exported_policy(saved.bundle)

@@ -15,7 +15,7 @@ from reverie.agents import agent_file, loading
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.protocols import Overrides
 from reverie.core.errors import InputError
-from reverie.core.settings import Values, dotted
+from reverie.core.settings import Values, flatten
 from reverie.envs.factory import EnvFactory
 from reverie.evaluation import eval_env
 from reverie.play.dream import Dreamer
@@ -27,7 +27,7 @@ from reverie.runtime import stopping
 
 def play(agent: str, port: int, browser: bool, env: str | None, settings: Values) -> None:
     with _results_only() as results:
-        saved, factory, absence = _opened(agent, env, dotted(settings))
+        saved, factory, absence = _opened(agent, env, flatten(settings))
         dreamer = Dreamer(saved)
         with _listener(port) as listener:
             address = f"http://127.0.0.1:{listener.getsockname()[1]}/"

@@ -1,4 +1,4 @@
-"""From a preset or a TOML file to flat, dotted settings."""
+"""From a preset or a TOML file to flat, flatten settings."""
 
 import contextlib
 import re
@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from reverie.core import user_code
 from reverie.core.errors import InputError, suggestion
-from reverie.core.settings import Settings, Values, dotted, flatten
+from reverie.core.settings import Settings, Values, flatten
 from reverie.data.logs.settings import is_minari_id
 from reverie.envs.factory import without_digest
-from reverie.storage import files
+from reverie.storage import config_file, files
 from reverie.storage.run_folder import RunFolder
 
 _HERE = Path(__file__).parent
@@ -55,8 +55,10 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> Source:
         )
     if path in seen:
         raise InputError(f"{path} extends itself. Remove one of the `extends` lines.")
+    is_stored = path == (run := RunFolder(path.parent)).config and run.is_run()
     try:
-        values = dotted(tomllib.loads(text := files.read_text(path)))
+        text = files.read_text(path)
+        values = flatten(config_file.parse(text, path) if is_stored else tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.{_lookalike(text, error)}") from None
     except OSError as error:
@@ -66,7 +68,7 @@ def read(source: str, base: Path, seen: tuple[Path, ...] = ()) -> Source:
         raise InputError(f"In {path}, extends must be the name of one preset or file.")
     below = read(parent, path.parent, (*seen, path)) if parent else Source({})
     whole = below.under(values, path.parent)
-    if path == (run := RunFolder(path.parent)).config and run.is_run():
+    if is_stored:
         return whole._replace(given=frozenset())
     return Source(whole.values, preset=path.stem) if path in PRESETS.values() else whole
 
@@ -107,7 +109,7 @@ def line_of(key: str, path: Path) -> int | None:
     lines = files.read_text(path).split("\n")
     for count in range(1, len(lines) + 1):
         with contextlib.suppress(tomllib.TOMLDecodeError):
-            so_far = dotted(tomllib.loads("\n".join(lines[:count])))
+            so_far = flatten(tomllib.loads("\n".join(lines[:count])))
             if any(key == name or key.startswith(f"{name}.") for name in so_far):
                 return count
     return None

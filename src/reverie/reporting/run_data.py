@@ -4,7 +4,6 @@ import contextlib
 import csv
 import functools
 import os
-import tomllib
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, TypeAdapter
 
 from reverie.core.errors import InputError
-from reverie.core.settings import dotted
+from reverie.core.settings import flatten
 from reverie.envs.vector.info_totals import Info
 from reverie.reporting.withheld import Withholder
-from reverie.storage import files, final_eval_file
+from reverie.storage import config_file, files, final_eval_file
 from reverie.storage.final_eval_file import FinalEval
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
@@ -125,7 +124,7 @@ def read(folder: RunFolder, name: str = "", withholder: Withholder | None = None
     withholder = withholder or Withholder()
     try:
         text = withholder.config(files.read_text(folder.config), folder.path.resolve().name)
-        config = dotted(tomllib.loads(text))
+        config = flatten(config_file.parse(text, folder.config))
         rows = folder.logs.read_metrics() if folder.logs.metrics.exists() else []
         TypeAdapter(list[_MetricsRow]).validate_python(rows, strict=True)
     except (OSError, *files.MALFORMED) as error:

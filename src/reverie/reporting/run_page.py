@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.axes import Axes
 
-from reverie.core.aliases import METRIC_PREFIXES
 from reverie.reporting import advice, charts, markup, model_section
 from reverie.reporting.markup import Markup, number, tag
 from reverie.reporting.run_data import RunData
@@ -146,7 +145,7 @@ def _curves(run: RunData) -> Iterator[Markup]:
         name
         for name in names
         if name not in _NOT_CURVES
-        and not name.startswith((*METRIC_PREFIXES, *METRIC_PREFIXES.values()))
+        and not name.startswith("eval/")
         and not name.endswith(("/mean", "/max", "/last"))
     ]
     others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]

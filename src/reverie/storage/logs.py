@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from reverie.core.errors import InputError
-from reverie.storage import events, files
+from reverie.storage import events, files, migrations
 
 Row = dict[str, Any]
 Lengths = dict[str, int]  # in bytes, by the file's name
@@ -75,7 +75,7 @@ class Logs:
     def read_metrics(self) -> list[Row]:
         """Every complete row, so that this is safe during a run."""
         lines = self.metrics.read_bytes().split(b"\n")[:-1]
-        return [json.loads(line) for line in lines if line.strip()]
+        return [migrations.metrics_row(json.loads(line)) for line in lines if line.strip()]
 
     def read_tests(self) -> dict[int, Tested]:
         """The newest score of each agent that has one, by its iteration."""

@@ -1,4 +1,4 @@
-"""From each version of a format to the next. A function here is never changed once released."""
+"""Upgrades from each version of a format to the next. A released one never changes its result."""
 
 import contextlib
 import json
@@ -8,20 +8,27 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from reverie.core import aliases
 from reverie.core.arrays import Array, Tree
 from reverie.core.errors import InputError
 from reverie.storage import files
 from reverie.storage.formats import Format
 
 _AGENT_1 = Format("agent", 1)
+_RENAMED_AFTER_1 = {
+    "env": {"stand_in": "train_id", "stand_in_kwargs": "train_kwargs"},
+    "eval": {"most": "max_evals"},
+    "memory": {"verdict_steps": "eval_horizon"},
+    "model": {"judge": "reward_hidden"},
+    "planner": {"wariness": "ood_penalty"},
+    "ppo": {"decisions": "n_steps"},
+}
 
 
 def agent_from_1(agent: Tree, _: Path) -> Tree:
     kind, policy, learned = agent["kind"], agent["policy"], agent.get("learned")
     agent = _renamed(agent, interface="preprocessor", learned="carry")
     agent["preprocessor"] = {"team": None, **agent["preprocessor"], "readings": None}
-    agent["env"] = json.dumps(aliases.respelled_tables(json.loads(agent["env"]), "env."))
+    agent["env"] = json.dumps(_renamed(json.loads(agent["env"]), **_RENAMED_AFTER_1["env"]))
     agent["parameters"], agent["model"] = _weights(agent["parameters"]), _model(agent["model"])
     agent["carry"] = {} if learned is None else {"adaptation": _weights(learned)}
     env = json.loads(agent["env"])
@@ -32,7 +39,7 @@ def agent_from_1(agent: Tree, _: Path) -> Tree:
         agent["policy"] = _renamed(policy, vision="vae", memory="rnn")
     elif kind == "planning":
         agent["policy"] = _renamed(policy, conduct="settings") | {
-            "settings": aliases.respelled_tables(policy["conduct"]),
+            "settings": _respelled(policy["conduct"]),
             "model": _renamed(policy["model"], judge="reward_hidden"),
         }
     return agent
@@ -51,7 +58,11 @@ def state_from_1(state: Tree, _: Path) -> Tree:
     if "students" in state:
         return _learner(state)
     if "members" in state:
-        return {"members": [own | {"state": _learner(own["state"])} for own in state["members"]]}
+        return {
+            "members": [
+                member | {"state": _learner(member["state"])} for member in state["members"]
+            ]
+        }
     return _weights(state)
 
 
@@ -59,8 +70,8 @@ def manifest_from_1(manifest: Tree, path: Path) -> Tree:
     manifest = _renamed(
         manifest, checked="evaluated", checks="evaluations", check_seconds="eval_seconds"
     )
-    manifest["config"] = aliases.respelled_tables(manifest["config"])
-    manifest["code"] = aliases.respelled(manifest["code"])
+    manifest["config"] = _respelled(manifest["config"])
+    manifest["code"] = _renamed(manifest["code"], **{"env.stand_in": "env.train_id"})
     manifest["platform"] = _renamed(manifest["platform"], CPU="CPU model")  # not LLVM's name of it
     # That digest covers the parameters' names. A damaged agent is reported by its own hash.
     with contextlib.suppress(InputError):
@@ -75,10 +86,25 @@ def agent_from_2(agent: Tree, _: Path) -> Tree:
 
 
 def manifest_from_2(manifest: Tree, _: Path) -> Tree:
-    config = manifest["config"]
-    env = _unpooled(config["env"])
+    return manifest | {"config": _config_from_2(manifest["config"])}
+
+
+def config_file_from_1(config: Tree, _: Path) -> Tree:
+    """A run's config.toml that gives no version may be from release 0.1.0 or 0.2.0."""
+    if "pool_frames" in config.get("env", {}):  # a later file, whose first line was removed
+        return config
+    return _config_from_2(_respelled(config))
+
+
+def metrics_row(row: Tree) -> Tree:
+    """Rows have no version. Release 0.1.0 wrote `check/` for `eval/`, and 0.2.0 wrote both."""
+    return {re.sub("^check/", "eval/", name): value for name, value in row.items()}
+
+
+def _config_from_2(config: Tree) -> Tree:
+    env = _unpooled(config.get("env", {}))
     env |= {} if env.get("train_id") else {"train_kwargs": {}}  # they were not passed on
-    return manifest | {"config": _with_logs_as_read(config) | {"env": env}}
+    return _with_logs_as_read(config) | {"env": env}
 
 
 def _with_logs_as_read(config: Tree) -> Tree:
@@ -87,7 +113,9 @@ def _with_logs_as_read(config: Tree) -> Tree:
         return config
     config = config | ({"find_angles": False} if config["method"] in ("mpc", "famle") else {})
     place = Path(config["data"])
-    if not any(own.suffix.lower() in (".csv", ".tsv", ".npz") for own in [place, *place.glob("*")]):
+    if not any(
+        file.suffix.lower() in (".csv", ".tsv", ".npz") for file in [place, *place.glob("*")]
+    ):
         return config
     columns = config.get("columns", {})
     columns |= dict.fromkeys(("time", "step", "truncated", "done"), "") | {"jumps": "keep"}
@@ -126,6 +154,14 @@ def _renamed(table: Tree, **names: str) -> Tree:
     return {names.get(key, key): value for key, value in table.items()}
 
 
+def _respelled(config: Tree) -> Tree:
+    return config | {
+        table: _renamed(config[table], **names)
+        for table, names in _RENAMED_AFTER_1.items()
+        if table in config
+    }
+
+
 def _weights(tree: Tree) -> Tree:
     """Rename throughout a tree in which no key is the user's."""
     if isinstance(tree, list):
@@ -144,7 +180,7 @@ def _model(model: Tree) -> Tree:
 
 
 def _statistics(sums: Array) -> Tree:
-    """From the count, the sum and the sum of squares, stacked."""
+    """`sums` stacks the count, the sum and the sum of squares."""
     count = float(sums[0].max(initial=0))
     mean, squares = sums[1:] / (count or 1)
     return {"count": count, "mean": mean, "variance": np.maximum(squares - np.square(mean), 0)}
@@ -152,8 +188,9 @@ def _statistics(sums: Array) -> Tree:
 
 def _learner(state: Tree) -> Tree:
     networks = [
-        _renamed(_weights(own), sums="statistics") | {"statistics": _statistics(own["sums"])}
-        for own in state["students"]
+        _renamed(_weights(student), sums="statistics")
+        | {"statistics": _statistics(student["sums"])}
+        for student in state["students"]
     ]
     return {
         "networks": networks,

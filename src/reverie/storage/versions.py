@@ -12,6 +12,7 @@ AGENT = Format(
 )
 CHECKPOINT = Format("checkpoint", 3, {1: migrations.manifest_from_1, 2: migrations.manifest_from_2})
 STATE = Format("state", 3, {1: migrations.state_from_1, 2: migrations.state_from_2})
+CONFIG = Format("config", 2, {1: migrations.config_file_from_1})
 EPISODES = Format("episodes", 1)
 RUN = Format("run", 1)
 FINAL_EVAL = Format("verdict", 1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from reverie.core import registry
 from reverie.core.arrays import AnySpace
 from reverie.core.errors import EnvError, RunError
-from reverie.core.settings import Values, asks_for_nothing, dotted, require_effect
+from reverie.core.settings import Values, asks_for_nothing, flatten, require_effect
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs.probe import checker, traits
@@ -35,7 +35,7 @@ _FINDINGS = {
 
 
 def check(env: str, settings: Values) -> str:
-    changes = dotted(settings)
+    changes = flatten(settings)
     shared = [key for key in changes if key.split(".")[0] in _NOT_THE_ENVIRONMENTS]
     config = auto.common_settings({key: changes.pop(key) for key in shared})
     observation = config.observation
@@ -47,7 +47,7 @@ def check(env: str, settings: Values) -> str:
         [(survey, behaviour)] = engine.map(checker.examine, how, [factory])
         spaces = description.observation_space, description.action_space
         preprocessor = Preprocessor(*spaces, observation, 1, readings=survey.readings)
-        given = [key for key, own in dotted(settings).items() if not asks_for_nothing(own)]
+        given = [key for key, own in flatten(settings).items() if not asks_for_nothing(own)]
         require_effect(given, unused_settings.of_observations(preprocessor))
         [speed] = engine.map(checker.speed, None, [factory])
         [measured] = engine.map(traits.measure, auto.observation_of(config), [factory])

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from reverie.agents.protocols import model_weights
-from reverie.core import aliases
 from reverie.core.errors import OutOfSteps, RunError, Stopped
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
@@ -185,7 +184,7 @@ class Loop:
             "env_steps": progress.env_steps,
             "seconds": round(self._seconds(), 3),
             "stage": self._method.stage(max(progress.iteration, 1)),
-            **aliases.with_old_metrics(log.metrics),
+            **log.metrics,
         }
 
     def _say(self, log: StepLog) -> None:

@@ -17,7 +17,6 @@ from reverie.core.settings import (
     Seed,
     Settings,
     Values,
-    dotted,
     flatten,
     nest,
     validate,
@@ -63,7 +62,7 @@ class _Naming(Settings):
 def changes_from(settings: Values | None, env: str | EnvFunction | None, **named: object) -> Values:
     """Config keys from `--set`, under those from the options that were given."""
     named["env.id"] = None if env is None else name_of(env)
-    changes = flatten(settings or {}) | {key: own for key, own in named.items() if own is not None}
+    changes = flatten(settings) | {key: own for key, own in named.items() if own is not None}
     if str(changes.get("engine")).lower() == "mpi":
         mpi_ranks.join()  # before any file is read, and so that only one rank reports an error
     return changes
@@ -145,7 +144,7 @@ def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
                 f"{source} is a folder, but not a run. Name a preset, a TOML file or a run."
             )
         source, home = str(folder.config), folder.path
-    asked = reading.read(source, Path.cwd()).under(dotted(changes), Path.cwd())
+    asked = reading.read(source, Path.cwd()).under(flatten(changes), Path.cwd())
     return asked._replace(values=asked.values | _inherited(asked)), home
 
 
@@ -176,7 +175,7 @@ def _lines_named(source: str, changes: Values) -> Iterator[None]:
         file = Path(source).expanduser()
         file = RunFolder(file).config if file.is_dir() else file
         in_file = (
-            source not in reading.PRESETS and file.is_file() and error.key not in dotted(changes)
+            source not in reading.PRESETS and file.is_file() and error.key not in flatten(changes)
         )
         if line := in_file and reading.line_of(error.key, file):
             raise InputError(f"In line {line} of {file}: {error}") from None

@@ -24,7 +24,7 @@ from reverie.presets.writing import to_toml
 from reverie.rollouts.runner import RolloutRunner
 from reverie.runtime import step_count
 from reverie.runtime.progress import ProgressBar, clock
-from reverie.storage import files
+from reverie.storage import config_file, files
 from reverie.storage.checkpoints import Manifest
 from reverie.storage.run_folder import RunFolder
 from reverie.training import identity, selection, shares
@@ -152,7 +152,7 @@ def _introduce(
     config: RunConfig, folder: RunFolder, info: EnvInfo, engine: Engine, bar: ProgressBar
 ) -> None:
     """Keep and show what is known of the run and its environment."""
-    files.write_atomically(folder.config, to_toml(config).encode())
+    config_file.write(folder.config, to_toml(config))
     folder.ledger.note(first_look=info.look.model_dump(mode="json"))
     folder.warnings.replace("environment", info.look.warnings)
     explained = info.preprocessor.observations.explained() + info.look.rules.explained()

@@ -27,16 +27,7 @@ def is_same_start(stored: Manifest, asked: Source) -> bool:
 def under(stored: Manifest, asked: Source) -> Values:
     """The stored settings, under those that the user named and those that may change freely."""
     kept = {key: own for key, own in flatten(stored["config"]).items() if _is_kept(key, asked)}
-    values = kept | {key: own for key, own in asked.values.items() if not _is_kept(key, asked)}
-    # An older run's config.toml leaves out the columns that were then taken by default.
-    for role, names in stored["config"].get("columns", {}).items():
-        if values.get(key := f"columns.{role}") == [] and key not in asked.given:
-            values[key] = names
-    if stored["config"]["env"].get("train_kwargs"):
-        return values
-    # An older run's config.toml may hold keywords for training that the run never passed on.
-    idle = {key for key in values.keys() - asked.given if key.startswith("env.train_kwargs.")}
-    return {key: own for key, own in values.items() if key not in idle}
+    return kept | {key: own for key, own in asked.values.items() if not _is_kept(key, asked)}
 
 
 def note(config: RunConfig, asked: Source) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from reverie.agents import agent_file
 from reverie.core.arrays import Array
 from reverie.core.errors import InputError
-from reverie.core.settings import Seed, Settings, Values, dotted, validate
+from reverie.core.settings import Seed, Settings, Values, flatten, validate
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFactory
@@ -73,7 +73,7 @@ def watch(
         raise InputError(f"--out must be a file that ends in .gif or .mp4, not {out}.")
     saved, factory = eval_env.prepare(agent, env, settings, command)
     if opponent is not None:
-        saved = eval_env.against(saved, opponent, dotted(settings))
+        saved = eval_env.against(saved, opponent, flatten(settings))
     if dream:
         imagination.require_model(saved.bundle)
     job = VideoJob(factory, saved, seed, dream)

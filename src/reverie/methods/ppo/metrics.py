@@ -12,7 +12,6 @@ from reverie.storage.events import Histogram
 
 _ACTION_EDGES = np.linspace(-3, 3, 31)
 _ACTIONS_SHOWN = 4
-_PURPOSES = {"train": "train", "eval": "check"}  # as episodes.jsonl spells them
 
 
 def of_episodes(result: RolloutResult, purpose: str) -> StepLog:
@@ -28,7 +27,7 @@ def of_episodes(result: RolloutResult, purpose: str) -> StepLog:
         for name, own in bars.items()
     }
     rows = [
-        {"purpose": _PURPOSES[purpose], "return": score, "steps": steps, "metrics": metrics}
+        {"purpose": purpose, "return": score, "steps": steps, "metrics": metrics}
         for score, steps, metrics in zip(
             result.returns.tolist(), result.steps.tolist(), result.metrics, strict=True
         )

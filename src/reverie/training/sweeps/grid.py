@@ -6,9 +6,8 @@ import json
 import re
 from pathlib import Path
 
-from reverie.core import aliases
 from reverie.core.errors import InputError
-from reverie.core.settings import Values, dotted
+from reverie.core.settings import Values, flatten
 from reverie.envs import keywords
 from reverie.methods.common.config import RunConfig
 from reverie.presets.reading import parse_assignments
@@ -25,7 +24,7 @@ def cells(
 ) -> list[RunRequest]:
     """Seeds change fastest. Every cell's config is checked before any runs."""
     axes = dict(map(_axis, vary))
-    if len({*map(aliases.current, axes)}) < len(vary) or "seed" in axes or "seed" in changes:
+    if len(axes) < len(vary) or "seed" in axes or "seed" in changes:
         raise InputError("--vary takes each key once, and seeds belong in --seeds.")
     for key in axes.keys() & (RunConfig.FREE_ON_RESUME - RunConfig.BUDGET):
         raise InputError(f"{key} does not change a run's result, so it cannot be varied.")
@@ -36,7 +35,7 @@ def cells(
     found, examiner = dict[str, RunRequest](), auto.Examiner()
     for values in combinations:
         chosen = dict(zip(axes, values, strict=True))
-        own = {**dotted(changes), **dotted(chosen)}
+        own = {**flatten(changes), **flatten(chosen)}
         if out is None:
             alone = request.default_folder(source, own).name
             name = Path(source).stem if "env.id" in axes else alone.rpartition("-seed")[0]
