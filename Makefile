@@ -35,8 +35,8 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/play.py
 
 videos: .venv/installed
-	$(BIN)/reverie watch zoo:carracing --out docs/carracing.gif
-	$(BIN)/reverie watch zoo:aquarium-coop --set env.max_steps=450 --out docs/aquarium.gif
+	$(BIN)/reverie watch zoo:carracing --out docs/images/carracing.gif
+	$(BIN)/reverie watch zoo:aquarium-coop --set env.max_steps=450 --out docs/images/aquarium.gif
 
 pins: .venv/installed-dev
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --upgrade \

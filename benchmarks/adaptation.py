@@ -88,8 +88,8 @@ def export(run: Path, logs: Path) -> None:
     logs.mkdir(exist_ok=True)
     for situation in {name.split("-")[2] for name in names}:
         if not (path := logs / f"{situation}.npz").exists():
-            own = [store.read(name) for name in names if name.split("-")[2] == situation]
-            shard = episodes.concatenated(own)
+            shards = [store.read(name) for name in names if name.split("-")[2] == situation]
+            shard = episodes.concatenated(shards)
             starts = np.concatenate([np.arange(length) == 0 for length in shard["lengths"]])
             rest = codec.space, shard["reward"], shard["terminated"]
             log = Log(shard["vector"], codec.decode(shard["action"]), starts, *rest)
@@ -110,7 +110,9 @@ def compare(pool, task: str, agents: dict[str, tuple[Path, dict]]) -> None:
         jobs = [(*agent, fault_for(task, at), length, STEPS // length, at) for at in range(SEEDS)]
         returns = np.array(pool.starmap(deploy, jobs, 1))
         means = {span * length: returns[:, :span].mean(axis=1) for span in spans}
-        cells = [f"{n} steps {own.mean():.1f} ± {own.std(ddof=1):.1f}" for n, own in means.items()]
+        cells = [
+            f"{n} steps {mean.mean():.1f} ± {mean.std(ddof=1):.1f}" for n, mean in means.items()
+        ]
         print(f"{name:14}", *cells, f"last round {returns[:, -1].mean():.1f}", sep=" | ")
         if task == "ant":
             print(
@@ -181,8 +183,10 @@ def pairs(pool, agent: Path) -> None:
     jobs = [(agent, {}, {"gains": gains}, 50, 5, seed) for gains in others for seed in range(3)]
     returns = np.array(pool.starmap(deploy, jobs, 1)).reshape(len(others), 3, 5).mean(axis=1)
     print("Gains | true dynamics | share in round 1 | in round 5 (means of 3 deployments)")
-    for gains, best, own in zip(others, ideal, returns, strict=True):
-        print(f"{gains} | {best:.1f} | {own[0] / best:.0%} | {own[-1] / best:.0%}", flush=True)
+    for gains, best, rounds in zip(others, ideal, returns, strict=True):
+        print(
+            f"{gains} | {best:.1f} | {rounds[0] / best:.0%} | {rounds[-1] / best:.0%}", flush=True
+        )
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ ROWS, STEPS = 64, 500
 
 def matmul_peak() -> float:
     """FLOP/s of the best of JAX and PyTorch, on large square matrices."""
-    square, product, seconds = np.ones((1024, 1024), np.float32), jax.jit(lambda own: own @ own), []
+    square, product, seconds = np.ones((1024, 1024), np.float32), jax.jit(lambda x: x @ x), []
     on_jax, on_torch = jax.device_put(square), torch.from_numpy(square)
     for multiply in [lambda: product(on_jax).block_until_ready(), lambda: on_torch @ on_torch] * 9:
         began = time.perf_counter()

@@ -28,7 +28,7 @@ def mlp(layers: list, rows: Tensor, activate=normed) -> Tensor:
 
 
 def patches(layers: list, rows: Tensor) -> Tensor:
-    return mlp(layers, rows, lambda own: functional.leaky_relu(own, 0.1)).reshape(len(rows), -1)
+    return mlp(layers, rows, lambda x: functional.leaky_relu(x, 0.1)).reshape(len(rows), -1)
 
 
 def upright(weights: Tensor) -> Tensor:
@@ -38,21 +38,23 @@ def upright(weights: Tensor) -> Tensor:
 class Soap:
     def __init__(self, weights: list[Tensor]) -> None:
         self.weights = weights
-        self.moments = [[torch.zeros_like(upright(own)) for _ in range(2)] for own in weights]
+        self.moments = [[torch.zeros_like(upright(weight)) for _ in range(2)] for weight in weights]
         self.bases = {
-            at: torch.eye(len(upright(own))) for at, own in enumerate(weights) if own.ndim > 1
+            at: torch.eye(len(upright(weight)))
+            for at, weight in enumerate(weights)
+            if weight.ndim > 1
         }
 
     @torch.no_grad()
     def step(self) -> None:
         torch.nn.utils.clip_grad_norm_(self.weights, 100, foreach=True)
-        for at, (own, (mu, nu)) in enumerate(zip(self.weights, self.moments, strict=True)):
-            basis, gradient, own.grad = self.bases.get(at), upright(own.grad), None
+        for at, (weight, (mu, nu)) in enumerate(zip(self.weights, self.moments, strict=True)):
+            basis, gradient, weight.grad = self.bases.get(at), upright(weight.grad), None
             gradient = gradient if basis is None else basis.T @ gradient
             way = mu.lerp_(gradient, 0.1) / nu.lerp_(gradient.square(), 0.01).sqrt().add_(1e-8)
             if basis is not None:
                 way = basis @ functional.rms_norm(way, way.shape[1:], eps=1e-4)
-            upright(own).mul_(1 - 1e-6).sub_(way, alpha=1e-4)
+            upright(weight).mul_(1 - 1e-6).sub_(way, alpha=1e-4)
 
     def renew_bases(self) -> None:
         for at, basis in self.bases.items():
@@ -70,11 +72,11 @@ class Peer:
             model_job,
         )
         self.nets, self.behaviour = jax.tree.map(
-            lambda own: torch.tensor(own, requires_grad=True),
+            lambda leaf: torch.tensor(leaf, requires_grad=True),
             (model_job.state["weights"], behaviour_job.behaviour["train_state"]["weights"]),
         )
         self.frozen = jax.tree.map(Tensor.detach, self.nets)
-        self.optimisers = [Soap(jax.tree.leaves(own)) for own in (self.nets, self.behaviour)]
+        self.optimisers = [Soap(jax.tree.leaves(tree)) for tree in (self.nets, self.behaviour)]
 
     def latents(self, logits: Tensor) -> OneHotCategoricalStraightThrough:
         classes = self.model.rssm.classes
@@ -107,7 +109,7 @@ class Peer:
         if "image" in batch:
             seen["image"] = torch.tensor(batch.pop("image")) / 64 - 2
             parts.append(patches(nets["encoder"]["image"], seen["image"]))
-        batch = {key: torch.from_numpy(own) for key, own in batch.items()}
+        batch = {key: torch.from_numpy(column) for key, column in batch.items()}
         if "vector" in batch:
             seen["vector"] = batch["vector"].sign() * batch["vector"].abs().log1p()
             parts.append(dense(nets["encoder"]["vector"], seen["vector"]))
@@ -170,7 +172,7 @@ class Peer:
 
     def update(self, batch: dict) -> None:
         loss, *states = self.model_loss(batch)
-        starts = (own[: self.config.imagination.starts] for own in states)
+        starts = (part[: self.config.imagination.starts] for part in states)
         (loss + self.behaviour_loss(*starts)).backward()
         for optimiser in self.optimisers:
             optimiser.step()

@@ -24,11 +24,11 @@ def move_of(agent, board: np.ndarray, legal: np.ndarray, first: int) -> int:
     """`first` is the number in the first player's name."""
     seen = {"observation": np.stack([board > 0, board < 0], -1), "action_mask": legal}
     player = f"player_{first + np.count_nonzero(board) % 2}"
-    return int(agent.act({key: own.astype(np.int8) for key, own in seen.items()}, player=player))
+    return int(agent.act({key: part.astype(np.int8) for key, part in seen.items()}, player=player))
 
 
 def after(board: tuple, cell: int) -> tuple:
-    return tuple(-1 if at == cell else -own for at, own in enumerate(board))
+    return tuple(-1 if at == cell else -mark for at, mark in enumerate(board))
 
 
 @functools.cache
@@ -45,7 +45,9 @@ def replies(board: tuple) -> list[tuple]:
 
 @functools.cache
 def minimax(board: tuple) -> int:
-    return max(-minimax(own) for own in replies(board)) if ending(board) is None else ending(board)
+    return (
+        max(-minimax(reply) for reply in replies(board)) if ending(board) is None else ending(board)
+    )
 
 
 def tictactoe(agent) -> None:
@@ -59,11 +61,15 @@ def tictactoe(agent) -> None:
             return chances(
                 after(board, move_of(agent, cells.reshape(3, 3), cells == 0, 1)), False, perfect
             )
-        taken = [own for own in replies(board) if not perfect or -minimax(own) == minimax(board)]
-        return np.mean([chances(own, True, perfect) for own in taken], axis=0)
+        taken = [
+            reply for reply in replies(board) if not perfect or -minimax(reply) == minimax(board)
+        ]
+        return np.mean([chances(reply, True, perfect) for reply in taken], axis=0)
 
     for name, perfect in (("random", False), ("perfect", True)):
-        lost, drawn, won = np.mean([chances((0,) * 9, own, perfect) for own in (True, False)], 0)
+        lost, drawn, won = np.mean(
+            [chances((0,) * 9, first, perfect) for first in (True, False)], 0
+        )
         print(f"Against {name} play: wins {won:.2%}, draws {drawn:.2%}, loses {lost:.2%}")
 
 
@@ -81,7 +87,7 @@ def searched(board: np.ndarray, plies: int) -> float:
     if is_lost(board):
         return -1
     columns = np.flatnonzero(board[0] == 0) if plies else []
-    return max((-searched(dropped(board, own), plies - 1) for own in columns), default=0)
+    return max((-searched(dropped(board, move), plies - 1) for move in columns), default=0)
 
 
 def connect_four(agent, games: int) -> None:
@@ -94,7 +100,7 @@ def connect_four(agent, games: int) -> None:
                 column = move_of(agent, board, legal, 0)
             else:
                 columns = random.permutation(np.flatnonzero(legal))
-                column = columns[np.argmin([searched(dropped(board, own), 1) for own in columns])]
+                column = columns[np.argmin([searched(dropped(board, move), 1) for move in columns])]
             board, ours = dropped(board, column), not ours
         results[("loses" if ours else "wins") if is_lost(board) else "draws"] += 1
     rates = (f"{kind} {results[kind] / games:.1%}" for kind in ("wins", "draws", "loses"))

@@ -42,7 +42,7 @@ def main() -> None:
                 page = browser.new_page()
                 page.goto(server.stdout.readline())
                 page.wait_for_selector("#main")
-                page.eval_on_selector("#speed", "own => own.value = own.max = 10")
+                page.eval_on_selector("#speed", "input => input.value = input.max = 10")
                 page.keyboard.press("t")
                 race({"Frames in Chromium": lambda: page.evaluate(COUNT)}, [])
         finally:

@@ -1,4 +1,4 @@
-"""Score against real steps: `dreamer` beside `ppo` and `dream`. Draws docs/TASK-steps.png.
+"""Score against real steps: `dreamer` beside `ppo` and `dream`. Draws TASK-steps.png.
 
 All three see the same frames, and get the same steps. On CarRacing, `ppo` and `dream` take theirs
 in the fast copy of the game, which saves half an hour. Runs that are already in --out continue.
@@ -34,7 +34,7 @@ def curve(rows: list[dict], most: int) -> np.ndarray:
     table = np.array([(row["env_steps"], row["score"], row.get("episodes", 1)) for row in scored])
     bins = table[:, 0] * POINTS // most
     parts = (table[bins == at] for at in np.unique(bins))
-    return np.array([np.average(own[:, :2], axis=0, weights=own[:, 2]) for own in parts]).T
+    return np.array([np.average(part[:, :2], axis=0, weights=part[:, 2]) for part in parts]).T
 
 
 def main() -> None:
@@ -63,7 +63,7 @@ def main() -> None:
     axes.set(xlabel="millions of real steps", ylabel="score", title=config.env.id, xlim=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    figure.savefig(Path(__file__).parents[1] / f"docs/{given.task}-steps.png", dpi=100)
+    figure.savefig(Path(__file__).parents[1] / f"docs/images/{given.task}-steps.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Trains `carracing` on three seeds and in two ablations, scores them, and draws docs/record.png.
+"""Trains `carracing` on three seeds and in two ablations, scores them, and draws record.png.
 
 Each run is measured beside bare CarRacing-v3 on the same cores. Runs and scores that are already in
 --out are not repeated. Each takes a quarter of an hour on two cores. The three seeds also enter
@@ -124,7 +124,7 @@ def draw(home: Path, scores: dict[str, dict]) -> None:
     whole.set(ylabel="score", title="Lines: evaluations in the fast simulator")
     top.set(ylim=(840, 930), title="Diamonds: unseen tracks of CarRacing-v3")
     whole.legend(frameon=False, loc="lower right")
-    figure.savefig(Path(__file__).parents[1] / "docs/record.png", dpi=100)
+    figure.savefig(Path(__file__).parents[1] / "docs/images/record.png", dpi=100)
 
 
 def main() -> None:

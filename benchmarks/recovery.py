@@ -1,4 +1,4 @@
-"""Draws docs/recovery.png: a fault arrives in mid-run, the belief switches, the arm recovers."""
+"""Draws recovery.png: a fault arrives in mid-run, the belief switches, the arm recovers."""
 
 from pathlib import Path
 
@@ -43,7 +43,7 @@ def main() -> None:
         axes.axvline(FAULT / 10, color="black", linestyle=":")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    figure.savefig(Path(__file__).parents[1] / "docs/recovery.png", dpi=100)
+    figure.savefig(Path(__file__).parents[1] / "docs/images/recovery.png", dpi=100)
 
 
 if __name__ == "__main__":

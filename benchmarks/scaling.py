@@ -1,4 +1,4 @@
-"""Time and memory of runs with ten times the iterations, the population or the data.
+"""Time and memory of runs with ten times the iterations or the population.
 
 Each is a whole `reverie train` on one worker. Its time counts from the end of the first iteration,
 which compiles.
@@ -13,15 +13,12 @@ from turns import watched
 from reverie.storage.run_folder import RunFolder
 
 POLE = "--env=Pendulum-v1", "--set=env.max_steps=20", "--set=eval.episodes=2"
-RACE = "carracing", "--set=env.max_steps=150", "--set=eval.episodes=2", "--set=eval.every=99"
-RACE += ("--set=vision.iterations=[2,0]", "--set=memory.iterations=[1,0]")
 # The key that grows, its usual value, and the rest of the command.
 CASES = {
     "es, iterations": ("iterations", 150, "es", *POLE),
     "ppo, iterations": ("iterations", 30, "ppo", *POLE, "--set=ppo.n_steps=32"),
     "es, population": ("search.population", 32, "es", *POLE, "--set=iterations=50"),
     "dip, population": ("evolution.population", 32, "dip", *POLE, "--set=iterations=20"),
-    "carracing, episodes": ("collect.episodes", 128, *RACE, "--set=iterations=5"),
 }
 
 

@@ -1,7 +1,7 @@
-"""Trains and scores the rows of scoreboard.toml, and writes the scoreboard of docs/results.md.
+"""Trains and scores the rows of scoreboard.toml, and writes the scoreboard's pages.
 
 Each finished run adds a line to scoreboard.jsonl, and a stopped one continues. A run that has a
-line is not repeated if today's code gives the same first twentieth of it, bit for bit.
+line is not repeated if the code gives the same first twentieth of it, bit for bit.
 """
 
 import argparse
@@ -13,12 +13,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import scoreboard_page
 from filelock import FileLock
+from scoreboard_page import RECORDS, ROOT, TASKS, records
 from turns import watched
 
 from reverie.agents.match_policy import random_play
@@ -32,15 +32,7 @@ from reverie.storage.run_folder import RunFolder
 from reverie.training import request
 from reverie.training.sweeps import grid
 
-HERE = Path(__file__).parent
-TASKS = tomllib.loads((HERE / "scoreboard.toml").read_text())
-RECORDS = HERE / "scoreboard.jsonl"
 REVERIE = sys.executable, "-m", "reverie"
-
-
-def records() -> dict[tuple[str, int], dict]:
-    lines = RECORDS.read_text().splitlines() if RECORDS.exists() else []
-    return {(own["task"], own["seed"]): own for own in map(json.loads, lines)}
 
 
 def keep(record: dict, home: Path) -> None:
@@ -50,7 +42,7 @@ def keep(record: dict, home: Path) -> None:
 
 
 def digest(rows: list[dict]) -> str:
-    timeless = [{key: own for key, own in row.items() if "seconds" not in key} for row in rows]
+    timeless = [{key: row[key] for key in row if "seconds" not in key} for row in rows]
     return hashlib.sha256(json.dumps(timeless, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -74,7 +66,7 @@ def beside(task: dict, folder: RunFolder, episodes: int) -> dict:
     steps = config.steps or final_eval_file.read(folder)["env_steps"]
     asked = {"env.id": config.env.id, "steps": steps, "seed": config.seed}
     picked = request.resolve("auto", None, asked, fresh=True).config
-    ours, theirs = (own.model_dump(exclude=set(own.FREE_ON_RESUME)) for own in (config, picked))
+    ours, theirs = (side.model_dump(exclude=set(side.FREE_ON_RESUME)) for side in (config, picked))
     return {"random": random, "auto": "the same" if ours == theirs else picked.method}
 
 
@@ -128,12 +120,12 @@ def main() -> None:
     given, engine = parser.parse_known_args()  # such as --engine ray --workers 8
     home = given.out.absolute()
     home.mkdir(parents=True, exist_ok=True)
-    os.chdir(HERE.parent)
+    os.chdir(ROOT)
     for seed in grid.parse_seeds(given.seeds):
         for name in given.only:
             run(name, seed, home, engine)
     if not given.no_table:
-        scoreboard_page.write(TASKS, records())
+        scoreboard_page.write()
 
 
 if __name__ == "__main__":

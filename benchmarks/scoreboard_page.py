@@ -1,19 +1,27 @@
-"""The scoreboard's table and figure in docs/results.md."""
+"""Writes the scoreboard's tables in README.md and docs/results.md, and its figure."""
 
+import json
 import re
-import statistics
+import tomllib
 from pathlib import Path
+from statistics import fmean
 
 from matplotlib.figure import Figure
 
 from reverie.reporting import charts
 from reverie.reporting.figures import COLOURS
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+TASKS = tomllib.loads((ROOT / "benchmarks/scoreboard.toml").read_text())
+RECORDS = ROOT / "benchmarks/scoreboard.jsonl"
+TABLE = re.compile(r"(?<=<!-- scoreboard -->\n\n)(\|.*\n)*")
+HEADLINE_HEAD = ["Task", "Preset", "Score", "Seeds", "Real steps", "Minutes"]
+HEADLINE_HEAD += ["Nearest published score, and how it differs"]
 HEAD = [
     "Task",
     "`reverie train ...`",
-    "Score of each training seed",
+    "Seeds",
+    "Score of each seed",
     "Episodes",
     "Real steps",
     "Minutes x cores",
@@ -24,49 +32,108 @@ HEAD = [
 ]
 
 
+def records() -> dict[tuple[str, int], dict]:
+    lines = RECORDS.read_text().splitlines() if RECORDS.exists() else []
+    return {(run["task"], run["seed"]): run for run in map(json.loads, lines)}
+
+
+def runs_by_task() -> dict[str, list[dict]]:
+    runs = [run for _, run in sorted(records().items())]
+    by_task = {name: [run for run in runs if run["task"] == name] for name in TASKS}
+    return {name: runs for name, runs in by_task.items() if runs}
+
+
+def _preset(task: dict) -> str:
+    return task["train"].split()[0]
+
+
+def _mean(runs: list[dict], key: str) -> float:
+    return fmean(run[key] for run in runs)
+
+
 def _number(value: float, size: float) -> str:
-    return f"{round(value, digits := 0 if size >= 200 else 1 if size > 2 else 2) + 0:,.{digits}f}"
+    digits = 0 if size >= 200 else 1 if size > 2 else 2
+    return f"{round(value, digits) + 0:,.{digits}f}"
 
 
 def _row(task: dict, runs: list[dict]) -> list[str]:
-    def mean(key: str) -> float:
-        return statistics.fmean(own[key] for own in runs)
-
-    size, published = abs(mean("mean")), task.get("published")
+    size, published = abs(_mean(runs, "mean")), task.get("published")
     scores = [
-        "wins {:.1%}, loses {:.1%}".format(*own["rates"][::2])
-        if own["rates"]
-        else f"{_number(own['mean'], size)} ± {_number(own['std'], size)}"
-        for own in runs
+        "wins {:.1%}, loses {:.1%}".format(*run["rates"][::2])
+        if run["rates"]
+        else f"{_number(run['mean'], size)} ± {_number(run['std'], size)}"
+        for run in runs
     ]
     return [
         task["kind"],
         f"`{task['train']}`",
+        ", ".join(str(run["seed"]) for run in runs),
         "; ".join(scores),
         f"{runs[0]['episodes']:,}",
-        f"{mean('steps') / 1e6:.2g} M",
-        ", ".join(f"{own['minutes']:.1f} x {own['cores']}" for own in runs),
-        f"{max(own['gigabytes'] for own in runs):.1f}",
-        _number(mean("random"), size),
+        f"{_mean(runs, 'steps') / 1e6:.2g} M",
+        ", ".join(f"{run['minutes']:.1f} x {run['cores']}" for run in runs),
+        f"{max(run['gigabytes'] for run in runs):.1f}",
+        _number(_mean(runs, "random"), size),
         f"{published[0]:,g}: {published[1]}, {published[2]}" if published else "",
         runs[0]["auto"],
     ]
 
 
-def _figure(tasks: dict, runs: dict[str, list[dict]]) -> bytes:
-    drawn = [name for name in runs if tasks[name].keys() & {"published", "perfect"}]
-    presets = [*dict.fromkeys(tasks[name]["train"].split()[0] for name in drawn)]
+def _headline(by_task: dict[str, list[dict]]) -> list[str]:
+    """One line for these tasks, in which each counts alike."""
+    first = TASKS[next(iter(by_task))]
+    score, steps, minutes = (
+        fmean(_mean(runs, key) for runs in by_task.values()) for key in ("mean", "steps", "minutes")
+    )
+    published = fmean(TASKS[name]["published"][0] for name in by_task)
+    source = f"{_number(published, abs(score))}: {first['published'][1]}"
+    return [
+        first["headline"],
+        f"`{_preset(first)}`",
+        _number(score, abs(score)),
+        str(min(map(len, by_task.values()))),
+        f"{steps / 1e6:.2g} M",
+        f"{minutes:.0f}",
+        f"{source}. {first['caveat']}" if "caveat" in first else source,
+    ]
+
+
+def _with_table(page: Path, head: list[str], rows: list[list[str]]) -> str:
+    table = "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
+    text, found = TABLE.subn(lambda _: table, page.read_text())
+    assert found == 1, f"{page} needs one <!-- scoreboard --> mark"
+    return text
+
+
+def pages() -> dict[Path, str]:
+    """The text that each page should have."""
+    rows, headlines = [], {}
+    for name, runs in runs_by_task().items():
+        task = TASKS[name]
+        rows.append(_row(task, runs))
+        if "headline" in task:
+            headlines.setdefault((task["headline"], _preset(task)), {})[name] = runs
+    readme, results = ROOT / "README.md", ROOT / "docs/results.md"
+    return {
+        readme: _with_table(readme, HEADLINE_HEAD, [*map(_headline, headlines.values())]),
+        results: _with_table(results, HEAD, rows),
+    }
+
+
+def _figure(by_task: dict[str, list[dict]]) -> bytes:
+    drawn = [name for name in by_task if TASKS[name].keys() & {"published", "perfect"}]
+    presets = [*dict.fromkeys(_preset(TASKS[name]) for name in drawn)]
     with charts.styled():
         figure = Figure((7, 1.2 + 0.24 * len(drawn)), layout="constrained")
         axes, handles = figure.add_subplot(), {}
         for at, name in enumerate(drawn):
-            task, preset = tasks[name], tasks[name]["train"].split()[0]
+            task, runs, preset = TASKS[name], by_task[name], _preset(TASKS[name])
             high = task["published"][0] if "published" in task else task["perfect"]
-            shares = [(own["mean"] - own["random"]) / (high - own["random"]) for own in runs[name]]
+            shares = [(run["mean"] - run["random"]) / (high - run["random"]) for run in runs]
             style = {"color": COLOURS[presets.index(preset) % len(COLOURS)], "alpha": 0.75}
             marker = "osD^vP*"[presets.index(preset) % 7]
             [handles[preset]] = axes.plot(shares, [at] * len(shares), marker, **style)
-        names = [name + " *" * ("perfect" in tasks[name]) for name in drawn]
+        names = [f"{name} *" if "perfect" in TASKS[name] else name for name in drawn]
         axes.set_yticks(range(len(drawn)), names)
         axes.axvline(1, color="0.4", linestyle=":")
         axes.grid(axis="y", color="0.92")
@@ -78,12 +145,11 @@ def _figure(tasks: dict, runs: dict[str, list[dict]]) -> bytes:
         return charts.saved(figure, "png")
 
 
-def write(tasks: dict, records: dict[tuple[str, int], dict]) -> None:
-    runs = {name: [records[key] for key in sorted(records) if key[0] == name] for name in tasks}
-    runs = {name: own for name, own in runs.items() if own}
-    rows = [HEAD, ["---"] * len(HEAD), *(_row(tasks[name], own) for name, own in runs.items())]
-    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    page = DOCS / "results.md"
-    place = re.compile(r"(?<=<!-- scoreboard -->\n\n)(\|.*\n)*")
-    page.write_text(place.sub(lambda _: table, page.read_text(), count=1))
-    (DOCS / "scoreboard.png").write_bytes(_figure(tasks, runs))
+def write() -> None:
+    for page, text in pages().items():
+        page.write_text(text)
+    (ROOT / "docs/images/scoreboard.png").write_bytes(_figure(runs_by_task()))
+
+
+if __name__ == "__main__":
+    write()

@@ -1,4 +1,4 @@
-"""Draws docs/sharks.png from two sweeps of short runs, with one training seed each.
+"""Draws sharks.png from two sweeps of short runs, with one training seed each.
 
 Herding is charted against starvation pressure, and cooperation against the sharks' speed. Every
 agent is scored in its own world, and herding also in the original's common test world.
@@ -51,12 +51,12 @@ def main() -> None:
     herders = swept("aquarium-rivals", "life", LIVES, home, "--iterations=100")
     short = "--iterations=80", "--set=curriculum.stages=[]"
     partners = swept("aquarium-coop", "shark_acceleration", ACCELERATIONS, home, *short)
-    own, tested = ([played(run, world) for run in herders] for world in ({}, TEST_WORLD))
+    at_home, tested = ([played(run, world) for run in herders] for world in ({}, TEST_WORLD))
     learned, greedy = ([played(run, waits=kind) for run in partners] for kind in (None, False))
     charts = {
         ("Herding", "life without food, in steps", *LIVES): {
-            "herding, own world": [one["herding"] for one in own],
-            "fish alive and no shark starved": [one["sustained"] for one in own],
+            "herding, own world": [one["herding"] for one in at_home],
+            "fish alive and no shark starved": [one["sustained"] for one in at_home],
             "herding, test world": [one["herding"] for one in tested],
         },
         ("Cooperation", "sharks' acceleration (fish: 0.04)", *ACCELERATIONS): {
@@ -75,7 +75,7 @@ def main() -> None:
         axes.set(title=title, xlabel=across, ylim=(-0.03, 1.03), xticks=values)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.18))
-    figure.savefig(Path(__file__).parents[1] / "docs/sharks.png", dpi=100)
+    figure.savefig(Path(__file__).parents[1] / "docs/images/sharks.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -52,8 +52,8 @@ def main() -> None:
         "Reverie, 96 x 96, 1 car": (gym.make(FAST), actions[:, 0]),
     }
     timers = {
-        name: partial(rate, partial(env.reset, seed=0), env.step, own)
-        for name, (env, own) in envs.items()
+        name: partial(rate, partial(env.reset, seed=0), env.step, actions)
+        for name, (env, actions) in envs.items()
     }
     try:
         import envpool

@@ -39,7 +39,7 @@ def ours(preset: str, env: str, goal: Goal, seed: int = 0) -> float:
         if "episodes" not in row and episodes.exists():  # `ppo` logs each of them
             logged = map(json.loads, episodes.read_text().splitlines()[-4 * goal.episodes :])
             recent.clear()
-            recent.extend(own["return"] for own in logged if own["purpose"] == "train")
+            recent.extend(episode["return"] for episode in logged if episode["purpose"] == "train")
         recent.extend([row.get("score")] * row.get("episodes", 0))
         return goal.is_reached(recent)
 
@@ -55,7 +55,7 @@ def theirs(name: str, make: Callable, goal: Goal) -> float:
     began, model = time.perf_counter(), make()
 
     def returns() -> list[float]:
-        return [own["r"] for own in model.ep_info_buffer]
+        return [episode["r"] for episode in model.ep_info_buffer]
 
     model.learn(goal.steps, lambda *_: not goal.is_reached(returns()))
     return goal.said(name, began, model.num_timesteps, returns())

@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and its list of keys is current."""
+"""The manual's examples run, its links lead somewhere, and its generated parts are current."""
 
 import re
 import runpy
@@ -28,6 +28,7 @@ ROBOT = """
 import gymnasium
 make = lambda: gymnasium.make("Pendulum-v1")
 """
+SIMULATOR = "from gymnasium.envs.classic_control import CartPoleEnv\nclass MySim(CartPoleEnv): pass"
 
 
 def blocks(page, language):
@@ -50,7 +51,8 @@ def files(tmp_path, monkeypatch, inline):
     for method in ("es", "dip"):
         shutil.copytree(HERE / "stored/0.1.0" / method, f"runs/sweep-es/{method}")
     (tmp_path / "robot.py").write_text(ROBOT + "".join(blocks(ROOT / "docs/planning.md", "python")))
-    (tmp_path / "my_env.py").write_text(ROBOT)
+    (tmp_path / "my_sim.py").write_text(SIMULATOR)
+    monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "logs").mkdir()
     rows, bounds = np.linspace(-1, 1, 20)[:, None], {"action_low": -1, "action_high": 1}
     np.savez("logs/a", observations=rows, actions=rows, episode_starts=rows[:, 0] == -1, **bounds)
@@ -65,7 +67,7 @@ def test_its_examples_run(page, files, tmp_path):
     for words in commands(page):
         more = SHORTENED.get(words[0], [])
         if "data=logs/" in words and "--env" not in words:
-            more = [own for own in more if not own.startswith(("--set=env.", "--set=eval."))]
+            more = [word for word in more if not word.startswith(("--set=env.", "--set=eval."))]
         done = CliRunner().invoke(app, words + more, catch_exceptions=False)
         assert done.exit_code == 0, (words, done.output)
     for code in blocks(page, "python"):
@@ -101,3 +103,16 @@ def test_every_link_leads_to_a_file_and_a_heading():
 def test_the_page_of_keys_is_current():
     script = runpy.run_path(f"{ROOT}/docs/keys.py")
     assert script["PAGE"].read_text() == script["page"](), "Run: python docs/keys.py"
+
+
+def test_the_tables_of_results_are_those_of_the_scoreboards_data():
+    for page, text in runpy.run_path(f"{ROOT}/benchmarks/scoreboard_page.py")["pages"]().items():
+        assert page.read_text() == text, "Run: python benchmarks/scoreboard_page.py"
+
+
+def test_the_source_files_that_the_manual_names_exist():
+    for page in PAGES:
+        for name in re.findall(
+            r"\b(?:tests|benchmarks|examples|src)/[\w/-]+\.\w+", page.read_text()
+        ):
+            assert (ROOT / name).exists(), (page, name)
