@@ -29,11 +29,11 @@ def serving(*arguments):
 
 def hidden(selector):
     """Code that lists which of these elements are off the screen, or under another."""
-    return f"""[...document.querySelectorAll({selector!r})].filter((own) => {{
-      const box = own.getBoundingClientRect(), middle = (box.left + box.right) / 2;
-      const shown = (y) => own.contains(document.elementFromPoint(middle, y));
+    return f"""[...document.querySelectorAll({selector!r})].filter((element) => {{
+      const box = element.getBoundingClientRect(), middle = (box.left + box.right) / 2;
+      const shown = (y) => element.contains(document.elementFromPoint(middle, y));
       return box.right > innerWidth || !shown(box.top + 2) || !shown(box.bottom - 2);
-    }}).map((own) => own.id || own.textContent)"""
+    }}).map((element) => element.id || element.textContent)"""
 
 
 @contextlib.contextmanager

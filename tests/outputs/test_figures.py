@@ -56,16 +56,16 @@ def test_a_mean_curve_covers_only_what_every_seed_has_reached():
 def test_figures_curves_and_the_mean_across_tasks(runs, tmp_path):
     page = report([runs], curves=Curves(tmp_path / "a.svg", tmp_path / "a.csv"))
     drawn = (tmp_path / "a.svg").read_text()
-    assert all(f">{own}<" in drawn for own in ("A", "=B", "es", "dip", "Real steps"))
+    assert all(f">{text}<" in drawn for text in ("A", "=B", "es", "dip", "Real steps"))
     assert "Interquartile mean of 2 tasks" in drawn
     assert "<td>es</td><td>0.65</td>" in page.read_text()  # 0.2, 1/3, 0.6, 2/3, 1, 1
 
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
-    own = [row for row in rows if row["run"] == "es-=B-2"]
-    assert (len(rows), [row["iteration"] for row in own]) == (24, ["2", "4", "5"])
+    of_run = [row for row in rows if row["run"] == "es-=B-2"]
+    assert (len(rows), [row["iteration"] for row in of_run]) == (24, ["2", "4", "5"])
     logged = reverie.Run(tmp_path / "one", 0, "", 0).metrics[1]
-    assert (own[0]["task"], own[0]["seed"]) == ("'=B", "2")
-    assert (int(own[0]["env_steps"]), float(own[0]["score"])) == (
+    assert (of_run[0]["task"], of_run[0]["seed"]) == ("'=B", "2")
+    assert (int(of_run[0]["env_steps"]), float(of_run[0]["score"])) == (
         logged["env_steps"],
         logged["eval_mean"],
     )

@@ -29,9 +29,9 @@ def running(command, **options):
         try:
             yield process
         finally:
-            for own in [process, *psutil.Process(process.pid).children(recursive=True)]:
+            for member in [process, *psutil.Process(process.pid).children(recursive=True)]:
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    own.terminate()
+                    member.terminate()
 
 
 @contextlib.contextmanager
@@ -40,11 +40,11 @@ def client():
         return aiohttp.ClientSession()
 
     with asyncio.Runner() as runner:
-        own = runner.run(session())
+        http = runner.run(session())
         try:
-            yield own, lambda waiting: runner.run(asyncio.wait_for(waiting, 120))
+            yield http, lambda waiting: runner.run(asyncio.wait_for(waiting, 120))
         finally:
-            runner.run(own.close())
+            runner.run(http.close())
 
 
 @contextlib.contextmanager
@@ -53,8 +53,11 @@ def firefox(home):
     (home / "user.js").write_text('user_pref("network.dns.disabled", true);')
     words = ["firefox-esr", "--headless", "--profile", home, "--remote-debugging-port=0"]
     environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
-    with running(words, env=environment, stderr=subprocess.PIPE) as own, client() as (http, wait):
-        address = next(line for line in own.stderr if "BiDi listening" in line).split()[-1]
+    with (
+        running(words, env=environment, stderr=subprocess.PIPE) as firefox,
+        client() as (http, wait),
+    ):
+        address = next(line for line in firefox.stderr if "BiDi listening" in line).split()[-1]
         channel, numbers = wait(http.ws_connect(f"{address}/session")), itertools.count()
 
         def call(method, **params):
@@ -87,8 +90,10 @@ def webkit(home):
         screen = stack.enter_context(running(["Xvfb", "-displayfd", "1"], stdout=subprocess.PIPE))
         display = f":{screen.stdout.readline().strip()}"
         environment = {"HOME": str(home), "PATH": os.environ["PATH"], "DISPLAY": display}
-        own = stack.enter_context(running(["WebKitWebDriver", f"--port={port}"], env=environment))
-        wait_until(psutil.Process(own.pid).net_connections)
+        driver = stack.enter_context(
+            running(["WebKitWebDriver", f"--port={port}"], env=environment)
+        )
+        wait_until(psutil.Process(driver.pid).net_connections)
         (http, wait), address = stack.enter_context(client()), f"http://127.0.0.1:{port}/session"
 
         def call(path, **body):
@@ -123,7 +128,7 @@ def test_the_arm_can_be_played_and_a_report_read(opened, arm, report_page, tmp_p
         wait_until(lambda: text in page.evaluate(f"document.getElementById('{name}').innerText"))
 
     def press(key):
-        actions = [{"type": own, "value": key} for own in ("keyDown", "keyUp")]
+        actions = [{"type": kind, "value": key} for kind in ("keyDown", "keyUp")]
         page.perform({"type": "key", "id": "keyboard", "actions": actions})
 
     def tap(selector):
@@ -131,7 +136,7 @@ def test_the_arm_can_be_played_and_a_report_read(opened, arm, report_page, tmp_p
             f"document.querySelector('{selector}').getBoundingClientRect().toJSON()"
         )
         actions = [{"type": "pointerMove", "x": int(box["x"]) + 9, "y": int(box["y"]) + 9}]
-        actions += [{"type": own, "button": 0} for own in ("pointerDown", "pointerUp")]
+        actions += [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp")]
         kind = {"pointerType": page.pointer}
         page.perform({"type": "pointer", "id": "hand", "parameters": kind, "actions": actions})
 
@@ -149,5 +154,5 @@ def test_the_arm_can_be_played_and_a_report_read(opened, arm, report_page, tmp_p
         assert page.evaluate("document.querySelector('polyline.real').points.length") == 3
 
         page.goto(report_page.as_uri())
-        assert min(page.evaluate("[...document.images].map(own => own.naturalWidth)")) > 0
+        assert min(page.evaluate("[...document.images].map(image => image.naturalWidth)")) > 0
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

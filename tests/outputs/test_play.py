@@ -27,7 +27,7 @@ import reverie
 from reverie.agents import agent_file
 from reverie.play import command
 from reverie.play.controls import Controls
-from reverie.play.dream import Dreamer
+from reverie.play.dream import DreamingAgent
 from reverie.play.facts import facts_of
 from reverie.play.server import MOST_TABS
 from reverie.play.tab import Request, Tab
@@ -49,8 +49,8 @@ def doom(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    with browsers.chromium() as own:
-        yield own
+    with browsers.chromium() as chromium:
+        yield chromium
 
 
 @contextlib.contextmanager
@@ -70,19 +70,22 @@ def opened(browser, server, device=DESKTOP, changed=None):
         faults = []
         page.on("pageerror", faults.append)
         page.on("console", lambda line: faults.append(line.text))
-        page.on("request", lambda own: faults.extend([own.url] * ("127.0.0.1" not in own.url)))
+        page.on(
+            "request",
+            lambda request: faults.extend([request.url] * ("127.0.0.1" not in request.url)),
+        )
         if changed:
             page.route_web_socket("**/socket", relay)
         page.goto(server.address)
         page.wait_for_selector("#main")
         yield page
-        assert not [own for own in faults if not str(own).startswith("data:")]
+        assert not [fault for fault in faults if not str(fault).startswith("data:")]
 
 
 def touch(page, *selectors):
     """A finger on each of these, and none elsewhere."""
-    boxes = [page.locator(own).bounding_box() for own in selectors]
-    points = [{"x": own["x"] + 9, "y": own["y"] + 9, "id": at} for at, own in enumerate(boxes)]
+    boxes = [page.locator(selector).bounding_box() for selector in selectors]
+    points = [{"x": box["x"] + 9, "y": box["y"] + 9, "id": at} for at, box in enumerate(boxes)]
     if not hasattr(page, "fingers"):
         page.fingers = page.context.new_cdp_session(page)
     kind = "touchStart" if points else "touchEnd"
@@ -96,7 +99,7 @@ def pixels(view):
 
 def tab_for(agent, env=None):
     saved, factory, absence = command._opened(str(agent), env, {})
-    tab = Tab(saved, Dreamer(saved), factory, absence)
+    tab = Tab(saved, DreamingAgent(saved), factory, absence)
     tab._dream._random = np.random.default_rng(0)  # a dream ends by chance
     tab._dream.restart()
     return contextlib.closing(tab)
@@ -107,7 +110,7 @@ def test_a_person_and_the_agent_take_turns_in_dooms_dream(doom, browser):
         status, steps, action = map(page.locator, ["#status", "#steps", "#action"])
         assert page.inner_text("h1").endswith(HOSTILE)
         assert page.inner_text("#goal").startswith("Dodge the fireballs")
-        left, right = (page.get_by_role("button", name=own) for own in ("left", "right"))
+        left, right = (page.get_by_role("button", name=name) for name in ("left", "right"))
         assert left.bounding_box()["x"] < right.bounding_box()["x"]
         for name, width in ("dream", 80), ("seen", 80), ("game", 160):
             expect(page.locator(f"#{name}")).to_have_js_property("naturalWidth", width)
@@ -203,20 +206,20 @@ def test_only_its_own_page_is_answered(doom):
                 assert (await client.get("/", headers=headers)).status == 403
                 with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
                     await client.ws_connect("/socket", headers=headers)
-            return [(await client.get(own)).status for own in ("/", "/tab.py")]
+            return [(await client.get(path)).status for path in ("/", "/tab.py")]
 
     assert in_a_thread(statuses()) == [200, 404]
     listening = [
-        own for own in psutil.Process(doom.pid).net_connections() if own.status == "LISTEN"
+        link for link in psutil.Process(doom.pid).net_connections() if link.status == "LISTEN"
     ]
-    assert [own.laddr for own in listening] == [("127.0.0.1", urlsplit(doom.address).port)]
+    assert [link.laddr for link in listening] == [("127.0.0.1", urlsplit(doom.address).port)]
 
 
 def test_numbers_are_plotted_by_name_and_ctrl_c_ends_it_with_tabs_open(browser):
     async def crowd(address):
         async with aiohttp.ClientSession(address) as client:
             tabs = [await client.ws_connect("/socket") for _ in range(MOST_TABS)]
-            greetings = [next(iter(await own.receive_json())) for own in tabs]
+            greetings = [next(iter(await tab.receive_json())) for tab in tabs]
             await tabs[0].send_json({"do": "step", "temperature": -1})
             refusal = await tabs[0].receive_json()
             await tabs[0].send_json({"do": "step"})
@@ -261,7 +264,7 @@ def test_one_key_brings_the_dream_back_to_what_the_model_makes_of_reality():
             dreamed = tab.answer(Request(do="step", keys={"←"}, temperature=2))
         back = tab.answer(Request(do="return"))
         seen, dream = tab._dream.real.seen["image"], tab._dream
-        error = np.abs(dream.dreamer.decode(dream.state)["image"] - seen.astype(float)).mean()
+        error = np.abs(dream.agent.decode(dream.state)["image"] - seen.astype(float)).mean()
     assert (pixels(back) != pixels(dreamed)).any()
     assert (back["steps"], back["dream"]["score"]) == (20, 80)
     assert error < 10
@@ -274,8 +277,8 @@ def test_every_slider_visibly_changes_the_frame(monkeypatch):
         assert len(sliders) > 8
         for index, slider in enumerate(sliders):
             tab.answer(Request(do="restart"))
-            ends = (Request(do="latent", index=index, value=slider[own]) for own in ("low", "high"))
-            low, high = (pixels(tab.answer(own)) for own in ends)
+            ends = (Request(do="latent", index=index, value=slider[end]) for end in ("low", "high"))
+            low, high = (pixels(tab.answer(end)) for end in ends)
             assert np.abs(high - low).mean() > 3
 
 
@@ -294,8 +297,8 @@ def test_the_temperature_widens_the_futures(method):
     with tab_for(stored) as tab:
         tab.answer(Request(do="step", agent=True))
         assert tab.describe("")["stochastic"]
-        cold, warm = (tab.answer(Request(do="look", temperature=own)) for own in (0, 1))
-    spreads = [np.ptp(np.array(own["futures"])[:, :, 0], axis=1).max() for own in (cold, warm)]
+        cold, warm = (tab.answer(Request(do="look", temperature=heat)) for heat in (0, 1))
+    spreads = [np.ptp(np.array(view["futures"])[:, :, 0], axis=1).max() for view in (cold, warm)]
     assert spreads[0] < 1e-4 < spreads[1]
 
 

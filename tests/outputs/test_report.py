@@ -41,15 +41,15 @@ SEEN = """async () => {
     widths: [...document.images].map(image => image.naturalWidth),
     videos: clips.map(clip => clip.videoWidth),
     overflows: innerWidth > 390 || boxes.some(box => box.scrollWidth > box.clientWidth),
-    chart_text: Math.min(...charts.map(own => (10 * 96 / 72) * own.width / own.naturalWidth)),
+    chart_text: Math.min(...charts.map(chart => (10 * 96 / 72) * chart.width / chart.naturalWidth)),
   };
 }"""
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with browsers.chromium() as own:
-        yield own
+    with browsers.chromium() as chromium:
+        yield chromium
 
 
 def on_a_phone(browser, page, folder):
@@ -186,7 +186,9 @@ def test_a_comparison_names_what_was_run_draws_training_and_links_to_each_report
     page = report([run.path for run in runs], tmp_path / "pages/cmp.html")
 
     drawn = base64.b64decode(re.search('svg\\+xml;base64,([^"]+)', page.read_text())[1]).decode()
-    assert all(f">{own}<" in drawn for own in ("Training score", "es", "random play", "threshold"))
+    assert all(
+        f">{text}<" in drawn for text in ("Training score", "es", "random play", "threshold")
+    )
     axes = Figure().add_subplot()
     figures.draw_task({"es": data}, {"es": {"color": "C0"}}, "steps", axes)
     assert list(axes.lines[0].get_ydata()) == [row["score"] for row in runs[0].metrics]
@@ -226,7 +228,7 @@ def test_the_command_that_a_report_advises_continues_the_run(budget, tmp_path, h
 )
 def test_a_score_that_still_rises_is_told_from_one_that_has_settled(curve, rising):
     noisy = curve + np.random.default_rng(0).normal(0, 0.05 * (np.ptp(curve) or 1), len(curve))
-    rows = [{"stage": "learning", "score": own} for own in noisy]
+    rows = [{"stage": "learning", "score": score} for score in noisy]
     assert advice.is_rising(SimpleNamespace(rows=rows, evaluations=[])) == rising
 
 

@@ -18,7 +18,7 @@ from reverie.core.errors import InputError
 from reverie.core.settings import Values, flatten
 from reverie.envs.factory import EnvFactory
 from reverie.evaluation import eval_env
-from reverie.play.dream import Dreamer
+from reverie.play.dream import DreamingAgent
 from reverie.play.real_game import RealGame
 from reverie.play.server import Server
 from reverie.play.tab import Tab
@@ -28,7 +28,7 @@ from reverie.runtime import stopping
 def play(agent: str, port: int, browser: bool, env: str | None, settings: Values) -> None:
     with _results_only() as results:
         saved, factory, absence = _opened(agent, env, flatten(settings))
-        dreamer = Dreamer(saved)
+        dreaming = DreamingAgent(saved)
         with _listener(port) as listener:
             address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
 
@@ -38,7 +38,7 @@ def play(agent: str, port: int, browser: bool, env: str | None, settings: Values
                 if browser:  # a browser in the terminal would not return
                     threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-            server = Server(agent, functools.partial(Tab, saved, dreamer, factory, absence))
+            server = Server(agent, functools.partial(Tab, saved, dreaming, factory, absence))
             asyncio.run(server.serve(listener, announce))
     stopping.check()
 
@@ -46,7 +46,7 @@ def play(agent: str, port: int, browser: bool, env: str | None, settings: Values
 def _opened(
     agent: str, env: str | None, settings: Values
 ) -> tuple[SavedAgent, EnvFactory | None, str]:
-    """And why there is no real environment. One that the user has named must work."""
+    """The agent, and its real environment or else why there is none. A named one must work."""
     command = ["reverie", "play", agent]
     named = env or any(key.startswith("env.") for key in settings)
     try:

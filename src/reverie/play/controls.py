@@ -1,19 +1,20 @@
 """From the keys that are held to an action, for any action space."""
 
-import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from reverie.core.arrays import Array
 from reverie.envs.registration import ActionName
+from reverie.play.facts import numbered
 from reverie.spaces.actions import ActionCodec
 
 # Less, then more. The letters B, N, P, R and T work the page itself.
 _PAIRS = ["←→", "↓↑", "AD", "SW", "JL", "KI", "QE", "UO", "ZC", "FH", "XV", "GY"]
+_ONE_SIDED = "".join(pair[::-1] for pair in _PAIRS[1:])
 _SINGLES = "1234567890ACDEFGHIJKLMOQSUVWXYZ"
 _BY_WORD = {"UP": "↑", "DOWN": "↓", "LEFT": "←", "RIGHT": "→", "FIRE": "Space"}
 _WORDS = "|".join(_BY_WORD)
@@ -48,48 +49,47 @@ class Controls:
             )
         ]
         if len(names) != len(controls):
-            names = ["action" + f"[{at}]" * (len(controls) > 1) for at in range(len(controls))]
+            names = numbered("action", len(controls))
         for (kind, entries), name in zip(controls, names, strict=True):
             if kind == "range":
                 self._add_range(entries, name, low[entries.start], high[entries.start])
             elif kind == "switch":
-                self._bind(self._free(_SINGLES), f"{name} on", entries, (1,))
-                self._describers.append(functools.partial(_switched, entries, f"{name} on"))
+                self._add_switch(entries, f"{name} on")
             else:
                 self._add_choices(entries, str(name))
 
     def describe(self, vector: Array) -> str:
-        """In the words of the keys."""
-        return ", ".join(filter(None, (own(vector) for own in self._describers))) or "do nothing"
+        """The action, in the words of the keys."""
+        return ", ".join(filter(None, (say(vector) for say in self._describers))) or "do nothing"
 
     def action(self, held: Collection[str], last: Array | None = None) -> Array:
-        """As a vector. Of bindings that compete, the one with the most keys wins."""
+        """The action vector. Of bindings that compete, the one with the most keys wins."""
         vector = self._rest.copy() if last is None else np.where(self._sticky, last, self._rest)
-        for binding in sorted(self.bindings, key=lambda own: len(own.keys)):
+        for binding in sorted(self.bindings, key=lambda binding: len(binding.keys)):
             if all(key in held for key in binding.keys):
                 vector[binding.entries] = binding.values
         return vector
 
+    def _add_switch(self, entries: slice, label: str) -> None:
+        self._bind(self._free(_SINGLES), label, entries, (1,))
+        self._describers.append(lambda vector: label if vector[entries.start] > 0.5 else "")
+
     def _add_range(self, entries: slice, name: ActionName, low: float, high: float) -> None:
-        ends = [end for end in (-1, 1) if end != self._rest[entries]]
+        rest = self._rest[entries.start]
+        ends = [end for end in (-1, 1) if end != rest]
 
         def label(entry: float) -> str:
             value = low + (entry + 1) / 2 * (high - low)
             if isinstance(name, str):
                 return name if ends == [1] and entry == 1 else f"{name} = {value:.3g}"
-            return name[int(entry > self._rest[entries.start])] + f" {abs(value):.2g}" * int(
-                abs(entry) < 1
-            )
+            side = name[int(entry > rest)]
+            return f"{side} {abs(value):.2g}" if abs(entry) < 1 else side
 
         def describe(vector: Array) -> str:
             entry = vector[entries.start]
-            return (
-                ""
-                if abs(entry - self._rest[entries.start]) < _AT_REST and low <= 0 <= high
-                else label(entry)
-            )
+            return "" if abs(entry - rest) < _AT_REST and low <= 0 <= high else label(entry)
 
-        keys = self._free_pair() if len(ends) == 2 else self._free(_one_sided())
+        keys = self._free_pair() if len(ends) == 2 else self._free(_ONE_SIDED)
         for key, end in zip(keys, ends, strict=False):
             self._bind([key], label(end), entries, (end,))
         self._describers.append(describe)
@@ -105,13 +105,13 @@ class Controls:
         self._describers.append(lambda vector: labels[vector[entries].argmax()])
 
     def _add_named(self, names: Sequence[str]) -> None:
-        rows, capitals, labels = np.eye(len(names)), [own.upper() for own in names], []
+        rows, capitals, labels = np.eye(len(names)), [name.upper() for name in names], []
         rest = capitals.index("NOOP") if "NOOP" in capitals else None
         self._rest[:], self._sticky[:] = rows[rest or 0], rest is None and len(names) == 2
         for row, capital, name in zip(rows, capitals, names, strict=True):
             if re.fullmatch(f"({_WORDS})+", capital):
                 words = re.findall(_WORDS, capital)
-                keys, label = [_BY_WORD[own] for own in words], " ".join(words).lower()
+                keys, label = [_BY_WORD[word] for word in words], " ".join(words).lower()
             else:
                 keys, label = ([], "") if capital == "NOOP" else (self._free(_SINGLES), name)
             self._bind(keys, label, slice(None), row)
@@ -121,21 +121,13 @@ class Controls:
     def _bind(
         self, keys: Sequence[str], label: str, entries: slice, values: Collection[float]
     ) -> None:
-        """With no key left, it stays at rest."""
+        """A control for which no key is left stays at rest."""
         if keys:
             self._taken.update(keys)
             self.bindings.append(Binding(tuple(keys), label, entries, tuple(values)))
 
-    def _free(self, keys: Iterator[str] | str) -> list[str]:
+    def _free(self, keys: str) -> list[str]:
         return [key for key in keys if key not in self._taken][:1]
 
     def _free_pair(self) -> str:
         return next((pair for pair in _PAIRS if self._taken.isdisjoint(pair)), "")
-
-
-def _switched(entries: slice, label: str, vector: Array) -> str:
-    return label if vector[entries.start] > 0.5 else ""
-
-
-def _one_sided() -> Iterator[str]:
-    return (key for pair in _PAIRS[1:] for key in reversed(pair))

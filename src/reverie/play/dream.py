@@ -1,14 +1,14 @@
 """One player's episode inside a model, and the real one that takes the same actions."""
 
 import functools
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.model import compiled, starts
-from reverie.agents.model.world_model import ModelState, WorldModel
+from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import compiled_step
 from reverie.agents.protocols import ActsInModel, HasModel, model_weights
 from reverie.core import seeds
@@ -19,43 +19,39 @@ from reverie.play.real_game import RealGame
 SAMPLES, HORIZON = 12, 20  # of the futures that are plotted
 
 
-class Dreamer:
+class DreamingAgent:
     """An agent and its model, which all players share."""
 
     def __init__(self, saved: SavedAgent) -> None:
-        if (weights := model_weights(saved.bundle)) is None:
+        policy, weights = saved.bundle.policy, model_weights(saved.bundle)
+        if weights is None or not isinstance(policy, HasModel):
             raise InputError(
                 "This agent has no learned model, so it has no dream to play in. Those of dreamer, "
                 "mpc, tdmpc and famle have one, as have those of world-model and dream once they "
                 "reach their controller stage. Try: reverie play zoo:doom-dreamer"
             )
         self.bundle, self.preprocessor = saved.bundle, saved.bundle.preprocessor
-        self.model: WorldModel[Any] = cast(HasModel, saved.bundle.policy).world_model
+        self.model = policy.world_model
         self.weights, self._parameters = jax.device_put((weights, saved.bundle.parameters))
         self.most_steps = -(-saved.episodes.step_limit // self.preprocessor.action_repeat)
         self.starts = saved.episodes.starts or starts.average_observation(
             self.model, self.weights, self.preprocessor.observations
         )
-        policy = saved.bundle.policy
         self._act = jax.jit(policy.act_in_model) if isinstance(policy, ActsInModel) else None
 
     def first_state(self, row: int = 0) -> ModelState:
-        return self.observe({key: own[row : row + 1] for key, own in self.starts.items()})
+        return self.observe({key: rows[row : row + 1] for key, rows in self.starts.items()})
 
     @functools.cached_property
     def is_stochastic(self) -> bool:
-        """If not, a temperature changes nothing."""
-        state, action = (
-            self.first_state(),
-            np.zeros((1, self.preprocessor.actions.layout.size), np.float32),
-        )
+        """Whether a temperature changes anything."""
+        state, draws = self.first_state(), np.arange(SAMPLES, dtype=np.uint32)[:, None]
+        action = np.zeros((1, self.preprocessor.actions.layout.size), np.float32)
         drawn = [
-            compiled.imagine(
-                self.model, self.weights, state, action, np.full(1, seed, np.uint32), 0, 2.0
-            )
-            for seed in range(SAMPLES)
+            compiled.imagine(self.model, self.weights, state, action, draw, 0, 2.0)
+            for draw in draws
         ]
-        return bool(np.ptp([own.state["latents"] for own in drawn], axis=0).any())
+        return bool(np.ptp([step.state["latents"] for step in drawn], axis=0).any())
 
     def observe(self, seen: Columns, *before: Any) -> ModelState:
         return compiled.observe(self.model, self.weights, seen, *before)
@@ -72,18 +68,18 @@ class Dreamer:
         return np.asarray(step[0])[0], step[1]
 
 
-class Dream:
-    def __init__(self, dreamer: Dreamer, real: RealGame | None) -> None:
-        self.dreamer, self.real, self._random = dreamer, real, np.random.default_rng()
+class DreamEpisode:
+    def __init__(self, agent: DreamingAgent, real: RealGame | None) -> None:
+        self.agent, self.real, self._random = agent, real, np.random.default_rng()
         self.restart()
 
     def restart(self) -> None:
         if self.real:
             self.real.begin(int(self._random.integers(seeds.SELECTION.start)))
-            self._real_state = self.dreamer.observe(self.real.seen)
+            self._real_state = self.agent.observe(self.real.seen)
         else:
-            row = self._random.integers(len(next(iter(self.dreamer.starts.values()))))
-            self._real_state = self.dreamer.first_state(int(row))
+            row = self._random.integers(len(next(iter(self.agent.starts.values()))))
+            self._real_state = self.agent.first_state(int(row))
         self.action: Array | None = None
         self._real_steps = 0
         self._take(self._real_state)
@@ -100,27 +96,27 @@ class Dream:
         self.origin: Literal["observed", "imagined", "edited"] = "observed"
 
     def step(self, action: Array | None, temperature: float) -> None:
-        """With no action, the agent chooses one from the dream."""
+        """If no action is given, the agent chooses one from the dream."""
         if self.ended:
             return
-        dreamer, real = self.dreamer, self.real
+        agent, real = self.agent, self.real
         if action is None:
-            action, self._carry = dreamer.act(self.state, self._carry)
+            action, self._carry = agent.act(self.state, self._carry)
         else:
             self._carry = None
         if real and not real.ended:
             real.step(action := real.allowed(action))
             self._real_steps += 1
             if not real.ended:  # an episode's last observation may be blank
-                self._real_state = dreamer.observe(real.seen, self._real_state, action[None])
+                self._real_state = agent.observe(real.seen, self._real_state, action[None])
         draw = self._random.integers(2**32, size=1, dtype=np.uint32)
         self.state, reward, continues = compiled.imagine(
-            dreamer.model, dreamer.weights, self.state, action[None], draw, 0, temperature
+            agent.model, agent.weights, self.state, action[None], draw, 0, temperature
         )
         self.action, self.steps, self.origin = action, self.steps + 1, "imagined"
         self.reward, self.ending = np.asarray(reward).item(), 1 - np.asarray(continues).item()
         self.score += self.reward
-        self.ended = self._random.random() < self.ending or self.steps >= dreamer.most_steps
+        self.ended = self._random.random() < self.ending or self.steps >= agent.most_steps
 
     def set_latents(self, latents: Array) -> None:
         self.state, self._carry = {**self.state, "latents": latents[None]}, None
@@ -128,9 +124,9 @@ class Dream:
 
     def futures(self, action: Array, temperature: float) -> Array:
         """The numbers, and then the reward, if that action is held: (horizon, samples, ...)."""
-        dreamer, draws = self.dreamer, np.arange(SAMPLES, dtype=np.uint32)
+        agent, draws = self.agent, np.arange(SAMPLES, dtype=np.uint32)
         plans = np.tile(action, (HORIZON, SAMPLES, 1))
         seen, rewards, _ = compiled.rollout(
-            dreamer.model, dreamer.weights, self.state, plans, draws, temperature
+            agent.model, agent.weights, self.state, plans, draws, temperature
         )
         return np.concatenate([seen["vector"], np.asarray(rewards)[..., None]], axis=-1)

@@ -23,29 +23,32 @@ class Facts(NamedTuple):
 
 
 def facts_of(env_id: str, env: Env | None, preprocessor: Preprocessor) -> Facts:
-    """The environment's own word, if it is running, or else what Reverie knows of it."""
+    """The metadata of a running environment go before what Reverie knows of it."""
     known, spec = registration.support_for(env_id), gymnasium.registry.get(env_id)
-    own = env.metadata if env else {}
-    goal = str(own.get("goal") or known.goal or _USUAL_GOAL)
+    metadata = env.metadata if env else {}
+    goal = str(metadata.get("goal") or known.goal or _USUAL_GOAL)
     if spec and spec.reward_threshold is not None:
         goal += f" A score of {spec.reward_threshold:g} counts as solved."
     meanings = env and getattr(env.unwrapped, "get_action_meanings", None)
     fps = (env and fps_of(env)) or known.fps or _USUAL_FPS
-    given = own.get("observation_names") or known.observation_names or preprocessor.columns
+    given = metadata.get("observation_names") or known.observation_names or preprocessor.columns
     fits = len(given) == preprocessor.observations.vector_size
     return Facts(
         fps / preprocessor.action_repeat,
         goal,
-        meanings() if meanings else own.get("action_names") or known.action_names,
+        meanings() if meanings else metadata.get("action_names") or known.action_names,
         list(map(str, given)) if fits else _by_keys(preprocessor),
     )
 
 
+def numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}[{at}]" for at in range(count)]
+
+
 def _by_keys(preprocessor: Preprocessor) -> list[str]:
     return [
-        (".".join(map(str, path)) or "observation") + f"[{at}]" * (size > 1)
+        name
         for path, (column, place, _) in preprocessor.observations.places.items()
         if column == "vector"
-        for size in [place.stop - place.start]
-        for at in range(size)
+        for name in numbered(".".join(map(str, path)) or "observation", place.stop - place.start)
     ]

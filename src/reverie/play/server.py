@@ -1,8 +1,6 @@
 """The web server: the page's files, and a WebSocket for each tab."""
 
 import asyncio
-import json
-import logging
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +16,7 @@ from reverie.runtime import stopping
 
 MOST_TABS = 4
 _PAGE = Path(__file__).with_name("page")
-_FILES = {"/": "index.html"} | {
-    f"/{own}": own for own in ("play.js", "elements.js", "plots.js", "play.css")
-}
+_FILES = {"/": "index.html"} | {f"/{file.name}": file.name for file in _PAGE.iterdir()}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src data:; connect-src 'self'; frame-ancestors 'none'",
@@ -28,16 +24,14 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 
-log = logging.getLogger(__name__)
-
 
 @web.middleware
 async def _own_pages_only(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Another site's page shows in the Origin, or in the Host if its name was pointed here."""
-    own = f"http://{request.host}"
+    origin = f"http://{request.host}"
     if (
         request.host.partition(":")[0] not in ("127.0.0.1", "localhost")
-        or request.headers.get("Origin", own) != own
+        or request.headers.get("Origin", origin) != origin
         or request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
     ):
         raise web.HTTPForbidden(text="Open the address that reverie play printed in a new tab.")
@@ -56,9 +50,9 @@ class Server:
         self._sockets, self._thread = set[web.WebSocketResponse](), ThreadPoolExecutor(1)
 
     async def serve(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-        """Until a signal."""
+        """Serve until a signal arrives."""
         app = web.Application(middlewares=[_own_pages_only])
-        app.add_routes([web.get("/socket", self._play), *(web.get(own, _file) for own in _FILES)])
+        app.add_routes([web.get("/socket", self._play), *(web.get(path, _file) for path in _FILES)])
         app.on_shutdown.append(self._say_goodbye)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=3)
         with self._thread:
@@ -73,7 +67,7 @@ class Server:
                 await runner.cleanup()
 
     def _compile(self) -> None:
-        """Now, so that the first key need not wait. A planner is compiled when it takes over."""
+        """Compile now, so that the first key need not wait. A planner compiles when it acts."""
         tab = self._new_tab()
         try:
             tab.answer(Request(do="step"))
@@ -84,8 +78,8 @@ class Server:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
     async def _say_goodbye(self, _: web.Application) -> None:
-        for own in list(self._sockets):
-            await own.close(code=WSCloseCode.GOING_AWAY)
+        for channel in list(self._sockets):
+            await channel.close(code=WSCloseCode.GOING_AWAY)
 
     async def _play(self, request: web.Request) -> web.StreamResponse:
         channel = web.WebSocketResponse(heartbeat=30, timeout=1, compress=False, max_msg_size=2**14)
@@ -116,8 +110,6 @@ class Server:
                 except ValidationError as error:
                     await channel.send_json({"error": str(error)})
                 else:
-                    await channel.send_str(
-                        json.dumps({"view": await self._call(tab.answer, request)})
-                    )
+                    await channel.send_json({"view": await self._call(tab.answer, request)})
         finally:
             self._thread.submit(tab.close)

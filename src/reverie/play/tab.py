@@ -13,7 +13,7 @@ from reverie.agents.agent_file import SavedAgent
 from reverie.core.arrays import Array, Columns
 from reverie.envs.factory import EnvFactory
 from reverie.play.controls import Controls
-from reverie.play.dream import Dream, Dreamer
+from reverie.play.dream import DreamEpisode, DreamingAgent
 from reverie.play.facts import facts_of
 from reverie.play.real_game import RealGame
 from reverie.play.sliders import sliders_of
@@ -38,19 +38,19 @@ class Tab:
     """`absence` says why there is no `factory`."""
 
     def __init__(
-        self, saved: SavedAgent, dreamer: Dreamer, factory: EnvFactory | None, absence: str
+        self, saved: SavedAgent, agent: DreamingAgent, factory: EnvFactory | None, absence: str
     ) -> None:
-        self._dreamer, self._absence = dreamer, absence
+        self._agent, self._absence = agent, absence
         self._env_id, real = factory.id if factory else saved.env.id or "", None
-        self._dream = Dream(dreamer, None)
+        self._dream = DreamEpisode(agent, None)
         try:
             self._dream.real = real = RealGame(saved, factory) if factory else None
             self._dream.restart()
         except Exception as error:  # it is the user's code, or a package that is not installed
             self._go_on_alone(error)
-        self._facts = facts_of(self._env_id, real.env if real else None, dreamer.preprocessor)
-        self._controls = Controls(dreamer.preprocessor.actions, self._facts.action_names)
-        self._sliders = sliders_of(dreamer, self._facts.observation_names[:_MOST_PLOTS])
+        self._facts = facts_of(self._env_id, real.env if real else None, agent.preprocessor)
+        self._controls = Controls(agent.preprocessor.actions, self._facts.action_names)
+        self._sliders = sliders_of(agent, self._facts.observation_names[:_MOST_PLOTS])
 
     def close(self) -> None:
         real, self._dream.real = self._dream.real, None
@@ -69,9 +69,9 @@ class Tab:
             "env": self._env_id,
             "goal": self._facts.goal,
             "rate": self._facts.rate,
-            "stochastic": self._dreamer.is_stochastic,
-            "keys": [{"keys": own.keys, "label": own.label} for own in self._controls.bindings],
-            "sliders": [own._asdict() for own in self._sliders],
+            "stochastic": self._agent.is_stochastic,
+            "keys": [{"keys": keys, "label": label} for keys, label, *_ in self._controls.bindings],
+            "sliders": [slider._asdict() for slider in self._sliders],
             "plots": ["reward", *names[:_MOST_PLOTS]] if names else [],
             "unplotted": max(len(names) - _MOST_PLOTS, 0),
         }
@@ -103,13 +103,13 @@ class Tab:
 
     def _view(self, held: Array, temperature: float) -> Message:
         dream = self._dream
-        seen, latents = self._dreamer.decode(dream.state), np.asarray(dream.state["latents"])[0]
+        seen, latents = self._agent.decode(dream.state), np.asarray(dream.state["latents"])[0]
         reward, ending, score = _numbers([dream.reward, dream.ending, dream.score])
         predicted = {"reward": reward, "ending": ending} if dream.origin == "imagined" else {}
         view: Message = {
             "steps": dream.steps,
             "action": "" if dream.action is None else self._controls.describe(dream.action),
-            "latents": _numbers([latents[own.latent] for own in self._sliders]),
+            "latents": _numbers([latents[slider.latent] for slider in self._sliders]),
             "dream": {"score": score, "ended": dream.ended, "origin": dream.origin}
             | predicted
             | _shown(seen),
@@ -135,9 +135,9 @@ def _numbers(values: object) -> list[float]:
 
 
 def _shown(seen: Columns) -> Message:
-    shown: Message = (
-        {"numbers": _numbers(seen["vector"][0, :_MOST_PLOTS])} if "vector" in seen else {}
-    )
+    shown: Message = {}
+    if "vector" in seen:
+        shown["numbers"] = _numbers(seen["vector"][0, :_MOST_PLOTS])
     if "image" in seen:
         image = seen["image"][0]
         plain = image.shape[-1] in (1, 3)

@@ -1,13 +1,15 @@
 """Whether a run is worth continuing, and the command that does it."""
 
+import itertools
 import math
 import shlex
 from collections.abc import Mapping
 
 import numpy as np
+from markupsafe import Markup
 
 from reverie.envs.factory import CALLABLE
-from reverie.reporting.markup import Markup, tag
+from reverie.reporting.markup import tag
 from reverie.reporting.run_data import RunData
 from reverie.reporting.tables import is_number
 
@@ -16,10 +18,9 @@ _OPTIONS = "iterations", "minutes"
 
 
 def is_rising(run: RunData) -> bool:
-    """By its evaluations, or if it has few, by the training scores of its last stage that has any.
+    """Whether the scores' last quarter beats the one before by its standard error and 5% of gains.
 
-    Their last quarter must beat the one before by its standard error, and by a twentieth of all
-    that was gained.
+    The scores are the evaluations, or if those are few, the training scores of the last stage.
     """
     scores = [row["eval_mean"] for row in run.evaluations]
     if len(scores) < 4 and (scored := [row for row in run.rows if "score" in row]):
@@ -31,18 +32,18 @@ def is_rising(run: RunData) -> bool:
     first, before, last = scores[:size], scores[-2 * size : -size], scores[-size:]
     # From step to step, so that a steady rise does not count as noise.
     noise = np.std(np.diff([*before, *last])) / math.sqrt(size)
-    gain, whole = (np.mean(last) - np.mean(own) for own in (before, first))
+    gain, whole = np.mean(last) - np.mean(before), np.mean(last) - np.mean(first)
     return bool(whole > 0 and gain > max(noise, _SHARE_OF_GAIN * whole))
 
 
 def findings(run: RunData) -> list[str]:
     """What speaks for more training, each as the end of "The score is ..."."""
-    found = ["still rising"] * is_rising(run)
-    if score := run.final_eval.get("score"):
-        threshold, random = run.final_eval.get("threshold"), run.final_eval.get("random")
+    found = ["still rising"] if is_rising(run) else []
+    if score := run.score:
+        threshold, random = run.final_eval.get("threshold"), run.random_score
         if threshold is not None and score["mean"] < threshold:
             found.append("short of the threshold")
-        elif threshold is None and random and score["mean"] <= random["mean"]:
+        elif threshold is None and random is not None and score["mean"] <= random:
             found.append("no better than random play")
     return found
 
@@ -66,7 +67,7 @@ def _box(text: str, line: str) -> Markup:
 
 
 def _doubled(run: RunData) -> dict[str, int | None]:
-    """In the unit of the run's own budget. Steps will not do if its last iteration took none."""
+    """Twice the budget, in the same unit. Steps will not do if the last iteration took none."""
     last, spent = run.last, [0, *(row["env_steps"] for row in run.rows)][-2:]
     if is_number(run.config.get("steps")) and spent[0] < spent[-1]:
         return {"steps": 2 * max(run.config["steps"], last["env_steps"])}
@@ -76,13 +77,13 @@ def _doubled(run: RunData) -> dict[str, int | None]:
 
 
 def command(run: RunData, budget: Mapping[str, int | None]) -> str:
-    """It works from any folder. Only Python can name an environment that was a callable."""
+    """The command that continues the run from any folder. Only Python can name a callable."""
     folder = str(run.folder.path.resolve())
     if str(run.config.get("env.id")).startswith(CALLABLE):
-        settings = f", settings={budget}" * bool(budget)
+        settings = f", settings={budget}" if budget else ""
         return f"reverie.train({folder!r}, env=THE_SAME_CALLABLE{settings})"
     options = (
         [f"--{key}", str(value)] if key in _OPTIONS else ["--set", f"{key}={value or 'none'}"]
         for key, value in budget.items()
     )
-    return shlex.join(["reverie", "train", folder, *(word for own in options for word in own)])
+    return shlex.join(["reverie", "train", folder, *itertools.chain(*options)])

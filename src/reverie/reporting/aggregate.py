@@ -34,10 +34,10 @@ class Aggregate(NamedTuple):
 
 
 def interquartile_mean(by_task: Sequence[Array]) -> Estimate:
-    """Of all runs. For its 95% interval, each task's runs are resampled among themselves."""
+    """All runs count alike. For the 95% interval, each task's runs are resampled on their own."""
     random, means = np.random.default_rng(0), []
     for _ in range(RESAMPLES // _AT_ONCE):
-        drawn = np.hstack([random.choice(own, (_AT_ONCE, len(own))) for own in by_task])
+        drawn = np.hstack([random.choice(scores, (_AT_ONCE, len(scores))) for scores in by_task])
         means.append(scipy.stats.trim_mean(drawn, 0.25, axis=1))
     low, high = np.percentile(means, [2.5, 97.5])
     return Estimate(float(scipy.stats.trim_mean(np.concatenate(by_task), 0.25)), low, high)
@@ -53,49 +53,49 @@ def read_references(path: Path) -> References:
             f'{path} must have a line such as "Pendulum-v1" = [-1200, -150] for each task: '
             f"{str(error)[:300]}"
         ) from None
-    for task in [task for task, (low, high) in references.items() if low >= high]:
-        raise InputError(f"In {path}, the first score of {task} must be below the second.")
+    for task, (low, high) in references.items():
+        if low >= high:
+            raise InputError(f"In {path}, the first score of {task} must be below the second.")
     return references
 
 
+def labels_of(by_task: ByTask) -> list[str]:
+    return list(dict.fromkeys(label for groups in by_task.values() for label in groups))
+
+
 def across_tasks(by_task: ByTask, given: References | None = None) -> Aggregate | None:
-    """Over the tasks on which every setting has a score, if there are two."""
-    labels = dict.fromkeys(label for own in by_task.values() for label in own)
-    scored = {
-        task: {
-            label: [run for run in own.get(label, ()) if "score" in run.final_eval]
-            for label in labels
-        }
-        for task, own in by_task.items()
-    }
-    references: dict[str, tuple[float, float]] = {}
-    for task, own in scored.items():
+    """The aggregate of the tasks on which every setting has a score, if there are two or more."""
+    labels, references = labels_of(by_task), {}
+    normalised: dict[str, list[Array]] = {label: [] for label in labels}
+    for task, groups in by_task.items():
         if given is not None and task not in given:
             raise InputError(f'--references has no line for this task. Add "{task}" = [low, high].')
-        has_random = any("random" in run.final_eval for runs in own.values() for run in runs)
-        if all(own.values()) and (given or has_random):
-            low, high = given[task] if given else _measured([*own.values()])
-            references |= {task: (low, high)} if high > low else {}
+        scores = [
+            [run.score["mean"] for run in groups.get(label, ()) if run.score] for label in labels
+        ]
+        scored = [run for runs in groups.values() for run in runs if run.score]
+        random, threshold = baselines(scored)
+        if not all(scores):
+            continue
+        if given:
+            low, high = given[task]
+        elif random is not None:
+            best = max(map(max, scores))
+            low, high = random, threshold if threshold is not None and threshold > random else best
+        else:
+            continue
+        if high > low:
+            references[task] = low, high
+            for label, values in zip(labels, scores, strict=True):
+                normalised[label].append((np.array(values) - low) / (high - low))
     if len(references) < 2:
         return None
-
-    def normalised(task: str, label: str) -> Array:
-        low, high = references[task]
-        scores = np.array([run.final_eval["score"]["mean"] for run in scored[task][label]])
-        return (scores - low) / (high - low)
-
-    return Aggregate(
-        {own: interquartile_mean([normalised(task, own) for task in references]) for own in labels},
-        references,
-    )
+    return Aggregate({label: interquartile_mean(normalised[label]) for label in labels}, references)
 
 
-def _measured(groups: Sequence[Sequence[RunData]]) -> tuple[float, float]:
-    """Random play, and the environment's threshold or else the best run."""
-    finals = [run.final_eval for runs in groups for run in runs]
-    low, threshold = (
-        statistics.fmean(own["random"]["mean"] for own in finals if "random" in own),
-        finals[0]["threshold"],
-    )
-    best = max(own["score"]["mean"] for own in finals)
-    return low, threshold if threshold is not None and threshold > low else best
+def baselines(runs: Sequence[RunData]) -> tuple[float | None, float | None]:
+    """The mean score of random play, and the environment's threshold, where they are known."""
+    randoms = [run.random_score for run in runs if run.random_score is not None]
+    thresholds = (run.final_eval.get("threshold") for run in runs)
+    threshold = next((value for value in thresholds if value is not None), None)
+    return statistics.fmean(randoms) if randoms else None, threshold

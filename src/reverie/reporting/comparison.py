@@ -28,8 +28,8 @@ class Group:
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
         """Only the score of a finished run counts."""
-        finals = [run.final_eval["score"] for run in self.runs if "score" in run.final_eval]
-        scores = [final_eval["mean"] for final_eval in finals]
+        finals = [run.score for run in self.runs if run.score]
+        scores = [final["mean"] for final in finals]
         bests = [run.best_eval for run in self.runs if run.best_eval is not None]
         return {
             "runs": len(self.runs),
@@ -37,7 +37,7 @@ class Group:
             "scored": len(scores),
             "score": statistics.fmean(scores) if scores else None,
             "ci95": half_width(scores),
-            "episodes": sum(final_eval["episodes"] for final_eval in finals),
+            "episodes": sum(final["episodes"] for final in finals),
             "best_check": statistics.fmean(bests) if bests else None,
             "env_steps": statistics.fmean(run.last["env_steps"] for run in self.runs),
             "seconds": statistics.fmean(run.last["seconds"] for run in self.runs),
@@ -46,11 +46,11 @@ class Group:
 
     @functools.cached_property
     def metrics(self) -> dict[str, float]:
-        """Those of the last step, and then NAME/sum and the others over the episode."""
-        scores = [run.final_eval["score"] for run in self.runs if "score" in run.final_eval]
-        info, _ = with_bars(averaged_info([own["info"] for own in scores if "info" in own]))
+        """The numbers in the last step's `info`, and then NAME/sum and so on over the episode."""
+        scores = [run.score for run in self.runs if run.score]
+        info, _ = with_bars(averaged_info([score["info"] for score in scores if "info" in score]))
         return with_bars(averaged([run.metrics for run in self.runs]))[0] | {
-            f"{name}/{key}": own[key] for name, own in info.items() for key in own if key != "last"
+            f"{name}/{key}": info[name][key] for name in info for key in info[name] if key != "last"
         }
 
 
@@ -73,7 +73,8 @@ def grouped(runs: list[RunData]) -> list[Group]:
         groups.setdefault(text_of(values), Group(values, [])).runs.append(run)
 
     def order(group: Group) -> list[tuple[float, str]]:
-        return [(own, "") if is_number(own) else (0, text_of(own)) for own in group.values.values()]
+        values = group.values.values()
+        return [(value, "") if is_number(value) else (0, text_of(value)) for value in values]
 
     return sorted(groups.values(), key=order)
 
@@ -83,8 +84,9 @@ def by_task(runs: list[RunData]) -> ByTask:
     tasks: dict[str, list[RunData]] = {}
     for run in runs:
         tasks.setdefault(run.task, []).append(run)
-    groups = {task: grouped(own) for task, own in sorted(tasks.items())}
-    keys = dict.fromkeys(key for own in groups.values() for key in own[0].values if key != "method")
+    groups = {task: grouped(tasks[task]) for task in sorted(tasks)}
+    differing = (key for task in groups for key in groups[task][0].values)
+    keys = dict.fromkeys(key for key in differing if key != "method")
     endings = Counter(key.rpartition(".")[2] for key in keys)
     short = {key: key if endings[end := key.rpartition(".")[2]] > 1 else end for key in keys}
 
@@ -95,9 +97,9 @@ def by_task(runs: list[RunData]) -> ByTask:
     names = {task: without_folder(task) for task in groups}
     return {
         names[task] if [*names.values()].count(names[task]) == 1 else task: {
-            label(group.runs[0]): group.runs for group in own
+            label(group.runs[0]): group.runs for group in groups[task]
         }
-        for task, own in groups.items()
+        for task in groups
     }
 
 
@@ -109,6 +111,6 @@ def as_csv(groups: list[Group]) -> bytes:
     names = sorted({name for group in groups for name in group.metrics})
     rows: list[list[object]] = [[*groups[0].values, *groups[0].figures, *names, "folders"]]
     for group in groups:
-        own = *group.values.values(), *group.figures.values(), *map(group.metrics.get, names)
-        rows.append([*own, " ".join(run.name for run in group.runs)])
+        cells = *group.values.values(), *group.figures.values(), *map(group.metrics.get, names)
+        rows.append([*cells, " ".join(run.name for run in group.runs)])
     return tables.as_csv(rows)

@@ -2,17 +2,17 @@
 
 import functools
 import os
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from reverie.reporting import advice, charts, figures, markup
-from reverie.reporting.aggregate import RESAMPLES, Aggregate, ByTask
+from reverie.reporting.aggregate import RESAMPLES, Aggregate, ByTask, baselines
 from reverie.reporting.comparison import Group, grouped, without_folder
-from reverie.reporting.markup import Markup, number, tag
+from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
 from reverie.reporting.tables import is_number, text_of
 
@@ -22,7 +22,7 @@ _LEADING_KEYS = 3
 
 
 def page(groups: list[Group], by_task: ByTask, overall: Aggregate | None, home: Path) -> bytes:
-    """Its links are relative to `home`."""
+    """The page's links are relative to `home`."""
     runs, styles = [run for group in groups for run in group.runs], figures.styles_for(by_task)
     body = [
         tag(
@@ -33,16 +33,17 @@ def page(groups: list[Group], by_task: ByTask, overall: Aggregate | None, home: 
         )
     ]
     if unfinished := sum(not run.final_eval for run in runs):
-        body.insert(0, tag("p", f"{unfinished} of these runs are unfinished.", class_="warning"))
-    if known := sum("source" in run.final_eval.get("score", ()) for run in runs):
+        body.insert(0, markup.warning(f"{unfinished} of these runs are unfinished."))
+    if known := sum("source" in run.score for run in runs if run.score):
         text = (
             f"{known} of these runs had a budget of steps, so their scores are of episodes that "
             "they played anyway, and not of unseen ones. reverie eval gives a fair score."
         )
-        body.append(tag("p", text, class_="warning"))
-    for task, own in by_task.items():
-        body += _task(task, own, styles, home)
-    body += _across_tasks(overall) if overall else ()
+        body.append(markup.warning(text))
+    for task, by_label in by_task.items():
+        body += _task(task, by_label, styles, home)
+    if overall:
+        body += _across_tasks(overall)
     head = ["Run", "Method", "Environment", "Seed", "Score", "State"]
     body += [tag("h2", "Every run"), markup.table(head, (_row(run, home) for run in runs))]
     if not all(run.folder.report.exists() for run in runs):
@@ -55,11 +56,8 @@ def page(groups: list[Group], by_task: ByTask, overall: Aggregate | None, home: 
 def _task(
     task: str, by_label: Mapping[str, Sequence[RunData]], styles: figures.Styles, home: Path
 ) -> Iterator[Markup]:
-    runs = [run for own in by_label.values() for run in own]
-    randoms = [run.random_score for run in runs if run.random_score is not None]
-    random = statistics.fmean(randoms) if randoms else None
-    thresholds = (run.final_eval.get("threshold") for run in runs)
-    threshold = next((own for own in thresholds if own is not None), None)
+    runs = [run for group in by_label.values() for run in group]
+    random, threshold = baselines(runs)
 
     def curves(across: str, axes: Axes) -> None:
         figures.draw_task(by_label, styles, across, axes)
@@ -96,20 +94,20 @@ def _link(run: RunData, home: Path) -> Markup:
 
 
 def _row(run: RunData, home: Path) -> list[object]:
-    state = f"{'un' * (not run.final_eval)}finished at iteration {run.last['iteration']}"
+    state = "finished" if run.final_eval else "unfinished"
     return [
         _link(run, home),
         run.config.get("method"),
         without_folder(run.task),
         run.config.get("seed"),
-        number(run.final_eval["score"]["mean"] if "score" in run.final_eval else None),
-        ", ".join([state, *advice.findings(run)]),
+        number(run.score["mean"] if run.score else None),
+        ", ".join([f"{state} at iteration {run.last['iteration']}", *advice.findings(run)]),
     ]
 
 
 def _across_tasks(overall: Aggregate) -> list[Markup]:
-    estimates = ([label, *map(number, own)] for label, own in overall.estimates.items())
-    references = ([task, *map(number, own)] for task, own in overall.references.items())
+    estimates = ([label, *map(number, values)] for label, values in overall.estimates.items())
+    references = ([task, *map(number, ends)] for task, ends in overall.references.items())
     return [
         tag("h2", "Across tasks"),
         tag(
@@ -125,35 +123,34 @@ def _across_tasks(overall: Aggregate) -> list[Markup]:
 def _table(groups: list[Group], home: Path) -> Markup:
     """Many keys go last, so that the scores stay in sight."""
     keys = [key for key in groups[0].values if key != "method"]
-    lines: list[tuple[object, list[str], list[str]]] = [
-        ("Method", keys, ["Score", "Runs", "Best evaluation", "Steps", "Minutes", "Reports"])
-    ]
+
+    def line(method: object, values: list[str], cells: list[str]) -> list[object]:
+        return [method, *(values + cells if len(keys) <= _LEADING_KEYS else cells + values)]
+
+    head = line("Method", keys, ["Score", "Runs", "Best evaluation", "Steps", "Minutes", "Reports"])
+    rows = []
     for group in groups:
         values = [text_of(group.values[key]) for key in keys]
-        lines.append((group.runs[0].config.get("method"), values, _cells(group, home)))
-    head, *rows = (
-        [method, *(own + cells if len(keys) <= _LEADING_KEYS else cells + own)]
-        for method, own, cells in lines
-    )
+        rows.append(line(group.runs[0].config.get("method"), values, _cells(group, home)))
     return markup.table(head, rows)
 
 
 def _cells(group: Group, home: Path) -> list[str]:
-    own, interval = group.figures, ""
-    if own["ci95"] is not None:
-        interval = f" ± {number(own['std'])} ({markup.interval(own['score'], own['ci95'])})"
-    flag = f" ({own['unfinished']} unfinished)" if own["unfinished"] else ""
+    found, spread = group.figures, ""
+    if found["ci95"] is not None:
+        spread = f" ± {number(found['std'])} ({markup.interval(found['score'], found['ci95'])})"
+    flag = f" ({found['unfinished']} unfinished)" if found["unfinished"] else ""
     links = [tag("div", _link(run, home)) for run in group.runs[:_MOST_FOLDERS]]
     return [
-        number(own["score"]) + interval,
-        f"{own['runs']}{flag}",
-        *map(number, (own["best_check"], own["env_steps"], round(own["seconds"] / 60, 1))),
-        tag("div", *links, "…" * (len(group.runs) > _MOST_FOLDERS)),
+        number(found["score"]) + spread,
+        f"{found['runs']}{flag}",
+        *map(number, (found["best_check"], found["env_steps"], round(found["seconds"] / 60, 1))),
+        tag("div", *links, "…" if len(group.runs) > _MOST_FOLDERS else ""),
     ]
 
 
 def _trends(groups: list[Group]) -> list[Markup]:
-    """If one number alone differs: the score and the environment's metrics against it."""
+    """If one number alone differs, chart the score and the environment's metrics against it."""
     keys = list(groups[0].values)
     if len(keys) != 1 or not all(is_number(group.values[keys[0]]) for group in groups):
         return []

@@ -1,10 +1,11 @@
 """HTML in which every value is text unless it is marked as markup."""
 
 import base64
-import html
 from collections.abc import Iterable, Sequence
 
-_STYLE = """
+from markupsafe import Markup, escape
+
+_STYLE = Markup("""
 :root { color: #1c2430; background: #f7f6f2; font: 16px/1.5 system-ui, sans-serif; }
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.6rem; margin-bottom: 0; }
@@ -38,33 +39,37 @@ pre { background: white; padding: 1rem; overflow-x: auto; font-size: 0.85rem; }
   .wide td { display: grid; grid-template-columns: 8rem 1fr; gap: 0.6rem; overflow-wrap: anywhere; }
   .wide td::before { content: attr(title); color: #56606e; }
 }
-"""
+""")
 _MOST_COLUMNS = 5
 _POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
-
-
-class Markup(str):
-    pass
+_PAGE = Markup(
+    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width">'
+    '<meta http-equiv="Content-Security-Policy" content="{0}"><title>{1}</title><style>{2}</style>'
+    "</head><body><h1>{1}</h1>{3}</body></html>\n"
+)
 
 
 def tag(name: str, *children: object, **attributes: str) -> Markup:
-    """A trailing underscore in an attribute's name is dropped."""
-    opening = "".join(
-        f' {key.rstrip("_")}="{html.escape(value)}"' for key, value in attributes.items()
-    )
-    inside = (child if isinstance(child, Markup) else html.escape(str(child)) for child in children)
-    return Markup(f"<{name}{opening}>{''.join(inside)}" + (f"</{name}>" if name != "img" else ""))
+    """An element. A trailing underscore in an attribute's name is dropped."""
+    pairs = (Markup(' {}="{}"').format(key.rstrip("_"), text) for key, text in attributes.items())
+    template = Markup("<{0}{1}>" if name == "img" else "<{0}{1}>{2}</{0}>")
+    return template.format(name, Markup().join(pairs), Markup().join(map(escape, children)))
+
+
+def warning(text: str) -> Markup:
+    return tag("p", text, class_="warning")
 
 
 def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
-    """On a phone, each row of a wide one becomes a list, with its cells' titles."""
+    """On a phone, each row of a wide table becomes a list, with its cells' titles."""
     wide = len(head) > _MOST_COLUMNS
     titles = [{"title": str(cell)} if wide else {} for cell in head]
     lines = [tag("tr", *(tag("th", cell) for cell in head))]
     for row in rows:
         cells = (tag("td", cell, **title) for cell, title in zip(row, titles, strict=True))
         lines.append(tag("tr", *cells))
-    return tag("div", tag("table", *lines, class_="wide" * wide), class_="scroll")
+    return tag("div", tag("table", *lines, class_="wide" if wide else ""), class_="scroll")
 
 
 def _embedded(content: bytes, kind: str) -> str:
@@ -96,10 +101,4 @@ def interval(mean: float, half_width: float) -> str:
 
 def document(title: str, *body: Markup) -> bytes:
     """A page that needs no other file, and may load none."""
-    head = (
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f"{tag('title', title)}<style>{_STYLE}</style>"
-    )
-    page = tag("html", tag("head", Markup(head)), tag("body", tag("h1", title), *body), lang="en")
-    return f"<!doctype html>\n{page}\n".encode(errors="replace")
+    return _PAGE.format(_POLICY, title, _STYLE, Markup().join(body)).encode(errors="replace")

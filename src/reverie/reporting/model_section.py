@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
+from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from reverie.reporting import charts, markup
-from reverie.reporting.markup import Markup, number, tag
+from reverie.reporting.markup import number, tag
 from reverie.storage.final_eval_file import ModelEval
 
 
@@ -18,12 +19,12 @@ def section(found: ModelEval) -> Iterator[Markup]:
     )
     rows = [
         (
-            own["name"],
-            number(own["error"]),
-            f"{number(own['baseline'])} ({own['guess']})",
-            f"{own['error'] / own['baseline']:.0%}" if own["baseline"] else "it never varies",
+            row["name"],
+            number(row["error"]),
+            f"{number(row['baseline'])} ({row['guess']})",
+            f"{row['error'] / row['baseline']:.0%}" if row["baseline"] else "it never varies",
         )
-        for own in found["errors"]
+        for row in found["errors"]
     ]
     yield markup.table(["Prediction", "Model", "Naive guess", "Model over guess"], rows)
     if "returns" not in found:
@@ -34,9 +35,7 @@ def section(found: ModelEval) -> Iterator[Markup]:
         f"{number(returns['imagined'])} in imagination and {number(returns['real'])} in reality."
     )
     if returns["flatters"]:
-        yield tag(
-            "p", f"{both} The model flatters it, and needs more real steps.", class_="warning"
-        )
+        yield markup.warning(f"{both} The model flatters it, and needs more real steps.")
 
     def scatter(axes: Axes) -> None:
         imagined, real = np.array(returns["points"]).reshape(-1, 2).T

@@ -67,15 +67,13 @@ def _check(out: Path | None, table: Path | None, curves: Curves) -> None:
         ("--curves", curves.numbers, (".csv",)),
         ("--plot", curves.plot, (".pdf", ".svg", ".png")),
     ):
-        if path and (path.suffix.lower() not in endings or path.is_dir()):
+        if path is None:
+            continue
+        if path.suffix.lower() not in endings or path.is_dir():
             raise InputError(
                 f"{option} must be a file that ends in {' or '.join(endings)}, not {path}."
             )
-        if (
-            path
-            and path.name in (*logs.TABLES.values(), "seen.png")
-            and RunFolder(path.parent).is_run()
-        ):
+        if path.name in (*logs.TABLES.values(), "seen.png") and RunFolder(path.parent).is_run():
             raise InputError(f"{path} is one of a run's own logs. Choose another {option}.")
     if table and curves.numbers and table.resolve() == curves.numbers.resolve():
         raise InputError("--csv and --curves name the same file. Choose another for one of them.")

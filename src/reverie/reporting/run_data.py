@@ -14,10 +14,9 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from reverie.core.errors import InputError
 from reverie.core.settings import flatten
-from reverie.envs.vector.info_totals import Info
 from reverie.reporting.withheld import Withholder
 from reverie.storage import config_file, files, final_eval_file
-from reverie.storage.final_eval_file import FinalEval
+from reverie.storage.final_eval_file import FinalEval, Scores
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
 
@@ -53,8 +52,12 @@ class RunData:
 
     @property
     def task(self) -> str:
-        """Its environment, or else its logs."""
+        """The run's environment, or else its logs."""
         return str(self.config.get("env.id") or self.config.get("data"))
+
+    @property
+    def score(self) -> Scores | None:
+        return self.final_eval.get("score")
 
     @property
     def random_score(self) -> float | None:
@@ -66,37 +69,30 @@ class RunData:
 
     @functools.cached_property
     def evaluations(self) -> list[Row]:
-        """With the one that closed the run, which only `tests.csv` has."""
+        """The rows with an evaluation, and the closing one, which only `tests.csv` has."""
         rows = [row for row in self.rows if "eval_mean" in row]
         if self.final_eval and "eval_mean" not in self.last:
             for iteration, mean in self.newest("tests", "iteration", "mean")[-1:]:
                 closing = self.last | {"eval_mean": mean}
                 if ratings := self.newest("tests", "rating"):
                     [closing["rating"]] = ratings[-1]
-                rows += [closing] * (iteration == self.last["iteration"])
+                if iteration == self.last["iteration"]:
+                    rows.append(closing)
         return rows
 
     @property
     def metrics(self) -> dict[str, float]:
         """What the environment reported in the final evaluation."""
-        return self.final_eval["score"]["metrics"] if "score" in self.final_eval else {}
-
-    @property
-    def info(self) -> Info:
-        """The same, over all the steps of an episode."""
-        return self.final_eval["score"].get("info", {}) if "score" in self.final_eval else {}
+        return self.score["metrics"] if self.score else {}
 
     def newest(self, table: str, *columns: str) -> list[list[float]]:
-        """These numbers in the last whole rows of a CSV. Empty if it lacks them."""
+        """The given columns of a CSV's last whole rows, or nothing if it lacks them."""
         path, lacking = self.folder.path / f"{table}.csv", (OSError, csv.Error, *files.MALFORMED)
         with contextlib.suppress(*lacking), path.open(encoding="utf-8-sig") as file:
-            rows = deque(csv.DictReader(filter(_is_whole, file)), _NEWEST_ROWS)
+            whole_lines = (line for line in file if line.endswith("\n"))
+            rows = deque(csv.DictReader(whole_lines), _NEWEST_ROWS)
             return [[float(row[name]) for name in columns] for row in rows]
         return []
-
-
-def _is_whole(line: str) -> bool:
-    return line.endswith("\n")
 
 
 def gather(paths: list[Path]) -> list[RunData]:
@@ -108,19 +104,20 @@ def gather(paths: list[Path]) -> list[RunData]:
         found |= {folder.path.resolve(): folder for folder in runs}
     shared = Path(os.path.commonpath([path.parent for path in found]))
     withholder = Withholder()
-    return [read(own, str(path.relative_to(shared)), withholder) for path, own in found.items()]
+    return [read(run, str(path.relative_to(shared)), withholder) for path, run in found.items()]
 
 
 def _runs_in(path: Path, depth: int = _DEEPEST) -> Iterator[RunFolder]:
     if (folder := RunFolder(path)).is_run():
-        yield from [folder] * folder.config.exists()
+        if folder.config.exists():
+            yield folder
     elif depth:
         for inner in sorted(path.glob("[!.]*/")):
             yield from _runs_in(inner, depth - 1)
 
 
 def read(folder: RunFolder, name: str = "", withholder: Withholder | None = None) -> RunData:
-    """With nothing in it that could be a secret."""
+    """Read a run, leaving out whatever could be a secret."""
     withholder = withholder or Withholder()
     try:
         text = withholder.config(files.read_text(folder.config), folder.path.resolve().name)
@@ -131,9 +128,7 @@ def read(folder: RunFolder, name: str = "", withholder: Withholder | None = None
         raise InputError(
             f"The config or the metrics of {folder.path} cannot be read: {str(error)[:300]}"
         ) from None
-    final_eval, store = final_eval_file.read(folder), folder.checkpoints
-    manifest = store.newest_manifest()
-    versions = manifest["platform"] if manifest else {}
+    final_eval, manifest = final_eval_file.read(folder), folder.checkpoints.newest_manifest()
     return RunData(
         folder,
         name or folder.path.resolve().name,
@@ -141,6 +136,6 @@ def read(folder: RunFolder, name: str = "", withholder: Withholder | None = None
         config,
         rows,
         final_eval if final_eval.get("iteration") == len(rows) else {},
-        versions,
-        [withholder.text(own) for own in folder.warnings.read()],
+        manifest["platform"] if manifest else {},
+        [withholder.text(warning) for warning in folder.warnings.read()],
     )

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
+from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from reverie.reporting import advice, charts, markup, model_section
-from reverie.reporting.markup import Markup, number, tag
+from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
 from reverie.rollouts.metrics import with_bars
 from reverie.runtime.progress import clock
@@ -31,15 +32,8 @@ _CAPTIONS = (
 
 
 def page(run: RunData) -> bytes:
-    clips = [
-        markup.figure(path.read_bytes(), "video/mp4", caption)
-        if run.final_eval and path.exists()
-        else None
-        for name, caption in zip(VIDEOS, _CAPTIONS, strict=True)
-        for path in [run.folder.report_files / name]
-    ]
+    agent_clip, dream_clip = (_clip(run, *video) for video in zip(VIDEOS, _CAPTIONS, strict=True))
     model = model_section.section(run.final_eval["model"]) if "model" in run.final_eval else ()
-    imagined, own = [*filter(None, clips[1:]), *model], list(_pictures(run))
     return markup.document(
         run.name,
         tag(
@@ -51,10 +45,10 @@ def page(run: RunData) -> bytes:
         *_summary(run),
         *advice.section(run),
         *_violations(run),
-        *filter(None, clips[:1]),
+        *agent_clip,
         *_curves(run),
-        *([tag("h2", "The world model"), *imagined] if imagined else []),
-        *([tag("h2", "Inside the method"), *own] if own else []),
+        *_titled("The world model", *dream_clip, *model),
+        *_titled("Inside the method", *_pictures(run)),
         *_metrics(run),
         tag("h2", "Config and versions"),
         tag("details", tag("summary", "config.toml"), tag("pre", run.config_text)),
@@ -62,10 +56,19 @@ def page(run: RunData) -> bytes:
     )
 
 
+def _titled(title: str, *parts: Markup) -> list[Markup]:
+    return [tag("h2", title), *parts] if parts else []
+
+
+def _clip(run: RunData, name: str, caption: str) -> Iterator[Markup]:
+    if run.final_eval and (path := run.folder.report_files / name).exists():
+        yield markup.figure(path.read_bytes(), "video/mp4", caption)
+
+
 def _summary(run: RunData) -> Iterator[Markup]:
     final_eval, last, cards = run.final_eval, run.last, []
-    yield from (tag("p", text, class_="warning") for text in run.warnings)
-    if score := final_eval.get("score"):
+    yield from map(markup.warning, run.warnings)
+    if score := run.score:
         how = f"mean ± deviation of {score['episodes']} {_EPISODES[score.get('source')]}"
         how += "" if score["ci95"] is None else f"; {markup.interval(score['mean'], score['ci95'])}"
         cards += [("Score", f"{number(score['mean'])} ± {number(score['std'])}", how)]
@@ -73,9 +76,7 @@ def _summary(run: RunData) -> Iterator[Markup]:
             rest = f"{score.get('draw_rate', 0):.1%} drawn, {score.get('loss_rate', 0):.1%} lost"
             cards += [("Won against random play", f"{score['win_rate']:.1%}", rest)]
         if cut_off := score.get("cut_off"):
-            yield tag(
-                "p", f"{cut_off} of the episodes were cut off at env.max_steps.", class_="warning"
-            )
+            yield markup.warning(f"{cut_off} of the episodes were cut off at env.max_steps.")
         if random := final_eval.get("random"):
             cards += [("Random play", number(random["mean"]), f"{random['episodes']} episodes")]
         if (threshold := final_eval["threshold"]) is not None:
@@ -103,12 +104,12 @@ def _summary(run: RunData) -> Iterator[Markup]:
 
 
 def _violations(run: RunData) -> Iterator[Markup]:
-    if sides := "score" in run.final_eval and run.final_eval["score"].get("violations"):
-        names = {name for own in sides.values() for name in own} - {"mean", "decisions"}
+    if sides := run.score and run.score.get("violations"):
+        names = {name for row in sides.values() for name in row} - {"mean", "decisions"}
         keys = ["mean", "decisions", *sorted(names)]
         yield tag("h2", "Violations")
         yield tag("p", "The decisions that broke each limit, in the same unseen episodes.")
-        rows = [(side, *(number(own.get(key, 0)) for key in keys)) for side, own in sides.items()]
+        rows = [(side, *(number(row.get(key, 0)) for key in keys)) for side, row in sides.items()]
         yield markup.table(["Planning", "Score", *(key.title() for key in keys[1:])], rows)
 
 
@@ -119,7 +120,7 @@ def _curves(run: RunData) -> Iterator[Markup]:
     yield tag("h2", "Curves")
 
     def scores(across: str, axes: Axes) -> None:
-        label = "training" + ", dreams included" * ("dream_steps" in names)
+        label = "training, dreams included" if "dream_steps" in names else "training"
         charts.curve_by_stage(axes, run.rows, across, "score", label=label)
         charts.curve(
             axes, run.evaluations, across, "eval_mean", label="evaluations", marker="o", color="C1"
@@ -129,8 +130,8 @@ def _curves(run: RunData) -> Iterator[Markup]:
     def rating(axes: Axes) -> None:
         charts.curve(axes, run.evaluations, "env_steps", "rating", marker="o", label="the agent")
         anchors = [0, *(row["new_anchor"] for row in run.rows if "new_anchor" in row)]
-        for at, own in enumerate(anchors):
-            axes.axhline(own, color="grey", linestyle=":", label=None if at else "anchors")
+        for at, anchor in enumerate(anchors):
+            axes.axhline(anchor, color="grey", linestyle=":", label=None if at else "anchors")
 
     if any("rating" in row for row in run.evaluations):
         caption = "From games against anchors: random play, at 0, and earlier agents of this run."
@@ -158,7 +159,7 @@ def _curves(run: RunData) -> Iterator[Markup]:
 
     shown = [name for name in others if name not in guesses][:_MOST_CURVES]
     if drawings := {name: functools.partial(values, name) for name in shown}:
-        caption = "Grey lines are the errors of naive guesses. " * bool(guesses)
+        caption = "Grey lines are the errors of naive guesses. " if guesses else ""
         yield tag("h2", "The method's own measurements")
         yield charts.panels(drawings, "iteration", f"{caption}metrics.jsonl has every figure.")
 
@@ -197,8 +198,8 @@ def _pictures(run: RunData) -> Iterator[Markup]:
         yield charts.panels({"Belief about the fault": beliefs}, "steps", caption)
 
     _, bars = with_bars(run.metrics)
-    for name, own in list(bars.items())[:3]:
-        drawing = {"Share of the time": functools.partial(_bars, own)}
+    for name, heights in list(bars.items())[:3]:
+        drawing = {"Share of the time": functools.partial(_bars, heights)}
         yield charts.panels(drawing, name.replace("_", " "), "Over the final evaluation.")
 
 
@@ -207,10 +208,11 @@ def _bars(heights: dict[int, float], axes: Axes) -> None:
 
 
 def _metrics(run: RunData) -> Iterator[Markup]:
-    figures, _ = with_bars({name: {"last": own} for name, own in run.metrics.items()} | run.info)
+    info = run.score.get("info", {}) if run.score else {}
+    figures, _ = with_bars({name: {"last": value} for name, value in run.metrics.items()} | info)
     rows = [
-        (name, *(number(own[key]) if key in own else "" for key in _INFO_COLUMNS))
-        for name, own in figures.items()
+        (name, *(number(totals[key]) if key in totals else "" for key in _INFO_COLUMNS))
+        for name, totals in figures.items()
     ]
     if rows:
         yield tag("h2", "What the environment reported")

@@ -14,7 +14,7 @@ _SHORTEST = 8  # a shorter value is taken out of sentences only if it looks secr
 
 
 class Withholder:
-    """One for all the runs of a page, so that different values still tell runs apart."""
+    """All the runs of a page share one, so that withheld values still tell runs apart."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, str], list[object]] = {}
@@ -31,7 +31,7 @@ class Withholder:
         return tomlkit.dumps(document)
 
     def text(self, text: str) -> str:
-        """Without the values that have been withheld, or the credentials of any URL."""
+        """The text without the values that have been withheld, or the credentials of any URL."""
         for value in sorted(self._hidden, key=len, reverse=True):
             text = text.replace(value, self._hidden[value])
         return keywords.CREDENTIALS.sub(_MARK, text)
@@ -70,5 +70,6 @@ class Withholder:
 
     def _numbered(self, key: str, value: object, label: str) -> str:
         values = self._seen.setdefault((key, label), [])
-        values += [value] * (value not in values)
+        if value not in values:
+            values.append(value)
         return f"{label} {number + 1}" if (number := values.index(value)) else label

@@ -72,9 +72,9 @@ function press(keys, down) {
 
 // The arrows lie as on a keyboard. A combination needs no button if each of its keys has one.
 function buildKeys() {
-  const singles = setup.keys.filter((own) => own.keys.length === 1).map((own) => own.keys[0]);
-  const isCovered = ({ keys }) => keys.length > 1 && keys.every((own) => singles.includes(own));
-  const shown = setup.keys.filter((own) => !isCovered(own));
+  const singles = setup.keys.filter((binding) => binding.keys.length === 1).map((binding) => binding.keys[0]);
+  const isCovered = ({ keys }) => keys.length > 1 && keys.every((key) => singles.includes(key));
+  const shown = setup.keys.filter((binding) => !isCovered(binding));
   const place = ({ keys }) => [...ARROWS, keys.join("")].indexOf(keys.join(""));
   for (const { keys, label } of shown.sort((first, second) => place(first) - place(second))) {
     const button = make("button", { tabIndex: -1 }, ...keys.map((key) => make("kbd", {}, key)), " ", label);
@@ -88,7 +88,7 @@ function buildKeys() {
     button.oncontextmenu = (event) => event.preventDefault(); // as a long touch would open it
     get("keys").append(button);
   }
-  const others = shown.filter((own) => place(own) === ARROWS.length);
+  const others = shown.filter((binding) => place(binding) === ARROWS.length);
   const isPad = singles.includes("↑") && others.length <= 2;
   get("keys").className = isPad ? "pad" : shown.length > 6 ? "many" : "";
   get("combine").hidden = shown.length === setup.keys.length;
@@ -185,13 +185,13 @@ function onKey(event) {
   const down = event.type === "keydown";
   if (!view || state.fault || (down && (event.ctrlKey || event.metaKey || event.altKey))) return;
   const key = NAMES[event.key] ?? /^Digit(.)/.exec(event.code)?.[1] ?? event.key.toUpperCase();
-  const button = [...get("commands").children].find((own) => own.dataset.key === key);
+  const button = [...get("commands").children].find((child) => child.dataset.key === key);
   const isForSlider = ARROWS.includes(key) && event.target.matches("input");
   if (event.key === "Escape") {
     document.activeElement.blur();
   } else if (button) {
     if (down && (!event.repeat || (button.id === "step" && !waiting.length))) button.click();
-  } else if (!(down && isForSlider) && setup.keys.some((own) => own.keys.includes(key))) {
+  } else if (!(down && isForSlider) && setup.keys.some((binding) => binding.keys.includes(key))) {
     event.preventDefault();
     if (!event.repeat && !(down && view.dream.ended)) press([key], down);
   }

@@ -13,28 +13,28 @@ export class Plots {
 
   // Returns whether any forecast has a spread.
   show({ steps, dream, real, futures }) {
-    this.past = this.past.filter((own) => own.step < steps && own.step >= steps - STEPS);
+    this.past = this.past.filter((entry) => entry.step < steps && entry.step >= steps - STEPS);
     const numbers = (side) => [side?.reward, ...(side?.numbers ?? [])];
     this.past.push({ step: steps, dreamed: numbers(dream), real: numbers(real) });
-    return this.panels.map((own, at) => this.draw(own, at, futures[at], steps)).includes(true);
+    return this.panels.map((panel, at) => this.draw(panel, at, futures[at], steps)).includes(true);
   }
 
   draw({ lines, value, top, bottom }, at, [least, median, most], now) {
     const series = (kind) =>
-      this.past.map((own) => [own.step - now, own[kind][at]]).filter(([, own]) => own !== undefined);
+      this.past.map((entry) => [entry.step - now, entry[kind][at]]).filter(([, value]) => value !== undefined);
     const [dreamed, real] = [series("dreamed"), series("real")];
     const present = dreamed.filter(([step]) => step === 0);
-    const ahead = (values) => [...present, ...values.map((own, step) => [step + 1, own])];
-    const all = [...least, ...most, ...[...dreamed, ...real].map(([, own]) => own)];
+    const ahead = (values) => [...present, ...values.map((value, step) => [step + 1, value])];
+    const all = [...least, ...most, ...[...dreamed, ...real].map(([, value]) => value)];
     const [low, high] = [Math.min(...all), Math.max(...all)];
-    const height = (own) => (high > low ? (high - own) / (high - low) : 0.5);
+    const height = (value) => (high > low ? (high - value) / (high - low) : 0.5);
     const spread = [...ahead(least), ...ahead(most).reverse()];
     for (const [kind, points] of Object.entries({ spread, future: ahead(median), dreamed, real })) {
-      lines[kind].setAttribute("points", points.map(([step, own]) => `${step},${height(own)}`).join(" "));
+      lines[kind].setAttribute("points", points.map(([step, value]) => `${step},${height(value)}`).join(" "));
     }
     value.textContent = present.length ? short(present[0][1]) : "";
     [top.textContent, bottom.textContent] = [short(high), short(low)];
-    return most.some((own, step) => own - least[step] > 0.01 * (high - low));
+    return most.some((value, step) => value - least[step] > 0.01 * (high - low));
   }
 }
 
