@@ -9,7 +9,7 @@ from hypothesis import strategies as some
 
 from reverie import InputError
 from reverie.methods.common import evolving
-from reverie.methods.evolution import pareto
+from reverie.methods.evolution.dip import pareto_fronts
 from reverie.search.settings import StrategyName, StrategySettings
 from reverie.search.strategies import strategy_for
 
@@ -145,7 +145,7 @@ def test_a_search_too_large_for_a_full_covariance_is_refused_or_made_diagonal():
 @given(some.lists(some.tuples(some.integers(0, 4), some.integers(0, 4)), min_size=1))
 def test_a_members_front_follows_the_last_one_that_dominates_it(members):
     ages, scores = np.array(members).T
-    fronts = pareto.fronts(ages, scores)
+    fronts = pareto_fronts(ages, scores)
     for (age, score), front in zip(members, fronts, strict=True):
         better = (ages <= age) & (scores >= score) & ((ages < age) | (scores > score))
         assert front == fronts[better].max(initial=-1) + 1

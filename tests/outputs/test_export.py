@@ -172,3 +172,20 @@ def test_a_planner_says_why_it_cannot_be_exported(tmp_path):
     assert done.returncode == 2
     assert "not a network" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_graph_pools_ataris_frames_as_the_loaded_agent_does(tmp_path):
+    screen = spaces.Box(0, 255, (16, 16, 3), np.uint8)
+    preprocessor = Preprocessor(screen, spaces.Box(-1, 1, (2,)), ObservationSettings(size=8), 1)
+    layout, random = (
+        GenomeLayout.design(NetworkSettings(patches=4, channels=2), preprocessor),
+        np.random.default_rng(0),
+    )
+    bundle = layout.agent(random.normal(0, 0.2, layout.size), {}, preprocessor)
+    env, path = EnvSettings(id="ALE/Pong-v5", kwargs={"frameskip": 1}), tmp_path / "agent"
+    path.write_bytes(agent_file.pack(agent_file.SavedAgent(bundle, env, 1, "es")))
+    session = onnxruntime.InferenceSession(export(path, tmp_path / "agent.onnx"))
+    agent, state = reverie.load(path), np.zeros(session.get_inputs()[-1].shape, np.float32)
+    for frame in random.integers(256, size=(3, *screen.shape), dtype=np.uint8):
+        action, state = session.run(None, {"observation": frame, "state": state})
+        np.testing.assert_allclose(action, agent.act(frame), atol=1e-4)

@@ -40,7 +40,7 @@ class Agent:
 
     @property
     def observation_space(self) -> AnySpace:
-        """For agents whose spaces differ, a `Dict` by their names."""
+        """The environment's space. If its agents' spaces differ, it is a `Dict` by their names."""
         if self._team and not self._team.alike:
             return Dict(list(zip(self._team.names, self._team.observation_spaces, strict=True)))
         return self._bundle.preprocessor.observations.space
@@ -62,9 +62,8 @@ class Agent:
         bundle = self._bundle
         if (weights := model_weights(bundle, self._carry)) is None:
             return None
-        return Model(
-            cast(HasModel, bundle.policy).world_model, weights, bundle.preprocessor, self._episodes
-        )
+        model = cast(HasModel, bundle.policy).world_model
+        return Model(model, weights, bundle.preprocessor, self._episodes)
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. The seed matters only to an agent that samples."""
@@ -74,9 +73,8 @@ class Agent:
             self._random = np.random.default_rng(seed)
         self._seed, self._held_for = np.array([seed % 2**32]), 0
         self._carry = self._bundle.initial_carry(self._seed)
-        self._numbers = {
-            name: agent for agent, name in enumerate(self._team.names if self._team else ())
-        }
+        names = self._team.names if self._team else ()
+        self._numbers = {name: number for number, name in enumerate(names)}
         self._members: dict[int, tuple[object, Array]] = {}  # each agent's carry and held action
 
     def act(self, observation: object, mask: Any = None, player: object = None) -> Any:
@@ -87,10 +85,8 @@ class Agent:
         if any, to get a dict of actions. In a turn-based game, pass the observation of the `player`
         whose turn it is.
         """
-        preprocessor, space = (
-            self._bundle.preprocessor,
-            self._bundle.preprocessor.observations.space,
-        )
+        preprocessor = self._bundle.preprocessor
+        space = preprocessor.observations.space
         if player is not None:
             return self._act_together({player: observation}, {player: mask})[player]
         if isinstance(observation, Mapping) and not (
@@ -110,10 +106,10 @@ class Agent:
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
         return copy.deepcopy(self._action)
 
-    def _encoded(self, codec: MaskCodec, own: object, common: object, mask: object) -> Columns:
+    def _encoded(self, codec: MaskCodec, raw: object, common: object, mask: object) -> Columns:
         preprocessor = self._bundle.preprocessor
         seen = preprocessor.observations.encode([common])
-        found = codec.find(own, None) if mask is None else codec.encode(mask)
+        found = codec.find(raw, None) if mask is None else codec.encode(mask)
         if found is None and not preprocessor.masked:
             return seen
         if found is None and codec.size and not self._warned:
@@ -136,9 +132,9 @@ class Agent:
         numbers, encoded, stale = {name: known[str(name)] for name in observations}, {}, False
         for name, agent in numbers.items():
             codec = team.masks[agent] if team and not team.alike else self._masks
-            own = observations[name]
-            common = team.common_observation(agent, own) if team else own
-            encoded[agent] = seen = self._encoded(codec, own, common, given.get(name))
+            raw = observations[name]
+            common = team.common_observation(agent, raw) if team else raw
+            encoded[agent] = seen = self._encoded(codec, raw, common, given.get(name))
             stale |= agent not in self._members  # a new agent has no action to hold
             if self._held_for and not stale:
                 stale = codec.forbids(_first_mask(seen), self._members[agent][1])

@@ -79,9 +79,8 @@ def read(path: Path) -> SavedAgent:
             policy, tree["parameters"], preprocessor, tree["model"], dict(tree["carry"])
         )
         validation.check_arrays(bundle)
-        if not (
-            isinstance(policy, HasUserNetwork) and policy.user_network
-        ):  # else once it is named
+        has_user_code = isinstance(policy, HasUserNetwork) and policy.user_network
+        if not has_user_code:  # else this is checked once the user has named that code
             validation.check_shapes(bundle)
         env = EnvSettings.model_validate_json(tree["env"])
         if type(tree["iteration"]) is not int:
@@ -112,7 +111,10 @@ def damage_reported(name: str) -> Iterator[None]:
     except Unreadable:
         raise
     except ValidationError as error:
-        first = next((one for one in error.errors() if "keyword" in one["type"]), error.errors()[0])
+        first = next(
+            (problem for problem in error.errors() if "keyword" in problem["type"]),
+            error.errors()[0],
+        )
         place = ".".join(map(str, first["loc"]))[:100]
         raise InputError(
             f"{name} is a damaged agent file ({place}: {first['msg'][:200]})."

@@ -70,11 +70,9 @@ def pools_frames(saved: SavedAgent) -> bool:
 
 
 def as_agent(saved: SavedAgent) -> Agent:
-    return (
-        PlanningAgent(saved)
-        if isinstance(saved.bundle.policy, Adaptive)
-        else Agent(saved.bundle, saved.episodes)
-    )
+    if isinstance(saved.bundle.policy, Adaptive):
+        return PlanningAgent(saved)
+    return Agent(saved.bundle, saved.episodes)
 
 
 def open_agent(name: str | os.PathLike[str], overrides: Overrides | None = None) -> SavedAgent:
@@ -88,8 +86,8 @@ def configured(saved: SavedAgent, overrides: Overrides) -> SavedAgent:
         bundle = replace(bundle, policy=policy.with_user_network(network))
         with agent_file.damage_reported("This"):
             validation.check_shapes(bundle)
-        used = of_network(overrides.settings, saved.withheld)
-        others = {key: own for key, own in overrides.settings.items() if key not in used}
+        used = network_settings(overrides.settings, saved.withheld)
+        others = {key: value for key, value in overrides.settings.items() if key not in used}
         overrides = overrides._replace(settings=others)
     if isinstance(bundle.policy, Configurable):
         return replace(saved, bundle=bundle.policy.configured(bundle, overrides))
@@ -97,10 +95,11 @@ def configured(saved: SavedAgent, overrides: Overrides) -> SavedAgent:
     return replace(saved, bundle=bundle)
 
 
-def of_network(settings: Values, names: Sequence[str]) -> dict[str, object]:
-    """Its file, and the values of its keywords that have these names."""
-    prefixes = ("network.file.", *(f"{own}." for own in names if own.startswith(withheld.NETWORK)))
-    return {key: own for key, own in settings.items() if f"{key}.".startswith(prefixes)}
+def network_settings(settings: Values, names: Sequence[str]) -> dict[str, object]:
+    """The settings that give the user's network: its file, and the keywords with these names."""
+    keywords = (f"{name}." for name in names if name.startswith(withheld.NETWORK))
+    prefixes = ("network.file.", *keywords)
+    return {key: value for key, value in settings.items() if f"{key}.".startswith(prefixes)}
 
 
 def _named_again(stored: UserNetwork, overrides: Overrides, names: Sequence[str]) -> UserNetwork:
@@ -115,7 +114,7 @@ def _named_again(stored: UserNetwork, overrides: Overrides, names: Sequence[str]
             "This agent's file lacks keywords of its network that could be secrets. Give their "
             f"values:\n  {overrides.how_to_name({'network.file': str(file)} | lacking)}"
         )
-    given = nest(of_network(overrides.settings, names))["network"].get("kwargs", {})
+    given = nest(network_settings(overrides.settings, names))["network"].get("kwargs", {})
     kwargs = json.dumps(merged(json.loads(stored.kwargs), given), sort_keys=True)
     file = user_code.anchored(str(file), Path.cwd())
     network = UserNetwork.from_file(file, kwargs, stored.image, stored.vector)

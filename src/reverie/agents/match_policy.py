@@ -38,29 +38,29 @@ class MatchPolicy:
         return replace(self, own=self.own.with_determinism(deterministic))
 
     def initial_carry(self, seeds: Array) -> MatchCarry:
-        own, opponent = self.own.initial_carry(seeds), self.opponent.initial_carry(seeds)
-        return MatchCarry(own=own, opponent=opponent, seed=seeds.astype("uint32"))
+        ours, theirs = self.own.initial_carry(seeds), self.opponent.initial_carry(seeds)
+        return MatchCarry(own=ours, opponent=theirs, seed=seeds.astype("uint32"))
 
     def step(
         self, parameters: Sides, carry: MatchCarry, observation: Observation
     ) -> tuple[jax.Array, MatchCarry, Extras]:
-        """The extras are the agent's, and `own` says in which slots it acted."""
-        action, own, extras = self.own.step(parameters["own"], carry["own"], observation)
-        reply, other, _ = self.opponent.step(parameters["opponent"], carry["opponent"], observation)
+        """The extras are the agent's. Among them, `own` says in which slots it acted."""
+        action, ours, extras = self.own.step(parameters["own"], carry["own"], observation)
+        reply, theirs, _ = self.opponent.step(
+            parameters["opponent"], carry["opponent"], observation
+        )
         draw, seat = divmod(episode_seeds(carry["seed"], observation["agent"]), self.seats)
-        ours = (observation["agent"] == seat.astype(int)) | (draw % _PARTS >= self.share * _PARTS)
-        carry = MatchCarry(own=own, opponent=other, seed=carry["seed"])
-        return jnp.where(ours[:, None], action, reply), carry, extras | {"own": ours}
+        acts = (observation["agent"] == seat.astype(int)) | (draw % _PARTS >= self.share * _PARTS)
+        carry = MatchCarry(own=ours, opponent=theirs, seed=carry["seed"])
+        return jnp.where(acts[:, None], action, reply), carry, extras | {"own": acts}
 
 
-def matched(own: PolicyBundle, opponent: PolicyBundle | None, share: float = 1) -> PolicyBundle:
-    """With no opponent, against random play."""
-    preprocessor = own.preprocessor
-    opponent = opponent or random_play(own)
-    policy = MatchPolicy(own.policy, opponent.policy, preprocessor.agents, share)
-    return PolicyBundle(
-        policy, Sides(own=own.parameters, opponent=opponent.parameters), preprocessor
-    )
+def matched(agent: PolicyBundle, opponent: PolicyBundle | None, share: float = 1) -> PolicyBundle:
+    """Pit an agent against an opponent, or against random play if that is None."""
+    opponent = opponent or random_play(agent)
+    policy = MatchPolicy(agent.policy, opponent.policy, agent.preprocessor.agents, share)
+    parameters = Sides(own=agent.parameters, opponent=opponent.parameters)
+    return PolicyBundle(policy, parameters, agent.preprocessor)
 
 
 def random_play(like: PolicyBundle) -> PolicyBundle:

@@ -76,15 +76,12 @@ class PlanningAgent(Agent):
 
     def predict(self, observation: object, action: object) -> Array:
         """The next observation, flattened, as the model that it now plans with expects it."""
-        return np.array(self._call("predict", self._transition(observation, action, observation)))[
-            0
-        ]
+        transition = self._transition(observation, action, observation)
+        return np.array(self._call("predict", transition))[0]
 
     def _transition(self, *parts: object) -> Transition:
-        observations, actions = (
-            self._bundle.preprocessor.observations,
-            self._bundle.preprocessor.actions,
-        )
+        preprocessor = self._bundle.preprocessor
+        observations, actions = preprocessor.observations, preprocessor.actions
         obs = next_obs = observations.blank()["vector"][0]
         action, zero = np.zeros(actions.layout.size, np.float32), np.zeros((), np.float32)
         if parts:
@@ -121,17 +118,17 @@ class PlanningAgent(Agent):
 
     def forget(self) -> None:
         """Drop all that it has learned since it was trained."""
-        self._carry = for_each_slot(self._policy.forget(_in_numpy(self._carry)), 1)
+        self._carry = for_each_slot(self._policy.forget(_only_slot(self._carry)), 1)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an agent file that holds what it has learned, its goal and its settings."""
-        bundle = self._policy.saved(self._saved.bundle, _in_numpy(self._carry))
+        bundle = self._policy.saved(self._saved.bundle, _only_slot(self._carry))
         with files.reserved(Path(path).expanduser()) as partial:
             files.write_durably(partial, agent_file.pack(replace(self._saved, bundle=bundle)))
 
 
-def _in_numpy(carry: C) -> C:
-    """That of the only slot."""
+def _only_slot(carry: C) -> C:
+    """The carry of the only slot, as NumPy arrays."""
     return jax.tree.map(lambda leaf: np.array(leaf)[0, ...], carry)
 
 
@@ -139,7 +136,6 @@ def _in_numpy(carry: C) -> C:
 def _on_only_slot(
     policy: _AnyAdaptive, method: str, parameters: object, carry: object, *arguments: Transition
 ) -> Tree:
-    result = getattr(policy, method)(
-        parameters, jax.tree.map(lambda leaf: leaf[0], carry), *arguments
-    )
+    carry = jax.tree.map(lambda leaf: leaf[0], carry)
+    result = getattr(policy, method)(parameters, carry, *arguments)
     return jax.tree.map(lambda leaf: leaf[None], result)

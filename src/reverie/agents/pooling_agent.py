@@ -9,7 +9,7 @@ from reverie.core.arrays import Array
 
 
 class PoolingAgent(Agent):
-    """It sees the maximum of the last two frames, as it did in training."""
+    """An agent that sees the maximum of the last two frames, as it did in training."""
 
     _frame: Array | None
 

@@ -30,7 +30,7 @@ class Overrides(NamedTuple):
     plans: bool = True  # false if only its networks are wanted
 
     def how_to_name(self, code: Mapping[str, str]) -> str:
-        """`code` is by config key."""
+        """The command or call with which the user would give these values, by config key."""
         if self.command:
             options = (word for key in code for word in ("--set", f"{key}={code[key]}"))
             return shlex.join([*self.command, *options])
@@ -40,7 +40,7 @@ class Overrides(NamedTuple):
         return f"reverie.load(path, settings={dict(code)!r})"
 
     def refuse(self) -> None:
-        """For a policy that takes none of them."""
+        """Raise if anything is overridden. A policy that takes no overrides calls this."""
         if self.settings or self.reward or self.constraint:
             given = "A reward" if self.reward else "A constraint"
             raise InputError(
@@ -52,13 +52,13 @@ class Overrides(NamedTuple):
 @runtime_checkable
 class Configurable(Protocol):
     def configured(self, bundle: PolicyBundle, overrides: Overrides) -> PolicyBundle:
-        """It is called whenever the agent is opened, also with nothing to change."""
+        """Apply the overrides. This runs whenever the agent is opened, even if there are none."""
 
 
 @runtime_checkable
 class FitsEnv(Protocol):
     def fitted_to(self, bundle: PolicyBundle, factory: EnvFactory) -> PolicyBundle:
-        """For a script that depends on the keywords of the environment that it is shown in."""
+        """Adapt a scripted policy to the keywords of the environment that it is shown in."""
 
 
 @runtime_checkable
@@ -78,7 +78,7 @@ class Exportable(Protocol):
 @runtime_checkable
 class Constrained(Protocol):
     def unconstrained(self) -> AnyPolicy:
-        """The same, but for its constraint and its limits."""
+        """This policy without its constraint and its limits."""
 
     def violations(self, shard: Columns, rows: Array) -> dict[str, Array]:
         """For each of its limits, whether the decision in each of these rows broke it.
@@ -93,7 +93,7 @@ class HasModel(Protocol):
     def world_model(self) -> WorldModel[Any]: ...
 
     def model_weights(self, bundle: PolicyBundle, carry: Tree) -> Tree:
-        """None until there are any. `carry` is that of a single slot, in a row."""
+        """The model's weights, or None until there are any. `carry` has a single slot."""
 
 
 @runtime_checkable
@@ -105,7 +105,7 @@ class ActsInModel(HasModel, Protocol):
 
 
 def model_weights(bundle: PolicyBundle, carry: Tree = None) -> Tree:
-    """Those of its world model, or None. With no carry, as they are when it is loaded."""
+    """The weights of its world model, or None. With no carry, they are those it was saved with."""
     if not isinstance(bundle.policy, HasModel):
         return None
     return bundle.policy.model_weights(bundle, carry or bundle.initial_carry(np.zeros(1, int)))
@@ -121,7 +121,7 @@ class Transition(TypedDict):
 
 @runtime_checkable
 class Adaptive(Protocol[P_contra, C]):
-    """It may learn as it acts. These methods are pure, and take the carry of a single slot."""
+    """A policy that may learn as it acts. These methods are pure, and take one slot's carry."""
 
     LASTING: ClassVar[tuple[str, ...]]  # the entries of the carry that outlast an episode
 
@@ -130,7 +130,7 @@ class Adaptive(Protocol[P_contra, C]):
 
     @property
     def goal_size(self) -> int:
-        """0 if it has no goal."""
+        """The numbers in its goal, or 0 if it has none."""
 
     @property
     def fits_on_reset(self) -> bool: ...
@@ -138,7 +138,7 @@ class Adaptive(Protocol[P_contra, C]):
     def record(self, parameters: P_contra, carry: C, transition: Transition) -> C: ...
 
     def fit(self, parameters: P_contra, carry: C) -> C:
-        """Between episodes."""
+        """Fine-tune the model between episodes."""
 
     def forget(self, carry: C) -> C: ...
 

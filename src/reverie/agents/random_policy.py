@@ -34,10 +34,8 @@ class RandomPolicy:
         return self
 
     def initial_carry(self, seeds: Array) -> RandomCarry:
-        return {
-            "rng": new_rng(seeds),
-            "drift": np.zeros((len(seeds), self.actions.size), np.float32),
-        }
+        drift = np.zeros((len(seeds), self.actions.size), np.float32)
+        return {"rng": new_rng(seeds), "drift": drift}
 
     def step(
         self, parameters: object, carry: RandomCarry, observation: Observation

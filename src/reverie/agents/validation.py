@@ -21,14 +21,15 @@ _LARGEST_SIZE, _LONGEST_LIST, _MOST_ARRAYS = 2**24, 2**16, 2**13
 @runtime_checkable
 class ChecksItself(Protocol):
     def check(self, parameters: Tree) -> None:
-        """For a policy whose carry grows with its settings. It raises `ValueError`."""
+        """Raise `ValueError` if the policy's settings would make its carry too large."""
 
 
 def check_sizes(policy: object, layouts: Sequence[ActionLayout], name: str = "policy") -> None:
-    """Any policy's fields, as pydantic dumps them. Its settings have bounds of their own."""
+    """Check a policy's fields, as pydantic dumps them. Its settings have bounds of their own."""
     if isinstance(policy, dict):
-        if isinstance(own := policy.get("actions"), tuple | list) and tuple(own) not in layouts:
-            raise ValueError(f"its actions are {own}, but its action space needs {layouts[0]}")
+        actions = policy.get("actions")
+        if isinstance(actions, tuple | list) and tuple(actions) not in layouts:
+            raise ValueError(f"its actions are {actions}, but its action space needs {layouts[0]}")
         for key in policy.keys() - {"settings"}:
             check_sizes(policy[key], layouts, key)
     elif isinstance(policy, tuple | list):
@@ -56,11 +57,11 @@ def check_episodes(episodes: Episodes, preprocessor: Preprocessor) -> None:
     if type(episodes.step_limit) is not int or episodes.step_limit < 1:
         raise ValueError(f"its time limit is {episodes.step_limit!r}")
     if starts := dict(episodes.starts):
-        [count] = {len(own) for own in starts.values()} - {0}
+        [count] = {len(rows) for rows in starts.values()} - {0}
         blank = preprocessor.observations.blank()
-        wanted = {key: ((count, *own.shape[1:]), own.dtype) for key, own in blank.items()}
-        found = {key: (own.shape, own.dtype) for key, own in starts.items()}
-        if found != wanted or not all(np.isfinite(own).all() for own in starts.values()):
+        wanted = {key: ((count, *rows.shape[1:]), rows.dtype) for key, rows in blank.items()}
+        found = {key: (rows.shape, rows.dtype) for key, rows in starts.items()}
+        if found != wanted or not all(np.isfinite(rows).all() for rows in starts.values()):
             raise ValueError("its first observations do not fit its space")
 
 
@@ -77,10 +78,10 @@ def check_shapes(bundle: PolicyBundle) -> None:
         model = policy.world_model
 
         def imagine(weights: object, action: jax.Array) -> Observation:
-            keys = step_keys(seeds, 0)
-            return model.decode(
-                weights, model.imagine(weights, model.observe(weights, blank), action, keys).state
-            )
+            state = model.imagine(
+                weights, model.observe(weights, blank), action, step_keys(seeds, 0)
+            ).state
+            return model.decode(weights, state)
 
         decoded = jax.eval_shape(imagine, bundle.model, action)
         if _shapes(decoded) != _shapes(blank):

@@ -30,7 +30,8 @@ def from_network(bundle: PolicyBundle) -> tuple[PolicyBundle, list[str]]:
     kept, names = keywords.sifted(
         network_kwargs(bundle), lambda key, value: not keywords.looks_secret(key, value)
     )
-    return with_network_kwargs(bundle, kept) if names else bundle, [NETWORK + own for own in names]
+    stored = with_network_kwargs(bundle, kept) if names else bundle
+    return stored, [NETWORK + name for name in names]
 
 
 def network_kwargs(bundle: PolicyBundle) -> dict[str, Any]:
@@ -54,11 +55,13 @@ def run_of(path: Path) -> RunFolder | None:
 def restored(
     path: Path, bundle: PolicyBundle, env: EnvSettings, names: list[str]
 ) -> tuple[PolicyBundle, EnvSettings, list[str]]:
-    """From the config of the file's run, if it is in one. Also the names that are still lacking."""
+    """Fill in withheld values from the config of the file's run, if it is in one.
+
+    The last result holds the names that still lack a value.
+    """
     try:
-        config = (
-            tomllib.loads(files.read_text(run.config)) if names and (run := run_of(path)) else {}
-        )
+        run = run_of(path) if names else None
+        config = tomllib.loads(files.read_text(run.config)) if run else {}
     except (OSError, *files.MALFORMED):
         config = {}
     if not config or config.get("env", {}).get("id") != env.id:
@@ -69,7 +72,7 @@ def restored(
 
 
 def lacking(names: Iterable[str], table: str, given: Iterable[str]) -> dict[str, str]:
-    """Those in that table that the user has not set, each with a placeholder for its value."""
+    """The names in that table that the user has not set, each with a placeholder for its value."""
     return {
         name: "VALUE"
         for name in names

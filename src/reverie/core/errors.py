@@ -29,3 +29,8 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     names = sorted(valid)
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.6)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def plural(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 step" or "2,000 steps"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -58,7 +58,7 @@ METHODS = {
     ),
     "dream": MethodEntry(
         f"{_METHODS}.world_models.config:DreamConfig",
-        f"{_METHODS}.world_models.dream_method:Dream",
+        f"{_METHODS}.world_models.dream_method:WorldModelsInDream",
         _WORLD_MODEL,
         "some",
         draws_codes=True,

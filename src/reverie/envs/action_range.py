@@ -18,23 +18,22 @@ ActionRange = tuple[_Side, _Side]
 
 
 def narrowed(env: Env, wanted: ActionRange, name: str) -> Env:
-    """With smaller spaces. Actions keep their units, and reach the environment unchanged."""
+    """Narrow the action spaces. Actions keep their units, and reach the environment unchanged."""
     if isinstance(env, gymnasium.Env):
         wrapper: Any = gymnasium.Wrapper(env)
         wrapper.action_space = _narrowed(env.action_space, wanted, name)
         return wrapper
-    own = {agent: _narrowed(env.action_space(agent), wanted, name) for agent in env.possible_agents}
-    env.action_space = own.__getitem__
+    by_agent = {
+        agent: _narrowed(env.action_space(agent), wanted, name) for agent in env.possible_agents
+    }
+    env.action_space = by_agent.__getitem__
     return env
 
 
-def _boxes(space: AnySpace) -> list[spaces.Box]:
-    return [part for _, part in parts_of(space) if isinstance(part, spaces.Box)]
-
-
 def _bounds(space: AnySpace) -> Array:
-    """The low ones and the high ones, of all its continuous actions."""
-    sides = [np.stack([box.low, box.high]).reshape(2, -1) for box in _boxes(space)]
+    """The low and high bounds of all the space's continuous actions, as (2, actions)."""
+    boxes = [part for _, part in parts_of(space) if isinstance(part, spaces.Box)]
+    sides = [np.stack([box.low, box.high]).reshape(2, -1) for box in boxes]
     return np.hstack([np.zeros((2, 0)), *sides])
 
 
@@ -54,7 +53,7 @@ def _narrowed(space: AnySpace, wanted: ActionRange, name: str) -> AnySpace:
 
     def rebuilt(part: AnySpace) -> AnySpace:
         if isinstance(part, spaces.Dict):
-            return spaces.Dict([(key, rebuilt(own)) for key, own in part.items()])
+            return spaces.Dict([(key, rebuilt(child)) for key, child in part.items()])
         if isinstance(part, spaces.Tuple):
             return spaces.Tuple(map(rebuilt, part))
         if not isinstance(part, spaces.Box):
@@ -67,7 +66,7 @@ def _narrowed(space: AnySpace, wanted: ActionRange, name: str) -> AnySpace:
 
 
 def findings(*action_spaces: AnySpace) -> list[str]:
-    """For spaces that `env.action_range` has not narrowed."""
+    """Warnings about unbounded or very wide spaces that `env.action_range` has not narrowed."""
     bounds = np.hstack([_bounds(space) for space in action_spaces])
     remedy = "set env.action_range = [LOW, HIGH]."
     if (np.abs(bounds) >= UNBOUNDED).any():

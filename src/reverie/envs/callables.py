@@ -13,7 +13,7 @@ _GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME"
 
 
 def digest(value: object) -> str:
-    """Of the code and the values that a worker would be sent, and the same in every process.
+    """A hash of the code and values that a worker would be sent. It is the same in every process.
 
     What a worker imports counts by its name alone, except a module's number or text that the code
     reads, as in `config.split`. Where code stands in its file does not count.
@@ -41,13 +41,13 @@ def _parts(value: Any) -> Iterator[object]:
         yield from (value.__module__, value.__qualname__)
     elif isinstance(value, type):
         yield from (value.__qualname__, value.__bases__)
-        yield {name: own for name, own in vars(value).items() if name not in _BOOKKEEPING}
+        yield {name: member for name, member in vars(value).items() if name not in _BOOKKEEPING}
     elif isinstance(value, types.FunctionType):
         yield from (value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__)
         yield (used := [value.__globals__.get(name) for name in _names_in(value.__code__)])
-        for module in (own for own in used if isinstance(own, types.ModuleType)):
+        for module in (item for item in used if isinstance(item, types.ModuleType)):
             read = map(vars(module).get, value.__code__.co_names)
-            yield [own for own in read if isinstance(own, str | int | float)]
+            yield [item for item in read if isinstance(item, str | int | float)]
     elif isinstance(value, types.CodeType):
         yield from (value.co_code, value.co_consts, value.co_names)
     elif isinstance(value, types.CellType):
@@ -78,6 +78,6 @@ def _is_imported(value: type | types.FunctionType) -> bool:
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from (one.argval for one in dis.get_instructions(code) if one.opname in _GLOBAL_LOADS)
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname in _GLOBAL_LOADS)
     for inner in code.co_consts:
         yield from _names_in(inner) if isinstance(inner, types.CodeType) else ()

@@ -16,7 +16,7 @@ _MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Eq: ast.Eq}
 
 
 def counted_limit(game: object) -> int:
-    """The most steps that a counter of its own is compared with. 0 if there is none."""
+    """The largest limit that the game compares a step counter with, or 0 if there is none."""
     methods = [method for kind in type(game).__mro__ for method in _methods(kind)]
     nodes = [(node, scope) for tree, scope in methods for node in ast.walk(tree)]
     assigned = {
@@ -49,7 +49,7 @@ def counted_limit(game: object) -> int:
 
 @functools.cache
 def _methods(kind: type) -> list[tuple[ast.FunctionDef, dict[str, Any]]]:
-    """Those whose source is at hand, each with its module's names."""
+    """The class's methods whose source is at hand, each with its module's globals."""
     found = []
     for method in filter(inspect.isfunction, vars(kind).values()):
         with contextlib.suppress(OSError, SyntaxError, TypeError):
@@ -60,7 +60,7 @@ def _methods(kind: type) -> list[tuple[ast.FunctionDef, dict[str, Any]]]:
 
 
 def _value(expression: ast.expr, scope: dict[str, Any]) -> int:
-    """0 unless it is a number that is known already, with no call but to `len`."""
+    """Evaluate a numeric expression that calls nothing but `len`. Any other gives 0."""
     if all(
         isinstance(node, _PLAIN) or (isinstance(node, ast.Call) and ast.unparse(node.func) == "len")
         for node in ast.walk(expression)

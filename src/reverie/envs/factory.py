@@ -41,26 +41,24 @@ def name_of(env: str | EnvFunction) -> str:
 
 
 def without_digest(env_id: str) -> str:
-    """A callable's id has its name, and then what tells it from others of that name."""
+    """Strip the hash that tells a callable from others of its name."""
     return env_id.partition("#")[0] if env_id.startswith(CALLABLE) else env_id
 
 
 def merged(below: Keywords, above: Keywords) -> dict[str, Any]:
-    """Also within the keywords that are tables."""
-    return dict(below) | {
-        key: merged(below[key], own)
-        if isinstance(own, Mapping) and isinstance(below.get(key), Mapping)
-        else own
-        for key, own in above.items()
-    }
+    """Merge two sets of keywords, also within nested tables. `above` wins."""
+    result = dict(below)
+    for key, value in above.items():
+        both_tables = isinstance(value, Mapping) and isinstance(below.get(key), Mapping)
+        result[key] = merged(below[key], value) if both_tables else value
+    return result
 
 
 def is_user_code(env_id: str) -> bool:
     """Whether making this environment would import something that the id itself names."""
     module, colon, name = env_id.partition(":")
-    known = (
-        module == registration.support_for(name).module and name.isprintable() and ":" not in name
-    )
+    supported = module == registration.support_for(name).module
+    known = supported and name.isprintable() and ":" not in name
     return (bool(colon) and not (module and known)) or user_code.split(env_id) is not None
 
 
@@ -92,15 +90,15 @@ class EnvFactory:
         return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
 
     def make(self, **more: object) -> Env:
-        env = self._made(more)
+        env = self._make_unnarrowed(more)
         return narrowed(env, self.action_range, self.id) if self.action_range else env
 
-    def _made(self, more: Keywords) -> Env:
+    def _make_unnarrowed(self, more: Keywords) -> Env:
         choose_opengl()
         maker, keywords = self._maker(), merged(self.kwargs, more)
         faulty = keywords.pop(KEYWORD, None) is not None
         try:
-            env = _called(maker, keywords)
+            env = _call_maker(maker, keywords)
         except InputError:
             raise
         except Exception as error:
@@ -109,18 +107,15 @@ class EnvFactory:
                 + (self.code.advice() if self.code else _successor(self.id, error))
             ) from None
         if not isinstance(env, gymnasium.Env):
-            return self._parallel(env, faulty)
-        env = (
-            vizdoom_games.StockScenario(env)
-            if type(env.unwrapped).__module__.startswith("vizdoom.")
-            else env
-        )
+            return self._as_parallel_env(env, faulty)
+        if type(env.unwrapped).__module__.startswith("vizdoom."):
+            env = vizdoom_games.StockScenario(env)
         env = frame_pooling.pooled(env) if self.pool_frames else env
         if self.max_steps:
             raise_limit(env, self.max_steps)
         return Faulty(env, self.faults(more)) if faulty else env
 
-    def _parallel(self, env: Any, faulty: bool) -> Env:
+    def _as_parallel_env(self, env: Any, faulty: bool) -> Env:
         import pettingzoo
 
         if isinstance(env, pettingzoo.AECEnv):
@@ -145,7 +140,7 @@ class EnvFactory:
         return self.make_renderable if drawn or self.rendered else self.make
 
     def faults(self, more: Keywords) -> Faults:
-        """Its own, under those that these keywords carry."""
+        """The factory's faults, overridden by any that these keywords carry."""
         return Faults(**{**self.kwargs.get(KEYWORD, {}), **more.get(KEYWORD, {})})
 
     def make_renderable(self, **more: object) -> Env:
@@ -184,7 +179,7 @@ class EnvFactory:
         return self._registered
 
     def _registered(self, **kwargs: Any) -> Any:
-        """From Gymnasium's registry, a function in the id's module, or PettingZoo's."""
+        """Make it from Gymnasium's registry, a function in the id's module, or PettingZoo's."""
         module, _, name = self.id.rpartition(":")
         try:
             return gymnasium.make(self.id, disable_env_checker=True, **kwargs)
@@ -205,7 +200,7 @@ class EnvFactory:
         return pettingzoo.make("parallel", name, **kwargs)
 
 
-def _called(maker: EnvFunction, keywords: Keywords) -> Env:
+def _call_maker(maker: EnvFunction, keywords: Keywords) -> Env:
     """A config cannot hold a tuple, so its lists stand for tuples where the environment insists."""
     try:
         return maker(**keywords)
@@ -222,10 +217,9 @@ def _with_tuples(value: Any) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    """Its message. Where that says little, as a bare `assert`'s does, also the line that raised."""
-    reason = re.split(
-        " was raised from the environment creator| Available environments", str(error)
-    )[0].strip()
+    """An error's message, with the line that raised it if the message says little."""
+    boilerplate = " was raised from the environment creator| Available environments"
+    reason = re.split(boilerplate, str(error))[0].strip()
     cause = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
     if " " in reason:
         return cause

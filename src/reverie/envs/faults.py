@@ -40,7 +40,7 @@ class Situation(Faults):
 
     @property
     def keywords(self) -> dict[str, object]:
-        """As `EnvFactory.make` takes them."""
+        """The situation as keywords for `EnvFactory.make`."""
         faults = self.model_dump(include=set(Faults.model_fields), exclude_defaults=True)
         return {**self.kwargs, KEYWORD: faults}
 
@@ -56,7 +56,7 @@ KEYWORD = "$faults"
 
 
 class Faulty(Wrapper):
-    """Its faults can change at any step."""
+    """Applies faults to an environment. They can change at any step."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], faults: Faults) -> None:
         super().__init__(env)
@@ -105,14 +105,10 @@ class Faulty(Wrapper):
             for at, (low, turn) in self._angles.items():
                 values[at] = (values[at] - low) % turn + low
         if faults.yaw:
-            half, place = (
-                math.radians(faults.yaw) / 2,
-                slice(faults.quaternion, faults.quaternion + 4),
-            )
-            w, x, y, z = values[place]
-            values[place] = math.cos(half) * values[place] + math.sin(half) * np.array(
-                [-z, -y, x, w]
-            )
+            half = math.radians(faults.yaw) / 2
+            quaternion = values[faults.quaternion : faults.quaternion + 4]
+            w, x, y, z = quaternion
+            quaternion[:] = math.cos(half) * quaternion + math.sin(half) * np.array([-z, -y, x, w])
         return values.reshape(sensed.shape).astype(self.observation_space.dtype)
 
 

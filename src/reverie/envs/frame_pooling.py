@@ -10,7 +10,7 @@ from reverie.spaces.space_trees import Info, Wrapper
 
 
 class PooledFrames(Wrapper):
-    """Directly around ALE's game, whose steps, rewards and random numbers stay as they are."""
+    """Wraps ALE's game directly, and leaves its steps, rewards and random numbers as they are."""
 
     def __init__(self, game: Any) -> None:
         super().__init__(game)
@@ -49,9 +49,9 @@ def is_atari_screen(env: Env) -> bool:
 
 
 def pooled(env: Env) -> Env:
-    """Beneath all of its wrappers, which may resize or stack the frames."""
+    """Pool an Atari game's frames beneath all its wrappers, which may resize or stack them."""
     wrappers: list[Any] = list(wrappers_of(env))
-    if not is_atari_screen(env) or any(isinstance(own, PooledFrames) for own in wrappers):
+    if not is_atari_screen(env) or any(isinstance(layer, PooledFrames) for layer in wrappers):
         return env
     if not wrappers:
         return PooledFrames(env)

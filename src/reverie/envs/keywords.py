@@ -29,9 +29,12 @@ _CHOICES |= {"config.observation.type", "config.action.type"}  # highway-env's
 
 
 def needs_naming(env: EnvSettings) -> dict[str, object]:
-    """By their dotted keys."""
-    keywords = flatten(env.kwargs)
-    risky = {f"env.kwargs.{key}": own for key, own in keywords.items() if not is_harmless(key, own)}
+    """The settings that a user has to name again before they are used, by their dotted keys."""
+    risky = {
+        f"env.kwargs.{key}": value
+        for key, value in flatten(env.kwargs).items()
+        if not is_harmless(key, value)
+    }
     endless = (env.max_steps or 0) > _LARGEST_DURATION
     return risky | ({"env.max_steps": env.max_steps} if endless else {})
 
@@ -39,7 +42,7 @@ def needs_naming(env: EnvSettings) -> dict[str, object]:
 def sifted(
     keywords: Keywords, keeps: Callable[[str, object], bool], prefix: str = ""
 ) -> tuple[dict[str, Any], list[str]]:
-    """Those that are kept, and the dotted names of the rest.
+    """Split keywords into those that `keeps` accepts, and the dotted names of the rest.
 
     A table goes as a whole unless its keys are plain names, since a key can be a secret too.
     """
@@ -56,13 +59,13 @@ def sifted(
 
 
 def looks_secret(key: str, value: object) -> bool:
-    """By its name, or because it holds an address. A number is one only if its name ends so."""
+    """Judge by the key's words, and by any address in it. For an int, only the last word counts."""
     if isinstance(value, Mapping):
-        return any(looks_secret(f"{key}.{name}", own) for name, own in value.items())
+        return any(looks_secret(f"{key}.{name}", item) for name, item in value.items())
     if isinstance(value, list):
-        return any(looks_secret(key, own) for own in value)
+        return any(looks_secret(key, item) for item in value)
     words = re.findall("[A-Z]?[a-z0-9]+|[A-Z0-9]+", key)
-    telling = words if isinstance(value, str) else words[-1:] * (type(value) is int)
+    telling = words if isinstance(value, str) else words[-1:] if type(value) is int else []
     named = any(_SECRET.fullmatch(word.lower()) for word in telling)
     return named or bool(re.search("://|@", f"{key}{value}"))
 
@@ -76,7 +79,7 @@ def texts_in(value: object) -> Iterator[str]:
 
 
 def is_harmless(key: str, value: object) -> bool:
-    """Numbers and flags of a moderate size, unless the name speaks of a secret or the outside."""
+    """Accept numbers and flags of moderate size, unless the key suggests a secret or a file."""
     words = re.split("[._]", key.lower())
     if not key.replace(".", "_").isidentifier() or any(
         _OUTSIDE.fullmatch(word.removesuffix("s")) for word in words

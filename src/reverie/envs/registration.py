@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 ActionName = str | tuple[str, str]
-"""Of a choice or a range. Or those of a range's two directions, the lower first."""
+"""The name of a choice or a range, or the names of a range's two directions, the lower first."""
 
 
 class EnvSupport(NamedTuple):
@@ -71,4 +71,5 @@ def register(prefix: str, support: EnvSupport) -> None:
 
 
 def support_for(env_id: str) -> EnvSupport:
-    return next((own for key, own in _BY_PREFIX.items() if env_id.startswith(key)), EnvSupport())
+    matches = (support for prefix, support in _BY_PREFIX.items() if env_id.startswith(prefix))
+    return next(matches, EnvSupport())

@@ -28,7 +28,7 @@ def choose_opengl() -> None:
 
 
 def fps_of(env: Env) -> float:
-    """0 if it gives none. A home-made team may have no metadata at all."""
+    """Its frames a second, or 0 if it gives none. A home-made team may have no metadata at all."""
     return getattr(env, "metadata", {}).get("render_fps") or 0
 
 
@@ -47,9 +47,8 @@ def picture_of(env: Env) -> Array:
         raise NoPicture(f"Its render() raised {reason.rstrip('.')}. {remedy}") from None
     if frame is None:
         raise NoPicture('It has no render_mode="rgb_array". Add one that returns an image.')
-    return _as_rgb(
-        np.asarray(frame[-1] if isinstance(frame, list) and np.ndim(frame) == 4 else frame)
-    )
+    is_video = isinstance(frame, list) and np.ndim(frame) == 4
+    return _as_rgb(np.asarray(frame)[-1] if is_video else np.asarray(frame))
 
 
 def _as_rgb(frame: Array) -> Array:

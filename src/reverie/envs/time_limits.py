@@ -13,6 +13,7 @@ from reverie.envs.counted_limits import counted_limit
 DEFAULT_STEP_LIMIT = 2000
 _LONGEST = 10**7  # a larger number stands for no limit
 _MOST_JOURNEYS = 8  # in a mission of BabyAI's: two pairs of errands, each to fetch and to bring
+_PACKAGES = "ale_py.", "vizdoom.", "minigrid.", "shimmy.", "highway_env."
 
 
 def wrappers_of(env: Env) -> Iterator[Env]:
@@ -22,7 +23,7 @@ def wrappers_of(env: Env) -> Iterator[Env]:
 
 
 def own_step_limit(env: Env) -> int | None:
-    """That of the outermost `TimeLimit`, which `env.spec` misses if unregistered, or the game's."""
+    """The outermost `TimeLimit`'s limit, which `env.spec` may miss, or else the game's own."""
     for wrapper in wrappers_of(env):
         if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
             return wrapper._max_episode_steps
@@ -38,20 +39,14 @@ def cycles_of(game: object) -> int:
 
 
 def home_made_limit(*layers: object) -> int:
-    """As it is only inferred, it may lengthen episodes, and never shortens them."""
+    """The limit in a game's source. It is only inferred, so it never shortens episodes."""
     limits = map(counted_limit, layers)
-    return max((own for own in limits if DEFAULT_STEP_LIMIT < own <= _LONGEST), default=0)
+    return max((limit for limit in limits if DEFAULT_STEP_LIMIT < limit <= _LONGEST), default=0)
 
 
 def _built_in(game: Any) -> int | None:
-    match next(
-        (
-            kind.__module__.partition(".")[0]
-            for kind in type(game).__mro__
-            if kind.__module__.startswith(_PACKAGES)
-        ),
-        "",
-    ):
+    modules = (kind.__module__ for kind in type(game).__mro__)
+    match next((name.partition(".")[0] for name in modules if name.startswith(_PACKAGES)), ""):
         case "ale_py":
             limit = game.ale.getInt("max_num_frames_per_episode") / np.min(game._frameskip)
         case "vizdoom":
@@ -69,11 +64,8 @@ def _built_in(game: Any) -> int | None:
     return math.ceil(limit) if isinstance(limit, int | float) and 0 < limit < math.inf else None
 
 
-_PACKAGES = "ale_py.", "vizdoom.", "minigrid.", "shimmy.", "highway_env."
-
-
 def raise_limit(env: Env, steps: int) -> None:
-    """As far as `TimeLimit` sets it."""
+    """Let every `TimeLimit` wrapper allow at least this many steps."""
     for wrapper in wrappers_of(env):
         if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
             wrapper._max_episode_steps = max(wrapper._max_episode_steps, steps)

@@ -48,8 +48,10 @@ class TurnBased(ParallelEnv):  # type: ignore[misc]
         rewards, infos = dict(game.rewards), dict(game.infos)
         terminated, truncated = dict(game.terminations), dict(game.truncations)
         present, self.mover = list(game.agents), game.agent_selection
-        self.agents = [one for one in present if not (terminated[one] or truncated[one])]
-        self._seen = self._seen | {one: game.observe(one) for one in present if truncated[one]}
+        self.agents = [agent for agent in present if not (terminated[agent] or truncated[agent])]
+        self._seen = self._seen | {
+            agent: game.observe(agent) for agent in present if truncated[agent]
+        }
         for _ in present:
             if self.agents and self.mover not in self.agents:
                 game.step(None)  # the last turn of a player that is out
@@ -62,8 +64,8 @@ class TurnBased(ParallelEnv):  # type: ignore[misc]
         return self._observations(), rewards, terminated, truncated, infos
 
     def _observations(self) -> ByAgent:
-        due = [one for one in self.agents if one == self.mover or one not in self._seen]
-        self._seen = self._seen | {one: self._game.observe(one) for one in due}
+        due = [agent for agent in self.agents if agent == self.mover or agent not in self._seen]
+        self._seen = self._seen | {agent: self._game.observe(agent) for agent in due}
         return self._seen
 
     def render(self) -> Any:

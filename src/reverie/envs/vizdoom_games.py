@@ -20,11 +20,8 @@ def leaving_no_files(game: Any) -> Iterator[None]:
     in /dev/shm. Once it is running it needs neither the folder nor the names.
     """
     game.set_doom_config_path(os.devnull)
-    for name in (
-        "doom_scenario_path",
-        "doom_game_path",
-        "vizdoom_path",
-    ):  # it starts in another folder
+    # The paths are made absolute because the engine starts in another folder.
+    for name in "doom_scenario_path", "doom_game_path", "vizdoom_path":
         if (path := Path(getattr(game, f"get_{name}")())).is_file():
             getattr(game, f"set_{name}")(str(path.absolute()))
     with (
@@ -39,7 +36,7 @@ def leaving_no_files(game: Any) -> Iterator[None]:
 
 
 class StockScenario(Wrapper):
-    """For ViZDoom's own environments, which start their game at the first reset."""
+    """Wraps one of ViZDoom's own environments, which start their game at the first reset."""
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         game = self.get_wrapper_attr("game")
@@ -47,7 +44,7 @@ class StockScenario(Wrapper):
             return self.env.reset(seed=seed, options=options)
 
     def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, Info]:
-        """They call a timeout terminated as well."""
+        """ViZDoom reports a timeout as terminated too, which is corrected here."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated and truncated:
             game = self.get_wrapper_attr("game")

@@ -67,15 +67,14 @@ def summary(score: float, belief: dict[str, float]) -> str:
 
 
 def deploy(_: None, job: DeploymentJob) -> tuple[list[RoundResult], list[Shard]]:
-    """A job. With `record`, it returns its episodes too."""
+    """A job that plays every round. With `record`, it returns its episodes too."""
     settings = job.settings
     with contextlib.ExitStack() as stack:
         stepper = EpisodeStepper(job.saved, job.factory, drawn=bool(settings.videos))
         stack.callback(stepper.close)
         deployment = _Deployment(job, stepper)
-        log = settings.transitions and stack.enter_context(
-            files.reserved(Path(settings.transitions))
-        )
+        path = settings.transitions
+        log = path and stack.enter_context(files.reserved(Path(path)))
         rounds = [deployment.round(number) for number in range(len(job.seeds))]
         if log:
             files.write_durably(log, npz.pack(deployment.log()))
@@ -113,7 +112,9 @@ class _Deployment:
             stride = self._stepper.stride(light=True)
             frames = (self._stepper.picture() for _ in steps if (len(rewards) - 1) % stride == 0)
             with files.reserved(Path(self._settings.videos, f"round-{number + 1:03d}.gif")) as file:
-                output.show(frames, self._stepper.fps / stride, output.Outputs(file, ".gif", None))
+                output.show(
+                    frames, self._stepper.fps / stride, output.VideoTargets(file, ".gif", None)
+                )
         for _ in steps:
             pass
         belief, adaptive = {}, self._adaptive
@@ -129,7 +130,7 @@ class _Deployment:
         stepper, length = self._stepper, self._settings.round_steps
         while True:
             self._follow_schedule()
-            self._note(step := stepper.step())
+            self._record(step := stepper.step())
             rewards.append(step.reward)
             totals.add(stepper.vec_env.metrics(0))
             self._time += 1
@@ -155,7 +156,7 @@ class _Deployment:
         if self._settings.round_steps:
             stepper.vec_env.step_limit = sys.maxsize
 
-    def _note(self, step: EnvStep) -> None:
+    def _record(self, step: EnvStep) -> None:
         stepper, episode = self._stepper, self._episodes[-1]
         if (self._time - self._began) % stepper.preprocessor.action_repeat:
             held = episode.pop()
@@ -178,7 +179,10 @@ class _Deployment:
 
     def shard(self) -> Shard:
         observations, actions, *_ = zip(*self._rows(), strict=True)
-        preprocessor, lengths = self._stepper.preprocessor, [len(own) for own in self._episodes]
+        preprocessor, lengths = (
+            self._stepper.preprocessor,
+            [len(episode) for episode in self._episodes],
+        )
         return preprocessor.observations.encode(observations) | {
             "action": preprocessor.actions.encode(actions),
             "goal": np.insert(self._goals, np.cumsum(lengths), 0, axis=0),
@@ -188,14 +192,12 @@ class _Deployment:
     def log(self) -> Log:
         observations, actions, rewards, terminated = zip(*self._rows(), strict=True)
         preprocessor = self._stepper.preprocessor
-        vectors, offset = (
-            preprocessor.observations.encode(observations)["vector"],
-            preprocessor.observations.offset,
-        )
+        vectors = preprocessor.observations.encode(observations)["vector"]
+        offset = preprocessor.observations.offset
         return Log(
             vectors + offset if offset.any() else vectors,
             np.reshape(actions, (len(actions), -1)),
-            np.concatenate([np.arange(len(own) + 1) == 0 for own in self._episodes]),
+            np.concatenate([np.arange(len(episode) + 1) == 0 for episode in self._episodes]),
             preprocessor.actions.space,
             np.array(rewards, np.float32),
             np.array(terminated),

@@ -49,35 +49,32 @@ class EpisodeStepper:
             self.observation = self.vec_env.start([0], [seed], [keywords or {}]).observations[0]
 
     def step(self, action: object = None) -> EnvStep:
-        """A lone agent's action may be given, in place of its own choice."""
+        """Take one step. A lone agent's action may be given, in place of its own choice."""
         seen = self.observation
         if isinstance(self.vec_env, ParallelVecEnv):
-            movers = {name: own for name, own in seen.items() if self.vec_env.has_turn(0, name)}
+            movers = {name: seen[name] for name in seen if self.vec_env.has_turn(0, name)}
             masks = {name: self.vec_env.mask_of(0, name) for name in movers}
             action = dict.fromkeys(seen) | self.agent.act(movers, masks)
             after, rewards, dead, cut = self.vec_env.step_one(0, action)
             self.observation = {name: after[name] for name in dead if not (dead[name] or cut[name])}
-            reward, terminated = self._own(rewards), all(dead.values())
+            reward, terminated = self._agents_reward(rewards), all(dead.values())
             self.ended = not self.observation
         else:
             action = self.agent.act(seen, self.vec_env.mask(0)) if action is None else action
             step = self.vec_env.step(np.array([0]), self.vec_env.actions.rows([action]), 1)
-            self.observation, reward, terminated = (
-                step.observations[0],
-                step.rewards[0],
-                step.terminated[0],
-            )
+            self.observation = step.observations[0]
+            reward, terminated = step.rewards[0], step.terminated[0]
             self.ended = terminated or step.truncated[0]
         if not np.isfinite(reward):
             raise RunError(f"The reward of {self._name} is {reward}.")
         return EnvStep(seen, action, float(reward), bool(terminated))
 
-    def _own(self, rewards: ByAgent) -> float:
+    def _agents_reward(self, rewards: ByAgent) -> float:
         """The team's sum, or in a match the agent's own reward."""
         if not (isinstance(self.bundle.policy, MatchPolicy) and (team := self.vec_env.team)):
             return sum(rewards.values())
         name = team.names[matches.seat_of(np.array(self._seed), len(team.names))]
-        return sum(own for agent, own in rewards.items() if str(agent) == name)
+        return sum(reward for agent, reward in rewards.items() if str(agent) == name)
 
     def stride(self, light: bool) -> int:
         """Steps from one frame of a video to the next."""
@@ -89,6 +86,5 @@ class EpisodeStepper:
         except NoPicture as error:
             if self.vec_env.team or not self.preprocessor.observations.channels:
                 raise NoPicture(f"{self._name} has no image to show. {error}") from None
-        return pictures.of_image(
-            self.preprocessor.observations.encode([self.observation])["image"][0]
-        )
+        encoded = self.preprocessor.observations.encode([self.observation])
+        return pictures.of_image(encoded["image"][0])

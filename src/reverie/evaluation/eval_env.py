@@ -45,11 +45,11 @@ def prepare(
     """The agent and its environment, each under the settings that concern it."""
     changes, saved = flatten(settings), agent_file.read(path := agent_file.locate(agent))
     about_env = {key: value for key, value in changes.items() if key.startswith("env.")}
-    own = {key: value for key, value in changes.items() if key not in about_env}
+    about_agent = {key: value for key, value in changes.items() if key not in about_env}
     command, name = [*command, *options(changes)], env or changes.get("env.id") or saved.env.id
     needed = isinstance(name, str) and not name.startswith(CALLABLE) and (env or is_user_code(name))
-    with_env = [*command, *["--env", str(name)] * bool(needed)]
-    saved = loading.configured(saved, Overrides(own, reward, with_env, constraint))
+    with_env = [*command, "--env", str(name)] if needed else command
+    saved = loading.configured(saved, Overrides(about_agent, reward, with_env, constraint))
     in_run = withheld.run_of(path) is not None
     factory = factory_for(saved.env, env, about_env, command, in_run, saved.withheld)
     if isinstance(policy := saved.bundle.policy, FitsEnv):
@@ -58,13 +58,13 @@ def prepare(
 
 
 def against(saved: SavedAgent, opponent: str | os.PathLike[str], settings: Values) -> SavedAgent:
-    """The agent in one seat, and random play or another agent in the others."""
+    """Put the agent in one seat, and random play or another agent in the others."""
     ours, theirs = saved.bundle.preprocessor, None
     if ours.agents < 2:
         raise InputError("--opponent needs a game of two or more agents, and this agent is alone.")
     if opponent != "random":
         other = agent_file.read(agent_file.locate(opponent))
-        network = loading.of_network(settings, other.withheld)
+        network = loading.network_settings(settings, other.withheld)
         needs = isinstance(policy := other.bundle.policy, HasUserNetwork) and policy.user_network
         theirs = loading.configured(other, Overrides(network if needs else {})).bundle
         first, second = ours.describe(), theirs.preprocessor.describe()
@@ -117,7 +117,9 @@ def factory_for(
             )
     env = changes.pop("env.id", None) if env is None else env
     saved_id = saved.id or ""
-    unnamed = {key: own for key, own in keywords.needs_naming(saved).items() if key not in changes}
+    unnamed = {
+        key: value for key, value in keywords.needs_naming(saved).items() if key not in changes
+    }
     lacking = withheld.lacking(names, withheld.ENV, changes)
     command = [*command, *options(unnamed | lacking)]
     if env is None and saved_id.startswith(CALLABLE):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
-import scipy
 
 from reverie.agents import agent_file
 from reverie.agents.agent_file import SavedAgent
@@ -42,7 +41,7 @@ class HasFaultSchedule(Protocol):
         """The faults under which the report shows the agent adapting, and for how long."""
 
 
-class Known(NamedTuple):
+class KnownScore(NamedTuple):
     """The score that a run already has for its agent."""
 
     source: Source | None
@@ -59,13 +58,12 @@ def record(
     policy: AnyPolicy,
     factory: EnvFactory | None,
     settings: ReportSettings,
-    known: Known | None = None,
+    known: KnownScore | None = None,
 ) -> str:
     """Mark the run as finished, and evaluate its best agent unless that has been done.
 
     `policy` is the method's own, which holds the code that the agent's file only names. With a
-    `known` score, nothing is played.
-    Returns what kept it from being complete, if anything did.
+    `known` score, nothing is played. Returns what kept it from being complete, if anything did.
     """
     subject = {"agent": hashlib.sha256(folder.agent.read_bytes()).hexdigest()}
     subject |= {"settings": settings.model_dump_json()}
@@ -97,14 +95,14 @@ def record(
     return failure
 
 
-def _as_known(known: Known, bundle: PolicyBundle, factory: EnvFactory, engine: Engine) -> FinalEval:
+def _as_known(
+    known: KnownScore, bundle: PolicyBundle, factory: EnvFactory, engine: Engine
+) -> FinalEval:
     if known.source is None:
         return {}
     count, played = known.episodes, known.played
     std = known.std * math.sqrt(count / (count - 1)) if count > 1 else 0.0
-    ci95 = None
-    if count > 1:
-        ci95 = float(scipy.special.stdtrit(count - 1, 0.975)) * std / math.sqrt(count)
+    ci95 = scores.t_interval(std, count)
     score = Scores(
         mean=known.mean, std=std, ci95=ci95, episodes=count, metrics={}, source=known.source
     )
@@ -135,9 +133,10 @@ def _scores(
 ) -> FinalEval:
     runner, is_match = RolloutRunner(engine, factory, 1), isinstance(untrained.policy, MatchPolicy)
     free = violations.unconstrained(saved.bundle)
-    recorded = settings.episodes if free else _RECORDED * (model_weights(saved.bundle) is not None)
-    played = _for_a_while(runner, saved.bundle, settings.episodes, settings.seconds, recorded)
-    random = _for_a_while(runner, untrained, len(played.returns), settings.seconds / 2).returns
+    recorded = _RECORDED if model_weights(saved.bundle) is not None else 0
+    recorded = settings.episodes if free else recorded
+    played = _play_within(runner, saved.bundle, settings.episodes, settings.seconds, recorded)
+    random = _play_within(runner, untrained, len(played.returns), settings.seconds / 2).returns
     score = scores.summarised(engine, factory, seeds.FINAL, played, is_match=is_match)
     found: FinalEval = {
         "score": cast(Scores, score.to_dict()),
@@ -151,7 +150,7 @@ def _scores(
     return found | _model(played, saved.bundle, engine)
 
 
-def _for_a_while(
+def _play_within(
     runner: RolloutRunner, bundle: PolicyBundle, most: int, seconds: float, recorded: int = 0
 ) -> RolloutResult:
     """Double the episodes while there is time. The first two, which compile, are not charged."""
@@ -170,18 +169,14 @@ def _for_a_while(
 def _beliefs(
     saved: SavedAgent, factory: EnvFactory, engine: Engine, schedule: list[Change], steps: int
 ) -> FinalEval:
-    """A deployment with no reset, in rounds of one step."""
+    """The agent's beliefs in a deployment with no reset, in rounds of one step."""
     if not schedule:
         return {}
     settings = deployment.DeploySettings(schedule=tuple(schedule), round_steps=1)
     job = deployment.DeploymentJob(saved, factory, settings, seeds.FINAL + np.arange(steps), False)
     [(rounds, _)] = engine.map(deployment.deploy, None, [job])
-    return {
-        "beliefs": {
-            name: [round(one.belief[name], 3) for one in rounds] for name in rounds[0].belief
-        },
-        "truth": [(change.step, change.name) for change in schedule],
-    }
+    beliefs = {name: [round(step.belief[name], 3) for step in rounds] for name in rounds[0].belief}
+    return {"beliefs": beliefs, "truth": [(change.step, change.name) for change in schedule]}
 
 
 def _videos(folder: RunFolder, saved: SavedAgent, factory: EnvFactory, engine: Engine) -> None:

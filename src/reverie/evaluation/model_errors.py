@@ -24,7 +24,7 @@ _GAP = 0.25
 
 
 class _Windows(NamedTuple):
-    """Time-major, with the origin at `_CONTEXT`."""
+    """Sequences of (time, origins, ...), with the origin at time `_CONTEXT`."""
 
     seen: Columns
     actions: Array
@@ -32,7 +32,7 @@ class _Windows(NamedTuple):
 
 
 def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
-    """A job."""
+    """A job that measures the model's errors on a shard, beside those of naive guesses."""
     origins, stands_for = model_checks.examined_rows(shard, _ORIGINS)
     ends = np.cumsum(shard["lengths"])
     episode = np.searchsorted(ends, origins, side="right")
@@ -44,7 +44,7 @@ def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
         times = origins[chosen] + np.arange(-_CONTEXT, _HORIZON + 1)[:, None]
         held = np.clip(times, first[chosen], last[chosen])
         seen = episodes.observations(shard, held.ravel(), shape)
-        seen = {key: own.reshape(*held.shape, *own.shape[1:]) for key, own in seen.items()}
+        seen = {key: rows.reshape(*held.shape, *rows.shape[1:]) for key, rows in seen.items()}
         windows = _Windows(seen, shard["action"][held], times > first[chosen])
         seeds = chosen.astype(np.uint32)
         return jax.device_get(_predict(bundle.policy, bundle.parameters, weights, windows, seeds))
@@ -55,14 +55,14 @@ def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
     for part, label in ("image", "Image"), ("vector", "Numbers"):
         for at, ahead in enumerate((1, _HORIZON)):
             if part in shard and (kept := origins + ahead <= last).any():
-                own, naive = np.average(found[part][kept, at], axis=0, weights=stands_for[kept])
+                error, naive = np.average(found[part][kept, at], axis=0, weights=stands_for[kept])
                 name, guess = f"{label}, {ahead} ahead", "nothing changes"
-                errors.append(ModelError(name=name, error=own, baseline=naive, guess=guess))
+                errors.append(ModelError(name=name, error=error, baseline=naive, guess=guess))
     for name, column in ("Reward", "reward"), ("Ending", "terminated"):
-        own, naive = model_checks.outcome_errors(
+        error, naive = model_checks.outcome_errors(
             column, found[column], shard[column][origins], stands_for
         ).values()
-        errors.append(ModelError(name=name, error=own, baseline=naive, guess="its average"))
+        errors.append(ModelError(name=name, error=error, baseline=naive, guess="its average"))
 
     # A return is known where the episode went on for the whole horizon, or terminated before.
     known = (origins + _HORIZON <= last) | shard["terminated"][last - 1]
@@ -76,9 +76,7 @@ def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
             "imagined": float(returns[:, 0].mean()),
             "real": float(returns[:, 1].mean()),
             "flatters": model_checks.flatters(returns[:, 0], returns[:, 1], _GAP),
-            "points": [
-                (own, real) for own, real in returns[:: -(-len(returns) // _POINTS)].tolist()
-            ],
+            "points": [(x, y) for x, y in returns[:: -(-len(returns) // _POINTS)].tolist()],
         }
     return result
 
@@ -87,11 +85,15 @@ def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
 def _predict(
     policy: HasModel, parameters: Tree, weights: Tree, windows: _Windows, seeds: Array
 ) -> dict[str, jax.Array]:
-    """For each part of the observation: (rows, 1 or many ahead, the model's error or the naive)."""
+    """Predict the reward, the ending and the return from each origin.
+
+    Each part of the observation gets squared errors of (origins, 2, 2): one or many steps ahead,
+    for the model or for "nothing changes".
+    """
     model = policy.world_model
 
     def at(time: Any) -> Observation:
-        return {key: own[time] for key, own in windows.seen.items()}
+        return {key: column[time] for key, column in windows.seen.items()}
 
     def take_in(time: jax.Array, state: ModelState) -> ModelState:
         anew = model.observe(weights, at(time))
@@ -121,14 +123,13 @@ def _predict(
     found["return"] = (alive * rewards).sum(axis=0)
 
     def errors(ahead: int) -> dict[str, jax.Array]:
-        state = jax.tree.map(lambda own: own[ahead - 1], expected.state)
+        state = jax.tree.map(lambda leaf: leaf[ahead - 1], expected.state)
         guesses, each = (model.decode(weights, state), at(_CONTEXT)), {}
         for part, real in at(_CONTEXT + ahead).items():
             unit = 255 if part == "image" else model.vector_scale(weights)["std"]
-            gaps = (
-                jnp.stack([own[part] for own in guesses], axis=1, dtype=jnp.float32) - real[:, None]
-            )
+            guessed = jnp.stack([guess[part] for guess in guesses], axis=1, dtype=jnp.float32)
+            gaps = guessed - real[:, None]
             each[part] = jnp.square(gaps / unit).reshape(len(real), 2, -1).mean(axis=2)
         return each
 
-    return found | jax.tree.map(lambda *own: jnp.stack(own, axis=1), errors(1), errors(_HORIZON))
+    return found | jax.tree.map(lambda *pair: jnp.stack(pair, axis=1), errors(1), errors(_HORIZON))

@@ -83,7 +83,7 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         absent = _RATES if self.win_rate is None else ()
-        return {key: own for key, own in asdict(self).items() if key not in absent}
+        return {key: value for key, value in asdict(self).items() if key not in absent}
 
     def __str__(self) -> str:
         last = self.seed + self.episodes - 1
@@ -96,13 +96,16 @@ class Evaluation:
         )
 
 
-def half_width(values: Sequence[float]) -> float | None:
-    """Of the 95% confidence interval of their mean, by Student's t."""
-    if (count := len(values)) < 2:
+def t_interval(std: float, count: int) -> float | None:
+    """Half the width of a mean's 95% confidence interval, from the sample's deviation and size."""
+    if count < 2:
         return None
-    return float(scipy.special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1)) / math.sqrt(
-        count
-    )
+    return float(scipy.special.stdtrit(count - 1, 0.975) * std) / math.sqrt(count)
+
+
+def half_width(values: Sequence[float]) -> float | None:
+    """`t_interval` for the mean of these values."""
+    return t_interval(float(np.std(values, ddof=1)), len(values)) if len(values) > 1 else None
 
 
 def in_full(result: Evaluation) -> str:
@@ -111,18 +114,17 @@ def in_full(result: Evaluation) -> str:
         for number, belief in enumerate(result.beliefs)
     ]
     figures = {name: f"{value:.4g}" for name, value in result.metrics.items()}
-    for name, own in result.info.items():
-        if name not in figures or not own["sum"] == own["max"] == own["last"]:  # else one will do
-            figures[name] = ", ".join(f"{key} {value:.4g}" for key, value in own.items())
+    for name, totals in result.info.items():
+        if name not in figures or not totals["sum"] == totals["max"] == totals["last"]:
+            figures[name] = ", ".join(f"{key} {value:.4g}" for key, value in totals.items())
     metrics = [f"  {name}: {text}" for name, text in with_bars(figures)[0].items()]
+    players = sum(name.startswith("return of ") for name in result.metrics)
     if result.win_rate is not None:
         rounds.append(
             f"It won {result.win_rate:.1%}, drew {result.draw_rate:.1%} and lost "
             f"{result.loss_rate:.1%}, taking each seat in turn."
         )
-    elif len({name for name in result.metrics if name.startswith("return of ")}) > 1 and not any(
-        np.round(result.returns, 6)
-    ):
+    elif players > 1 and not any(np.round(result.returns, 6)):
         rounds.append("The agent took every seat. To play it against another, add --opponent.")
     if result.cut_off:
         rounds.append(
@@ -130,11 +132,8 @@ def in_full(result: Evaluation) -> str:
             f"{max(result.lengths):,} steps. To play on, raise env.max_steps."
         )
     kinds = len({*zip(result.returns, result.lengths, strict=True)})
-    if (
-        result.win_rate is not None
-        and result.episodes > 10
-        and len(set(result.lengths)) == kinds == 2
-    ):
+    two_games = len(set(result.lengths)) == kinds == 2
+    if result.win_rate is not None and result.episodes > 10 and two_games:
         rounds.append(
             "If neither side nor the game has any randomness, these are two games, repeated."
         )
@@ -195,18 +194,11 @@ def evaluate(
         _EvalRequest, nest(deploy_keys) | {"episodes": episodes, "seed": seed, "workers": workers}
     )
     options = EngineOptions(1, timeout=0, retries=0) if adapt else EngineOptions(request.workers)
-    command = [
-        "reverie",
-        "eval",
-        os.fspath(agent),
-        "--episodes",
-        str(episodes),
-        "--seed",
-        str(seed),
-        *["--adapt"] * adapt,
-        *(["--opponent", os.fspath(opponent)] if opponent else []),
-        *eval_env.options(deploy_keys),
-    ]
+    command = ["reverie", "eval", os.fspath(agent), "--episodes", str(episodes)]
+    command += ["--seed", str(seed)]
+    command += ["--adapt"] if adapt else []
+    command += ["--opponent", os.fspath(opponent)] if opponent else []
+    command += eval_env.options(deploy_keys)
     saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint)
     if opponent is not None:
         saved = eval_env.against(saved, opponent, changes)
@@ -253,22 +245,20 @@ def summarised(
 ) -> Evaluation:
     count, averages = len(played.returns), averaged(played.metrics)
     win, draw, loss = (averages.pop(name) if is_match else None for name in _RATES)
-    source, runner = (
-        registration.support_for(factory.id).baselines,
-        RolloutRunner(engine, factory, 50),
-    )
-    for name, bundle, keys in (
-        pkgutil.resolve_name(source)(factory.kwargs, averages) if source else ()
-    ):
+    runner = RolloutRunner(engine, factory, 50)
+    source = registration.support_for(factory.id).baselines
+    baselines = pkgutil.resolve_name(source)(factory.kwargs, averages) if source else ()
+    for name, bundle, keys in baselines:
         theirs = averaged(runner.collect_episodes(bundle, seed + np.arange(count)).metrics)
         averages |= {f"{name}_{key}": theirs[key] for key in keys if key in theirs}
+    std = float(played.returns.std(ddof=1)) if count > 1 else 0.0
     return Evaluation(
         env=factory.id,
         episodes=count,
         seed=seed,
         mean=float(played.returns.mean()),
-        std=float(played.returns.std(ddof=1)) if count > 1 else 0.0,
-        ci95=half_width(played.returns.tolist()),
+        std=std,
+        ci95=t_interval(std, count),
         returns=played.returns.tolist(),
         lengths=played.steps.tolist(),
         metrics=averages,
@@ -285,7 +275,9 @@ def _cut_off(engine: Engine, factory: EnvFactory, lengths: Array) -> int:
     if lengths.max() < (factory.max_steps or DEFAULT_STEP_LIMIT):
         return 0
     [found] = engine.map(checker.describe, None, [factory])
-    return int((lengths >= found.step_limit).sum()) * (found.own_step_limit != found.step_limit)
+    if found.own_step_limit == found.step_limit:
+        return 0
+    return int((lengths >= found.step_limit).sum())
 
 
 def _play(

@@ -21,31 +21,31 @@ _SIDES = "constrained", "unconstrained"
 
 
 def unconstrained(bundle: PolicyBundle) -> PolicyBundle | None:
-    """None if it has no limits to drop."""
+    """The same agent without its limits, or None if it has none."""
     policy = bundle.policy
     free = policy.unconstrained() if isinstance(policy, Constrained) else policy
     return None if free == policy else replace(bundle, policy=free)
 
 
 def compared(engine: Engine, bundle: PolicyBundle, *played: RolloutResult) -> Table:
-    """Its own recorded episodes, and those of the unconstrained agent."""
-    shards = [episodes.concatenated(own.shards) for own in played]
+    """Count violations in the agent's recorded episodes, and in the unconstrained agent's."""
+    shards = [episodes.concatenated(result.shards) for result in played]
     counts = engine.map(_count, cast(Constrained, bundle.policy), shards)
     return {
-        side: {"mean": float(own.returns.mean()), **found}
-        for side, own, found in zip(_SIDES, played, counts, strict=True)
+        side: {"mean": float(result.returns.mean()), **found}
+        for side, result, found in zip(_SIDES, played, counts, strict=True)
     }
 
 
 def _count(policy: Constrained, shard: Shard) -> dict[str, float]:
     rows = episodes.action_rows(shard)
     broken: dict[str, Array] = policy.violations(shard, rows)
-    return {"decisions": len(rows)} | {name: int(np.sum(own)) for name, own in broken.items()}
+    return {"decisions": len(rows)} | {name: int(np.sum(flags)) for name, flags in broken.items()}
 
 
 def lines(table: Table) -> list[str]:
     return [
-        f"  {side}: mean {own['mean']:.1f}; violations in {own['decisions']:,} decisions: "
-        + ", ".join(f"{name} {own[name]:,}" for name in own if name not in ("mean", "decisions"))
-        for side, own in table.items()
+        f"  {side}: mean {row['mean']:.1f}; violations in {row['decisions']:,} decisions: "
+        + ", ".join(f"{name} {row[name]:,}" for name in row if name not in ("mean", "decisions"))
+        for side, row in table.items()
     ]

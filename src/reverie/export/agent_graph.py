@@ -42,7 +42,7 @@ class _AgentGraph(NamedTuple):
     @property
     def mask_size(self) -> int:
         masked = self.bundle.preprocessor.masked or masks.is_observed(self.space)
-        return masks.MaskCodec(self.actions).size * masked
+        return masks.MaskCodec(self.actions).size if masked else 0
 
 
 def require_exportable(bundle: PolicyBundle) -> None:
@@ -70,17 +70,16 @@ def exported_policy(bundle: PolicyBundle) -> PolicyBundle:
 
 
 def _graphs(bundle: PolicyBundle) -> Iterator[_AgentGraph]:
-    """One, unless the agents of a team have networks of their own."""
+    """One graph, or one for each agent of a team with separate networks."""
     preprocessor, team = bundle.preprocessor, bundle.preprocessor.team
     parts = cast(Exportable, bundle.policy).graphs(bundle.parameters)
     bundles = [PolicyBundle(*part, preprocessor) for part in parts]
     if not team or len(parts) == 1:
         yield _AgentGraph("", bundles[0], preprocessor.observations.space, preprocessor.actions)
         return
-    for name, own, seen, acted in zip(
-        team.names, bundles, team.observation_spaces, team.action_spaces, strict=True
-    ):
-        yield _AgentGraph(f".{name}", own, seen, ActionCodec(acted))
+    members = zip(team.names, bundles, team.observation_spaces, team.action_spaces, strict=True)
+    for name, member, seen, acted in members:
+        yield _AgentGraph(f".{name}", member, seen, ActionCodec(acted))
 
 
 def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
@@ -92,7 +91,7 @@ def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
         for path, space in parts_of(graph.space)
     ]
     gap = jnp.zeros((1, codec.vector_size - sum(part.shape[1] for part in flat)))
-    return {"vector": jnp.concatenate(flat + [gap] * bool(gap.size), axis=1)}
+    return {"vector": jnp.concatenate([*flat, gap] if gap.size else flat, axis=1)}
 
 
 def _stepper(graph: _AgentGraph) -> tuple[_Step, int]:
@@ -115,16 +114,14 @@ def _stepper(graph: _AgentGraph) -> tuple[_Step, int]:
         held_for = jnp.where(held_for < bundle.preprocessor.action_repeat, held_for, 0)
         values = graph.actions.values(cast(Array, kept[None, :size]), jnp)
         pairs = zip(parts_of(graph.actions.space), values, strict=True)
-        return [
-            *(_inside(space, jnp.asarray(own[0])) for (_, space), own in pairs),
-            jnp.concatenate([held_for, kept]),
-        ]
+        actions = [_inside(space, jnp.asarray(batch[0])) for (_, space), batch in pairs]
+        return [*actions, jnp.concatenate([held_for, kept])]
 
     return step, 1 + size + blank.size
 
 
 def _pooling(step: _Step, size: int, space: AnySpace) -> tuple[_Step, int]:
-    """As `PoolingAgent` does. The last frame follows the rest of the state."""
+    """Pool frames as `PoolingAgent` does. The last frame follows the rest of the state."""
 
     def pooled(parts: Parts, state: jax.Array) -> list[jax.Array]:
         frame = parts[()].astype(jnp.float32)
@@ -136,7 +133,7 @@ def _pooling(step: _Step, size: int, space: AnySpace) -> tuple[_Step, int]:
 
 
 def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
-    """A bound that is a double may round outwards as a single."""
+    """Clip an action to its bounds, as a float64 bound may round outwards in float32."""
     if not isinstance(space, Box) or space.dtype != np.float64:
         return action
     with np.errstate(over="ignore"):
@@ -145,14 +142,14 @@ def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
     return jnp.clip(action, low, np.where(high > space.high, np.nextafter(high, low), high))
 
 
-def build(bundle: PolicyBundle, pools: bool = False) -> Any:
+def build(bundle: PolicyBundle, pools: bool) -> Any:
     inputs, outputs, steps = list[Port](), list[Port](), []
     for graph in _graphs(bundle):
         codec, (step, size) = graph.bundle.preprocessor.observations, _stepper(graph)
         step, size = _pooling(step, size, graph.space) if pools else (step, size)
         parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
         if graph.mask_size and masks.is_observed(graph.space):
-            parts |= {path: own for path, own in parts_of(graph.space) if path == _MASK}
+            parts |= {path: part for path, part in parts_of(graph.space) if path == _MASK}
         ports = {
             path: observed(f"observation{graph.suffix}", path, parts[path], codec) for path in parts
         }

@@ -37,7 +37,7 @@ class _Step(NamedTuple):
 
 
 class _Session:
-    """It passes each `next_state` on as the next step's `state`."""
+    """An ONNX Runtime session that passes each `next_state` on as the next step's `state`."""
 
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
@@ -47,8 +47,8 @@ class _Session:
         except Exception as error:  # its errors have no base class of their own
             reason = str(error).rpartition(f"{path} failed:")[2]
             raise _refusal(f"ONNX Runtime cannot load its graph: {reason}") from None
-        self.inputs = {own.name: own.shape for own in self._session.get_inputs()}
-        self.outputs = [own.name for own in self._session.get_outputs()]
+        self.inputs = {tensor.name: tensor.shape for tensor in self._session.get_inputs()}
+        self.outputs = [tensor.name for tensor in self._session.get_outputs()]
         self.reset()
 
     def reset(self) -> None:
@@ -56,7 +56,9 @@ class _Session:
         self._states = {name: np.zeros(self.inputs[name], np.float32) for name in states}
 
     def step(self, given: Tensors) -> Tensors:
-        feed = {name: own for name, own in (given | self._states).items() if name in self.inputs}
+        feed = {
+            name: value for name, value in (given | self._states).items() if name in self.inputs
+        }
         try:
             found = dict(zip(self.outputs, self._session.run(None, feed), strict=True))
         except Exception as error:
@@ -76,30 +78,28 @@ def _named(name: str, space: AnySpace, value: object) -> Tensors:
     }
 
 
-def check_agent(path: Path, bundle: PolicyBundle, pools: bool = False) -> None:
+def check_agent(path: Path, bundle: PolicyBundle, pools: bool) -> None:
     session, samples, preprocessor = _Session(path), Samples(bundle), bundle.preprocessor
     if (team := preprocessor.team) and "state" not in session.inputs:
-        own_spaces = zip(team.observation_spaces, map(ActionCodec, team.action_spaces), strict=True)
-        members = dict(zip((f".{name}" for name in team.names), own_spaces, strict=True))
+        pairs = zip(team.observation_spaces, map(ActionCodec, team.action_spaces), strict=True)
+        members = dict(zip((f".{name}" for name in team.names), pairs, strict=True))
     else:
         members = {"": (preprocessor.observations.space, preprocessor.actions)}
         preprocessor = copy.copy(preprocessor)
         preprocessor.team = team = None
-    agent, steps = (
-        (PoolingAgent if pools else Agent)(replace(bundle, preprocessor=preprocessor)),
-        [],
-    )
+    kind = PoolingAgent if pools else Agent
+    agent, steps = kind(replace(bundle, preprocessor=preprocessor)), []
     for episode in range(_EPISODES):
         agent.reset(seed=0)
         session.reset()
         for _ in range(min(_DECISIONS * preprocessor.action_repeat, _MOST_STEPS)):
             seen, masks, given, wanted = {}, {}, Tensors(), Tensors()
             for suffix, (space, _) in members.items():
-                seen[suffix[1:]] = own = samples.observation(space)
-                given |= _named(f"observation{suffix}", space, own)
+                seen[suffix[1:]] = raw = samples.observation(space)
+                given |= _named(f"observation{suffix}", space, raw)
                 if shape := session.inputs.get(f"mask{suffix}"):
                     given[f"mask{suffix}"] = masks[suffix[1:]] = samples.mask(shape)
-            actions: Any = agent.act(seen, masks) if team else {"": agent.act(own, masks.get(""))}
+            actions: Any = agent.act(seen, masks) if team else {"": agent.act(raw, masks.get(""))}
             for suffix, (_, codec) in members.items():
                 wanted |= _named(f"action{suffix}", codec.space, actions[suffix[1:]])
             steps.append(_Step(episode, session.step(given), wanted))
@@ -129,7 +129,7 @@ def check_model(path: Path, bundle: PolicyBundle) -> None:
             given = _named("observation", space, seen[min(time, 1)])
             given |= _named("action", codec.space, actions[time]) | {"imagined": np.array(time > 1)}
             parts = [part_of(future[0], place) for place, _ in parts_of(model.observation_space)]
-            results = (own[0, at] for own in (*parts, future.rewards, future.continues))
+            results = (array[0, at] for array in (*parts, future.rewards, future.continues))
             wanted = dict(zip(session.outputs, results, strict=False))
             steps.append(_Step(episode, session.step(given), wanted))
     ranges = {"continues": np.ones(())}

@@ -20,8 +20,11 @@ _FLOAT = np.dtype(np.float32)
 
 
 def build(bundle: PolicyBundle) -> Any:
-    """With memory, `state` is 1 once an episode has begun, the last action, the state at the last
-    observation, and the state that was predicted from those."""
+    """Build the graph of one step.
+
+    A model with memory has a `state`. It holds a 1 once an episode has begun, the last action, the
+    model's state at the last observation, and the state that was predicted from those.
+    """
     if (weights := model_weights(bundle)) is None:
         raise InputError("This agent has no learned model. Leave out --model to export its policy.")
     model = cast(HasModel, bundle.policy).world_model
@@ -43,21 +46,21 @@ def build(bundle: PolicyBundle) -> Any:
             went_on = model.observe(weights, observation, before, last_action)
             now = _either(state[0], _either(imagined, predicted, went_on), now)
         after, reward, continues = model.imagine(weights, now, action)
-        columns = {key: own[0] for key, own in model.decode(weights, after).items()}
+        columns = {key: rows[0] for key, rows in model.decode(weights, after).items()}
         results = [*decoder.parts(cast(dict[str, Array], columns), jnp).values()]
         results += [reward[0], continues[0]]
-        memory = [own.reshape(-1) for own in jax.tree.leaves((jnp.ones(1), action, now, after))]
-        return results + [jnp.concatenate(memory)] * remembers
+        if remembers:
+            leaves = jax.tree.leaves((jnp.ones(1), action, now, after))
+            results.append(jnp.concatenate([leaf.reshape(-1) for leaf in leaves]))
+        return results
 
     inputs = [observed("observation", *part, seen) for part in seen.used_parts.items()]
     inputs += [port("action", *part) for part in parts_of(acted.space)]
-    outputs = [observed("next_observation", *part, seen) for part in decoder.spaces.items()]
-    outputs = [
-        own
-        if decoder.is_exact(path)
-        else own._replace(dtype=np.dtype(float) if own.offset else _FLOAT)
-        for own, path in zip(outputs, decoder.spaces, strict=True)
-    ]
+    outputs = []
+    for path, space in decoder.spaces.items():
+        output = observed("next_observation", path, space, seen)
+        floats = np.dtype(float) if output.offset else _FLOAT
+        outputs.append(output if decoder.is_exact(path) else output._replace(dtype=floats))
     outputs += [Port("reward", (), _FLOAT), Port("continues", (), _FLOAT)]
     if remembers:
         inputs += [Port("imagined", (), np.dtype(bool)), Port("state", (1 + kept.size,), _FLOAT)]

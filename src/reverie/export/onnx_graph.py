@@ -23,17 +23,17 @@ class Port(NamedTuple):
 
     @property
     def traced(self) -> np.dtype[Any]:
-        """Inside the graph, all but bytes are single floats."""
+        """The dtype inside the graph, where all but bytes are float32."""
         return np.dtype(np.uint8 if self.dtype == np.uint8 else np.float32)
 
 
 def port(name: str, path: KeyPath, space: AnySpace) -> Port:
-    """For one part of a space."""
+    """The port for one part of a space."""
     return Port(".".join([name, *map(str, path)]), space.shape or (), np.dtype(space.dtype))
 
 
 def observed(name: str, path: KeyPath, space: AnySpace, codec: ObservationCodec) -> Port:
-    """For one part of an observation."""
+    """The port for one part of an observation, with any offset of its numbers."""
     offset = codec.places[path][2].offset if path in codec.places else ()
     return port(name, path, space)._replace(offset=offset)
 
@@ -56,7 +56,7 @@ def convert(function: Callable[..., Any], inputs: Sequence[Port], outputs: Seque
         if needed.intersection(node.output):
             nodes.append(node)
             needed |= _read_by(node)
-    constants = [one for one in graph.constants if one.name in needed]
+    constants = [tensor for tensor in graph.constants if tensor.name in needed]
     given, returned = ([described(p.name, p) for p in ports] for ports in (inputs, outputs))
     return helper.make_model(
         helper.make_graph(nodes[::-1], "reverie", given, returned, constants),
@@ -66,6 +66,6 @@ def convert(function: Callable[..., Any], inputs: Sequence[Port], outputs: Seque
 
 
 def _read_by(node: Any) -> set[str]:
-    """The body of a loop or a branch reads from the graph around it too."""
-    inner = (one for attribute in node.attribute for one in attribute.g.node)
+    """The tensors that a node reads, also from inside the body of its loop or branch."""
+    inner = (child for attribute in node.attribute for child in attribute.g.node)
     return set(node.input).union(*map(_read_by, inner))

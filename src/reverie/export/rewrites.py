@@ -12,10 +12,10 @@ from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
 
-def simpler(step: Any) -> Callable[..., Any] | None:
-    """A function of the step's inputs that gives its outputs, if it needs one."""
-    facts = step.params
-    match step.primitive.name:
+def simpler(eqn: Any) -> Callable[..., Any] | None:
+    """A function from the equation's inputs to its outputs, if it needs rewriting."""
+    params = eqn.params
+    match eqn.primitive.name:
         case "ne":
             return lambda first, second: ~(first == second)
         case "is_finite":
@@ -30,14 +30,14 @@ def simpler(step: Any) -> Callable[..., Any] | None:
             return lambda values: 1 - lax.erf(values)
         case "atan2":
             return _angle
-        case "round" if facts["rounding_method"] == lax.RoundingMethod.AWAY_FROM_ZERO:
+        case "round" if params["rounding_method"] == lax.RoundingMethod.AWAY_FROM_ZERO:
             return lambda values: jnp.sign(values) * jnp.floor(jnp.abs(values) + 0.5)
-        case "select_n" if step.invars[0].aval.dtype != bool or step.outvars[0].aval.dtype == bool:
+        case "select_n" if eqn.invars[0].aval.dtype != bool or eqn.outvars[0].aval.dtype == bool:
             return _selected
         case "scan":
-            return functools.partial(_scan, step)
-        case "while" if facts["cond_jaxpr"].out_avals[0].ndim:
-            return functools.partial(_while_any, step)
+            return functools.partial(_scan, eqn)
+        case "while" if params["cond_jaxpr"].out_avals[0].ndim:
+            return functools.partial(_while_any, eqn)
     return None
 
 
@@ -47,67 +47,73 @@ def _angle(y: jax.Array, x: jax.Array) -> jax.Array:
 
 
 def _selected(which: jax.Array, *cases: jax.Array) -> jax.Array:
-    """By choices between two arrays of numbers."""
+    """`select_n` as a chain of choices between two arrays of numbers."""
     chosen, *others = (case.astype(np.int32) if case.dtype == bool else case for case in cases)
     for number, case in enumerate(others, 1):
         chosen = jnp.where(which.astype(np.int32) == number, case, chosen)
     return chosen.astype(cases[0].dtype)
 
 
-def _scan(step: Any, *values: jax.Array) -> list[jax.Array]:
-    """As a `while_loop`. What is scanned over or stacked has an axis more than in the body."""
-    body, length = step.params["jaxpr"], step.params["length"]
-    fixed = sum(own.ndim == inner.ndim for own, inner in zip(values, body.in_avals, strict=True))
-    results = [one.aval for one in step.outvars]
-    kept = sum(own.ndim == inner.ndim for own, inner in zip(results, body.out_avals, strict=True))
+def _scan(eqn: Any, *values: jax.Array) -> list[jax.Array]:
+    """`scan` as a `while_loop`. What is scanned or stacked has an axis more than in the body."""
+    body, length = eqn.params["jaxpr"], eqn.params["length"]
+    fixed = sum(
+        outer.ndim == inner.ndim for outer, inner in zip(values, body.in_avals, strict=True)
+    )
+    results = [var.aval for var in eqn.outvars]
+    kept = sum(
+        outer.ndim == inner.ndim for outer, inner in zip(results, body.out_avals, strict=True)
+    )
 
     def turn(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         number, carry, stacks = state[0], state[1 : 1 + kept], state[1 + kept :]
-        at = length - 1 - number if step.params["reverse"] else number
-        rows = (own[at] for own in values[fixed:])
+        at = length - 1 - number if eqn.params["reverse"] else number
+        rows = (stack[at] for stack in values[fixed:])
         found = jaxpr_as_fun(body)(*values[: fixed - kept], *carry, *rows)
         filled = (stack.at[at].set(row) for stack, row in zip(stacks, found[kept:], strict=True))
         return number + 1, *found[:kept], *filled
 
-    stacks = (jnp.zeros(own.shape, own.dtype) for own in results[kept:])
+    stacks = (jnp.zeros(aval.shape, aval.dtype) for aval in results[kept:])
     first = (jnp.int32(0), *values[fixed - kept : fixed], *stacks)
-    return list((lax.while_loop(lambda own: own[0] < length, turn, first) if length else first)[1:])
+    return list(
+        (lax.while_loop(lambda state: state[0] < length, turn, first) if length else first)[1:]
+    )
 
 
-def _while_any(step: Any, *values: jax.Array) -> list[jax.Array]:
+def _while_any(eqn: Any, *values: jax.Array) -> list[jax.Array]:
     """Under `vmap` the condition has an entry for each row, and a row that has ended waits."""
-    facts, count = step.params, len(step.outvars)
-    for_test, for_body = values[: facts["cond_nconsts"]], values[facts["cond_nconsts"] : -count]
+    params, count = eqn.params, len(eqn.outvars)
+    for_test, for_body = values[: params["cond_nconsts"]], values[params["cond_nconsts"] : -count]
 
     def going(carry: list[jax.Array]) -> jax.Array:
-        return jaxpr_as_fun(facts["cond_jaxpr"])(*for_test, *carry)[0]
+        return jaxpr_as_fun(params["cond_jaxpr"])(*for_test, *carry)[0]
 
     def turn(carry: list[jax.Array]) -> list[jax.Array]:
-        rows, after = going(carry), jaxpr_as_fun(facts["body_jaxpr"])(*for_body, *carry)
+        rows, after = going(carry), jaxpr_as_fun(params["body_jaxpr"])(*for_body, *carry)
         return [jnp.where(rows.T, new.T, old.T).T for new, old in zip(after, carry, strict=True)]
 
     return lax.while_loop(lambda carry: going(carry).any(), turn, list(values[-count:]))
 
 
-def places(step: Any, array: jax.Array, *rest: jax.Array) -> jax.Array:
-    """Where in the flattened array a step reads or writes each of its numbers.
+def places(eqn: Any, array: jax.Array, *rest: jax.Array) -> jax.Array:
+    """Where in the flattened array an equation reads or writes each of its numbers.
 
-    An index that is out of range is clamped. If the step fills in for it or drops it, its place is
-    just past the end.
+    An index that is out of range is clamped. If the equation fills in for it or drops it, its place
+    is just past the end.
     """
-    name, facts, axes = step.primitive.name, step.params, tuple(range(array.ndim))
+    name, params, axes = eqn.primitive.name, eqn.params, tuple(range(array.ndim))
     if name in ("dynamic_slice", "dynamic_update_slice"):
-        sizes = facts["slice_sizes"] if name == "dynamic_slice" else rest[0].shape
+        sizes = params["slice_sizes"] if name == "dynamic_slice" else rest[0].shape
         starts = jnp.stack(rest[-array.ndim :])
         return _gathered(array.shape, starts, lax.GatherDimensionNumbers(axes, (), axes), sizes)
-    numbers = facts["dimension_numbers"]
+    numbers = params["dimension_numbers"]
     if name == "gather":
-        fills = facts["mode"] == lax.GatherScatterMode.FILL_OR_DROP
-        return _gathered(array.shape, rest[0], numbers, facts["slice_sizes"], fills)
+        fills = params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+        return _gathered(array.shape, rest[0], numbers, params["slice_sizes"], fills)
     windows = (rest[1].shape[axis] for axis in numbers.update_window_dims)
     single = numbers.inserted_window_dims + numbers.operand_batching_dims
     sizes = tuple(1 if axis in single else next(windows) for axis in axes)
-    drops = facts["mode"] != lax.GatherScatterMode.CLIP
+    drops = params["mode"] != lax.GatherScatterMode.CLIP
     return _gathered(array.shape, rest[0], lax.GatherDimensionNumbers(*numbers), sizes, drops)
 
 

@@ -12,12 +12,12 @@ from reverie.core.arrays import AnySpace, Array
 from reverie.nets.normalisation import unscaled
 from reverie.spaces import masks
 from reverie.spaces.decoding import ObservationDecoder
-from reverie.spaces.parts import NUMERIC, KeyPath, parts_of
-from reverie.spaces.readings import Reading, bounds_of
+from reverie.spaces.parts import NUMERIC, KeyPath, assemble, clip_to, parts_of
+from reverie.spaces.readings import Reading
 
 
 class Samples:
-    """Numbers lie around those of training, since far from them a network does only one thing."""
+    """Draws observations around those of training, since far from them a network saturates."""
 
     def __init__(self, bundle: PolicyBundle) -> None:
         self.random, self._codec = np.random.default_rng(0), bundle.preprocessor.observations
@@ -27,13 +27,15 @@ class Samples:
             return isinstance(node, dict) and {"mean", "std"} <= node.keys()
 
         stored = filter(is_scale, jax.tree.leaves((bundle.parameters, bundle.model), is_scale))
-        self._scales = [own for own in stored if own["mean"].shape == (size,)] or [unscaled(size)]
+        self._scales = [scale for scale in stored if scale["mean"].shape == (size,)] or [
+            unscaled(size)
+        ]
 
     def observation(self, space: AnySpace) -> Any:
-        """The space is the agent's, or that of one member of its team."""
+        """Draw from the agent's space, or from that of one member of its team."""
         codec, scale = self._codec, self._scales[self.random.integers(len(self._scales))]
         deviations = self.random.normal(0, self.random.choice([0.3, 1, 3]), codec.vector_size)
-        row = {key: own[0] for key, own in codec.blank().items()}
+        row = {key: column[0] for key, column in codec.blank().items()}
         numbers = self._decoder.parts(row | {"vector": scale["mean"] + scale["std"] * deviations})
         readings = {path: reading for path, (*_, reading) in codec.places.items()}
         if space != codec.space:  # its parts lie end to end in the team's one vector
@@ -42,10 +44,6 @@ class Samples:
             numbers = dict(zip(parts, np.split(numbers[()], ends), strict=False))
 
         def drawn(path: KeyPath, part: AnySpace) -> Any:
-            if isinstance(part, spaces.Dict):
-                return {key: drawn((*path, key), own) for key, own in part.items()}
-            if isinstance(part, spaces.Tuple):
-                return tuple(drawn((*path, at), own) for at, own in enumerate(part))
             if not isinstance(part, NUMERIC):
                 return None
             if path == (masks.KEY,):
@@ -56,7 +54,7 @@ class Samples:
             part.seed(int(self.random.integers(2**31)))
             return part.sample()
 
-        return drawn((), space)
+        return assemble(space, drawn)
 
     def mask(self, shape: Any) -> Array:
         return np.asarray(self.random.random(shape) < 0.7)
@@ -66,11 +64,9 @@ class Samples:
         if reading and reading.kind == "codes":
             values = random.choice(np.concatenate(reading.codes), shape)
         elif reading and reading.kind == "image":  # stripes outlast resizing, as noise does not
-            low, high = (reading.low, reading.high) if reading.low else bounds_of(space)
+            low, high = reading.pixel_range(space)
             stripes = sum(random.random(axis.shape) for axis in np.indices(shape, sparse=True))
             values = min(low) + (max(high) - min(low)) * np.mod(stripes, 1)
         else:
             values = np.zeros(shape) if numbers is None else numbers.reshape(shape)
-        whole = not np.issubdtype(space.dtype, np.floating)
-        values = np.clip(np.rint(values) if whole else values, space.low, space.high)
-        return np.asarray(values, space.dtype)
+        return clip_to(space, values)

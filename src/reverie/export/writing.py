@@ -27,16 +27,21 @@ def export(
 
     if not model:
         agent_graph.require_exportable(saved.bundle)
-    command = ["reverie", "export", os.fspath(agent), "--out", str(out), *["--model"] * model]
+    command = ["reverie", "export", os.fspath(agent), "--out", str(out)]
+    command += ["--model"] if model else []
     overrides = Overrides(flatten(settings), command=command, plans=False)
     saved = loading.configured(saved, overrides)
     with files.reserved(out) as partial, jax.enable_x64(False):
         bundle = saved.bundle if model else agent_graph.exported_policy(saved.bundle)
-        graph = (model_graph if model else agent_graph).build(bundle)
+        pools = not model and loading.pools_frames(saved)
+        graph = model_graph.build(bundle) if model else agent_graph.build(bundle, pools)
         facts = (versions.ONNX_MODEL if model else versions.ONNX).stamp()
         facts |= {"env": saved.env.id or "", "reverie": importlib.metadata.version("reverie")}
         for key, value in facts.items():
             graph.metadata_props.add(key=key, value=str(value))
         partial.write_bytes(graph.SerializeToString())
-        (checking.check_model if model else checking.check_agent)(partial, bundle)
+        if model:
+            checking.check_model(partial, bundle)
+        else:
+            checking.check_agent(partial, bundle, pools)
     return out

@@ -73,7 +73,7 @@ def _init(mean: Array, step_size: float, separable: bool) -> CMASearch:
 
 
 def _update(search: CMASearch, candidates: Array, fitness: Array, parents: int) -> CMASearch:
-    """Move towards the fittest candidates."""
+    """One generation of the tutorial's figure 6. `candidates` is (population, n)."""
     population, n = candidates.shape
     generation, axes, scales = search["generation"] + 1, search["axes"], search["scales"]
     weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = _rates(n, population, parents, axes is None)
@@ -83,16 +83,15 @@ def _update(search: CMASearch, candidates: Array, fitness: Array, parents: int) 
     y_mean, z_mean = weights[:parents] @ y[:parents], weights[:parents] @ z[:parents]
 
     step_path = (1 - c_sigma) * search["step_path"]
-    step_path += math.sqrt(c_sigma * (2 - c_sigma) * mu_eff) * (
-        z_mean if axes is None else axes @ z_mean
-    )
+    whitened = z_mean if axes is None else axes @ z_mean
+    step_path += math.sqrt(c_sigma * (2 - c_sigma) * mu_eff) * whitened
     expected_length = math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2))
-    stride = float(np.linalg.norm(step_path)) / expected_length
-    steady = stride / math.sqrt(1 - (1 - c_sigma) ** (2 * generation)) < 1.4 + 2 / (n + 1)
+    path_length = float(np.linalg.norm(step_path)) / expected_length
+    h_sigma = path_length / math.sqrt(1 - (1 - c_sigma) ** (2 * generation)) < 1.4 + 2 / (n + 1)
     covariance_path = (1 - c_c) * search["covariance_path"]
-    covariance_path += steady * math.sqrt(c_c * (2 - c_c) * mu_eff) * y_mean
+    covariance_path += h_sigma * math.sqrt(c_c * (2 - c_c) * mu_eff) * y_mean
 
-    kept = 1 + c_1 * (not steady) * c_c * (2 - c_c) - c_1 - c_mu * weights.sum()
+    kept = 1 + c_1 * (not h_sigma) * c_c * (2 - c_c) - c_1 - c_mu * weights.sum()
     balanced = np.where(weights > 0, weights, weights * n / (np.square(z).sum(axis=1) + 1e-30))
     # The rank-one and rank-mu updates, as a single product.
     steps = np.vstack([covariance_path, y])
@@ -109,7 +108,7 @@ def _update(search: CMASearch, candidates: Array, fitness: Array, parents: int) 
         axes = np.ascontiguousarray(vectors)
         scales, decomposed_at = np.sqrt(np.maximum(values, 1e-14 * values[-1])), generation
 
-    step_size = search["step_size"] * math.exp(min(c_sigma / d_sigma * (stride - 1), 1))
+    step_size = search["step_size"] * math.exp(min(c_sigma / d_sigma * (path_length - 1), 1))
     return CMASearch(
         mean=search["mean"] + search["step_size"] * y_mean,
         step_size=float(np.clip(step_size, *_STEP_SIZES)),
@@ -136,9 +135,8 @@ class CMA(Strategy[CMASearch]):
         return search["mean"] + (steps if axes is None else steps @ axes.T)
 
     def tell(self, search: CMASearch, candidates: Array, scores: Array) -> CMASearch:
-        return _update(
-            search, candidates, self._fitness(candidates, scores), self._parents(len(scores))
-        )
+        fitness = self._fitness(candidates, scores)
+        return _update(search, candidates, fitness, self._parents(len(scores)))
 
     def moved_to(self, search: CMASearch, point: Array) -> CMASearch:
         zeros = np.zeros(len(point))

@@ -26,7 +26,7 @@ D = TypeVar("D", bound=DiagonalSearch)
 
 
 class _Diagonal(Strategy[D]):
-    def _first(self, mean: Array, step_size: float) -> DiagonalSearch:
+    def _initial(self, mean: Array, step_size: float) -> DiagonalSearch:
         spread = np.full(len(mean), float(step_size))
         return DiagonalSearch(
             mean=np.array(mean, float), step_size=step_size, generation=0, spread=spread
@@ -45,7 +45,7 @@ class _Diagonal(Strategy[D]):
             mean=mean, step_size=float(spread.mean()), generation=generation, spread=spread
         )
 
-    def _adapted(self, search: D, candidates: Array, fitness: Array) -> Array:
+    def _adapted_spread(self, search: D, candidates: Array, fitness: Array) -> Array:
         """PEPG's rule (Sehnke et al., 2010): widen where the far candidates did better."""
         settings, population, spread = self.settings, len(fitness), search["spread"]
         baseline = fitness[-1] if self.mirrored and population % 2 else fitness.mean()
@@ -57,18 +57,18 @@ class _Diagonal(Strategy[D]):
 
 
 class SimpleES(_Diagonal[DiagonalSearch]):
-    """Moves to the mean of the best."""
+    """Moves the mean to that of the best candidates."""
 
     name: ClassVar[StrategyName] = "simple-es"
     MIRRORED = True
 
     def init(self, mean: Array, step_size: float) -> DiagonalSearch:
-        return self._first(mean, step_size)
+        return self._initial(mean, step_size)
 
     def tell(self, search: DiagonalSearch, candidates: Array, scores: Array) -> DiagonalSearch:
         fitness = self._fitness(candidates, scores)
         mean = self._best(candidates, fitness).mean(axis=0)
-        return self._next(search, mean, self._adapted(search, candidates, fitness))
+        return self._next(search, mean, self._adapted_spread(search, candidates, fitness))
 
     def moved_to(self, search: DiagonalSearch, point: Array) -> DiagonalSearch:
         return {**search, "mean": point}
@@ -82,7 +82,7 @@ class OpenES(_Diagonal[GradientSearch]):
 
     def init(self, mean: Array, step_size: float) -> GradientSearch:
         zeros = np.zeros(len(mean))
-        return {**self._first(mean, step_size), "gradient": zeros, "gradient_square": zeros}
+        return {**self._initial(mean, step_size), "gradient": zeros, "gradient_square": zeros}
 
     def tell(self, search: GradientSearch, candidates: Array, scores: Array) -> GradientSearch:
         settings, steps = self.settings, search["generation"] + 1
@@ -105,12 +105,12 @@ class OpenES(_Diagonal[GradientSearch]):
 
 
 class PEPG(OpenES):
-    """The same, and it adapts each weight's step size."""
+    """Follows the gradient as `OpenES` does, and adapts each weight's step size too."""
 
     name = "pepg"
 
     def _spread(self, search: GradientSearch, candidates: Array, fitness: Array) -> Array:
-        return self._adapted(search, candidates, fitness)
+        return self._adapted_spread(search, candidates, fitness)
 
 
 class SimpleGA(_Diagonal[GeneticSearch]):
@@ -119,7 +119,7 @@ class SimpleGA(_Diagonal[GeneticSearch]):
     name = "simple-ga"
 
     def init(self, mean: Array, step_size: float) -> GeneticSearch:
-        first = self._first(mean, step_size)
+        first = self._initial(mean, step_size)
         return {**first, "parents": first["mean"][None]}
 
     def ask(self, search: GeneticSearch, population: int, random: np.random.Generator) -> Array:

@@ -23,10 +23,11 @@ S = TypeVar("S", bound=Search)
 
 
 class Strategy(ABC, Generic[S]):
-    """The population may differ from call to call."""
+    """An evolution strategy. The size of the population may differ from call to call."""
 
     name: ClassVar[StrategyName]
-    MIRRORED: ClassVar[bool] = False  # like the next, unless the settings say otherwise
+    # Defaults, which the settings `mirrored` and `parent_share` override.
+    MIRRORED: ClassVar[bool] = False
     PARENT_SHARE: ClassVar[float] = 0.1
 
     def __init__(self, settings: StrategySettings) -> None:
@@ -38,10 +39,11 @@ class Strategy(ABC, Generic[S]):
 
     @abstractmethod
     def ask(self, search: S, population: int, random: np.random.Generator) -> Array:
-        """A candidate in each row."""
+        """Draw candidates, as (population, parameters)."""
 
     @abstractmethod
-    def tell(self, search: S, candidates: Array, scores: Array) -> S: ...
+    def tell(self, search: S, candidates: Array, scores: Array) -> S:
+        """Update the search from those candidates and their scores, which are (population,)."""
 
     @abstractmethod
     def moved_to(self, search: S, point: Array) -> S:
@@ -55,7 +57,7 @@ class Strategy(ABC, Generic[S]):
         return np.append(np.tile(np.arange(half), 2), [half] * (population % 2)).astype(int)
 
     def _noise(self, search: S, population: int, random: np.random.Generator) -> Array:
-        """If mirrored, the second half mirrors the first, and an odd one out has none."""
+        """Standard normal noise. If mirrored, half of it is negated, and an odd one out has 0."""
         size = len(search["mean"])
         if not self.mirrored:
             return random.standard_normal((population, size))
@@ -63,7 +65,7 @@ class Strategy(ABC, Generic[S]):
         return np.vstack([half, -half, np.zeros((population % 2, size))])
 
     def _fitness(self, candidates: Array, scores: Array) -> Array:
-        """Equal scores share a rank, so that flat fitness pushes nowhere."""
+        """Shape the scores. Equal scores share a rank, so that flat fitness pushes nowhere."""
         from scipy.stats import rankdata  # late, as workers import this module and never rank
 
         if self.settings.rank_shaping:

@@ -31,9 +31,9 @@ def register() -> None:
         EnvSupport(
             fps=10,
             goal="Bring the arm's tip to the green ring.",
-            action_names=tuple((f"{own} ↻", f"{own} ↺") for own in joints),
+            action_names=tuple((f"{joint} ↻", f"{joint} ↺") for joint in joints),
             observation_names=(
-                *(f"{own} {kind}" for kind in ("angle (°)", "speed") for own in joints),
+                *(f"{joint} {kind}" for kind in ("angle (°)", "speed") for joint in joints),
                 *("tip x", "tip y"),
             ),
         ),

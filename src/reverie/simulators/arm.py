@@ -28,10 +28,8 @@ class Arm(gymnasium.Env[Array, Array]):
         goal: Sequence[float] = (-1, 1),
         render_mode: str | None = None,
     ) -> None:
-        self.gains, self.offsets = (
-            _numbers("gains", gains, JOINTS),
-            _numbers("offsets", offsets, JOINTS),
-        )
+        self.gains = _numbers("gains", gains, JOINTS)
+        self.offsets = _numbers("offsets", offsets, JOINTS)
         self.goal, self.render_mode = _numbers("goal", goal, 2), render_mode
         high = np.array([180] * JOINTS + [TOP_SPEED] * JOINTS + [JOINTS * LINK] * 2, np.float32)
         self.observation_space = spaces.Box(-high, high)

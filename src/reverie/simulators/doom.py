@@ -49,7 +49,7 @@ class TakeCover(gymnasium.Env[Array, Any]):
         return self.hold(action, 1)
 
     def hold(self, action: Any, tics: int) -> tuple[Array, float, bool, bool, Info]:
-        """As `tics` steps, but only the last is drawn. The reward counts the tics played."""
+        """Take `tics` steps, and draw only the last. The reward counts the tics played."""
         if not self.action_space.contains(action):
             raise gymnasium.error.InvalidAction(f"{action!r} is not in {self.action_space}")
         reward = self._game.make_action(_BUTTONS[action], tics)

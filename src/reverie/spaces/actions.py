@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from reverie.core.arrays import AnySpace, Array
 from reverie.core.errors import InputError
-from reverie.spaces.parts import KeyPath, part_of, parts_of, sizes
+from reverie.spaces.parts import KeyPath, assemble, part_of, parts_of, sizes
 
 _Simple = Literal["range", "choice", "switch"]
 _MOST_ENTRIES = 2**24
@@ -32,7 +32,7 @@ class ActionLayout(NamedTuple):
     parts: tuple[tuple[_Simple, int, tuple[int, ...]], ...] = ()
 
     def split(self) -> list[tuple[slice, "ActionLayout"]]:
-        """Where each part of a single kind lies."""
+        """Each part of a single kind, with its slice of the action vector."""
         parts = [ActionLayout(*part) for part in self.parts] or [self]
         edges = itertools.pairwise(itertools.accumulate((part.size for part in parts), initial=0))
         return [(slice(*ends), part) for ends, part in zip(edges, parts, strict=True)]
@@ -45,11 +45,11 @@ class ActionLayout(NamedTuple):
 
 
 Bounds = tuple[tuple[float, ...], tuple[float, ...]]
-"""The actions that -1 and 1 in the vector stand for. Other kinds than a range are as they are."""
+"""The actions that -1 and 1 in the vector stand for. They are -1 and 1 for discrete entries."""
 
 
 class _PartCodec:
-    """Between the entries of the vector for one simple space, and that space's flattened values."""
+    """Converts between one simple space's flattened values and its entries of the action vector."""
 
     def __init__(self, space: AnySpace) -> None:
         self.space, self.count = space, math.prod(space.shape or ())
@@ -67,10 +67,8 @@ class _PartCodec:
                     raise InputError(f"The action space has {size:,} choices, which is too many.")
                 # The action that each entry of the vector stands for, in its group's column.
                 group = np.repeat(np.arange(len(groups)), groups)
-                value = (
-                    np.concatenate([np.arange(own) for own in groups])
-                    + np.ravel(space.start)[group]
-                )
+                choice = np.concatenate([np.arange(choices) for choices in groups])
+                value = choice + np.ravel(space.start)[group]
                 self._values = np.eye(len(groups))[group] * value[:, None]
             case spaces.MultiBinary():
                 self.kind = "switch"
@@ -95,7 +93,7 @@ class _PartCodec:
         return vectors
 
     def contains(self, values: Array) -> Array:
-        """For each row. Numbers are compared in the space's own dtype."""
+        """Whether each row lies in the space, when compared in the space's dtype."""
         space: Any = self.space
         with np.errstate(invalid="ignore", over="ignore"):
             cast = values.astype(space.dtype)
@@ -126,8 +124,11 @@ class _PartCodec:
 
 
 class ActionCodec:
-    """A batch of actions is always an array. For a Tuple or a Dict, its rows are the flattened
-    parts end to end, and `native` makes one of them into what the environment takes."""
+    """Converts between a policy's action vectors and batches of the environment's actions.
+
+    A batch of actions is always an array. For a Tuple or a Dict, its rows are the flattened parts
+    end to end, and `native` makes one row into what the environment takes.
+    """
 
     def __init__(self, space: AnySpace) -> None:
         self.space, self.nested = space, isinstance(space, spaces.Dict | spaces.Tuple)
@@ -135,12 +136,8 @@ class ActionCodec:
         parts = list(self._parts.values())
         if not (size := sum(part.layout.size for part in parts)):
             raise InputError(f"The action space {space} is empty.")
-        mixed = ActionLayout(
-            "mixed",
-            size,
-            (),
-            tuple((one.kind, one.layout.size, one.layout.groups) for one in parts),
-        )
+        layouts = tuple((part.kind, part.layout.size, part.layout.groups) for part in parts)
+        mixed = ActionLayout("mixed", size, (), layouts)
         self._places, self._first = [place for place, _ in mixed.split()], parts[0]
         groups = tuple(group for part in parts for group in part.layout.groups)
         alike = all(part.kind == parts[0].kind for part in parts)
@@ -156,12 +153,11 @@ class ActionCodec:
         """One valid action for each row."""
         if not self.nested:
             return self._first.shaped(self._first.values(vectors, np)).astype(self.space.dtype)
-        return np.hstack(
-            [own.reshape(len(vectors), -1) for own in self.values(vectors)], dtype=float
-        )
+        parts = [part.reshape(len(vectors), -1) for part in self.values(vectors)]
+        return np.hstack(parts, dtype=float)
 
     def values(self, vectors: Array, xp: ModuleType = np) -> list[Array]:
-        """Each part of those actions, as floats. With JAX as `xp` it can be traced."""
+        """Each part of the decoded actions, as floats. With JAX as `xp` it can be traced."""
         pairs = zip(self._parts.values(), self._places, strict=True)
         return [part.shaped(part.values(vectors[:, place], xp)) for part, place in pairs]
 
@@ -174,7 +170,7 @@ class ActionCodec:
             part.shaped(row[None, end - part.count : end]).astype(part.space.dtype)[0]
             for part, end in zip(self._parts.values(), ends, strict=True)
         )
-        return _assembled(self.space, leaves)
+        return assemble(self.space, lambda *_: next(leaves))
 
     def rows(self, actions: Sequence[object]) -> Array:
         """The inverse of `native`."""
@@ -183,7 +179,7 @@ class ActionCodec:
         return np.hstack([self._flat(actions, path) for path in self._parts])
 
     def sample(self, count: int) -> Array:
-        """That many rows, each with a draw of its own."""
+        """A batch of `count` random actions."""
         return self.rows([self.space.sample() for _ in range(max(count, 1))])[:count]
 
     def nearest(self, vector: Array) -> Array:
@@ -209,19 +205,11 @@ class ActionCodec:
         return self.vectors([values for _, values in pairs])
 
     def vectors(self, parts: Sequence[Array], xp: ModuleType = np) -> Array:
-        """The inverse of `values`, unchecked."""
+        """The inverse of `values`. It does not check that the actions lie in the space."""
         pairs = zip(self._parts.values(), parts, strict=True)
-        each = [part.vectors(own.reshape(len(own), -1)) for part, own in pairs]
-        return xp.concatenate([own.astype(np.float32) for own in each], axis=1)
+        encoded = [part.vectors(values.reshape(len(values), -1)) for part, values in pairs]
+        return xp.concatenate([entries.astype(np.float32) for entries in encoded], axis=1)
 
     def _flat(self, actions: Sequence[object] | Array, path: KeyPath) -> Array:
         values = np.array([part_of(action, path) for action in actions] if path else actions, float)
         return values.reshape(len(actions), self._parts[path].count)
-
-
-def _assembled(space: AnySpace, leaves: Iterator[Array]) -> object:
-    if isinstance(space, spaces.Dict):
-        return {key: _assembled(part, leaves) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assembled(part, leaves) for part in space)
-    return next(leaves)

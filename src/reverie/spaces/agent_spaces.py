@@ -41,9 +41,8 @@ class AgentSpaces:
             return observation
         space, common = self.observation_spaces[agent], np.zeros(flatdim(self.observation_space))
         try:
-            common[: flatdim(space)] = np.asarray(flatten(space, observation)).reshape(
-                flatdim(space)
-            )
+            size = flatdim(space)
+            common[:size] = np.asarray(flatten(space, observation)).reshape(size)
         except (LookupError, TypeError, ValueError):
             raise InputError(f"The observation of {self.names[agent]} is not in {space}.") from None
         return common
@@ -56,10 +55,10 @@ class AgentSpaces:
         return codec.native(codec.decode(codec.nearest(action[: codec.layout.size])[None])[0])
 
     def describe(self) -> Tree:
-        both = zip(self.names, self.observation_spaces, self.action_spaces, strict=True)
+        agents = zip(self.names, self.observation_spaces, self.action_spaces, strict=True)
         return [
             [name, space_trees.describe(observed), space_trees.describe(acted)]
-            for name, observed, acted in both
+            for name, observed, acted in agents
         ]
 
     @classmethod

@@ -17,12 +17,15 @@ def _words(name: str) -> list[str]:
 
 
 def are_numbered(names: Sequence[str]) -> bool:
-    """Whether they differ only in their numbers, and so say nothing but an order."""
+    """Whether the names differ only in their numbers, and so give nothing but an order."""
     return len({re.sub(r"\d+", "#", name.casefold()) for name in names}) <= 1
 
 
 def columns_of_parts(names: Sequence[str], space: AnySpace) -> dict[KeyPath, list[int]]:
-    """Empty if no name is that of a part. `obs_clock_1` is the second number of `clock`."""
+    """The indices of each part's columns, or an empty dict if no column is named after a part.
+
+    For example, `obs_clock_1` is the second number of the part `clock`.
+    """
     if not isinstance(space, spaces.Dict):
         return {}
     keys = {path: _words(" ".join(map(str, path))) for path, _ in parts_of(space)}
@@ -32,14 +35,14 @@ def columns_of_parts(names: Sequence[str], space: AnySpace) -> dict[KeyPath, lis
         whole = _words(name)
         fitting = [
             (start + len(key), path)
-            for start in range(1 + (whole[:1] in ([stem] for stem in _STEMS)))
+            for start in ((0, 1) if whole and whole[0] in _STEMS else (0,))
             for path, key in keys.items()
             if whole[start : start + len(key)] == key
         ]
         if not fitting:
             unknown.append(name)
             continue
-        end, path = max(fitting, key=lambda own: own[0])
+        end, path = max(fitting, key=lambda match: match[0])
         numbers = [int(word) for word in whole[end:]] if "".join(whole[end:]).isdecimal() else []
         found.setdefault(path, []).append((numbers, at))
     if are_numbered(names) and (unknown or len(found) < len(keys)):
@@ -49,14 +52,14 @@ def columns_of_parts(names: Sequence[str], space: AnySpace) -> dict[KeyPath, lis
             f"The column {unknown[0]!r} is named after none of the observation's parts, which are "
             f"{', '.join('_'.join(map(str, path)) for path in keys)}. Rename it."
         )
-    return {path: [at for _, at in sorted(own)] for path, own in found.items()}
+    return {path: [at for _, at in sorted(columns)] for path, columns in found.items()}
 
 
 def in_order_of(names: Sequence[str], space: AnySpace) -> AnySpace:
     """The space with its parts in the order of the columns that are named after them."""
     if not isinstance(space, spaces.Dict) or not (found := columns_of_parts(names, space)):
         return space
-    places = {path[0]: own[0] for path, own in found.items()}
+    places = {path[0]: columns[0] for path, columns in found.items()}
     ordered = spaces.Dict(sorted(space.items(), key=lambda item: places.get(item[0], len(names))))
     if [at for path, _ in parts_of(ordered) for at in found.get(path, [])] != [*range(len(names))]:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Back from an `image` and a `vector` to observations with the parts of the environment's own."""
+"""Decoding an `image` and a `vector` into an observation with the environment's structure."""
 
 import math
 from types import ModuleType
@@ -9,13 +9,14 @@ from gymnasium import spaces
 
 from reverie.core.arrays import AnySpace, Array, Columns
 from reverie.spaces.observations import ObservationCodec
-from reverie.spaces.parts import KeyPath, as_planes, planes_shape, sizes
+from reverie.spaces.parts import KeyPath, as_planes, children, clip_to, planes_shape, sizes
 from reverie.spaces.readings import Reading
 
 
 class ObservationDecoder:
-    """Numbers are in the environment's units, and a choice or a code is the likeliest one.
+    """The inverse of an `ObservationCodec`, as far as it has one.
 
+    Numbers are in the environment's units, and a choice or a code is the likeliest one.
     Images stay bytes of (height, width, channels), at the agent's size. What the agent does not
     read is left out.
     """
@@ -31,16 +32,18 @@ class ObservationDecoder:
         self.space: AnySpace = _assembled(codec.space, self.spaces, as_space=True)
 
     def decode(self, columns: Columns) -> Any:
-        """The columns may have any leading axes, and each part then has them too."""
+        """Decode columns with any leading axes. Each part of the result has the same ones."""
         return _assembled(self._codec.space, self.parts(columns))
 
     def decode_within_space(self, row: Columns) -> Any:
         """One observation that `space` contains."""
-        leaves = {path: _within(self.spaces[path], own) for path, own in self.parts(row).items()}
+        leaves = {
+            path: _within(self.spaces[path], values) for path, values in self.parts(row).items()
+        }
         return _assembled(self._codec.space, leaves)
 
     def _stays_image(self, path: KeyPath) -> bool:
-        """A grid of codes does not, if it has kept all its cells."""
+        """Whether a part decodes to an image. A grid of codes that kept all its cells does not."""
         (column, _, reading), settings = self._codec.places[path], self._codec.settings
         return column == "image" and not (
             reading.drawn
@@ -55,7 +58,7 @@ class ObservationDecoder:
         return column == "image" or reading.kind == "codes" or not is_box
 
     def parts(self, columns: Columns, xp: ModuleType = np) -> dict[KeyPath, Any]:
-        """With JAX as `xp` it can be traced, and the caller adds any offsets."""
+        """The decoded parts. With JAX as `xp` it can be traced, and the caller adds any offsets."""
         found = {}
         for path, (column, place, reading) in self._codec.places.items():
             values, part = xp.array(columns[column][..., place]), self._parts[path]
@@ -81,14 +84,13 @@ def _numbers(rows: Array, space: AnySpace, reading: Reading, xp: ModuleType) -> 
         return xp.stack(planes, axis=-1).reshape(len(rows), -1)[:, np.argsort(places.ravel())]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         groups = xp.split(rows, np.cumsum(np.ravel(sizes(space)))[:-1], axis=1)
-        return xp.stack([own.argmax(axis=1) for own in groups], axis=1) + np.ravel(space.start)
+        return xp.stack([group.argmax(axis=1) for group in groups], axis=1) + np.ravel(space.start)
     return (rows > 0.5).astype(space.dtype) if isinstance(space, spaces.MultiBinary) else rows
 
 
 def _within(space: AnySpace, values: Array) -> Any:
     if isinstance(space, spaces.Box):
-        whole = not np.issubdtype(space.dtype, np.floating)
-        values = np.clip(np.rint(values) if whole else values, space.low, space.high)
+        return clip_to(space, values)
     values = np.asarray(values, space.dtype)
     return values[()] if isinstance(space, spaces.Discrete) else values
 
@@ -100,9 +102,9 @@ def _assembled(
         return leaves[path]
     parts = {
         key: _assembled(part, leaves, (*path, key), as_space)
-        for key, part in (space.items() if isinstance(space, spaces.Dict) else enumerate(space))
-        if any(own[: len(path) + 1] == (*path, key) for own in leaves)
+        for key, part in children(space)
+        if any(leaf[: len(path) + 1] == (*path, key) for leaf in leaves)
     }
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(str(key), own) for key, own in parts.items()]) if as_space else parts
+        return spaces.Dict([(str(key), part) for key, part in parts.items()]) if as_space else parts
     return spaces.Tuple(parts.values()) if as_space else tuple(parts.values())

@@ -44,9 +44,8 @@ class ImageCodec:
             )
         self._low = np.array(low, np.float32)
         self._gain = (255 / (np.array(high) - self._low.astype(float))).astype(np.float32)
-        self._clip_first = (
-            clip_first  # so that a value far out of range does not colour its neighbours
-        )
+        # Clipping before resizing keeps a value far out of range from colouring its neighbours.
+        self._clip_first = clip_first
 
         top, left, bottom, right = settings.crop
         self._rows = _bands(height, top, bottom, settings.size[0])
@@ -74,9 +73,9 @@ class ImageCodec:
 
 
 def _bands(pixels: int, start: float, stop: float, size: int) -> list[tuple[slice, Array]]:
-    """Averaging by area, of the part between two fractions, into `size` pixels.
+    """The matrix that resizes by area, from the part between two fractions to `size` pixels.
 
-    As one matrix that would be mostly zeros, so it comes in blocks, each with the pixels it reads.
+    It is mostly zeros, so it is returned in blocks, each with the slice of pixels that it reads.
     """
     edges = np.linspace(start * pixels, stop * pixels, size + 1)[:, None]
     overlap = np.diff(np.clip(edges - np.arange(pixels), 0, 1), axis=0)

@@ -20,7 +20,7 @@ MaskMethod = Callable[..., Any] | None
 
 
 def method_of(env: object) -> MaskMethod:
-    """Its `action_masks`, through any wrappers."""
+    """The environment's `action_masks` method, found through any wrappers."""
     if isinstance(env, gymnasium.Env):
         found = env.get_wrapper_attr(_METHOD) if env.has_wrapper_attr(_METHOD) else None
     else:
@@ -33,9 +33,9 @@ def is_observed(space: AnySpace) -> bool:
 
 
 class MaskCodec:
-    """An encoded mask has an entry for each of the action vector's: true where it may be set.
+    """Encodes an environment's action masks, which cover only its choices and switches.
 
-    The environment's own has entries for the choices and the switches alone.
+    An encoded mask has an entry for each of the action vector's, true where that may be set.
     """
 
     def __init__(self, actions: ActionCodec) -> None:
@@ -43,7 +43,7 @@ class MaskCodec:
         self.size = int(self._discrete.sum())
 
     def find(self, observation: object, info: object, method: MaskMethod = None) -> Array | None:
-        """Encoded, from the first of these that has one."""
+        """The encoded mask from the observation, or else from `info`, or else from the method."""
         if not self.size:
             return None
         for source in observation, info:
@@ -52,7 +52,7 @@ class MaskCodec:
         return None if method is None or (mask := method()) is None else self.encode(mask)
 
     def find_for(self, agent: object, seen: Any, infos: object, method: MaskMethod) -> Array | None:
-        """The same in a team. Its method takes the agent, or returns masks by agent."""
+        """`find` for one agent of a team. The method takes the agent, or returns masks by agent."""
 
         def by_method() -> object:
             if method is None or inspect.signature(method).parameters:
@@ -78,7 +78,7 @@ class MaskCodec:
         return self.expanded(values != 0)
 
     def expanded(self, allowed: Array, xp: ModuleType = np) -> Array:
-        """Unchecked. With JAX as `xp` it can be traced.
+        """Encode a flat mask without checking it. With JAX as `xp` it can be traced.
 
         Where no choice is allowed, as for an agent that is out of the game, any is.
         """
@@ -89,12 +89,12 @@ class MaskCodec:
                 continue
             edges = itertools.accumulate(part.groups or [part.size], initial=at)
             for start, at in itertools.pairwise(edges):
-                own = allowed[start:at]
-                pieces.append(own | ~own.any() if part.groups else own)
+                group = allowed[start:at]
+                pieces.append(group | ~group.any() if part.groups else group)
         return xp.concatenate(pieces)
 
     def forbids(self, mask: Array | None, action: object) -> bool:
-        """`action` is as the environment takes it."""
+        """Whether an encoded mask rules out an action, given as the environment takes it."""
         if mask is None:
             return False
         [vector] = self._actions.encode([action])
@@ -122,7 +122,7 @@ def _leaves(mask: Any, space: AnySpace) -> Iterator[Array]:
 
 
 def padded(mask: Array | None, size: int) -> Array:
-    """For an agent whose action vector may be shorter than its team's."""
+    """Extend a mask with allowed entries, to the size of a team's common action vector."""
     whole = np.ones(size, bool)
     if mask is not None:
         whole[: len(mask)] = mask

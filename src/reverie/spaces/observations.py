@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.core.arrays import AnySpace, Array, Columns
-from reverie.core.errors import InputError
+from reverie.core.errors import InputError, plural
 from reverie.spaces.images import ImageCodec
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.spaces.parts import (
@@ -27,7 +27,7 @@ from reverie.spaces.parts import (
     planes_shape,
     sizes,
 )
-from reverie.spaces.readings import Reading, bounds_of, declared
+from reverie.spaces.readings import Reading, declared
 
 _Encode = Callable[[Array, ModuleType], Array]
 _MOST_NUMBERS = 2**24
@@ -90,7 +90,7 @@ class ObservationCodec:
             self.vector_size += spaces.flatdim(part)
         elif reading.kind == "image":
             shape, axes = part.shape or (), channel_axes(part.shape or ())
-            low, high = (reading.low, reading.high) if reading.low else bounds_of(part)
+            low, high = reading.pixel_range(part)
             colour = bool(axes) and shape[axes[-1]] == 3
             image = ImageCodec(
                 planes_shape(part), low, high, self.settings, colour, bool(reading.low)
@@ -115,7 +115,7 @@ class ObservationCodec:
             self.places[path] = "vector", slice(numbers, self.vector_size), reading
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Its tables are many times the size of what they are built from."""
+        """Pickle only the arguments, as the resizing matrices are many times their size."""
         return ObservationCodec, (self.space, self.settings, self.readings)
 
     @property
@@ -124,7 +124,7 @@ class ObservationCodec:
 
     @property
     def offset(self) -> Array:
-        """What `vector` lacks of the environment's own numbers."""
+        """What is subtracted from the environment's numbers before they go into `vector`."""
         offset = np.zeros(self.vector_size)
         for _, place, reading in self.places.values():
             if reading.offset:
@@ -135,8 +135,9 @@ class ObservationCodec:
         readings = []
         for (path, _), reading in zip(parts_of(self.space), self.readings, strict=True):
             if reading.kind in ("numbers", "table"):
-                own = offset[self.places[path][1]] if path in self.places else offset[:0]
-                reading = reading.model_copy(update={"offset": (*own.tolist(),) * bool(own.any())})
+                values = offset[self.places[path][1]] if path in self.places else offset[:0]
+                kept = tuple(values.tolist()) if values.any() else ()
+                reading = reading.model_copy(update={"offset": kept})
             readings.append(reading)
         return ObservationCodec(self.space, self.settings, readings)
 
@@ -147,14 +148,12 @@ class ObservationCodec:
 
     def __str__(self) -> str:
         height, width = self.settings.size
-        image = [f"a {height} x {width} x {self.channels} image"] * bool(self.channels)
-        return " and ".join(
-            image
-            + [f"{self.vector_size} number{'s' * (self.vector_size != 1)}"] * bool(self.vector_size)
-        )
+        image = f"a {height} x {width} x {self.channels} image" if self.channels else ""
+        vector = plural(self.vector_size, "number") if self.vector_size else ""
+        return " and ".join(filter(None, [image, vector]))
 
     def explained(self) -> list[str]:
-        """A line for each part."""
+        """A sentence for each part, which says how it is read."""
         return [
             f"{label(path)} is read as {reading.describe(part)}."
             for (path, part), reading in zip(parts_of(self.space), self.readings, strict=True)
@@ -189,7 +188,7 @@ class ObservationCodec:
 def _no_larger(
     settings: ObservationSettings, parts: Iterable[AnySpace], readings: Sequence[Reading]
 ) -> ObservationSettings:
-    """With the size settled, so that an agent keeps it in an environment with other images."""
+    """Settle the image size, so that an agent keeps it in an environment with other images."""
     sides = [
         planes_shape(part)[:2]
         for part, reading in zip(parts, readings, strict=True)
@@ -218,7 +217,7 @@ def _suits(reading: Reading, part: AnySpace) -> bool:
         return (
             len(reading.codes) == planes and planes * sum(map(len, reading.codes)) <= _MOST_NUMBERS
         )
-    low, high = (reading.low, reading.high) if reading.low else bounds_of(part)
+    low, high = reading.pixel_range(part)
     fits = len(part.shape) in (2, 3, 4) and len(low) == len(high) == (planes if reading.low else 1)
     return fits and all(0 < b - a < math.inf for a, b in zip(low, high, strict=True))
 
@@ -233,12 +232,15 @@ def flat(values: Array, space: AnySpace, xp: ModuleType) -> Array:
 
 
 class _OneHot:
-    """A plane for each known code. Each plane of codes also has one for any others, which grows
-    with the code, so that those too stay apart."""
+    """Encodes a grid of codes with a plane for each known code.
+
+    Each input plane gets one more for unknown codes. Its value grows with the code, so that those
+    stay apart too.
+    """
 
     def __init__(self, codes: tuple[tuple[int, ...], ...]) -> None:
         self._codes = np.concatenate(codes).astype(np.float32)
-        self._sources = np.repeat(np.arange(len(codes)), [len(own) for own in codes])
+        self._sources = np.repeat(np.arange(len(codes)), [len(plane) for plane in codes])
         self._owners = (self._sources[:, None] == np.arange(len(codes))).astype(np.float32)
         self.planes = len(self._codes) + len(codes)
 

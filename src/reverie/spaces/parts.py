@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,27 @@ class BadObservation(InputError):
     """An observation that does not fit its space, or is not finite."""
 
 
+def children(space: "spaces.Dict | spaces.Tuple[Any]") -> Iterable[tuple[Any, AnySpace]]:
+    return space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+
+
+def assemble(space: AnySpace, leaf: Callable[[KeyPath, AnySpace], Any], path: KeyPath = ()) -> Any:
+    """Nested dicts and tuples like the space's, with `leaf(path, part)` for each of its parts."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return leaf(path, space)
+    values = {key: assemble(part, leaf, (*path, key)) for key, part in children(space)}
+    return values if isinstance(space, spaces.Dict) else tuple(values.values())
+
+
+def clip_to(box: spaces.Box, values: Array) -> Array:
+    """The nearest values that the Box contains."""
+    values = values if np.issubdtype(box.dtype, np.floating) else np.rint(values)
+    return np.asarray(np.clip(values, box.low, box.high), box.dtype)
+
+
 def parts_of(space: AnySpace, path: KeyPath = ()) -> Iterator[tuple[KeyPath, AnySpace]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        for key, part in children(space):
             yield from parts_of(part, (*path, key))
     else:
         yield path, space
@@ -36,7 +54,7 @@ def part_of(value: Any, path: KeyPath) -> Any:
 
 
 def is_text(space: AnySpace) -> bool:
-    """Some packages, such as MiniGrid, have a space of their own for it."""
+    """This goes by dtype, as some packages, such as MiniGrid, have their own class for text."""
     return space.dtype is not None and np.dtype(space.dtype).kind == "U"
 
 
@@ -49,7 +67,7 @@ def sizes(space: "spaces.Discrete[Any] | spaces.MultiDiscrete[Any]") -> Array:
 
 
 def gather(observations: Observations, path: KeyPath, space: AnySpace) -> Array:
-    """One part of each observation, once it has been checked."""
+    """Stack one part of each observation, and check it against its space."""
     try:
         values = np.asarray([part_of(one, path) for one in observations] if path else observations)
     except (LookupError, TypeError, ValueError):
@@ -70,7 +88,7 @@ def gather(observations: Observations, path: KeyPath, space: AnySpace) -> Array:
 
 
 def channel_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Of a grid with two to four axes: those that are not its height and width."""
+    """The axes of a grid with two to four axes, other than its height and width."""
     rank = len(shape)
     channels_last = rank > 2 and shape[-1] <= shape[-3] and shape[-1] < shape[-2]
     sides = (rank - 3, rank - 2) if channels_last else (rank - 2, rank - 1)

@@ -21,9 +21,8 @@ def of_image(image: Array) -> Array:
     step, panel = max(PANEL // across, 2), Image.new("RGB", (PANEL, PANEL), _BETWEEN_TILES)
     for place, tile in enumerate(tiles):
         size = (step - (across > 1),) * 2
-        drawn = Image.fromarray(tile.repeat(3 // colours, axis=-1)).resize(
-            size, Image.Resampling.NEAREST
-        )
+        drawn = Image.fromarray(tile.repeat(3 // colours, axis=-1))
+        drawn = drawn.resize(size, Image.Resampling.NEAREST)
         panel.paste(drawn, (place % across * step, place // across * step))
     return np.asarray(panel)
 

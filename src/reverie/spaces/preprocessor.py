@@ -41,17 +41,13 @@ class Preprocessor:
         self.actions = ActionCodec(action_space)
         self.action_repeat, self.team, self.masked = action_repeat, team, masked
         self.period: float | None = None  # seconds between the steps of the logs that trained it
-        self.columns: tuple[str, ...] = ()  # of those logs' observations, if they gave the space
+        self.columns: tuple[str, ...] = ()  # the logs' observation columns, if they gave the space
 
     def fitted_to(self, name: str, env: HasSpaces) -> "Preprocessor":
-        """The same for another environment, whose images and team may differ in size."""
+        """Adapt it to another environment, whose images and team may differ in size."""
         ours = self.observations
-        if (env.observation_space, env.action_space, env.team, self.team) == (
-            ours.space,
-            self.actions.space,
-            None,
-            None,
-        ):
+        same_spaces = (env.observation_space, env.action_space) == (ours.space, self.actions.space)
+        if same_spaces and not (env.team or self.team):
             return copy.copy(self)
         plain = ours.with_offset(0 * ours.offset).readings if ours.offset.any() else ours.readings
         readings = None if plain == declared(ours.space) else plain
@@ -83,7 +79,7 @@ class Preprocessor:
 
     @property
     def action_layouts(self) -> list[ActionLayout]:
-        """All that a network of its agent may have."""
+        """Every action layout that one of the agent's networks may have."""
         return [self.actions.layout, *(self.team.layouts if self.team else ())]
 
     @property
@@ -96,10 +92,10 @@ class Preprocessor:
             "observation_space": space_trees.describe(self.observations.space),
             "action_space": space_trees.describe(self.actions.space),
             "observation": self.observations.settings.model_dump(mode="json"),
-            "readings": [own.model_dump(mode="json") for own in self.observations.readings],
+            "readings": [reading.model_dump(mode="json") for reading in self.observations.readings],
             "action_repeat": self.action_repeat,
             "team": self.team and self.team.describe(),
-        } | {key: own for key, own in optional.items() if own}
+        } | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def rebuild(cls, tree: Tree) -> "Preprocessor":

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from pydantic import TypeAdapter
 
 from reverie.core.arrays import AnySpace, Array
-from reverie.core.errors import InputError, suggestion
+from reverie.core.errors import InputError, plural, suggestion
 from reverie.core.settings import Settings
 from reverie.spaces.parts import (
     CHOICES,
@@ -37,7 +37,7 @@ _USUAL_RANGES = (0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)
 
 
 class Reading(Settings):
-    """What one part is taken for. An agent stores those that it was trained with."""
+    """How one part of an observation is read. An agent stores those that it was trained with."""
 
     kind: Kind | Literal["text"]
     low: tuple[float, ...] = ()  # the values that black and white stand for in each plane of an
@@ -46,41 +46,42 @@ class Reading(Settings):
     drawn: bool = False  # whether those entries are the channels of an image, and not numbers
     offset: tuple[float, ...] = ()  # taken from each number before it becomes a float32
 
+    def pixel_range(self, space: AnySpace) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The values that black and white stand for in an image."""
+        assert isinstance(space, spaces.Box)
+        if self.low:
+            return self.low, self.high
+        return (float(space.low.min()),), (float(space.high.max()),)
+
     def describe(self, space: AnySpace) -> str:
         shape = " x ".join(map(str, space.shape or ()))
         match self.kind:
             case "image":
-                low, high = (self.low, self.high) if self.low else bounds_of(space)
-                ranges = dict.fromkeys(
-                    f"{a:.5g} to {b:.5g}" for a, b in zip(low, high, strict=True)
-                )
+                pairs = zip(*self.pixel_range(space), strict=True)
+                ranges = dict.fromkeys(f"{low:.5g} to {high:.5g}" for low, high in pairs)
                 source = "measured or set" if self.low else "its bounds"
                 return f"a {shape} image, from {', '.join([*ranges][:4])} ({source})"
             case "codes":
-                counts = ", ".join(str(len(own)) for own in self.codes[:8])
-                return (
-                    f"a {shape} grid of codes ({counts} by plane), one-hot"
-                    + " as an image" * self.drawn
-                )
+                counts = ", ".join(str(len(plane)) for plane in self.codes[:8])
+                form = "one-hot as an image" if self.drawn else "one-hot"
+                return f"a {shape} grid of codes ({counts} by plane), {form}"
             case "table":
                 return f"a {shape} table of numbers, each standardised"
             case "numbers":
-                count, how = spaces.flatdim(space), "one-hot " * isinstance(space, CHOICES)
-                centred = ", centred as float32 is too coarse" * bool(self.offset)
-                return f"{count} {how}number{'s' * (count != 1)}{centred}"
-        return (
-            "text, which is left out"
-            if self.kind == "text"
-            else "left out, as observation.kind says"
-        )
+                noun = "one-hot number" if isinstance(space, CHOICES) else "number"
+                centred = ", centred as float32 is too coarse" if self.offset else ""
+                return plural(spaces.flatdim(space), noun) + centred
+            case "text":
+                return "text, which is left out"
+        return "left out, as observation.kind says"
 
 
 READINGS: TypeAdapter[tuple[Reading, ...] | None] = TypeAdapter(tuple[Reading, ...] | None)
-"""As they are stored. None stands for `declared`."""
+"""The stored form of an agent's readings. None stands for `declared`."""
 
 
 def declared(space: AnySpace) -> tuple[Reading, ...]:
-    """By the space alone. This is how agents of format 1 read theirs."""
+    """The readings that the space alone suggests. Agents of format 1 use these."""
     return tuple(_declared(path, part) for path, part in parts_of(space))
 
 
@@ -107,7 +108,10 @@ def decide(
     given_range: tuple[float, float] | None = None,
     draw_codes: bool = False,
 ) -> tuple[Reading, ...]:
-    """`kinds` overrides it: for every Box with two or more axes, or for parts by their names."""
+    """Choose each part's reading from a sample of real observations.
+
+    `kinds` overrides the choice: for every Box with two or more axes, or for parts by their names.
+    """
     parts, readings = dict(parts_of(space)), []
     names = {"/".join(map(str, path)): path for path in parts}
     if isinstance(kinds, Mapping):
@@ -147,7 +151,7 @@ def decide(
 
 
 def offset_for(values: Array) -> tuple[float, ...]:
-    """For numbers such as a longitude or a clock, whose changes a float32 would round away."""
+    """Centre numbers such as a longitude or a clock, whose changes a float32 would round away."""
     if np.can_cast(values.dtype, np.float32):
         return ()
     rows = values.reshape(len(values), -1).astype(float)
@@ -161,16 +165,12 @@ def _kind(space: spaces.Box, values: Array) -> Kind:
     _, height, width, planes = values.shape
     side, low, high = min(height, width), float(values.min()), float(values.max())
     bounds = as_planes(np.stack([space.low, space.high]))
-    if (
-        side < _SMALLEST_GRID or (bounds != bounds[:, :1, :1]).any()
-    ):  # cells with bounds of their own
+    cells_differ = (bounds != bounds[:, :1, :1]).any()
+    if side < _SMALLEST_GRID or cells_differ:
         return "table"
     small = 1 < max(-low, high) <= _LARGEST_CODE or (low, high) == (-1, 1)
-    if (
-        small
-        and (height * width <= _SMALL_GRID or planes == 1)
-        and (values == np.rint(values)).all()
-    ):
+    few_cells = height * width <= _SMALL_GRID or planes == 1
+    if small and few_cells and (values == np.rint(values)).all():
         counts = [len(np.unique(values[..., plane])) for plane in range(planes)]
         if 1 < max(counts) <= _MOST_CODES:
             return "codes"
@@ -181,7 +181,7 @@ def _kind(space: spaces.Box, values: Array) -> Kind:
 
 
 def _looks_tabular(values: Array) -> bool:
-    """Its columns or rows are in units of their own, or neighbouring cells are unrelated."""
+    """Whether its columns or rows differ in their units, or neighbouring cells are unrelated."""
     _, height, width, planes = values.shape
     if height * width >= (4 * _SMALL_GRID if planes == 1 and height != width else _SMALL_GRID):
         return False
@@ -200,14 +200,16 @@ def _codes(path: KeyPath, space: spaces.Box, values: Array, draw: bool) -> Readi
     low, high = float(space.low.min()), float(space.high.max())
     possible = [*range(math.ceil(low), math.floor(high) + 1)] if high - low < _MOST_CODES else []
     codes = [np.union1d(values[..., plane], possible) for plane in range(values.shape[-1])]
-    if any(len(own) > _MOST_FORCED_CODES or (own != np.rint(own)).any() for own in codes):
+    if any(len(plane) > _MOST_FORCED_CODES or (plane != np.rint(plane)).any() for plane in codes):
         raise InputError(
             f"observation.kind: {label(path)} cannot be read as codes, which are whole numbers, "
             f"with at most {_MOST_FORCED_CODES} different ones in a plane."
         )
-    entries = math.prod(values.shape[1:3]) * sum(len(own) + 1 for own in codes)
+    entries = math.prod(values.shape[1:3]) * sum(len(plane) + 1 for plane in codes)
     drawn = values.shape[1] > 1 and (draw or entries > _MOST_ONE_HOT)
-    return Reading(kind="codes", codes=tuple(tuple(map(int, own)) for own in codes), drawn=drawn)
+    return Reading(
+        kind="codes", codes=tuple(tuple(map(int, plane)) for plane in codes), drawn=drawn
+    )
 
 
 def _image(
@@ -217,13 +219,12 @@ def _image(
         raise InputError(
             f"observation.kind: {label(path)} is no image, which has two to four axes."
         )
-    planes, (low, high) = values.shape[-1], bounds_of(space)
-    bounds = low[0], high[0]
+    planes, bounds = values.shape[-1], (float(space.low.min()), float(space.high.max()))
     ranges = [given or _range(values, bounds)] * planes
     if not given and space.dtype.itemsize > 1:  # a plane of depths may lie beside colours
-        own = [_range(values[..., plane], ranges[0]) for plane in range(planes)]
-        spans = [high - low for low, high in own]
-        ranges = own if min(spans) < max(spans) / _FEWEST_LEVELS else ranges
+        by_plane = [_range(values[..., plane], ranges[0]) for plane in range(planes)]
+        spans = [high - low for low, high in by_plane]
+        ranges = by_plane if min(spans) < max(spans) / _FEWEST_LEVELS else ranges
     if not all(0 < high - low < math.inf for low, high in ranges):
         raise InputError(f"{label(path)} has no bounds and no contrast. Set observation.range.")
     if set(ranges) == {bounds}:
@@ -231,11 +232,6 @@ def _image(
     return Reading(
         kind="image", low=tuple(low for low, _ in ranges), high=tuple(high for _, high in ranges)
     )
-
-
-def bounds_of(space: AnySpace) -> tuple[tuple[float], tuple[float]]:
-    assert isinstance(space, spaces.Box)
-    return (float(space.low.min()),), (float(space.high.max()),)
 
 
 def _range(values: Array, bounds: tuple[float, float]) -> tuple[float, float]:

@@ -14,8 +14,6 @@ from reverie.spaces.parts import is_text
 
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
 Info = dict[str, Any]  # what `reset` and `step` return last
-
-
 _MOST_BYTES = 2**26
 
 
@@ -24,7 +22,7 @@ def _compact(bound: Array) -> Array:
 
 
 def angles_in(space: AnySpace) -> dict[int, tuple[float, float]]:
-    """The numbers whose bounds are one full turn, each with its lowest value and that turn."""
+    """The entries whose bounds span one full turn, each with its lower bound and that turn."""
     if not isinstance(space, spaces.Box):
         return {}
     return {
@@ -56,7 +54,7 @@ def describe(space: AnySpace) -> Tree:
 
 
 def check_size(tree: Tree) -> None:
-    """Of all the spaces described anywhere in a tree, before any is built."""
+    """Refuse a tree whose spaces would take too much memory, before any of them is built."""
     if not 0 <= (size := _size(tree)) <= _MOST_BYTES:
         raise ValueError(f"its spaces would take {size:.3g} bytes")
 
@@ -79,9 +77,8 @@ def _size(tree: Tree) -> float:
 def rebuild(tree: Tree) -> AnySpace:
     match tree["type"]:
         case "Box":
-            low, high = (
-                np.broadcast_to(tree[end], tree["shape"]).copy() for end in ("low", "high")
-            )
+            low = np.broadcast_to(tree["low"], tree["shape"]).copy()
+            high = np.broadcast_to(tree["high"], tree["shape"]).copy()
             return spaces.Box(low, high, dtype=low.dtype)
         case "Discrete":
             return spaces.Discrete(int(tree["n"]), start=int(tree["start"]), dtype=tree["n"].dtype)

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Latest(TypedDict):
-    """The training episodes of the newest iteration in which any ended."""
+    """A summary of the training episodes of the newest iteration in which any ended."""
 
     score: float
     std: float
@@ -33,8 +33,8 @@ class Latest(TypedDict):
     whole: bool  # false as long as none has: then they are those that were cut, or still go on
 
 
-class _Form(BaseModel, allow_inf_nan=False):
-    """Anyone can compute a manifest's checksum, and resuming cuts the files that it names."""
+class _ManifestSchema(BaseModel, allow_inf_nan=False):
+    """The manifest's valid form. A checksum is no proof, and resuming cuts the files it names."""
 
     iteration: int
     files: dict[str, str]
@@ -96,28 +96,24 @@ class Checkpoints:
             self._clear_partial(iteration)  # on a full disk, it would hold the last of the room
 
     def manifest(self, iteration: int) -> Manifest | None:
-        """None if the manifest is damaged."""
+        """A checkpoint's manifest, or None if that is damaged."""
         path = self.path(iteration) / _MANIFEST
         try:
             manifest = json.loads(path.read_bytes())
             if manifest["checksum"] != _checksum(manifest):
                 return None
-            version = versions.CHECKPOINT.check(manifest, path)
-            manifest = versions.CHECKPOINT.upgraded(manifest, version, path)
-            form = _Form.model_validate(manifest, strict=True)
+            manifest = versions.CHECKPOINT.read(manifest, path)
+            form = _ManifestSchema.model_validate(manifest, strict=True)
         except Unreadable:
             raise
         except (OSError, *files.MALFORMED):
             return None
-        ours = form.log_bytes.keys() <= logs.NAMES and form.files.keys() | {BEST} == {
-            STATE,
-            AGENT,
-            BEST,
-        }
-        return manifest if ours and form.iteration == iteration else None
+        has_files = form.files.keys() | {BEST} == {STATE, AGENT, BEST}
+        valid = has_files and form.log_bytes.keys() <= logs.NAMES and form.iteration == iteration
+        return manifest if valid else None
 
     def newest_manifest(self) -> Manifest | None:
-        """Whatever the state of the files that it lists."""
+        """The newest undamaged manifest, whatever the state of the files that it lists."""
         return next(filter(None, map(self.manifest, reversed(self.iterations()))), None)
 
     def newest_intact(self) -> Manifest | None:
@@ -133,7 +129,7 @@ class Checkpoints:
         return None
 
     def set_aside_after(self, iteration: int) -> None:
-        """They are damaged, but may still hold weights."""
+        """Move later checkpoints to `damaged`, as they may still hold weights."""
         for later in self.iterations():
             if later > iteration:
                 aside = self.folder.with_name("damaged") / self.path(later).name

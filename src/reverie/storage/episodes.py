@@ -19,8 +19,6 @@ from reverie.core.errors import InputError
 from reverie.storage import files, versions
 
 Shard = Columns
-
-
 KEPT_STARTS, _STARTS_BYTES = 128, 2**17
 _CACHED_BYTES = 2**25
 
@@ -69,7 +67,7 @@ def joined_images(images: Sequence[bytes]) -> Shard:
 
 
 def last_rows(shard: Shard) -> Array:
-    """Those that hold an episode's final observation, and no action."""
+    """The rows that hold an episode's final observation, and no action."""
     return np.cumsum(shard["lengths"]) - 1
 
 
@@ -95,15 +93,13 @@ def only(shard: Shard, chosen: Array) -> Shard:
 
 
 def some_rows(shard: Shard, rows: Array, lengths: Array) -> Shard:
-    """Those for which `rows` is true, as episodes of these lengths."""
+    """The rows for which `rows` is true, as episodes of these lengths."""
     apart = "lengths", "image", "image_ends"
     part = {name: column[rows] for name, column in shard.items() if name not in apart}
     if "image" in shard:
         sizes = np.diff(shard["image_ends"], prepend=0)
-        part |= {
-            "image": shard["image"][np.repeat(rows, sizes)],
-            "image_ends": np.cumsum(sizes[rows]),
-        }
+        part["image"] = shard["image"][np.repeat(rows, sizes)]
+        part["image_ends"] = np.cumsum(sizes[rows])
     return part | {"lengths": lengths}
 
 
@@ -113,7 +109,7 @@ def compressed_images(shard: Shard, rows: Sequence[int] | Array) -> list[bytes]:
 
 
 def decompressed(packed: bytes, count: int, shape: tuple[int, ...]) -> Array:
-    """That many images, which lie end to end."""
+    """Decompress `count` images that lie end to end."""
     reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
     return np.frombuffer(reader.read(count * math.prod(shape)), np.uint8).reshape(count, *shape)
 
@@ -129,7 +125,7 @@ def observations(shard: Shard, rows: Array, image: tuple[int, ...] | None) -> Sh
 
 
 def has_enough_starts(starts: Columns) -> bool:
-    return any(len(own) >= _most_starts(starts) for own in starts.values())
+    return any(len(column) >= _most_starts(starts) for column in starts.values())
 
 
 def with_starts(starts: Columns, shard: Shard, image: tuple[int, ...] | None) -> Columns:
@@ -138,13 +134,15 @@ def with_starts(starts: Columns, shard: Shard, image: tuple[int, ...] | None) ->
     if has_enough_starts(starts) or not len(rows):
         return starts
     more = observations(shard, rows[:KEPT_STARTS], image)
-    joined = {key: np.concatenate([starts.get(key, own[:0]), own]) for key, own in more.items()}
-    return {key: own[: _most_starts(joined)] for key, own in joined.items()}
+    joined = {
+        key: np.concatenate([starts.get(key, column[:0]), column]) for key, column in more.items()
+    }
+    return {key: column[: _most_starts(joined)] for key, column in joined.items()}
 
 
 def _most_starts(starts: Columns) -> int:
-    each = sum(own[0].nbytes for own in starts.values())
-    return min(max(_STARTS_BYTES // each, 1), KEPT_STARTS)
+    row_bytes = sum(column[0].nbytes for column in starts.values())
+    return min(max(_STARTS_BYTES // row_bytes, 1), KEPT_STARTS)
 
 
 def _size(shard: Shard) -> int:
@@ -170,7 +168,7 @@ class ShardStore:
         return files.unpack(versions.EPISODES, self.path(name), columns)
 
     def read_cached(self, name: str, *columns: str) -> Shard:
-        """For reads that are repeated. The result is shared, so it must not be changed."""
+        """Read through a cache. The result is shared, so it must not be changed."""
         if (shard := self._cache.get((name, *columns))) is None:
             shard = self.read(name, columns)
             if _size(shard) <= _CACHED_BYTES:
@@ -178,7 +176,7 @@ class ShardStore:
         return shard
 
     def damaged(self, names: Collection[str]) -> list[str]:
-        """Those that are missing, or not as they were written."""
+        """The named shards that are missing, or not as they were written."""
         return [name for name in names if not self._is_intact(name)]
 
     def _is_intact(self, name: str) -> bool:

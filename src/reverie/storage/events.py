@@ -28,9 +28,9 @@ def record(metrics: Mapping[str, Any], histograms: Mapping[str, Histogram], firs
         histogram.sum, histogram.sum_squares = counts @ middles, counts @ middles**2
         histogram.bucket_limit.extend(edges[1:].tolist())
         histogram.bucket.extend(counts.tolist())
-    events = [Event(wall_time=event.wall_time, file_version="brain.Event:2")] * first + [event]
+    header = [Event(wall_time=event.wall_time, file_version="brain.Event:2")] if first else []
     return b"".join(
         part + struct.pack("<I", masked_crc32c(part))
-        for content in (one.SerializeToString() for one in events)
+        for content in (message.SerializeToString() for message in [*header, event])
         for part in (struct.pack("<Q", len(content)), content)
     )

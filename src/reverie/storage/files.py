@@ -27,7 +27,7 @@ MALFORMED = ValueError, LookupError, TypeError, AttributeError, ArithmeticError,
 
 
 def read_text(path: Path) -> str:
-    """UTF-8 or UTF-16, with or without a byte order mark, and with any line ends."""
+    """Read UTF-8 or UTF-16, with or without a byte order mark, and with any line ends."""
     content = path.read_bytes()
     try:
         return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
@@ -56,7 +56,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def reserved(path: Path) -> Iterator[Path]:
-    """`replacing`, for a path that the user chose. If it cannot be written, that shows at once."""
+    """Like `replacing`, for a path that the user chose. It fails at once if that is unwritable."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path.absolute()) as partial:
@@ -72,7 +72,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def move_aside(path: Path) -> Path:
-    """To NAME.old-1, or the first such name that is free."""
+    """Rename to NAME.old-1, or to the first such name that is free."""
     names = (path.with_name(f"{path.name}.old-{number}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not name.exists()))
 
@@ -90,10 +90,8 @@ def pack(kind: Format, tree: Tree) -> bytes:
             tensors[name] = array
             return {_ARRAY: name}
         if isinstance(node, dict):
-            return {
-                key: outline(child, f"{path}/{key}".lstrip("/"))
-                for key, child in sorted(node.items())
-            }
+            items = sorted(node.items())
+            return {key: outline(child, f"{path}/{key}".lstrip("/")) for key, child in items}
         if isinstance(node, list | tuple):
             return [outline(child, f"{path}/{index}") for index, child in enumerate(node)]
         return node
@@ -104,7 +102,7 @@ def pack(kind: Format, tree: Tree) -> bytes:
 
 
 def digest(tree: Tree) -> str:
-    """Of a tree's names and values. Checkpoints hold these, so the stamp in it is fixed."""
+    """A hash of a tree's names and values. Checkpoints store it, so its format never changes."""
     return hashlib.sha256(pack(Format("agent", 1), tree)).hexdigest()
 
 
@@ -123,7 +121,6 @@ def unpack(
 
     With `verify`, the whole file is first compared with its checksum.
     """
-
     room = 0.0
 
     def fill(node: Tree, depth: int = 0) -> Tree:

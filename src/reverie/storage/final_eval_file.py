@@ -15,7 +15,7 @@ _NAME = "verdict.json"
 _TOGETHER = ("score", "threshold"), ("beliefs", "truth")
 
 Source = Literal["evaluation", "training", "unfinished"]
-"""Episodes that were played anyway: those that chose the agent, or the latest of training."""
+"""Where a score came from, if not unseen episodes: those that chose the agent, or training's."""
 
 
 class Scores(TypedDict):
@@ -74,12 +74,10 @@ class FinalEval(TypedDict, total=False):
 
 
 def read(folder: RunFolder) -> FinalEval:
-    """Empty if there is none, or it is damaged: it can be made again."""
+    """Returns nothing if the file is missing or damaged, since it can be made again."""
     path = folder.report_files / _NAME
     try:
-        content = json.loads(path.read_bytes())
-        version = versions.FINAL_EVAL.check(content, path)
-        content = versions.FINAL_EVAL.upgraded(content, version, path)
+        content = versions.FINAL_EVAL.read(json.loads(path.read_bytes()), path)
         found = TypeAdapter(FinalEval).validate_json(json.dumps(content), strict=True)
     except Unreadable:
         raise

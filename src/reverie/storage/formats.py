@@ -10,7 +10,7 @@ from reverie.core.arrays import Tree
 from reverie.core.errors import InputError
 
 Upgrade = Callable[[Tree, Path], Tree]
-"""From the content of one version, and the file that it is from, to that of the next."""
+"""Takes the content of one version and the path of its file, and returns that of the next."""
 
 
 class Unreadable(InputError):
@@ -22,9 +22,7 @@ class Format(NamedTuple):
     version: int
     upgrades: Mapping[int, Upgrade] = MappingProxyType({})  # by the version that each one takes
     longest_header: float = math.inf  # in characters
-    expansion: float = (
-        math.inf
-    )  # how many times its size a file's arrays may take, as equal ones are shared
+    expansion: float = math.inf  # the most that its arrays may unpack to, in sizes of the file
 
     def stamp(self) -> dict[str, str | int]:
         return {"format": f"reverie-{self.name}", "version": self.version}
@@ -41,6 +39,10 @@ class Format(NamedTuple):
                 f"{self.version}. Upgrade Reverie to open it."
             )
         return version
+
+    def read(self, content: Tree, path: Path) -> Tree:
+        """Check a parsed JSON file's stamp, and upgrade it to the present version."""
+        return self.upgraded(content, self.check(content, path), path)
 
     def upgraded(self, content: Tree, version: int, path: Path) -> Tree:
         for older in range(version, self.version):

@@ -7,7 +7,7 @@ from reverie.storage import files, versions
 
 
 def iteration_of(path: Path) -> int | None:
-    """That of an agent file. None if it is missing or damaged."""
+    """An agent file's iteration, or None if the file is missing or damaged."""
     try:
         found = files.unpack(versions.AGENT, path, ["iteration"], verify=True)["iteration"]
     except InputError:

@@ -26,10 +26,9 @@ class Ledger:
         self._path, self._tally = folder / "steps.json", folder / ".reverie-tally"
 
     def read(self) -> Entries:
-        """Blank if it is missing or damaged."""
+        """A missing or damaged ledger reads as blank."""
         try:
-            content = json.loads(self._path.read_bytes())
-            versions.LEDGER.check(content, self._path)
+            content = versions.LEDGER.read(json.loads(self._path.read_bytes()), self._path)
             entries = Entries.model_validate(content)
         except Unreadable:
             raise
@@ -44,7 +43,7 @@ class Ledger:
 
     @contextmanager
     def counting(self, start: int) -> Iterator[None]:
-        """In this block, `step_count.total` is the run's."""
+        """Count steps for this run: inside the block, `step_count.total` is the run's total."""
         self.note(real_steps=start)
         try:
             with step_count.counting_at(step_count.new_tally(self._tally, start)):

@@ -28,7 +28,7 @@ _ITERATION = re.compile(rb'(?:{"iteration": )?([0-9]+),.*\n|iteration,.*\n')  # 
 
 
 class Tested(BaseModel, allow_inf_nan=False):
-    """Of a row of `tests.csv`."""
+    """The score in a row of `tests.csv`."""
 
     mean: float
     std: float
@@ -73,7 +73,7 @@ class Logs:
         return lengths
 
     def read_metrics(self) -> list[Row]:
-        """Every complete row, so that this is safe during a run."""
+        """Read only the complete rows, so that this is safe during a run."""
         lines = self.metrics.read_bytes().split(b"\n")[:-1]
         return [migrations.metrics_row(json.loads(line)) for line in lines if line.strip()]
 
@@ -88,9 +88,9 @@ class Logs:
         return found
 
     def restore(self, lengths: Lengths, iteration: int) -> Lengths:
-        """`cut`, but for the rows with which the run closed at that iteration. Returns the lengths.
+        """Like `cut`, but keep the rows with which the run closed at that iteration.
 
-        Another program may have saved the files since, with its own line ends.
+        Returns the new lengths. Another program may have saved the files with other line ends.
         """
         rewritten, lengths = {}, dict(lengths)
         for name in sorted({*lengths, *TABLES.values()} - {_EVENTS}):
@@ -136,7 +136,7 @@ class Logs:
 
 
 def _end_of_rows(table: bytes, start: int, iteration: int) -> int:
-    """Of the whole rows from `start` on that are of this iteration or an earlier one."""
+    """The offset past the whole rows from `start` on, of this iteration or an earlier one."""
     end = place = start
     while (row := _ITERATION.match(table, place)) and int(row[1] or 0) <= iteration:
         place = row.end()

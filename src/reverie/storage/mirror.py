@@ -31,7 +31,7 @@ def changes(before: Contents, after: Contents) -> Changes:
 
 
 def apply(folder: RunFolder, change: Changes) -> None:
-    """In such an order that a kill at any moment leaves a run that can continue."""
+    """Apply changes in such an order that a kill at any moment leaves a run that can continue."""
     store = folder.checkpoints
 
     def in_checkpoint(path: Path) -> bool:

@@ -49,7 +49,7 @@ class RunFolder:
         return True
 
     def real_steps(self) -> int:
-        """All that the run has taken. If its ledger is lost, the newest checkpoint has a count."""
+        """All the run's real steps. If its ledger is lost, the newest checkpoint has a count."""
         manifest = self.checkpoints.newest_manifest() or {}
         counts = (manifest.get(name, 0) for name in ("real_steps", "env_steps"))
         return max(self.ledger.read().real_steps, *counts)
@@ -67,9 +67,8 @@ class RunFolder:
             )
         with self._locked():
             if not self.is_run():
-                files.write_atomically(
-                    self.path / _MARKER, json.dumps(versions.RUN.stamp()).encode()
-                )
+                stamp = json.dumps(versions.RUN.stamp())
+                files.write_atomically(self.path / _MARKER, stamp.encode())
             yield
 
     def _is_empty(self) -> bool:

@@ -19,9 +19,9 @@ class RunWarnings:
         return [text for texts in self._by_topic().values() for text in texts]
 
     def replace(self, topic: str, texts: Sequence[str]) -> None:
-        """These take the place of the earlier ones on their topic."""
+        """Put these warnings in the place of the earlier ones on their topic."""
         before = self._by_topic()
-        now = {name: own for name, own in (before | {topic: list(texts)}).items() if own}
+        now = {name: kept for name, kept in (before | {topic: list(texts)}).items() if kept}
         if now != before:
             self._path.parent.mkdir(exist_ok=True)
             files.write_atomically(self._path, json.dumps(now, indent=1, sort_keys=True).encode())

@@ -190,7 +190,9 @@ def _report(
     policy, best = method.agent(ending.progress.state).policy, ending.best
     known = None
     if config.steps:
-        known = final_eval.Known(best.source, best.score, best.std, best.episodes, ending.closing)
+        known = final_eval.KnownScore(
+            best.source, best.score, best.std, best.episodes, ending.closing
+        )
     failure = final_eval.record(
         folder, ending.progress.iteration, method, policy, info.scoring, config.report, known
     )

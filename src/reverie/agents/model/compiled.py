@@ -34,7 +34,7 @@ def imagine(
     time: int = 0,
     temperature: float | None = None,
 ) -> Imagined:
-    """Drawn, with a seed for each row, or else as expected."""
+    """Take one step. With a seed for each row it is sampled, and with none it is the mean."""
     keys = None if seeds is None else step_keys(seeds, time)
     return model.imagine(weights, state, action, keys, temperature)
 
@@ -48,7 +48,10 @@ def rollout(
     seeds: Tensor | None,
     temperature: float | None = None,
 ) -> tuple[Observation, jax.Array, jax.Array]:
-    """Observations, rewards and chances of going on, under actions of (horizon, rows, ...)."""
+    """Imagine observations, rewards and chances of going on, from one start.
+
+    `actions` and each of the results are (horizon, rows, ...).
+    """
 
     def step(
         state: ModelState, now: tuple[jax.Array, Tensor]

@@ -11,7 +11,7 @@ from reverie.spaces import pictures
 
 
 def picture(model: WorldModel[Any], weights: Tree, observation: Observation) -> Array:
-    """Of the first row of a preprocessed observation: its image, or else its numbers as bars."""
+    """Draw the first row of a preprocessed observation: its image, or else its numbers as bars."""
     if "image" in observation:
         return pictures.of_image(np.asarray(observation["image"])[0])
     scale = model.vector_scale(weights)

@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import gymnasium
+import jax
 import numpy as np
 
 from reverie.agents.model import compiled, drawing
@@ -42,26 +43,23 @@ class DreamEnv(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         row = self.np_random.integers(len(next(iter(self._starts.values()))))
         self._seeds, self._time = self.np_random.integers(2**32, size=1, dtype=np.uint32), 0
-        self._seen = {key: own[row : row + 1] for key, own in self._starts.items()}
+        self._seen = {key: column[row : row + 1] for key, column in self._starts.items()}
         self._state = compiled.observe(self._model, self._weights, self._seen)
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        if (
-            isinstance(space := self.action_space, gymnasium.spaces.Box)
-            and np.shape(action) == space.shape
-        ):
+        space = self.action_space
+        if isinstance(space, gymnasium.spaces.Box) and np.shape(action) == space.shape:
             action = np.clip(action, space.low, space.high)  # as Gymnasium's own environments do
         vector = self._actions.encode([action], "The action")
         self._state, reward, continues = compiled.imagine(
             self._model, self._weights, self._state, vector, self._seeds, self._time
         )
-        seen = compiled.decode(self._model, self._weights, self._state)
-        self._seen, self._time = {key: np.asarray(own) for key, own in seen.items()}, self._time + 1
+        seen = dict(compiled.decode(self._model, self._weights, self._state))
+        self._seen, self._time = jax.device_get(seen), self._time + 1
         terminated = self.np_random.random() >= np.asarray(continues).item()
-
         return self._observation(), np.asarray(reward).item(), terminated, False, {}
 
     def render(self) -> Any:
@@ -70,4 +68,6 @@ class DreamEnv(gymnasium.Env[Any, Any]):
         return drawing.picture(self._model, self._weights, self._seen)
 
     def _observation(self) -> Array:
-        return self._decoder.decode_within_space({key: own[0] for key, own in self._seen.items()})
+        return self._decoder.decode_within_space(
+            {key: column[0] for key, column in self._seen.items()}
+        )

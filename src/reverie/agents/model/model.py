@@ -34,7 +34,7 @@ class State:
 
 
 class Future(NamedTuple):
-    """Each has the leading axes (samples, [batch,] horizon). Entry t is what follows action t."""
+    """Imagined steps, each array (samples, [batch,] horizon, ...). Entry t follows action t."""
 
     observations: Any
     rewards: Array
@@ -63,7 +63,7 @@ class Model:
 
     @property
     def observation_space(self) -> AnySpace:
-        """Of what it imagines and decodes. It takes observations as the environment gives them."""
+        """The space of what it imagines and decodes. Its inputs are in the environment's space."""
         return self._decoder.space
 
     @property
@@ -81,11 +81,9 @@ class Model:
         if (state is None) != (action is None):
             raise InputError("To go on from a state, pass the action that was taken in it too.")
         seen = self._preprocessor.observations.encode([observation])
-        before = (
-            ()
-            if state is None
-            else (self._opened(state), self._preprocessor.actions.encode([action], "The action"))
-        )
+        actions, before = self._preprocessor.actions, list[Any]()
+        if state is not None:
+            before = [self._unwrap(state), actions.encode([action], "The action")]
         return State(self, compiled.observe(self._model, self._weights, seen, *before))
 
     def imagine(self, state: State, actions: Any, samples: int | None = 8, seed: int = 0) -> Future:
@@ -96,11 +94,15 @@ class Model:
         chance in it, of the means or the likeliest latents.
         """
         request = validate(_Request, {"samples": samples, "seed": seed})
-        vectors, start = self._plans(actions), self._opened(state)
+        vectors, start = self._plans(actions), self._unwrap(state)
         shape, (horizon, size) = (request.samples or 1, *vectors.shape[:-1]), vectors.shape[-2:]
-        each = sum(own.nbytes for own in self._preprocessor.observations.blank().values())
+        row_bytes = sum(
+            column.nbytes for column in self._preprocessor.observations.blank().values()
+        )
         require_memory(
-            np.prod(shape, dtype=float) * 4 * (each + size + 8), "These futures", "Imagine fewer."
+            np.prod(shape, dtype=float) * 4 * (row_bytes + size + 8),
+            "These futures",
+            "Imagine fewer.",
         )
         plans = vectors.reshape(-1, horizon, size)
         seeds = np.random.default_rng(request.seed).integers(2**32, size=shape[0], dtype=np.uint32)
@@ -108,19 +110,19 @@ class Model:
         each_row = seeds.repeat(len(plans)) if request.samples else None
         steps = compiled.rollout(self._model, self._weights, start, rows, each_row)
         seen, rewards, continues = jax.tree.map(
-            lambda own: np.array(own).swapaxes(0, 1).reshape(*shape, *own.shape[2:]), steps
+            lambda leaf: np.array(leaf).swapaxes(0, 1).reshape(*shape, *leaf.shape[2:]), steps
         )
         return Future(self._decoder.decode(seen), rewards, continues)
 
     def encode(self, observation: object) -> Array:
-        """Its latents, as a vector."""
+        """An observation's latents, as a vector."""
         return np.array(self.observe(observation)._rows["latents"][0])
 
     def decode(self, latents: Array | State) -> Any:
         """The observation that latents from `encode`, or a state, stand for."""
-        rows = self._opened(latents) if isinstance(latents, State) else self._with_latents(latents)
+        rows = self._unwrap(latents) if isinstance(latents, State) else self._with_latents(latents)
         seen = compiled.decode(self._model, self._weights, rows)
-        return self._decoder.decode({key: np.asarray(own)[0] for key, own in seen.items()})
+        return self._decoder.decode({key: np.asarray(column)[0] for key, column in seen.items()})
 
     def as_env(
         self,
@@ -150,11 +152,9 @@ class Model:
         )
         return average_observation(self._model, self._weights, self._preprocessor.observations)
 
-    def _blank_state(self) -> ModelState:
-        return compiled.observe(self._model, self._weights, self._preprocessor.observations.blank())
-
     def _with_latents(self, latents: object) -> ModelState:
-        state = self._blank_state()
+        blank = self._preprocessor.observations.blank()
+        state: ModelState = compiled.observe(self._model, self._weights, blank)
         size = state["latents"].shape[1]
         try:
             values = np.asarray(latents, np.float32)
@@ -164,7 +164,7 @@ class Model:
             raise InputError(f"decode takes {size} finite latents, as encode gives, or a state.")
         return {**state, "latents": values[None]}
 
-    def _opened(self, state: object) -> ModelState:
+    def _unwrap(self, state: object) -> ModelState:
         if not isinstance(state, State) or not self._can_read(state):
             raise InputError("The state must be one that this model's observe returned.")
         return state._rows
@@ -179,10 +179,10 @@ class Model:
     @functools.cached_property
     def _digest(self) -> bytes:
         leaves = jax.tree.leaves(self._weights)
-        return hashlib.sha256(b"".join(np.asarray(own).tobytes() for own in leaves)).digest()
+        return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in leaves)).digest()
 
     def _plans(self, actions: Any) -> Array:
-        """As action vectors, with the same leading axes."""
+        """Encode the actions of one plan or a batch of them, keeping the leading axes."""
         codec, space = self._preprocessor.actions, self.action_space
         try:
             # Tuples and Dicts come in a list, and a batch of them in a list of lists.

@@ -8,7 +8,7 @@ from reverie.storage.episodes import Shard
 
 
 def examined_rows(shard: Shard, most: int) -> tuple[Array, Array]:
-    """Up to `most` evenly spaced decisions, then every ending, and how many each stands for."""
+    """Choose up to `most` evenly spaced decisions and every ending. Returns rows and weights."""
     rows, endings = episodes.action_rows(shard), np.flatnonzero(shard["terminated"])
     others = np.setdiff1d(rows, endings)
     chosen = others[np.linspace(0, len(others) - 1, min(most, len(others))).astype(int)]

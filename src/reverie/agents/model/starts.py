@@ -12,7 +12,7 @@ from reverie.spaces.observations import ObservationCodec
 
 
 def average_observation(model: WorldModel[Any], weights: Tree, codec: ObservationCodec) -> Columns:
-    """For an agent that keeps no first observations."""
+    """A start for the dreams of an agent that keeps no first observations."""
     state = compiled.observe(model, weights, codec.blank())
     state = {**state, "latents": np.zeros(state["latents"].shape, np.float32)}
     seen = jax.device_get(dict(compiled.decode(model, weights, state)))

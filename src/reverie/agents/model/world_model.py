@@ -53,7 +53,7 @@ class WorldModel(Protocol[W_contra]):
         state: ModelState | None = None,
         action: Tensor | None = None,
     ) -> ModelState:
-        """At the start of an episode, or after taking `action` in `state`."""
+        """The state at an episode's start, or after `action` in `state` led to the observation."""
 
     def imagine(
         self,
@@ -63,7 +63,7 @@ class WorldModel(Protocol[W_contra]):
         keys: jax.Array | None = None,
         temperature: Tensor | float | None = None,
     ) -> Imagined:
-        """One step: drawn, with a key for each row, or else as expected.
+        """Take one step. With a key for each row it is sampled, and with none it is the mean.
 
         A `temperature` above 1 widens the draws, and one below narrows them.
         """

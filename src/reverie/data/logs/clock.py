@@ -24,7 +24,7 @@ class Clock(NamedTuple):
 
 
 def read(table: Table, starts: Array, settings: ColumnSettings) -> Clock:
-    """`starts` are the rows that are known to begin an episode."""
+    """Read the columns of steps and times. `starts` marks the rows known to begin an episode."""
     clock = Clock(set(), np.zeros_like(starts), np.zeros_like(starts))
     for role in "step", "time":
         for place in table.roles[role]:
@@ -44,7 +44,7 @@ def read(table: Table, starts: Array, settings: ColumnSettings) -> Clock:
                 times = (values - np.nanmin(values)) * _SECONDS[unit or "s"]
                 doubt = f"{name!r} is taken to be in seconds: if not, set columns.time_unit"
                 odd = usual > 1 or _SPREADSHEET_DAYS[0] < np.nanmin(values) < _SPREADSHEET_DAYS[1]
-                clock = clock._replace(times=times, note=doubt * bool(not unit and odd))
+                clock = clock._replace(times=times, note=doubt if odd and not unit else "")
             elif np.isclose(known, usual).mean() > 0.5:
                 skips = np.isfinite(steps) & (steps >= 0) & ~np.isclose(steps, usual)
                 clock = clock._replace(skips=clock.skips | np.roll(skips, -1))

@@ -12,8 +12,8 @@ _PLAIN = 12  # times the error that three in four predictions stay within
 _FITTED, _MOST_TERMS = 20_000, 28  # steps, and products of two inputs
 
 
-def handled(log: Log) -> Log:
-    """As `columns.jumps` says."""
+def handle_jumps(log: Log) -> Log:
+    """Refuse, cut or keep a log's unmarked resets, as `columns.jumps` says."""
     way = log.origin.settings.jumps
     if way == "keep" or (log.origin.marks_episodes and way == "refuse"):
         return log

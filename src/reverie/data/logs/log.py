@@ -11,8 +11,10 @@ from reverie.core.arrays import AnySpace, Array
 from reverie.data.logs.settings import ColumnSettings
 from reverie.runtime.limits import require_memory
 
-_BY_ROW = "observations", "actions", "episode_starts", "rewards", "terminated"
-_BY_ROW_TOO = "row_numbers", "unseen", "times"
+_ROW_COLUMNS = (
+    *("observations", "actions", "episode_starts", "rewards", "terminated"),
+    *("row_numbers", "unseen", "times"),
+)
 _ROW_BYTES, _NUMBER_BYTES = 300, 48  # of all the copies between a file and a training job
 
 
@@ -78,11 +80,11 @@ class Log(NamedTuple):
         return self.with_origin(notes=(*self.origin.notes, note))
 
     def rows(self, chosen: Array | slice) -> "Log":
-        columns = {name: getattr(self, name) for name in _BY_ROW + _BY_ROW_TOO}
+        columns = {name: getattr(self, name) for name in _ROW_COLUMNS}
         return self._replace(**_indexed(columns, chosen))
 
     def ended_after(self, steps: Array) -> "Log":
-        """An episode ends with each step that is marked, and its final observation is unseen."""
+        """End an episode after each marked step, with a final observation that counts as unseen."""
         if not steps.any():
             return self
         rows = np.repeat(np.arange(len(steps)), 1 + steps)
@@ -98,7 +100,7 @@ class Log(NamedTuple):
         )
 
     def cut_after(self, steps: Array) -> "Log":
-        """Where the next row does not follow from these steps."""
+        """Cut episodes after steps from which the next row does not follow."""
         log = self.ended_after(steps).without_empty_episodes()
         return log.with_origin(cuts=self.origin.cuts + int(steps.sum()))
 
@@ -121,6 +123,6 @@ def space_between(low: Array, high: Array, discrete: bool) -> AnySpace:
 
 
 def require_room(rows: float, numbers: float, more: float = 0, remedy: str = "Use a part.") -> None:
-    """For logs with that many rows and numbers in all, and `more` bytes."""
+    """Check that logs with this many rows and numbers in all, and `more` bytes, fit in memory."""
     size = _ROW_BYTES * rows + _NUMBER_BYTES * numbers + more
     require_memory(size, f"Learning from {rows:,.0f} rows", remedy)

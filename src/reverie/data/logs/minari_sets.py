@@ -15,6 +15,7 @@ from reverie.core.errors import InputError
 from reverie.data.logs.log import Log, Origin, require_room
 from reverie.data.logs.settings import ColumnSettings
 from reverie.runtime import extras
+from reverie.spaces.parts import children
 
 _ARRAYS = {
     "observations": "observations",
@@ -28,9 +29,10 @@ def _minari(module: str = "minari") -> ModuleType:
     return extras.require(module, ".[minari]", "A Minari data set")
 
 
-def is_one(folder: Path) -> bool:
-    return _data_in(folder).joinpath("metadata.json").is_file() and (
-        _data_in(folder).name == "data" and not any(folder.glob("*.npz"))
+def is_data_set(folder: Path) -> bool:
+    data = _data_in(folder)
+    return (
+        data.name == "data" and (data / "metadata.json").is_file() and not any(folder.glob("*.npz"))
     )
 
 
@@ -40,7 +42,7 @@ def _data_in(folder: Path) -> Path:
 
 def folder_of(name: str) -> Path:
     folder: Path = _minari("minari.storage").get_dataset_path(name)
-    if not is_one(folder):
+    if not is_data_set(folder):
         raise InputError(
             f"{name} is no file or folder, and no Minari data set on this machine. If it is a "
             f"hosted one, fetch it first: minari download {name}"
@@ -62,7 +64,7 @@ def read(folder: Path, settings: ColumnSettings) -> Log:
             rows = float(data.total_steps)
             remedy = f"Use fewer of its {count:,} episodes, with columns.max_episodes."
             require_room(rows, rows * math.prod(acted.shape), rows * _bytes(seen), remedy)
-            played = [own for own in data.iterate_episodes() if len(own)]
+            played = [episode for episode in data.iterate_episodes() if len(episode)]
         if sum(map(len, played)) < 2:
             raise InputError("It needs at least two transitions.")
         origin = Origin({role: [name] for role, name in _ARRAYS.items()}, settings=settings)
@@ -75,8 +77,11 @@ def read(folder: Path, settings: ColumnSettings) -> Log:
 
 @contextlib.contextmanager
 def _running_nothing(data: Path) -> Iterator[None]:
-    """Minari makes the environment that a set names in order to learn a space that is not stored.
-    And it gives images of any format to Pillow, which has Ghostscript run those in PostScript."""
+    """Keep Minari from running anything that a data set names.
+
+    It makes the named environment in order to learn a space that is not stored. And it gives images
+    of any format to Pillow, which has Ghostscript run those in PostScript.
+    """
     from PIL import EpsImagePlugin  # late, as only this format needs it
 
     metadata = _minari("minari.dataset.minari_storage").MinariStorage.read_raw_metadata(data)
@@ -96,23 +101,23 @@ def _running_nothing(data: Path) -> Iterator[None]:
 def _log(played: list[Any], seen: AnySpace, acted: AnySpace) -> Log:
     def column(name: str) -> Array:
         """An episode's last row repeats the one before."""
-        parts = [np.asarray(getattr(own, name)) for own in played]
-        return np.concatenate([rows for own in parts for rows in (own, own[-1:])])
+        parts = [np.asarray(getattr(episode, name)) for episode in played]
+        return np.concatenate([rows for part in parts for rows in (part, part[-1:])])
 
-    short = [_lacks_final_observation(own) for own in played]
-    starts = np.concatenate([np.arange(len(own) + 1) == 0 for own in played])
+    short = [_lacks_final_observation(episode) for episode in played]
+    starts = np.concatenate([np.arange(len(episode) + 1) == 0 for episode in played])
     rewards, acting = column("rewards").ravel(), ~np.roll(starts, -1)
     if len(bad := np.flatnonzero(~(np.abs(rewards) <= np.finfo(np.float32).max))):
         raise InputError(f"The reward in row {bad[0]} is {rewards[bad[0]]}.")
     return Log(
-        _joined(seen, [own.observations for own in played], short),
+        _joined(seen, [episode.observations for episode in played], short),
         column("actions").reshape(len(starts), -1),
         starts,
         acted,
         rewards * acting,
         column("terminations").ravel().astype(bool) & acting,
         seen,
-        unseen=np.repeat(short, [len(own) + 1 for own in played]) & ~acting,
+        unseen=np.repeat(short, [len(episode) + 1 for episode in played]) & ~acting,
     )
 
 
@@ -136,16 +141,20 @@ def _lacks_final_observation(episode: Any) -> bool:
 
 
 def _bytes(space: AnySpace) -> int:
-    """Of one observation, with its copies. Images are compressed as soon as they are joined."""
+    """The memory for one observation and its copies. Images are compressed once joined."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return sum(map(_bytes, space.values() if isinstance(space, spaces.Dict) else space))
+        return sum(_bytes(part) for _, part in children(space))
     shape = space.shape or ()
     return math.prod(shape) * (2 * np.dtype(space.dtype).itemsize if len(shape) > 1 else 40)
 
 
 def _joined(space: AnySpace, episodes: list[Any], short: list[bool]) -> Any:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return {key: _joined(part, [own[key] for own in episodes], short) for key, part in parts}
-    pairs = zip(episodes, short, strict=True)
-    return np.concatenate([rows for own, lacks in pairs for rows in [own, own[-1:]][: 1 + lacks]])
+        return {
+            key: _joined(part, [episode[key] for episode in episodes], short)
+            for key, part in children(space)
+        }
+    pieces = []
+    for rows, lacks_final in zip(episodes, short, strict=True):
+        pieces += [rows, rows[-1:]] if lacks_final else [rows]
+    return np.concatenate(pieces)

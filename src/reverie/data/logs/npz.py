@@ -58,7 +58,7 @@ class Arrays(Table):
                 "them with columns.observations and columns.actions."
             )
         self.roles = roles.assign(self.names, settings)
-        used = {self._places[at][0]: role for role, own in self.roles.items() for at in own}
+        used = {self._places[at][0]: role for role, places in self.roles.items() for at in places}
         for name in shapes.keys() - used.keys() - {*_ABOUT}:
             lacking = {*_WRITTEN, *_ABOUT} - shapes.keys()
             if near := difflib.get_close_matches(name, lacking, cutoff=0.85):
@@ -73,19 +73,16 @@ class Arrays(Table):
                 raise InputError(f"{name} has shape {shape}, and needs {wanted}: a row a step.")
             if math.prod(shape[1:]) > _MOST_COLUMNS:
                 raise InputError(f"{name} has more than {_MOST_COLUMNS:,} columns.")
-        loose = "episode", "time"
-        self._arrays = {
-            name: (file[name] if role in loose else _numbers(file, name)).reshape(
-                shapes[name][0], -1
-            )
-            for name, role in used.items()
-        }
+        self._arrays = {}
+        for name, role in used.items():
+            values = file[name] if role in ("episode", "time") else _numbers(file, name)
+            self._arrays[name] = values.reshape(shapes[name][0], -1)
         self.row_numbers = np.arange(count)
         self._require_one_episode_if_short(used)
 
     def _require_one_episode_if_short(self, used: dict[str, str]) -> None:
         count = len(self.row_numbers)
-        for name in (own for own in used if len(self._arrays[own]) < count):
+        for name in (name for name in used if len(self._arrays[name]) < count):
             ends = [self.flags(role)[:-2] for role in ("terminated", "truncated", "done")]
             if np.any(ends) or self.roles["episode"] or self.flags("first")[1:].any():
                 shape = self._arrays[name].shape
@@ -112,13 +109,13 @@ class Arrays(Table):
         return self._padded((values - np.nanmin(values)) / np.timedelta64(1, "s"))
 
     def action_space(self, seen: Array) -> AnySpace | None:
-        """If it says anything about that. `seen` holds the lowest actions and the highest."""
+        """The space that the file states, if any. `seen` holds the lowest and highest actions."""
         if not self._about.keys() - {"version"}:
             return None
         try:
             low, high = (
-                np.broadcast_to(self._about.get(name, own), own.shape).astype(float)
-                for name, own in zip(_ABOUT, seen, strict=False)
+                np.broadcast_to(self._about.get(name, extreme), extreme.shape).astype(float)
+                for name, extreme in zip(_ABOUT, seen, strict=False)
             )
         except ValueError:
             count = seen.shape[1]

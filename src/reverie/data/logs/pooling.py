@@ -10,7 +10,7 @@ from reverie.data.logs.log import Log, space_between
 from reverie.data.logs.settings import ColumnSettings
 
 
-def pooled(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
+def harmonised(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
     first = next(iter(logs.values()))
     for log in logs.values():
         if _kind(log) != _kind(first):
@@ -28,7 +28,7 @@ def pooled(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
 
 
 def extremes(log: Log) -> Array:
-    """Its lowest actions, and its highest."""
+    """The log's lowest and highest actions, as (2, actions)."""
     taken = log.actions[log.acted]
     return np.array([taken.min(axis=0), taken.max(axis=0)], float)
 
@@ -68,7 +68,7 @@ def _in_order_of(log: Log, first: Log) -> Log:
 
 
 def _action_space(logs: list[Log], settings: ColumnSettings) -> AnySpace:
-    """That of the settings, or else the one that logs state, or else of the actions seen."""
+    """The space that the settings give, or else that logs state, or else that the actions span."""
     stating = [log for log in logs if log.origin.states_bounds]
     for log in stating:
         if log.action_space != stating[0].action_space:
@@ -77,9 +77,8 @@ def _action_space(logs: list[Log], settings: ColumnSettings) -> AnySpace:
                 f"them in {stating[0].action_space}."
             )
     stated = stating[0].action_space if stating else None
-    if stated is not None and not (
-        settings.action_low or settings.action_high or settings.discrete
-    ):
+    overridden = settings.action_low or settings.action_high or settings.discrete
+    if stated is not None and not overridden:
         return stated
     seen = np.array([extremes(log) for log in logs])
     low, high = seen[:, 0].min(axis=0), seen[:, 1].max(axis=0)
@@ -87,10 +86,8 @@ def _action_space(logs: list[Log], settings: ColumnSettings) -> AnySpace:
         low, high = stated.low.ravel(), stated.high.ravel()
     if not {len(settings.action_low), len(settings.action_high)} <= {0, 1, len(low)}:
         raise InputError(f"columns.action_low and columns.action_high need 1 or {len(low)} values.")
-    low, high = (
-        np.broadcast_to(given or own, len(own)).astype(float)
-        for given, own in ((settings.action_low, low), (settings.action_high, high))
-    )
+    low = np.broadcast_to(settings.action_low or low, len(low)).astype(float)
+    high = np.broadcast_to(settings.action_high or high, len(high)).astype(float)
     if (low > high).any():
         raise InputError(
             f"The lowest action, {low.tolist()}, is above the highest, {high.tolist()}."
@@ -99,7 +96,7 @@ def _action_space(logs: list[Log], settings: ColumnSettings) -> AnySpace:
 
 
 def _with_time_limit(logs: dict[str, Log]) -> dict[str, Log]:
-    """A column `done` alone also marks the time limit: the greatest length, if several have it."""
+    """Where `done` is the only flag, take the greatest length for a time limit if it recurs."""
     lengths = {
         name: np.repeat(log.lengths, log.lengths) * log.terminated
         for name, log in logs.items()
@@ -108,10 +105,10 @@ def _with_time_limit(logs: dict[str, Log]) -> dict[str, Log]:
     if not lengths:
         return logs
     limit = max(int(logs[name].lengths.max()) for name in lengths)
-    if sum((own == limit).sum() for own in lengths.values()) < 2:
+    if sum((length == limit).sum() for length in lengths.values()) < 2:
         return logs
     note = f"an episode that is done after {limit - 1:,} steps is taken to have met a time limit"
     return logs | {
-        name: logs[name]._replace(terminated=(own > 0) & (own < limit)).noting(note)
-        for name, own in lengths.items()
+        name: logs[name]._replace(terminated=(length > 0) & (length < limit)).noting(note)
+        for name, length in lengths.items()
     }

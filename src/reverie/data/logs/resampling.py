@@ -13,11 +13,11 @@ _MATCHED = 500  # steps whose rewards are compared between logs
 
 
 def resampled(log: Log, period: float, periods: Array) -> tuple[Log, Array]:
-    """`periods` has each row's, or 0 in the episodes that stay as they are.
+    """Resample a log. `periods` has each row's period, or 0 in episodes that stay as they are.
 
     A step gets the mean action of the rows that it spans, and the sum of their rewards. In place of
-    `times`, the result has how many rows that is. It comes with its observations filtered: as means
-    over the two periods around each.
+    `times`, the result has how many rows that is. The second result holds its observations
+    filtered: as means over the two periods around each.
     """
     if log.unseen is None:
         log = log._replace(unseen=np.zeros(len(periods), bool))
@@ -35,8 +35,8 @@ def resampled(log: Log, period: float, periods: Array) -> tuple[Log, Array]:
         filtered.append(smooth)
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name, own in log._asdict().items()
-        if isinstance(own, np.ndarray)
+        for name, column in log._asdict().items()
+        if isinstance(column, np.ndarray)
     }
     return log._replace(**columns), np.concatenate(filtered)
 
@@ -49,14 +49,16 @@ def _filtered(episode: Log, widest: Array) -> Array:
     return seen
 
 
-def _episode(log: Log, period: float, own: float, widest: Array) -> tuple[Log, Array]:
+def _episode(log: Log, period: float, row_period: float, widest: Array) -> tuple[Log, Array]:
     assert log.times is not None
     assert log.unseen is not None
     times, rows = log.times.copy(), np.arange(len(log.times))
-    times[-1] = times[-1] if np.isfinite(times[-1]) else times[-2] + own
-    if abs(period / own / round(period / own) - 1) < 0.01:  # then keep in step with its rows
-        period = own * round(period / own)
-    steps = period * np.arange(int((times[-1] - times[0] + 0.25 * own) / period) + 1)
+    times[-1] = times[-1] if np.isfinite(times[-1]) else times[-2] + row_period
+    if (
+        abs(period / row_period / round(period / row_period) - 1) < 0.01
+    ):  # then keep in step with its rows
+        period = row_period * round(period / row_period)
+    steps = period * np.arange(int((times[-1] - times[0] + 0.25 * row_period) / period) + 1)
     ends = log.terminated is not None and log.terminated.any()
     grid = np.clip(times[-1] - steps[::-1] if ends else times[0] + steps, times[0], times[-1])
     places = np.interp(grid, times, rows)
@@ -64,9 +66,8 @@ def _episode(log: Log, period: float, own: float, widest: Array) -> tuple[Log, A
     places = np.where(np.abs(places - nearest) < 1e-3, nearest, places)
 
     def totals(values: Array, at: Array) -> Array:
-        """Of the rows before those places."""
-        sums = np.cumsum(values, axis=0) - values
-        return _between(sums, at)
+        """The sums of the rows before those places."""
+        return _between(np.cumsum(values, axis=0) - values, at)
 
     intervals = np.diff(times, append=times[-1])[:, None]
     lasted = np.diff(totals(intervals, places), axis=0)
@@ -82,9 +83,8 @@ def _episode(log: Log, period: float, own: float, widest: Array) -> tuple[Log, A
     around = [np.interp(grid + side * reach, times, rows) for side in (-1, 1)]
     before, after = (totals((seen + changes / 2) * intervals, at) for at in around)
     means = (after - before) / np.maximum(2 * reach, 1e-300)[:, None]
-    unfit = (totals(1.0 * jumps, around[1]) > totals(1.0 * jumps, around[0])) | (
-        reach[:, None] < own / 2
-    )
+    spans_jump = totals(1.0 * jumps, around[1]) > totals(1.0 * jumps, around[0])
+    unfit = spans_jump | (reach[:, None] < row_period / 2)
 
     part, numbers = log.rows(nearest), np.arange(len(places))
     part = part._replace(
@@ -109,9 +109,11 @@ def _between(rows: Array, places: Array) -> Array:
 
 
 def without_noise(logs: dict[str, tuple[Log, Array]]) -> dict[str, Log]:
-    """Sampled, noise and vibration would pass for motion. So a feature in which a faster log shows
-    mostly those is filtered, and in every log alike."""
-    noisy = np.any([_noisy(*own) for own in logs.values()], axis=0)
+    """Filter, in every log alike, the features in which a faster log shows mostly noise.
+
+    Once sampled, noise and vibration would pass for motion.
+    """
+    noisy = np.any([_noisy(*pair) for pair in logs.values()], axis=0)
     found = {}
     for name, (log, filtered) in logs.items():
         for at in np.flatnonzero(noisy):
@@ -128,12 +130,12 @@ def _noisy(log: Log, filtered: Array) -> Array:
         return np.zeros(filtered.shape[1], bool)
     inputs -= inputs.mean(axis=0)
     changes = [seen[rows + 1] - seen[rows] for seen in (log.observations, filtered)]
-    raw, left = ((own - inputs @ np.linalg.lstsq(inputs, own)[0]).var(axis=0) for own in changes)
+    raw, left = ((y - inputs @ np.linalg.lstsq(inputs, y)[0]).var(axis=0) for y in changes)
     return (left < _NOISY * raw) & (raw > 0.1 * changes[0].var(axis=0))
 
 
 def with_rewards_joined(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
-    """A row's reward may be an amount, which adds up, or a rate that is the same at any period."""
+    """Sum or average the rewards of a step's rows, as they are amounts or rates."""
     paid = {name: log for name, log in logs.items() if log.rewards is not None}
     if not any(log.origin.resampled_from for log in paid.values()):
         return logs
@@ -159,7 +161,7 @@ def _are_rates(logs: list[Log]) -> bool:
         return False
     steps = np.hstack([seen, actions])
     steps /= np.maximum(steps.std(axis=0), 1e-300)
-    ours, theirs = (np.flatnonzero(own) for own in (fine, ~fine))
+    ours, theirs = np.flatnonzero(fine), np.flatnonzero(~fine)
     ours, theirs = ours[:: len(ours) // _MATCHED + 1], theirs[:: len(theirs) // 20_000 + 1]
     distances, found = KDTree(steps[theirs]).query(steps[ours])
     near = distances <= np.median(distances)

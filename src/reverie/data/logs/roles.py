@@ -49,12 +49,12 @@ def key(name: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """Its words, between underscores."""
+    """The name's words in lower case, joined by underscores."""
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()).strip("_")
 
 
 def array_of(name: str) -> str:
-    """The columns of an array are named as its elements are: q[0], q[1]."""
+    """Strip the index from the name of an array's column, such as q[0]."""
     return re.sub(r"\[\d+\]$", "", name)
 
 
@@ -63,7 +63,7 @@ def _shape(name: str) -> str:
 
 
 def _in_order(found: list[int], names: Sequence[str]) -> list[int]:
-    """Names that differ only in their numbers come in the order of those."""
+    """Sort names that differ only in their numbers by those numbers."""
     if len({_shape(names[at]) for at in found}) > 1:
         return found
     return sorted(found, key=lambda at: [int(number) for number in re.findall(r"\d+", names[at])])
@@ -80,7 +80,9 @@ def _matches(pattern: str, names: Sequence[str]) -> list[int]:
 
 
 def _fitting(patterns: Sequence[str], plain: dict[int, str]) -> list[int]:
-    each = ([at for at, name in plain.items() if re.fullmatch(own, name)] for own in patterns)
+    each = (
+        [at for at, name in plain.items() if re.fullmatch(pattern, name)] for pattern in patterns
+    )
     return next(filter(None, each), [])
 
 
@@ -89,7 +91,7 @@ def _vector_patterns(role: str) -> list[str]:
 
 
 def is_header(names: Sequence[str], settings: ColumnSettings) -> bool:
-    """Whether they include an observation and an action."""
+    """Whether the names include an observation and an action."""
     plain = dict(enumerate(map(_plain, names)))
     return all(
         any(_matches(pattern, names) for pattern in getattr(settings, role))
@@ -108,18 +110,19 @@ def assign(names: Sequence[str], settings: ColumnSettings) -> Roles:
     found = _named(names, settings)
 
     def free() -> dict[int, str]:
-        taken = {at for own in found.values() for at in own}
+        taken = {at for places in found.values() for at in places}
         return {at: _plain(name) for at, name in enumerate(names) if at not in taken}
 
     if "observations" not in found:
-        own = _fitting(_vector_patterns("observations"), free())
-        plain = {_without_next(names[at]) for at in own if not _is_next(names[at])}
-        own = [at for at in own if not (_is_next(names[at]) and _without_next(names[at]) in plain)]
-        found["observations"] = _undoubted("observations", own, names)
+        seen = _fitting(_vector_patterns("observations"), free())
+        plain = {_without_next(names[at]) for at in seen if not _is_next(names[at])}
+        seen = [
+            at for at in seen if not (_is_next(names[at]) and _without_next(names[at]) in plain)
+        ]
+        found["observations"] = _unambiguous("observations", seen, names)
     if "actions" not in found:
-        found["actions"] = _undoubted(
-            "actions", _fitting(_vector_patterns("actions"), free()), names
-        )
+        acted = _fitting(_vector_patterns("actions"), free())
+        found["actions"] = _unambiguous("actions", acted, names)
     if "next_observations" not in found:
         found["next_observations"] = _following(found["observations"], free(), names, settings)
     if len(found["next_observations"]) not in (0, count := len(found["observations"])):
@@ -128,7 +131,7 @@ def assign(names: Sequence[str], settings: ColumnSettings) -> Roles:
         if role not in found:
             found[role] = _fitting(patterns, free())
     if not (found["time"] or found["step"] or settings.step is not None):
-        found["step"] = [0] * bool(re.fullmatch(_ROW_INDEX, free().get(0, "taken")))
+        found["step"] = [0] if re.fullmatch(_ROW_INDEX, free().get(0, "taken")) else []
     _require_distinct(found, names)
     return found
 
@@ -141,9 +144,9 @@ def _named(names: Sequence[str], settings: ColumnSettings) -> Roles:
             continue
         found[role] = []
         for pattern in filter(None, [given] if isinstance(given, str) else given):
-            if not (own := _matches(pattern, names)):
+            if not (places := _matches(pattern, names)):
                 raise InputError(f"no column is {pattern!r}, which columns.{role} names.")
-            found[role] += own
+            found[role] += places
     return found
 
 
@@ -156,13 +159,13 @@ def _without_next(name: str) -> str:
     return re.sub("^observations?", "obs", name)
 
 
-def _undoubted(role: str, found: list[int], names: Sequence[str]) -> list[int]:
-    """Columns that begin like those of the role, once none of them looks like something else."""
+def _unambiguous(role: str, found: list[int], names: Sequence[str]) -> list[int]:
+    """Put a role's candidate columns in order. Refuse any that looks like something else."""
     if not found:
         raise InputError(f"no column is left for the {role}. Name them with columns.{role}.")
     stem = re.compile(rf"({'|'.join(_STEMS[role])})(?![a-z])_?(.*)")
     rests = {at: match[2] for at in found if (match := stem.fullmatch(_plain(names[at])))}
-    words = _NEVER + f"|{_NOT_AN_ACTION}" * (role == "actions")
+    words = f"{_NEVER}|{_NOT_AN_ACTION}" if role == "actions" else _NEVER
     unnamed = any(not rest or rest.isdecimal() for rest in rests.values())
     for at in found:
         rest = rests.get(at)
@@ -199,12 +202,12 @@ def _following(
 
 def _require_distinct(found: Roles, names: Sequence[str]) -> None:
     used: dict[str, tuple[str, int]] = {}
-    for role, own in found.items():
-        if role not in (*VECTORS, "episode") and len(own) > 1:
-            first, second = (f"{names[at]!r} (column {at + 1})" for at in own[:2])
+    for role, places in found.items():
+        if role not in (*VECTORS, "episode") and len(places) > 1:
+            first, second = (f"{names[at]!r} (column {at + 1})" for at in places[:2])
             remedy = "" if role == "first" else f", or name it with columns.{role}"
             raise InputError(f"both {first} and {second} could be the {role}. Remove one{remedy}.")
-        for at in own:
+        for at in places:
             if (name := key(names[at])) in used:
                 earlier, place = used[name]
                 raise InputError(
@@ -216,7 +219,7 @@ def _require_distinct(found: Roles, names: Sequence[str]) -> None:
 
 
 def unit_of(name: str) -> str | None:
-    """Of a time, if its name ends with one."""
+    """The unit of time with which a column's name ends, if any."""
     units = {"ms": "ms|milli.*", "us": "[uµ]s|micro.*", "ns": "ns|nano.*", "s": "s|sec.*"}
     last = re.sub("^time(stamp)?(?=..)", "", _plain(name).rpartition("_")[2])
-    return next((unit for unit, own in units.items() if re.fullmatch(own, last)), None)
+    return next((unit for unit, pattern in units.items() if re.fullmatch(pattern, last)), None)

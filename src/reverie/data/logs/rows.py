@@ -21,8 +21,8 @@ def read_rows(table: Table, source: str, settings: ColumnSettings) -> Log:
     return _Rows(table, settings).log(source)
 
 
-def _earlier(column: Array) -> Array:
-    """Each row takes the value of the row below it."""
+def _next_row(column: Array) -> Array:
+    """Give each row the value of the row below it."""
     return np.roll(column, -1, axis=0)
 
 
@@ -53,7 +53,7 @@ class _Rows:
             self._split_at_endings()
             self._align_rewards()
             final = self._final_rows()
-            self.terminated |= _earlier(self.terminated & final & ~self.starts)
+            self.terminated |= _next_row(self.terminated & final & ~self.starts)
         self._require("actions", self.actions, ~final)
         self._require("reward", self.rewards[:, None], ~final)
         if self.clock.times is not None:
@@ -61,11 +61,11 @@ class _Rows:
         if (~final).sum() < 2:
             raise InputError(TOO_SHORT)
         unused = {*roles["step"], *roles["time"]} - self.clock.used
-        used = {role: [at for at in own if at not in unused] for role, own in roles.items()}
-        taken = {at for own in used.values() for at in own}
+        used = {role: [at for at in places if at not in unused] for role, places in roles.items()}
+        taken = {at for places in used.values() for at in places}
         counted = bool(roles["step"] and self.clock.restarts.any())
         origin = Origin(
-            {role: [names[at] for at in own] for role, own in used.items() if own},
+            {role: [names[at] for at in places] for role, places in used.items() if places},
             tuple(name for at, name in enumerate(names) if name and at not in taken),
             self.settings,
             states_bounds=False,
@@ -88,7 +88,7 @@ class _Rows:
             times=self.clock.times,
             origin=origin,
         )
-        last = _earlier(self.starts) & ~final
+        last = _next_row(self.starts) & ~final
         log, skips = log.ended_after(last), np.repeat(self.clock.skips, 1 + last)
         if following is not None and log.unseen is not None:
             known = np.isfinite(following[last]).all(axis=1)
@@ -119,9 +119,9 @@ class _Rows:
         return changed.any(axis=1)
 
     def _next_observations(self) -> Array:
-        """With NaN where there is none. An episode ends wherever the next row begins elsewhere."""
-        following, below = self.table.numbers("next_observations"), _earlier(self.observations)
-        self._require("next_observations", following, ~(self.ended | _earlier(self.starts)))
+        """Read them, with NaN for none, and end an episode where the next row begins elsewhere."""
+        following, below = self.table.numbers("next_observations"), _next_row(self.observations)
+        self._require("next_observations", following, ~(self.ended | _next_row(self.starts)))
         slack = 1e-3 * self.observations.std(axis=0)
         same = (np.abs(following - below) <= slack).all(axis=1)
         # An environment that resets by itself returns the next episode's first observation.
@@ -138,27 +138,27 @@ class _Rows:
         if self._blank[self.starts].all() and not self._blank[1]:
             self.notes.append("each row's action and reward are taken to have led to it")
             self.actions, self.terminated, self.ended = map(
-                _earlier, (self.actions, self.terminated, self.ended)
+                _next_row, (self.actions, self.terminated, self.ended)
             )
-            self.rewards = np.where(self._blank, 0, _earlier(self.rewards))
+            self.rewards = np.where(self._blank, 0, _next_row(self.rewards))
 
     def _align_rewards(self) -> None:
-        first, last = self.rewards[self.starts], self.rewards[_earlier(self.starts)]
+        first, last = self.rewards[self.starts], self.rewards[_next_row(self.starts)]
         after_no_action = np.nan_to_num(self.rewards[self._blank]).any()
         if (np.isnan(first).all() and not np.isnan(last).any()) or (
             after_no_action and not np.nan_to_num(first).any()
         ):
             self.notes.append("each row's reward is taken to be that of the action before it")
-            self.rewards = np.where(_earlier(self.starts), np.nan, _earlier(self.rewards))
+            self.rewards = np.where(_next_row(self.starts), np.nan, _next_row(self.rewards))
 
     def _split_at_endings(self) -> None:
         """The row after an ending holds the final observation, or begins the next episode."""
-        last, blank = _earlier(self.starts), self._blank
+        last, blank = _next_row(self.starts), self._blank
         endings = self.ended & ~last & ~blank
         endings &= ~np.roll(endings, 1) | self.starts
         if self.labelled:
-            if len(bad := np.flatnonzero(self.ended & ~last & ~_earlier(last))):
-                role = next(own for own in _ENDINGS if self.table.flags(own)[bad[0] :][:2].any())
+            if len(bad := np.flatnonzero(self.ended & ~last & ~_next_row(last))):
+                role = next(flag for flag in _ENDINGS if self.table.flags(flag)[bad[0] :][:2].any())
                 what = "is true, but the episode goes on."
                 raise self.table.refuse(bad[0], self.roles[role][0], what)
             return
@@ -167,7 +167,7 @@ class _Rows:
         if self._are_final(np.flatnonzero(after & ~final)):
             final = after
         final |= blank & (np.isnan(self.rewards) | self.ended | (not self.roles["reward"]))
-        self.starts |= np.roll(final | (self.ended & ~_earlier(final)), 1)
+        self.starts |= np.roll(final | (self.ended & ~_next_row(final)), 1)
 
     def _are_final(self, rows: Array) -> bool:
         """Whether these rows, each after an ending, come before the reset and not after it."""
@@ -185,7 +185,7 @@ class _Rows:
 
     def _final_rows(self) -> Array:
         """The last rows that hold only an observation. The others are steps like any."""
-        last, rewards = _earlier(self.starts), self.rewards
+        last, rewards = _next_row(self.starts), self.rewards
         final: Array = np.isnan(self.actions).any(axis=1) | np.isnan(rewards)
         final = last & (final | (np.roll(self.ended, 1) & ~self.starts))
         steps = np.column_stack([self.actions, rewards])

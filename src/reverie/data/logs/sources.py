@@ -21,41 +21,42 @@ logger = logging.getLogger(__name__)
 
 
 def paths_in(place: str) -> dict[str, Path]:
-    """By the names of their situations."""
+    """The paths of the logs in a place, by the names of their situations."""
     path = Path(place)
     if is_minari_id(place):
         path = minari_sets.folder_of(place)
-    if path.is_file() or minari_sets.is_one(path):
+    if path.is_file() or minari_sets.is_data_set(path):
         return {path.stem: path}
+    suffixes = ".npz", *_TABLES
     found = [
-        own
-        for own in _listed(path)
-        if own.suffix.lower() in (".npz", *_TABLES) or minari_sets.is_one(own)
+        entry
+        for entry in _listed(path)
+        if entry.suffix.lower() in suffixes or minari_sets.is_data_set(entry)
     ]
     if not found:
         raise InputError(
             "data must be a CSV or .npz file, a folder of them, or a Minari data set, and "
             f"{place} is none of these."
         )
-    if arrays := {own.stem for own in found if _is_npz(own)}:
-        found = [own for own in found if not _is_bystander(own, arrays)]
+    if arrays := {entry.stem for entry in found if _is_npz(entry)}:
+        found = [entry for entry in found if not _is_not_a_log(entry, arrays)]
     named: dict[str, Path] = {}
-    for own in found:
-        if (other := named.setdefault(own.stem, own)) != own:
-            raise InputError(f"{other.name} and {own.name} in {place} have one name. Rename one.")
+    for entry in found:
+        if (other := named.setdefault(entry.stem, entry)) != entry:
+            raise InputError(f"{other.name} and {entry.name} in {place} have one name. Rename one.")
     return named
 
 
 def _listed(folder: Path) -> list[Path]:
-    """Without hidden files, and the lock files of open spreadsheets."""
-    return sorted(own for own in folder.glob("*") if not own.name.startswith((".", "~$")))
+    """List a folder, without hidden files and the lock files of open spreadsheets."""
+    return sorted(path for path in folder.glob("*") if not path.name.startswith((".", "~$")))
 
 
 def _is_npz(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
-def _is_bystander(path: Path, arrays: set[str]) -> bool:
+def _is_not_a_log(path: Path, arrays: set[str]) -> bool:
     """Beside .npz logs, a table may be what one of them was made from, or no log at all."""
     return path.suffix.lower() in _TABLES and (
         path.stem in arrays or not table_header.has_header(path, ColumnSettings())
@@ -72,7 +73,7 @@ def fingerprint(place: str) -> str:
 
 
 def read_all(source: LogSource) -> dict[str, Log]:
-    """By the names of their situations. They are all of one robot, and at one period."""
+    """Read logs of one robot, by the names of their situations, and bring them to one period."""
     paths, settings, logs = paths_in(source.place), source.columns, dict[str, Log]()
     rows = numbers = 0
     for name, path in paths.items():
@@ -85,25 +86,23 @@ def read_all(source: LogSource) -> dict[str, Log]:
         if path.suffix.lower() in _TABLES and path not in paths.values():
             logger.warning("%s is not read: the folder's logs are its .npz files.", path)
     _require_effect(settings, paths, logs)
-    logs = timing.at_one_period(pooling.pooled(logs, settings), settings)
+    logs = timing.at_one_period(pooling.harmonised(logs, settings), settings)
     for log in logs.values():
         if log.acted.sum() < 2:
             period = timing.duration(log.period or 0)
             raise InputError(f"{log.source}: at the logs' period of {period}, {TOO_SHORT}")
-    return {name: jumps.handled(log) for name, log in logs.items()}
+    return {name: jumps.handle_jumps(log) for name, log in logs.items()}
 
 
 def read(path: Path, settings: ColumnSettings) -> Log:
-    """One log, as it is written."""
+    """Read one log as it is written."""
     if path.suffix.lower() in _SPREADSHEETS:
         raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
     log = minari_sets.read(path, settings) if path.is_dir() else _read_file(path, settings)
     starts = np.flatnonzero(log.episode_starts)
     if settings.max_episodes and settings.max_episodes < len(starts):
-        log, starts = (
-            log.rows(slice(starts[settings.max_episodes])),
-            starts[: settings.max_episodes],
-        )
+        log = log.rows(slice(starts[settings.max_episodes]))
+        starts = starts[: settings.max_episodes]
     rewards = np.zeros(len(log.actions)) if log.rewards is None else log.rewards
     return log.with_origin(returns=tuple(np.add.reduceat(rewards, starts).tolist()))
 
@@ -125,7 +124,7 @@ def _read_file(path: Path, settings: ColumnSettings) -> Log:
 
 
 def _require_effect(settings: ColumnSettings, paths: dict[str, Path], logs: dict[str, Log]) -> None:
-    given = {key for key, own in settings if own != ColumnSettings.model_fields[key].default}
+    given = {key for key, value in settings if value != ColumnSettings.model_fields[key].default}
     idle = {}
     if all(path.is_dir() for path in paths.values()):
         idle = dict.fromkeys(given - _OF_MINARI, "a Minari data set")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from gymnasium.spaces import Box
 
+from reverie.core.errors import plural
 from reverie.data.logs import roles
 from reverie.data.logs.log import Log
 from reverie.data.logs.timing import duration
@@ -27,10 +28,6 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(shown)
 
 
-def _count(number: int, what: str) -> str:
-    return f"{number:,} {what}{'s' * (number != 1)}"
-
-
 def _columns(logs: list[Log]) -> str:
     names = {
         role.replace("_", " "): _listed(
@@ -39,28 +36,28 @@ def _columns(logs: list[Log]) -> str:
         for role in (*_ROLES, "time")
     }
     names["left out"] = _listed(name for log in logs for name in log.origin.left_out) or "nothing"
-    source = logs[0].source if len(logs) == 1 else _count(len(logs), "log")
+    source = logs[0].source if len(logs) == 1 else plural(len(logs), "log")
     return f"Read {source}. " + " ".join(
-        f"{role.capitalize()}: {own}." for role, own in names.items() if own
+        f"{role.capitalize()}: {listed}." for role, listed in names.items() if listed
     )
 
 
 def _steps(logs: list[Log]) -> str:
     origins, first = [log.origin for log in logs], logs[0]
-    episodes = _count(sum(len(own.returns) for own in origins), "episode")
-    if cuts := sum(own.cuts for own in origins):
-        episodes += f" (cut at {_count(cuts, 'gap')})"
+    episodes = plural(sum(len(origin.returns) for origin in origins), "episode")
+    if cuts := sum(origin.cuts for origin in origins):
+        episodes += f" (cut at {plural(cuts, 'gap')})"
     ended = sum(int(log.terminated.sum()) for log in logs if log.terminated is not None)
-    steps = _count(sum(int(log.acted.sum()) for log in logs), "step")
+    steps = plural(sum(int(log.acted.sum()) for log in logs), "step")
     period = f"a period of {duration(first.period)}" if first.period else "no period given"
-    if shorter := sorted({period for own in origins for period in own.resampled_from}):
+    if shorter := sorted({period for origin in origins for period in origin.resampled_from}):
         period += f" (resampled from {_listed(map(duration, shorter))})"
-    returns = [own for log in logs if log.rewards is not None for own in log.origin.returns]
+    returns = [total for log in logs if log.rewards is not None for total in log.origin.returns]
     paid = f"a mean return of {np.mean(returns):.4g}" if returns else "no rewards"
-    notes = [*dict.fromkeys(note for own in origins for note in own.notes)]
+    notes = [*dict.fromkeys(note for origin in origins for note in origin.notes)]
     if isinstance(first.action_space, Box) and not any((log.actions % 1).any() for log in logs):
         notes.append("the actions are whole numbers: without an --env, see columns.discrete")
     return (
-        f"The logs have {episodes}, {steps}, {_count(ended, 'termination')}, {period}, and {paid}."
+        f"The logs have {episodes}, {steps}, {plural(ended, 'termination')}, {period}, and {paid}."
         + "".join(f" {note[0].upper()}{note[1:]}." for note in notes)
     )

@@ -16,18 +16,18 @@ class Table(ABC):
 
     @abstractmethod
     def column(self, place: int, truths: bool = False) -> Array:
-        """Its numbers, with NaN for an empty cell. With `truths`, yes is 1 and no is 0."""
+        """A column's numbers, with NaN for an empty cell. With `truths`, yes is 1 and no is 0."""
 
     @abstractmethod
     def labels(self, place: int) -> Array:
-        """A number for each different value."""
+        """A column's values as codes: one number for each different value."""
 
     @abstractmethod
     def dates(self, place: int) -> Array | None:
-        """In seconds from the earliest, with NaN for an empty cell. None if they are numbers."""
+        """A column's dates as seconds from the earliest, NaN if empty. None if it has numbers."""
 
     def numbers(self, role: str) -> Array:
-        """In doubles."""
+        """The columns of a role, as float64 of (rows, columns)."""
         places = self.roles[role]
         found = np.empty((len(self.row_numbers), len(places)))
         for at, place in enumerate(places):

@@ -39,7 +39,7 @@ def at_one_period(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, L
             f"columns.period is {duration(settings.period)}, but the rows of "
             f"{logs[longest].source} are {duration(most)} apart, and cannot be made closer."
         )
-    slowest = np.concatenate([own[own >= most * (1 - _ALIKE)] for own in periods.values()])
+    slowest = np.concatenate([row[row >= most * (1 - _ALIKE)] for row in periods.values()])
     period = settings.period or _rounded(float(np.median(slowest)))
     cut = {name: _cut(log, period, periods[name], regular[name]) for name, log in timed.items()}
     found = {name: log for name, (log, _) in cut.items()}
@@ -50,7 +50,7 @@ def at_one_period(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, L
                 f"{logs[longest].source} like the others. Add them, or leave it out."
             )
         found = resampling.without_noise(
-            {name: resampling.resampled(log, period, own) for name, (log, own) in cut.items()}
+            {name: resampling.resampled(log, period, rows) for name, (log, rows) in cut.items()}
         )
         found = resampling.with_rewards_joined(found, settings)
     return {
@@ -63,27 +63,27 @@ def _rounded(seconds: float) -> float:
 
 
 def _intervals(log: Log) -> Array:
-    """From each row to the next of its episode, or NaN."""
+    """The time from each row to the next of its episode, or NaN."""
     if log.times is None:
         return np.full(len(log.episode_starts), np.nan)
     return np.where(log.acted, np.diff(log.times, append=np.nan), np.nan)
 
 
 def _usual(intervals: Array) -> float:
-    """Their mean without the gaps, in which jitter cancels."""
+    """The mean interval, leaving out gaps. Jitter cancels in it."""
     intervals = intervals[np.isfinite(intervals)]
     middle = np.quantile(intervals, 0.5, method="lower")
     return float(intervals[np.abs(intervals - middle) <= 0.6 * middle].mean())
 
 
 def _periods(log: Log) -> Array:
-    """For each row: its file's, unless its episode plainly has another."""
+    """Each row's period: that of its file, unless its episode plainly has another."""
     intervals = _intervals(log)
     periods = np.full(len(intervals), usual := _usual(intervals))
     for start, length in zip(np.flatnonzero(log.episode_starts), log.lengths, strict=True):
         rows = slice(start, start + length)
-        if length > _ENOUGH + 1 and abs((own := _usual(intervals[rows])) - usual) > 0.2 * usual:
-            periods[rows] = own
+        if length > _ENOUGH + 1 and abs((period := _usual(intervals[rows])) - usual) > 0.2 * usual:
+            periods[rows] = period
     return periods
 
 
@@ -95,7 +95,7 @@ def _is_regular(log: Log, periods: Array, settings: ColumnSettings) -> bool:
     if settings.period and periods.all():
         return False
     low, high = map(duration, np.quantile(intervals[known], (0.1, 0.9)))
-    remedy = "set columns.period to resample them, or " * bool(periods.all())
+    remedy = "set columns.period to resample them, or " if periods.all() else ""
     raise InputError(
         f"{log.source}: by the column {log.origin.columns['time'][0]!r}, its rows have no one "
         f"period: from row {log.row_number(int(odd.argmax()))} on, they are {low} to {high} apart. "
@@ -104,7 +104,7 @@ def _is_regular(log: Log, periods: Array, settings: ColumnSettings) -> bool:
 
 
 def _cut(log: Log, period: float, periods: Array, regular: bool) -> tuple[Log, Array]:
-    """At its gaps. With the period of each row that is to be resampled, and 0 for the others."""
+    """Cut a log at its gaps. Also returns each row's period if it needs resampling, or else 0."""
     intervals, faster = _intervals(log), (periods < period * (1 - _ALIKE)) | (not regular)
     widest = np.maximum(1.5 * periods, period * (1 if regular else 1.5) * faster)
     gaps = (intervals > widest) | (~faster & (intervals < 0.5 * periods))

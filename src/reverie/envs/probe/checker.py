@@ -23,7 +23,7 @@ from reverie.envs.factory import EnvFactory
 from reverie.envs.probe import survey
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.envs.time_limits import own_step_limit
-from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv, closed
+from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv, close_env
 from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.envs.vector.vec_env import random_actions
 from reverie.spaces import masks
@@ -161,11 +161,11 @@ def speed(_: None, factory: EnvFactory) -> float:
 def raw_behaviour(steps: int, factory: EnvFactory) -> RawBehaviour:
     """What the environment does without a `VecEnv`'s help."""
     with contextlib.ExitStack() as stack:
-        stack.callback(closed, env := factory.make())
+        stack.callback(close_env, env := factory.make())
         kept = list(_raw_steps(env, 2))
         reuses = any(np.shares_memory(a, b) for a in _arrays(kept[0]) for b in _arrays(kept[1]))
         first, second = ([copy.deepcopy(seen) for seen in _raw_steps(env, steps)] for _ in range(2))
-        stack.callback(closed, drawn := factory.make_renderable())
+        stack.callback(close_env, drawn := factory.make_renderable())
         return RawBehaviour(data_equivalence(first, second), reuses, _why_no_picture(drawn))
 
 

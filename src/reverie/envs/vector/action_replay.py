@@ -24,41 +24,41 @@ class Restorable(VecEnv, Protocol):
     def snapshot(self) -> Tree: ...
 
     def restore(self, snapshot: Tree) -> bool:
-        """False if the episodes did not come back as they were."""
+        """Bring the episodes back, and say whether they came back as they were."""
 
     def clear(self) -> None:
         """Forget every episode."""
 
 
 def replay_steps(snapshot: Tree) -> int:
-    """The most that it takes to restore a snapshot, of any `Restorable`."""
+    """The most environment steps that restoring a snapshot of any `Restorable` can take."""
     times = (snapshot["time"] - began for *_, began in snapshot.get("episodes", ()))
     return int(sum(times) * snapshot.get("repeat", 1))
 
 
 class ActionReplay:
-    """Restoring costs nothing if this object made the snapshot last. Otherwise it plays again."""
+    """Makes any `VecEnv` restorable by playing its episodes' actions again.
+
+    Restoring the latest snapshot costs nothing if no step has been taken since.
+    """
 
     def __init__(self, vec_env: VecEnv) -> None:
         self._vec_env, self._agents = vec_env, agents_per_env(vec_env)
         self.observation_space, self.action_space = vec_env.observation_space, vec_env.action_space
         self.team, self.step_limit = vec_env.team, vec_env.step_limit
         self._codec = ObservationCodec(vec_env.observation_space, ObservationSettings())
-        self._episodes: dict[
-            int, tuple[int, Keywords, int]
-        ] = {}  # each copy's seed, keywords and first time
+        self._episodes: dict[int, tuple[int, Keywords, int]] = {}  # seed, keywords and start time
         self._rows: list[Columns] = []
-        self._latest: list[
-            tuple[Array, Observations]
-        ] = []  # the newest observations. Slot -1 has ended.
+        # The newest observations, with their slots. A slot whose episode has ended is -1.
+        self._latest: list[tuple[Array, Observations]] = []
         self._time, self._repeat, self._stamp = 0, 1, ""
 
     def start(
         self, indices: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
     ) -> NewSlots:
         self._stamp = ""
-        for index, seed, own in zip(indices, seeds, keywords or [{}] * len(seeds), strict=True):
-            self._episodes[index] = seed, dict(own), self._time
+        for index, seed, given in zip(indices, seeds, keywords or [{}] * len(seeds), strict=True):
+            self._episodes[index] = seed, dict(given), self._time
         started = self._vec_env.start(indices, seeds, keywords)
         self._latest = [
             (np.where((slots[:, None] // self._agents == indices).any(axis=1), -1, slots), seen)
@@ -90,20 +90,16 @@ class ActionReplay:
     def snapshot(self) -> Tree:
         rows = {name: np.concatenate([row[name] for row in self._rows]) for name in self._rows[0]}
         episodes = [self._episodes[index] for index in range(len(self._episodes))]
-        kept = (
-            rows["time"]
-            >= np.array([began for *_, began in episodes])[rows["slot"] // self._agents]
-        )
+        start_times = np.array([began for *_, began in episodes])
+        kept = rows["time"] >= start_times[rows["slot"] // self._agents]
         self._rows = [{name: column[kept] for name, column in rows.items()}]
         facts = {"episodes": episodes, "time": self._time, "repeat": self._repeat}
         facts["observed"] = self._observed()
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
         digest.update(self._rows[0]["action"].tobytes())
         # A home-made game may draw from the global generators, which other jobs seed again.
-        self._stamp, self._generators = (
-            digest.hexdigest(),
-            (random.getstate(), np.random.get_state()),
-        )
+        self._generators = random.getstate(), np.random.get_state()
+        self._stamp = digest.hexdigest()
         return facts | {"rows": self._rows[0], "stamp": self._stamp}
 
     def _observed(self) -> str:

@@ -38,7 +38,7 @@ def step_of(rows: Sequence[SlotStep]) -> Step:
     return Step(observations, rewards, terminated, truncated, steps)
 
 
-def opened(maker: EnvFunction, **keywords: object) -> Env:
+def open_env(maker: EnvFunction, **keywords: object) -> Env:
     watchdog.pause()
     watchdog.heartbeat(watchdog.OPENING)
     env = maker(**keywords)
@@ -46,7 +46,7 @@ def opened(maker: EnvFunction, **keywords: object) -> Env:
     return env
 
 
-def closed(env: Env) -> None:
+def close_env(env: Env) -> None:
     try:
         env.close()
     except Exception as error:
@@ -64,7 +64,7 @@ class GymnasiumVecEnv:
     def __init__(self, factory: EnvFactory, drawn: bool = False, first: Env | None = None) -> None:
         """`first` is a copy that has been made already."""
         self._factory, self._maker = factory, factory.maker(drawn)
-        self.envs: dict[int, Any] = {0: opened(self._maker) if first is None else first}
+        self.envs: dict[int, Any] = {0: open_env(self._maker) if first is None else first}
         self._keywords: dict[int, Keywords] = {0: {}}
         self._steps: dict[int, int] = {}
         self._infos: dict[int, object] = {}
@@ -90,8 +90,8 @@ class GymnasiumVecEnv:
         for index, wanted in zip(indices, keywords or [{}] * len(seeds), strict=True):
             if self._keywords.get(index) != wanted:
                 if index in self.envs:
-                    closed(self.envs[index])
-                self.envs[index], self._keywords[index] = opened(self._maker, **wanted), wanted
+                    close_env(self.envs[index])
+                self.envs[index], self._keywords[index] = open_env(self._maker, **wanted), wanted
                 self._mask_methods[index] = masks.method_of(self.envs[index])
             self._steps[index], self._infos[index], self._totals[index] = 0, {}, InfoTotals()
         observations = [self._start(*episode) for episode in zip(indices, seeds, strict=True)]
@@ -110,14 +110,14 @@ class GymnasiumVecEnv:
         return self._copied(slot, observation)
 
     def mask(self, slot: int) -> Array | None:
-        """Encoded, for the action that is due."""
+        """The encoded mask for the slot's next action, if it has one."""
         return self._masks.find(self._newest[slot], self._infos[slot], self._mask_methods[slot])
 
     def conditions(self, slots: Array) -> Columns:
         found = [self.mask(slot) for slot in slots.tolist()] if self._has_choices else []
-        if all(own is None for own in found):
+        if all(mask is None for mask in found):
             return {}
-        return {"mask": np.array([masks.padded(own, self.actions.layout.size) for own in found])}
+        return {"mask": np.array([masks.padded(mask, self.actions.layout.size) for mask in found])}
 
     @property
     def _has_choices(self) -> bool:
@@ -128,23 +128,21 @@ class GymnasiumVecEnv:
         for slot, action in zip(slots.tolist(), actions, strict=True):
             watchdog.heartbeat()
             left = self.step_limit - self._steps[slot]
-            seen, reward, terminated, truncated, steps = self._repeat(
-                slot, action, min(repeat, left)
-            )
+            times = min(repeat, left)
+            seen, reward, terminated, truncated, steps = self._repeat(slot, action, times)
             self._steps[slot] += steps
-            rows.append(
-                (self._copied(slot, seen), reward, terminated, truncated or steps == left, steps)
-            )
+            truncated = truncated or steps == left
+            rows.append((self._copied(slot, seen), reward, terminated, truncated, steps))
         return step_of(rows)
 
     def _repeat(self, slot: int, action: Array, times: int) -> SlotStep:
         """This runs for every step of every copy, so the usual case makes few further calls."""
         env, total, steps, terminated, truncated = self.envs[slot], 0.0, 0, False, False
         while steps < times and not (terminated or truncated):
-            own = action if isinstance(action, np.generic) else self.actions.native(action)
+            native = action if isinstance(action, np.generic) else self.actions.native(action)
             step_count.add()
             try:
-                observation, reward, terminated, truncated, self._infos[slot] = env.step(own)
+                observation, reward, terminated, truncated, self._infos[slot] = env.step(native)
             except (TypeError, ValueError) as error:
                 if step_results.is_from_old_interface(error):
                     raise step_results.old_interface(self._factory.id) from None
@@ -157,12 +155,12 @@ class GymnasiumVecEnv:
             steps += 1
             if steps < times and self._masks.size and not (terminated or truncated):
                 self._newest[slot] = observation
-                if self._masks.forbids(self.mask(slot), own):
+                if self._masks.forbids(self.mask(slot), native):
                     break
         return observation, total, terminated, truncated, steps
 
-    def _copied(self, slot: int, observation: object) -> Any:
-        """A copy, because an environment may draw its next observation into the same buffer."""
+    def _copied(self, slot: int, observation: Any) -> Any:
+        """Copy an observation, since an environment may draw the next into the same buffer."""
         self._newest[slot] = observation
         if self._factory.rendered:
             try:
@@ -171,14 +169,11 @@ class GymnasiumVecEnv:
                 raise InputError(
                     f"env.rendered is set, but {self._factory.id} gives no image. {error}"
                 ) from None
-        return (
-            observation.copy()
-            if isinstance(observation, np.ndarray)
-            else copy.deepcopy(observation)
-        )
+        is_array = isinstance(observation, np.ndarray)
+        return observation.copy() if is_array else copy.deepcopy(observation)
 
     def _call(self, method: Callable[..., Any], size: int, *action: object, **seed: int) -> Any:
-        """`reset` or `step`, which has to return this many things."""
+        """Call `reset` or `step`, and check that it returns `size` values."""
         try:
             outcome = method(*action, **seed)
         except (TypeError, ValueError) as error:
@@ -190,11 +185,9 @@ class GymnasiumVecEnv:
         return outcome
 
     def _number(self, value: Any, what: str) -> float:
-        return (
-            float(value)
-            if type(value) in _PLAIN
-            else step_results.one_number(value, what, self._factory.id)
-        )
+        if type(value) in _PLAIN:
+            return float(value)
+        return step_results.one_number(value, what, self._factory.id)
 
     def metrics(self, index: int) -> dict[str, float]:
         return step_results.metrics_in(self._infos[index])
@@ -204,4 +197,4 @@ class GymnasiumVecEnv:
 
     def close(self) -> None:
         for env in self.envs.values():
-            closed(env)
+            close_env(env)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 
 Info = dict[str, dict[str, float]]
-"""For each number: its `sum`, `mean`, `max` and `last`. Those two are bools for a flag."""
+"""The `sum`, `mean`, `max` and `last` of each number. For a flag, the last two are bools."""
 
 
 class InfoTotals:
@@ -14,7 +14,7 @@ class InfoTotals:
     """
 
     def __init__(self, steps: int = 0) -> None:
-        """After this many steps that reported nothing."""
+        """`steps` is the number of earlier steps, which reported nothing."""
         self._steps = steps
         self._values: dict[str, list[float]] = {}  # sum, count and maximum
         self._last_seen: dict[Hashable, dict[str, float]] = {}
@@ -26,18 +26,18 @@ class InfoTotals:
         if numbers:
             self._last_seen.setdefault(agent, {}).update(numbers)
         for name, value in numbers.items():
-            own = self._values.get(name) or self._values.setdefault(name, [0.0, 0, value])
-            own[0] += value
-            own[1] += 1
-            if value > own[2]:
-                own[2] = value
+            totals = self._values.get(name) or self._values.setdefault(name, [0.0, 0, value])
+            totals[0] += value
+            totals[1] += 1
+            if value > totals[2]:
+                totals[2] = value
 
     def summary(self) -> Info:
         found = {}
         for name, (total, count, highest) in self._values.items():
-            lasts = [own[name] for own in self._last_seen.values() if name in own]
+            lasts = [seen[name] for seen in self._last_seen.values() if name in seen]
             last = sum(lasts) / len(lasts)
             if isinstance(highest, bool):
-                count, last = self._steps, any(own.get(name) for own in self.newest.values())
+                count, last = self._steps, any(seen.get(name) for seen in self.newest.values())
             found[name] = {"sum": total, "mean": total / count, "max": highest, "last": last}
         return found

@@ -11,7 +11,7 @@ from reverie.core.arrays import AnySpace, Array, Columns
 from reverie.core.errors import InputError
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.vector import step_results
-from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv, SlotStep, opened, step_of
+from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv, SlotStep, open_env, step_of
 from reverie.envs.vector.vec_env import NewSlots, Step
 from reverie.runtime import step_count, watchdog
 from reverie.spaces.agent_spaces import AgentSpaces
@@ -20,10 +20,9 @@ ByAgent = dict[Any, Any]
 
 
 def open_vec_env(factory: EnvFactory, drawn: bool = False) -> GymnasiumVecEnv:
-    first = opened(factory.maker(drawn))
-    return (GymnasiumVecEnv if isinstance(first, gymnasium.Env) else ParallelVecEnv)(
-        factory, drawn, first
-    )
+    first = open_env(factory.maker(drawn))
+    kind = GymnasiumVecEnv if isinstance(first, gymnasium.Env) else ParallelVecEnv
+    return kind(factory, drawn, first)
 
 
 class ParallelVecEnv(GymnasiumVecEnv):
@@ -68,7 +67,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
         return not self.turn_based or self.envs[index].mover == agent
 
     def mask_of(self, index: int, agent: object) -> Array | None:
-        """Encoded, in the agent's own action space."""
+        """An agent's encoded mask, in its own action space."""
         sources = self._newest[index], self._agent_infos[index], self._mask_methods[index]
         return self.team.masks[self._numbers[agent]].find_for(agent, *sources)
 
@@ -79,7 +78,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
     def conditions(self, slots: Array) -> Columns:
         found = super().conditions(slots)
         if self.turn_based:
-            found["turn"] = np.array([self.has_turn(*self._place(own)) for own in slots.tolist()])
+            found["turn"] = np.array([self.has_turn(*self._place(slot)) for slot in slots.tolist()])
         return found
 
     @property
@@ -115,12 +114,11 @@ class ParallelVecEnv(GymnasiumVecEnv):
                 "observation for as long as it acts."
             )
         number = self._numbers[agent]
-        return index * len(self._agents) + number, self.team.common_observation(
-            number, observations[agent]
-        )
+        common = self.team.common_observation(number, observations[agent])
+        return index * len(self._agents) + number, common
 
     def step_one(self, index: int, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent]:
-        """One step. An agent that is gone without either flag counts as terminated."""
+        """Step one copy. An agent that is gone without either flag counts as terminated."""
         watchdog.heartbeat()
         env = self.envs[index]
         movers = [agent for agent in actions if self.has_turn(index, agent)]
@@ -142,7 +140,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
             agent: bool(terminated.get(agent)) or (agent not in present and not cut[agent])
             for agent in agents
         }
-        rewards = {agent: self._number(own, "reward") for agent, own in rewards.items()}
+        rewards = {agent: self._number(reward, "reward") for agent, reward in rewards.items()}
         return self._copied(index, seen), rewards, dead, cut
 
     def _count(self, index: int, movers: list[object], infos: Mapping[Any, Any]) -> None:
@@ -150,10 +148,9 @@ class ParallelVecEnv(GymnasiumVecEnv):
         totals = self._totals[index]
         for agent in dict.fromkeys([*movers, *infos]):
             numbers = step_results.metrics_in(infos.get(agent))
-            is_own = agent in self._numbers  # else it is the whole game's, as "common" is
-            if agent in movers or (
-                numbers and not (is_own and numbers == totals.newest.get(agent))
-            ):
+            is_agent = agent in self._numbers  # else it is the whole game's, as "common" is
+            repeated = is_agent and numbers == totals.newest.get(agent)
+            if agent in movers or (numbers and not repeated):
                 totals.add(numbers, agent)
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:

@@ -25,14 +25,12 @@ def is_from_old_interface(error: Exception) -> bool:
     """Under a wrapper, it is the wrapper that fails, in calling or in unpacking."""
     last = traceback.extract_tb(error.__traceback__)[-1]
     calls = re.search(r"\.(reset|step)\(", last.line or "")
-    symptom = re.search(
-        r"values to unpack|cannot unpack|keyword argument '(seed|options)'", str(error)
-    )
-    return bool(calls and symptom)
+    symptoms = "values to unpack|cannot unpack|keyword argument '(seed|options)'"
+    return bool(calls and re.search(symptoms, str(error)))
 
 
 def one_number(value: object, what: str, name: str) -> float:
-    """An array with one entry is that entry."""
+    """Read a reward or a flag, which may be an array with one entry."""
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         remedy = "Sum it, or weight its parts, in a wrapper." if what == "reward" else ""
@@ -42,7 +40,7 @@ def one_number(value: object, what: str, name: str) -> float:
 
 
 def metrics_in(info: object) -> dict[str, float]:
-    """Its flags and numbers. Nothing in an `info` can fail a run."""
+    """The flags and numbers in an `info`. Nothing in it can fail a run."""
     metrics: dict[str, float] = {}
     for name, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(value, np.ndarray | np.generic) and value.size == 1:

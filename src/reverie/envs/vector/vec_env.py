@@ -60,23 +60,23 @@ def conditions(vec_env: VecEnv, slots: Array) -> Columns:
     `mask` is there while any of them has an action mask. In a turn-based game, `turn` says whose
     action will be played.
     """
-    return own(slots) if (own := getattr(vec_env, "conditions", None)) else {}
+    return method(slots) if (method := getattr(vec_env, "conditions", None)) else {}
 
 
 def info(vec_env: VecEnv, index: int, steps: int) -> Info:
-    """Over that copy's episode of so many steps, from the `VecEnv`'s method of this name.
+    """The summary of `info` over a copy's episode, from the `VecEnv`'s method of this name.
 
-    One that has none reports only at the end.
+    A `VecEnv` without that method reports only at the episode's end.
     """
-    if own := getattr(vec_env, "info", None):
-        return own(index, steps)
+    if method := getattr(vec_env, "info", None):
+        return method(index, steps)
     totals = InfoTotals(steps - 1)
     totals.add(vec_env.metrics(index))
     return totals.summary()
 
 
 def random_actions(vec_env: VecEnv, codec: ActionCodec, slots: Array) -> Array:
-    """Allowed ones, drawn with the generator of the codec's space."""
+    """Draw an allowed action for each slot, with the generator of the codec's space."""
     if (masks := conditions(vec_env, slots).get("mask")) is None:
         return codec.sample(len(slots))
     return codec.rows(list(map(MaskCodec(codec).sample, masks)))

@@ -15,7 +15,7 @@ _reserved: dict[tuple[str, int], Restorable] = {}
 
 
 def vec_env_for(factory: EnvFactory) -> VecEnv:
-    """This process's own. It stays open, as some environments start slowly."""
+    """This process's shared `VecEnv`. It stays open, as some environments start slowly."""
     _forget_spoilt_episodes(factory)
     if factory.key not in _shared:
         _shared[factory.key] = _new(factory)
@@ -23,7 +23,7 @@ def vec_env_for(factory: EnvFactory) -> VecEnv:
 
 
 def reserved_vec_env(factory: EnvFactory, number: int) -> Restorable:
-    """One that only jobs with this number use, so that their episodes can wait in it."""
+    """A `VecEnv` that only jobs with this number use, so that their episodes can wait in it."""
     _forget_spoilt_episodes(factory, spared=(factory.key, number))
     if (key := (factory.key, number)) not in _reserved:
         vec_env = _new(factory)
@@ -38,7 +38,7 @@ def forget_waiting_episodes() -> None:
 
 
 def _forget_spoilt_episodes(factory: EnvFactory, spared: tuple[str, int] | None = None) -> None:
-    """They will be played again from their start."""
+    """Where copies share state, using one spoils the others' episodes. Those will be replayed."""
     if factory.shares_state:
         for key in _reserved.keys() - {spared}:
             _reserved[key].clear()

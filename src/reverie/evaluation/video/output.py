@@ -25,14 +25,14 @@ ENCODERS = {
 }
 
 
-class Outputs(NamedTuple):
+class VideoTargets(NamedTuple):
     file: Path | None
     suffix: str
     window: dict[str, str] | None  # the environment variables to open one with
 
 
-def show(frames: Iterator[Array], fps: float, outputs: Outputs) -> None:
-    """Closing the window ends it."""
+def show(frames: Iterator[Array], fps: float, outputs: VideoTargets) -> None:
+    """Send the frames to a file, a window or both. Closing the window ends the video."""
     # Not through imageio's writer: that forks, which is unsafe once JAX has started its threads.
     first = next(frames)
     height, width = (side * max(_SMALLEST // max(first.shape[:2]), 1) for side in first.shape[:2])
@@ -46,12 +46,8 @@ def show(frames: Iterator[Array], fps: float, outputs: Outputs) -> None:
             command = [imageio_ffmpeg.get_ffmpeg_exe(), *options, str(outputs.file)]
             ffmpeg = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
         if outputs.window is not None:
-            command = [
-                sys.executable,
-                "-m",
-                "reverie.evaluation.video.window",
-                *map(str, (width, height, fps)),
-            ]
+            command = [sys.executable, "-m", "reverie.evaluation.video.window"]
+            command += map(str, (width, height, fps))
             window = stack.enter_context(
                 subprocess.Popen(command, stdin=subprocess.PIPE, env=outputs.window)
             )

@@ -54,19 +54,13 @@ def watch(
 ) -> Recorded:
     seed = validate(_WatchRequest, {"seed": seed}).seed
     source = agent_file.locate(agent)
-    command = [
-        "reverie",
-        "watch",
-        agent,
-        "--seed",
-        str(seed),
-        *["--dream"] * dream,
-        *["--live"] * live,
-    ]
+    command = ["reverie", "watch", agent, "--seed", str(seed)]
+    command += ["--dream"] if dream else []
+    command += ["--live"] if live else []
     command += ["--out", str(out)] if out else []
     command += ["--opponent", opponent] if opponent else []
     if out is None and not live:
-        run, name = RunFolder(source.parent), f"{'dream-' * dream}seed{seed}.gif"
+        run, name = RunFolder(source.parent), f"{'dream-' if dream else ''}seed{seed}.gif"
         out = run.path / "videos" / name if run.is_run() else Path(f"{source.stem}-{name}")
     suffix = out.suffix.lower() if out else ""
     if out and (suffix not in output.ENCODERS or out.is_dir()):
@@ -80,29 +74,26 @@ def watch(
     window = {**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"} if live else None
     place = files.reserved(out) if out else contextlib.nullcontext()
     with place as file, LocalEngine(EngineOptions(workers=1, timeout=0, retries=0)) as engine:
-        [(score, steps)] = engine.map(_record, job, [output.Outputs(file, suffix, window)])
+        [(score, steps)] = engine.map(_record, job, [output.VideoTargets(file, suffix, window)])
     return Recorded(out, job.factory.id, score, steps)
 
 
 def clip(_: None, job: VideoJob) -> bytes:
-    """A job: the episode as an MP4, or nothing if the environment has no picture."""
+    """A job that returns the episode as an MP4, or nothing if the environment has no picture."""
     with tempfile.TemporaryDirectory(prefix="reverie-clip-") as folder:
         path = Path(folder, "clip.mp4")
         try:
-            _record(job, output.Outputs(path, ".mp4", None))
+            _record(job, output.VideoTargets(path, ".mp4", None))
         except NoPicture:
             return b""
         return path.read_bytes()
 
 
-def _record(job: VideoJob, outputs: output.Outputs) -> tuple[float, int]:
+def _record(job: VideoJob, outputs: output.VideoTargets) -> tuple[float, int]:
     with contextlib.closing(EpisodeStepper(job.saved, job.factory, drawn=not job.dream)) as stepper:
         imagined = imagination.ImaginationVideo(stepper.bundle, job.seed) if job.dream else None
-        stride = (
-            stepper.preprocessor.action_repeat
-            if imagined
-            else stepper.stride(outputs.suffix == ".gif" or bool(job.most_frames))
-        )
+        light = outputs.suffix == ".gif" or bool(job.most_frames)
+        stride = stepper.preprocessor.action_repeat if imagined else stepper.stride(light)
         rewards: list[float] = []
 
         def frames() -> Iterator[Array]:

@@ -17,7 +17,6 @@ from reverie.core.settings import at
 from reverie.engines.serialization import Blob
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
-from reverie.methods.evolution import pareto
 from reverie.methods.evolution.config import DIPConfig
 from reverie.methods.evolution.genome import GenomeLayout
 from reverie.methods.evolution.policy import NetworkWeights
@@ -30,14 +29,14 @@ Random = np.random.Generator
 
 
 class DIPState(TypedDict):
-    genomes: Array  # in order of merit, the elite first
-    ages: Array
+    genomes: Array  # (population, weights), in order of merit with the elite first
+    ages: Array  # (population,), like `ids`
     ids: Array
     statistics: Statistics
 
 
 class Individual(NamedTuple):
-    """A genome as it travels: a blob, and for a child the seed of its mutation."""
+    """A genome in the form that is sent to workers: a blob, and for a child its mutation's seed."""
 
     layout: GenomeLayout
     origin: Blob
@@ -59,6 +58,23 @@ class Individual(NamedTuple):
         return self.layout.weights(self.genome())
 
 
+def pareto_fronts(ages: Array, scores: Array) -> Array:
+    """Each member's Pareto front, from 0, where younger and higher-scoring are both better."""
+    ranks = np.zeros(len(ages), int)
+    youngest: list[int] = []  # of each front, which is the last member seen
+    for member in np.lexsort((ages, -scores)).tolist():
+        # Those seen before score at least as much, so they dominate unless older or identical.
+        open_fronts = (
+            front
+            for front, other in enumerate(youngest)
+            if ages[other] > ages[member]
+            or (ages[other], scores[other]) == (ages[member], scores[member])
+        )
+        ranks[member] = next(open_fronts, len(youngest))
+        youngest[ranks[member] : ranks[member] + 1] = [member]
+    return ranks
+
+
 class InnovationProtection(Method[DIPState]):
     def __init__(self, config: DIPConfig, context: RunContext) -> None:
         self.config, self.settings, self.context = config, config.evolution, context
@@ -74,12 +90,8 @@ class InnovationProtection(Method[DIPState]):
     def init(self) -> DIPState:
         random, count = seeds.stream(self.config.seed, Purpose.WEIGHTS), self.settings.population
         genomes = [self.layout.draw(random, self.config.network.initial_bias) for _ in range(count)]
-        return DIPState(
-            genomes=np.array(genomes),
-            ages=np.zeros(count, int),
-            ids=np.arange(count),
-            statistics={},
-        )
+        ages, ids = np.zeros(count, int), np.arange(count)
+        return DIPState(genomes=np.array(genomes), ages=ages, ids=ids, statistics={})
 
     def step(self, state: DIPState, iteration: int) -> tuple[DIPState, StepLog]:
         settings, random = self.settings, seeds.stream(self.config.seed, Purpose.DIP, iteration)
@@ -96,7 +108,7 @@ class InnovationProtection(Method[DIPState]):
         measuring = iteration <= self.config.network.normalise
         episodes = at(settings.episodes, (iteration - 1) // settings.phase)
         scores, played = self._play(state, pool, episodes, random, measuring)
-        fronts = pareto.fronts(ages, scores)
+        fronts = pareto_fronts(ages, scores)
         order = np.lexsort((-scores, fronts))
 
         # The replay's scores are compared only with each other, and never kept.
@@ -150,16 +162,19 @@ class InnovationProtection(Method[DIPState]):
             if settings.mutate == "one":
                 mutated = [mutated[random.integers(len(mutated))]]
             age = 0 if set(mutated) & set(settings.reset_age) else parent.age
+            if settings.random_age:
+                age = int(random.integers(settings.random_age + 1))
+            name, seed = (iteration - 1) * len(parents) + number, int(random.integers(2**48))
             children.append(
-                parent._replace(
-                    id=(iteration - 1) * len(parents) + number,
-                    age=int(random.integers(settings.random_age + 1))
-                    if settings.random_age
-                    else age,
-                    parent=parent.id,
-                    mutated=tuple(mutated),
-                    seed=int(random.integers(2**48)),
-                    step_size=step_size,
+                Individual(
+                    self.layout,
+                    parent.origin,
+                    name,
+                    age,
+                    parent.id,
+                    tuple(mutated),
+                    seed,
+                    step_size,
                 )
             )
         return children
@@ -172,7 +187,7 @@ class InnovationProtection(Method[DIPState]):
         random: Random,
         measuring: bool = False,
     ) -> tuple[Array, RolloutResult]:
-        """Each member's mean return, all on the same new seeds."""
+        """Play every member on the same new seeds. Their mean returns are (members,)."""
         played = self.context.runner.collect_episodes(
             self.agent(state),
             np.repeat(seeds.for_training(random, episodes), len(members)),
@@ -193,6 +208,5 @@ class InnovationProtection(Method[DIPState]):
         return "dip" if self.settings.reset_age else "ga"
 
     def agent(self, state: DIPState) -> PolicyBundle:
-        return self.layout.agent(
-            state["genomes"][0], state["statistics"], self.context.preprocessor
-        )
+        elite = state["genomes"][0]
+        return self.layout.agent(elite, state["statistics"], self.context.preprocessor)

@@ -45,7 +45,8 @@ class EvolutionStrategy(Method[ESState]):
         settings, random = self.config.search, seeds.stream(self.config.seed, Purpose.ES, iteration)
         candidates = self.strategy.ask(state["search"], settings.population, random)
         shape = settings.episodes, settings.population
-        groups = self.strategy.pairs(settings.population) * (not settings.shared_episodes)
+        groups = self.strategy.pairs(settings.population)  # those in a group share their seeds
+        groups = np.zeros_like(groups) if settings.shared_episodes else groups
         episodes = seeds.for_training(random, math.prod(shape)).reshape(shape)[:, groups]
         usual = state["mean_steps"]
         played = self.context.runner.collect_episodes(
@@ -58,19 +59,11 @@ class EvolutionStrategy(Method[ESState]):
         )
         scores = evolving.scores_of(played.returns.reshape(shape), settings)
         search, steps = self.strategy.tell(state["search"], candidates, scores), played.steps
-        log = evolving.generation_log(
-            scores, search["step_size"], float(steps.mean()), steps=steps.reshape(shape).sum(axis=0)
-        )
+        mean_steps, totals = float(steps.mean()), steps.reshape(shape).sum(axis=0)
+        log = evolving.generation_log(scores, search["step_size"], mean_steps, steps=totals)
         statistics = merged_statistics(state["statistics"], played.statistics)
-        return (
-            ESState(
-                search=search,
-                best=state["best"],
-                statistics=statistics,
-                mean_steps=float(steps.mean()),
-            ),
-            log.joined(StepLog(info_metrics("train", played), int(steps.sum()))),
-        )
+        state = {**state, "search": search, "statistics": statistics, "mean_steps": mean_steps}
+        return state, log.joined(StepLog(info_metrics("train", played), int(steps.sum())))
 
     def demand(self, iteration: int) -> Demand:
         return Demand(self.config.search.population * self.config.search.episodes)
@@ -79,9 +72,8 @@ class EvolutionStrategy(Method[ESState]):
         return self.strategy.name
 
     def agent(self, state: ESState) -> PolicyBundle:
-        return self.layout.agent(
-            state["search"]["mean"], state["statistics"], self.context.preprocessor
-        )
+        mean = state["search"]["mean"]
+        return self.layout.agent(mean, state["statistics"], self.context.preprocessor)
 
     def on_eval(self, state: ESState, result: RolloutResult) -> tuple[ESState, StepLog]:
         score = float(result.returns.mean())

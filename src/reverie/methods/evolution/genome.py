@@ -27,26 +27,26 @@ class GenomeLayout:
     @classmethod
     def design(cls, settings: NetworkSettings, preprocessor: Preprocessor) -> Self:
         image, vector = preprocessor.observations.image_shape, preprocessor.observations.vector_size
-        own = network_checks.user_network(settings, image, vector)
+        user_network = network_checks.user_network(settings, image, vector)
         policy = NetworkPolicy(
             image,
             vector,
             preprocessor.actions.layout,
             *network_checks.patch_layers(
-                "network", settings.patches, settings.channels, None if own else image
+                "network", settings.patches, settings.channels, None if user_network else image
             ),
             settings.hidden,
             settings.memory,
             settings.binary_latents,
             network_checks.bins("network", settings.bins, preprocessor.actions.space),
-            own,
+            user_network,
         )
         network_checks.check_bias("network", settings.initial_bias, policy.outputs)
         return cls(policy)
 
     @property
     def modules(self) -> dict[str, slice]:
-        """Those that have any weights."""
+        """The slice of the genome for each module that has any weights."""
         sizes = {
             module: sum((inputs + 1) * units for inputs, units in layers)
             for module, layers in self.policy.shapes.items()
@@ -65,9 +65,9 @@ class GenomeLayout:
     def draw(
         self, random: np.random.Generator, bias: tuple[float, ...], readout: float = 1
     ) -> Array:
-        """A new genome. `readout` scales the controller's weights."""
-        own = self.policy.user_network
-        parts = [leaf.ravel() for leaf in own.init(random)] if own else []
+        """Draw a new genome, of shape (size,). `readout` scales the controller's weights."""
+        user_network = self.policy.user_network
+        parts = [leaf.ravel() for leaf in user_network.init(random)] if user_network else []
         parts += [
             np.append(random.normal(0, inputs**-0.5, inputs * units), np.zeros(units))
             for inputs, units in itertools.chain(*self.policy.shapes.values())
@@ -77,21 +77,21 @@ class GenomeLayout:
         return np.concatenate(parts, dtype=np.float32)
 
     def weights(self, genomes: Array) -> NetworkWeights:
-        """The policy's weights, for one genome or with a row for each of several."""
-        rest, own = genomes.astype(np.float32), self.policy.user_network
+        """The policy's weights for a genome of (size,), or for several of (members, size)."""
+        rest, user_network = genomes.astype(np.float32), self.policy.user_network
 
         def take(*shape: int) -> Array:
             nonlocal rest
             part, rest = np.split(rest, [math.prod(shape)], axis=-1)
             return part.reshape((*genomes.shape[:-1], *shape)).copy()
 
-        user = [take(*shape) for shape in own.shapes] if own else []
+        user = [take(*shape) for shape in user_network.shapes] if user_network else []
         vision, memory, controller = (
             [Layer(weights=take(inputs, units), bias=take(units)) for inputs, units in layers]
             for layers in self.policy.shapes.values()
         )
         weights = NetworkWeights(vision=vision, memory=memory, controller=controller)
-        return {**weights, "user": user} if own else weights
+        return {**weights, "user": user} if user_network else weights
 
     def agent(
         self, genome: Array, statistics: Statistics, preprocessor: Preprocessor

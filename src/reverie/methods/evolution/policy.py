@@ -63,12 +63,9 @@ class NetworkPolicy:
         vision, width = [*self.encoder.shapes, *itertools.pairwise(widths)], widths[-1]
         if self.user_network:
             vision, width = [], self.user_network.features
-        memory = [(width + self.actions.size + self.memory, 4 * self.memory)] * bool(self.memory)
-        return {
-            "vision": vision,
-            "memory": memory,
-            "controller": [(width + self.memory, self.outputs)],
-        }
+        lstm = width + self.actions.size + self.memory, 4 * self.memory
+        memory, controller = [lstm] if self.memory else [], [(width + self.memory, self.outputs)]
+        return {"vision": vision, "memory": memory, "controller": controller}
 
     def with_user_network(self, network: UserNetwork) -> Self:
         return replace(self, user_network=network)

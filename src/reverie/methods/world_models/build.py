@@ -1,6 +1,7 @@
 """From a config to the agent's shape and first weights, fresh or taken from an earlier agent."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def first_model(
 def first_parameters(
     config: WorldModelConfig, policy: WorldModelPolicy, model: LatentWeights
 ) -> WorldModelParameters:
-    """An earlier controller comes with the model that it knows, until it is carried over."""
+    """The first controller. An earlier one keeps the model that it knows, until carried over."""
     if config.start.controller:
         earlier = _earlier("start.controller", config.start.controller, policy).parameters
         shapes = {key: earlier[key].shape for key in ("controller", "readout") if key in earlier}
@@ -73,17 +74,13 @@ def first_parameters(
                 f"but this run needs {policy.controller_shapes}."
             )
         return earlier
-    first, *rest = layers = [
-        np.zeros(shape, np.float32) for shape in policy.controller_shapes.values()
-    ]
-    layers[-1][:, -1] = config.controller.initial_bias or 0
-    return with_model(
-        {"controller": first, "readout": rest[0]} if rest else {"controller": first}, model
-    )
+    layers = {name: np.zeros(shape, np.float32) for name, shape in policy.controller_shapes.items()}
+    layers.get("readout", layers["controller"])[:, -1] = config.controller.initial_bias or 0
+    return with_model(cast(Controller, layers), model)
 
 
 def with_model(controller: Controller, model: LatentWeights) -> WorldModelParameters:
-    """With the parts of a model that the agent needs in order to act."""
+    """Add to a controller the parts of a model that the agent needs in order to act."""
     return {**controller, "encoder": encoder_of(model), "lstm": model["rnn"]["lstm"]}
 
 

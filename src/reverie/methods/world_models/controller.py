@@ -20,7 +20,7 @@ _RIDGE = 0.01  # of the regression that carries a controller over to new feature
 
 
 class Evolution(TypedDict):
-    whitening: Array  # maps (features, 1) to ones that are uncorrelated and centred, and the 1
+    whitening: Array  # (features + 1, features + 1): centres and decorrelates, and keeps the 1
     units: int  # of the first layer. The rest of a point in the search is the readout, if any.
     round: NotRequired[int]  # in which the search began, and whose scales it keeps
     search: Search
@@ -66,7 +66,7 @@ def begin(
 
 
 def weights(evolution: Evolution, points: Array, settings: ControllerSettings) -> Controller:
-    """Points of the search as the parameters of controllers on the raw features."""
+    """Map points of (..., parameters) in the search to controllers on the raw features."""
     whitening, units, leading = evolution["whitening"], evolution["units"], points.shape[:-1]
     first, rest = np.split(points, [units * len(whitening)], axis=-1)
     first = first.reshape(*leading, units, -1) @ whitening
@@ -92,9 +92,8 @@ def ask(
     """A generation's candidates, and the seeds that each group plays: (episodes, groups)."""
     candidates = strategy.ask(evolution["search"], at(settings.population, round_), random)
     episodes = at(settings.episodes, round_) * groups
-    hard = random.permutation(evolution["hard_seeds"])[
-        : int(episodes * at(settings.replay_share, round_))
-    ]
+    replayed = int(episodes * at(settings.replay_share, round_))
+    hard = random.permutation(evolution["hard_seeds"])[:replayed]
     chosen = np.concatenate([hard, seeds.for_training(random, episodes - len(hard))])
     return candidates, chosen.reshape(-1, groups)
 
@@ -113,17 +112,17 @@ def tell(
     settings: ControllerSettings,
     round_: int,
 ) -> tuple[Evolution, Array]:
-    """`returns` is (episodes, candidates). Also gives the fitness of each candidate."""
+    """Update the search from `returns` of (episodes, candidates). Also returns their fitness."""
     fitness = evolving.scores_of(returns, settings)
     group = groups_of(strategy, len(candidates), episodes.shape[1])
     within = [np.flatnonzero(group == number) for number in range(episodes.shape[1])]
     # The median takes out the luck of a group's seeds, and one candidate's crash does not move it.
-    medians = np.array([np.median(fitness[own]) for own in within])
+    medians = np.array([np.median(fitness[members]) for members in within])
     compared, limit = fitness, at(settings.score_clip, round_) or np.inf
     if len(within) > 1 or limit < np.inf:
         compared = np.clip(fitness - medians[group], -limit, limit)
     search = strategy.tell(evolution["search"], candidates, compared)
-    played = np.column_stack([returns.take(own, axis=1).mean(axis=1) for own in within])
+    played = np.column_stack([returns.take(members, axis=1).mean(axis=1) for members in within])
     untried = ~np.isin(evolution["hard_seeds"], episodes)
     known = np.append(evolution["hard_seeds"][untried], episodes)
     scores = np.append(evolution["hard_scores"][untried], played)

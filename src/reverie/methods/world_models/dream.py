@@ -14,7 +14,7 @@ from reverie.engines import Engine
 from reverie.methods.common.method import StepLog
 from reverie.methods.world_models import dream_starts
 from reverie.methods.world_models.config import DreamSettings
-from reverie.methods.world_models.dream_starts import Starts
+from reverie.methods.world_models.dream_starts import DreamStarts
 from reverie.methods.world_models.networks.latent import LatentWeights
 from reverie.methods.world_models.policy import Controller, WorldModelPolicy
 from reverie.nets.layers import LSTMState
@@ -31,18 +31,20 @@ class DreamSpec(NamedTuple):
 
 
 class _DreamJob(NamedTuple):
-    members: Controller
-    latents: Array
-    carry: LSTMState
-    seeds: Array
+    members: Controller  # each layer is (population, outputs, inputs + 1)
+    latents: Array  # (episodes, latents)
+    carry: LSTMState  # (episodes, hidden)
+    seeds: Array  # (episodes,)
     decisions: int
 
 
 class _Dreams(NamedTuple):
+    """The state of a rollout, with a row for each episode of each member."""
+
     time: jax.Array
     carry: LSTMState
     latents: jax.Array
-    alive: jax.Array  # the chance of it
+    alive: jax.Array  # the chance that the dream still goes on
     returns: jax.Array
     lived: jax.Array  # decisions in all
 
@@ -50,19 +52,20 @@ class _Dreams(NamedTuple):
 def play(
     engine: Engine,
     spec: DreamSpec,
-    starts: Starts,
+    starts: DreamStarts,
     members: Controller,
     episodes: Array,
     decisions: int,
 ) -> tuple[Array, int]:
     """Every member's return in every episode, (episodes, members), and the decisions dreamed."""
 
-    def job(own: Array) -> _DreamJob:
+    def job(seeds: Array) -> _DreamJob:
         drawn = [
-            dream_starts.draw(starts, spec.policy.rnn, seed, spec.settings) for seed in own.tolist()
+            dream_starts.draw(starts, spec.policy.rnn, seed, spec.settings)
+            for seed in seeds.tolist()
         ]
         latents, carry = jax.tree.map(lambda *rows: np.concatenate(rows), *drawn)
-        return _DreamJob(members, latents, carry, own.astype(np.uint32), decisions)
+        return _DreamJob(members, latents, carry, seeds.astype(np.uint32), decisions)
 
     size = spec.settings.job_size
     jobs = [job(episodes[at : at + size]) for at in range(0, len(episodes), size)]
@@ -79,7 +82,7 @@ def _job(spec: DreamSpec, job: _DreamJob) -> tuple[Array, int]:
 def _rollout(
     policy: WorldModelPolicy, settings: DreamSettings, weights: LatentWeights, job: _DreamJob
 ) -> tuple[jax.Array, jax.Array]:
-    """Rows are episode-major. Members share each episode's noise, so only they differ."""
+    """Dream every episode with every member. Members share an episode's noise."""
     model, episodes, population = policy.world_model, len(job.seeds), len(job.members["controller"])
     members = jax.tree.map(lambda leaf: jnp.concatenate([leaf] * episodes), job.members)
     parameters = members | {"lstm": weights["rnn"]["lstm"]}
@@ -101,15 +104,9 @@ def _rollout(
         returns, lived = now.returns + now.alive * reward, now.lived + now.alive.sum()
         return _Dreams(now.time + 1, carry, latents, now.alive * survival, returns, lived)
 
-    rows, latents = episodes * population, for_each_member(job.latents)
-    start = _Dreams(
-        jnp.array(0),
-        jax.tree.map(for_each_member, job.carry),
-        latents,
-        jnp.ones(rows),
-        jnp.zeros(rows),
-        jnp.zeros(()),
-    )
+    rows, carry = episodes * population, jax.tree.map(for_each_member, job.carry)
+    latents = for_each_member(job.latents)
+    start = _Dreams(jnp.array(0), carry, latents, jnp.ones(rows), jnp.zeros(rows), jnp.zeros(()))
     end = jax.lax.while_loop(
         lambda now: (now.time < job.decisions) & (now.alive.max() > _NEGLIGIBLE), step, start
     )

@@ -13,14 +13,14 @@ from reverie.core.settings import at
 from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.world_models import dream, dream_starts
 from reverie.methods.world_models.config import DreamConfig
-from reverie.methods.world_models.dream_starts import Starts
+from reverie.methods.world_models.dream_starts import DreamStarts
 from reverie.methods.world_models.method import Stepped, WorldModels, WorldModelState
 from reverie.methods.world_models.policy import Controller
 from reverie.rollouts.spec import RolloutResult
 
 
-class Dream(WorldModels):
-    """The real environment only supplies episodes and evaluations."""
+class WorldModelsInDream(WorldModels):
+    """The controller is evolved in the dream. Reality only supplies episodes and evaluations."""
 
     def __init__(self, config: DreamConfig, context: RunContext) -> None:
         super().__init__(config, context)
@@ -40,23 +40,17 @@ class Dream(WorldModels):
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
         if state["model"] is None or (starts := state["starts"]) is None:
             return state, StepLog({})
-        own = {
-            key: layer
-            for key, layer in state["parameters"].items()
-            if key in self.policy.controller_shapes
-        }
-        members = jax.tree.map(lambda layer: layer[None], own)
-        firsts = Starts(latents=starts["latents"], spread=starts["spread"])  # as real episodes have
-        _, dreamed, _ = self._play(
-            {**state, "starts": firsts},
-            members,
-            seeds.for_selection(len(result.returns))[:, None],
-            self.step_limit,
-        )
+        parameters, layers = state["parameters"].items(), self.policy.controller_shapes
+        controller = {key: layer for key, layer in parameters if key in layers}
+        members = jax.tree.map(lambda layer: layer[None], controller)
+        # Like the real episodes, these dreams begin at first observations.
+        firsts = DreamStarts(latents=starts["latents"], spread=starts["spread"])
+        chosen = seeds.for_selection(len(result.returns))[:, None]
+        _, dreamed, _ = self._play({**state, "starts": firsts}, members, chosen, self.step_limit)
         state, _ = super().on_eval(state, result)
         return state, dream.compare(dreamed, result, self.step_limit, self.settings)
 
-    def _starts(self, state: WorldModelState, random: np.random.Generator) -> Starts:
+    def _starts(self, state: WorldModelState, random: np.random.Generator) -> DreamStarts:
         model = self.policy.rnn, state["parameters"]["lstm"]
         encoded = self.experience.newest(state["replay"])
         return dream_starts.gather(
@@ -73,10 +67,10 @@ class Dream(WorldModels):
         model, starts, repeat = state["model"], state["starts"], self.config.action_repeat
         assert model is not None
         assert starts is not None
-        dreamer = dream.DreamSpec(self.policy, self.settings, {**model, "vae": None})
+        spec = dream.DreamSpec(self.policy, self.settings, {**model, "vae": None})
         decisions, shared_seeds = math.ceil(cap / repeat), episodes[:, 0]
         returns, lived = dream.play(
-            self.context.accelerated, dreamer, starts, members, shared_seeds, decisions
+            self.context.accelerated, spec, starts, members, shared_seeds, decisions
         )
         steps = state["dream_steps"] + lived * repeat
         return {**state, "dream_steps": steps}, returns, StepLog({"dream_steps": steps})

@@ -21,8 +21,8 @@ from reverie.storage import episodes
 _KEPT = 1000  # of each kind
 
 
-class Starts(TypedDict):
-    """The latents of first observations."""
+class DreamStarts(TypedDict):
+    """The means and spreads of the latents of first observations, each (starts, latents)."""
 
     latents: Array
     spread: Array
@@ -35,7 +35,7 @@ def gather(
     model: tuple[MDNRNN, Layer],
     config: DreamConfig,
     random: np.random.Generator,
-) -> Starts:
+) -> DreamStarts:
     settings = config.memory
     firsts = [
         np.stack([shard["latents"], shard["spread"]])[:, episodes.first_rows(shard)]
@@ -44,8 +44,9 @@ def gather(
     latents, spread = np.concatenate(firsts, axis=1)[:, :_KEPT]
     windows = encoded.sample_windows(_KEPT, 1, random, settings.burn_in + settings.window // 2)
     [later] = engine.map(_burnt_in, model, [windows])
-    later["spread"] = later["spread"] * settings.sample_latents
-    return Starts(latents=latents, spread=spread * settings.sample_latents, later=later)
+    if not settings.sample_latents:
+        later["spread"], spread = np.zeros_like(later["spread"]), np.zeros_like(spread)
+    return DreamStarts(latents=latents, spread=spread, later=later)
 
 
 def _burnt_in(model: tuple[MDNRNN, Layer], windows: Columns) -> Columns:
@@ -61,9 +62,9 @@ def _at_valid_row(net: MDNRNN, lstm: Layer, windows: Columns) -> dict[str, jax.A
 
 
 def draw(
-    starts: Starts, net: MDNRNN, seed: int, settings: DreamSettings
+    starts: DreamStarts, net: MDNRNN, seed: int, settings: DreamSettings
 ) -> tuple[Array, LSTMState]:
-    """A row of latents, and the LSTM's state before them."""
+    """Draw a start: latents of (1, latents), and the LSTM's state before them."""
     random = seeds.stream(seed, Purpose.DREAM_START)
     later = "later" in starts and random.spawn(1)[0].random() >= settings.first_share
     table = starts["later"] if later else {"latents": starts["latents"], "spread": starts["spread"]}

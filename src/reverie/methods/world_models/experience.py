@@ -16,7 +16,7 @@ from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.rounds import Position
 from reverie.methods.world_models import jobs
 from reverie.methods.world_models.config import WorldModelConfig
-from reverie.methods.world_models.networks.latent import LatentScales, RewardScale
+from reverie.methods.world_models.networks.latent import BoundedScale, LatentScales
 from reverie.nets.normalisation import measured, merged, moments_of, no_statistics, scale_of
 from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.rollouts.metrics import info_metrics
@@ -77,9 +77,8 @@ class Experience:
 
     def _require_room(self, sample: list[str], count: int) -> None:
         store = self._context.store
-        each = (
-            sum(store.path(name).stat().st_size for name in sample) / self._config.collect.held_out
-        )
+        size = sum(store.path(name).stat().st_size for name in sample)
+        each = size / self._config.collect.held_out
         free = shutil.disk_usage(store.folder).free
         if each * count > free:
             raise RunError(
@@ -99,21 +98,14 @@ class Experience:
         shards = (
             shard for part in parts for shard in engine.map(jobs.encode, encoding, part.shards())
         )
-        return {
-            **replay,
-            "encoded": self.buffer([]).extended(f"latents-{iteration:06d}", shards).names,
-        }
+        encoded = self.buffer([]).extended(f"latents-{iteration:06d}", shards)
+        return {**replay, "encoded": encoded.names}
 
     def without(self, replay: Replay, lost: Collection[str]) -> Replay | None:
-        """None if no recorded or no held-out episode is left. Latents are made again."""
-        recorded, held_out, newest = (
-            [name for name in names if name not in lost]
-            for names in (
-                replay["recorded"],
-                replay["held_out"],
-                replay["recorded"][-replay["newest"] :],
-            )
-        )
+        """Drop lost shards and all latents. None if no recorded or held-out episode is left."""
+        recorded = [name for name in replay["recorded"] if name not in lost]
+        held_out = [name for name in replay["held_out"] if name not in lost]
+        newest = [name for name in replay["recorded"][-replay["newest"] :] if name not in lost]
         if not (recorded and held_out):
             return None
         count = len(newest) or len(recorded)
@@ -130,7 +122,7 @@ class Experience:
             ends |= bool(shard["terminated"].any())
             rewards = shard["reward"][episodes.action_rows(shard)]
             low, high = min(low, rewards.min()), max(high, rewards.max())
-        reward = RewardScale(**scale_of(moments), low=np.array(low), high=np.array(high))
+        reward = BoundedScale(**scale_of(moments), low=np.array(low), high=np.array(high))
         scales = LatentScales(reward=reward, ends=ends)
         if self._context.preprocessor.observations.vector_size:
             scales["vector"] = measured(shard["vector"] for shard in buffer.shards("vector"))

@@ -37,23 +37,22 @@ class TrainJob(NamedTuple, Generic[W]):
     random: np.random.Generator
 
     def rates(self, settings: DescentSettings) -> Array:
-        """Half a cosine over the stage."""
+        """This iteration's learning rates, from half a cosine over the stage."""
         schedule = optax.cosine_decay_schedule(
             settings.learning_rate, self.iterations * settings.steps, settings.final_rate_share
         )
         with jax.enable_x64():  # so that each rate is rounded only once, where it is used
-            return np.asarray(
-                schedule(self.done * settings.steps + np.arange(float(settings.steps)))
-            )
+            steps = self.done * settings.steps + np.arange(float(settings.steps))
+            return np.asarray(schedule(steps))
 
 
 class ImageBatch(TypedDict):
-    image: Array
-    noise: Array
+    image: Array  # (batch, height, width, channels), in bytes
+    noise: Array  # (batch, latents)
 
 
 class SequenceBatch(TypedDict):
-    """Each is (time, window, ...)."""
+    """Windows of encoded episodes. Each column is (time, batch, ...)."""
 
     latents: Array
     action: Array
@@ -79,9 +78,8 @@ def train_vae(
 ) -> tuple[TrainState[VAEWeights], dict[str, float]]:
     net, settings, state, size = loss.net, loss.settings, job.state, loss.settings.batch_size
     if state["count"] == 0:
-        sample = episodes.images(
-            job.examples, range(min(len(job.examples["image_ends"]), 1024)), net.shape
-        )
+        count = min(len(job.examples["image_ends"]), 1024)
+        sample = episodes.images(job.examples, range(count), net.shape)
         state = {**state, "weights": net.fitted_to(state["weights"], sample)}
     batches = (
         ImageBatch(
@@ -99,7 +97,10 @@ class RNNLoss:
     settings: MemorySettings
 
     def __call__(self, weights: MDNRNNWeights, batch: SequenceBatch) -> tuple[jax.Array, Terms]:
-        """A cut-off episode is no ending: only termination is."""
+        """The latents' negative log-likelihood, plus the errors of the reward and the ending.
+
+        Only termination counts as an ending, and truncation does not.
+        """
         now, next_latents = jax.tree.map(lambda column: column[:-1], batch), batch["latents"][1:]
         h = self.net.unroll(weights["lstm"], now["latents"], now["action"])["h"]
         prediction, ended = self.net.predict(weights, h, now["latents"]), now["terminated"]
@@ -125,10 +126,8 @@ def train_rnn(
     settings, size = loss.settings, loss.settings.batch_size
 
     def batch(step: int) -> SequenceBatch:
-        rows = {
-            key: own[step * size : (step + 1) * size].swapaxes(0, 1)
-            for key, own in job.examples.items()
-        }
+        chosen = slice(step * size, (step + 1) * size)
+        rows = {key: column[chosen].swapaxes(0, 1) for key, column in job.examples.items()}
         if settings.sample_latents:
             noise = job.random.standard_normal(rows["latents"].shape, np.float32)
             rows["latents"] = rows["latents"] + rows["spread"] * noise
@@ -153,9 +152,8 @@ def encode(encoding: Encoding, shard: Shard) -> Shard:
     shape = policy.vae.shape if policy.vae else None
 
     def compute(rows: Array) -> tuple[Array, Array]:
-        return jax.device_get(
-            _encode(policy.world_model, encoder, episodes.observations(shard, rows, shape))
-        )
+        seen = episodes.observations(shard, rows, shape)
+        return jax.device_get(_encode(policy.world_model, encoder, seen))
 
     latents, spread = in_chunks(compute, len(shard["reward"]), _ENCODING_BATCH)
     reward = (shard["reward"] - encoding.reward_scale["mean"]) / encoding.reward_scale["std"]
@@ -172,12 +170,10 @@ def feature_moments(shared: tuple[WorldModelPolicy, Layer], shard: Shard) -> Arr
     carry, seen = policy.rnn.blank(len(first)), []
     for time in range(decisions.max()):
         rows = first + np.minimum(time, decisions)
-        features, carry = _replay(
-            policy, lstm, carry, shard["latents"][rows], shard["action"][rows]
-        )
-        seen.append(
-            np.hstack([features, np.ones((len(rows), 1)), shard["outputs"][rows]])[time < decisions]
-        )
+        latents, actions = shard["latents"][rows], shard["action"][rows]
+        features, carry = _replay(policy, lstm, carry, latents, actions)
+        x = np.hstack([features, np.ones((len(rows), 1)), shard["outputs"][rows]])
+        seen.append(x[time < decisions])
     x = np.concatenate(seen)
     return x.T @ x
 
@@ -186,6 +182,5 @@ def feature_moments(shared: tuple[WorldModelPolicy, Layer], shard: Shard) -> Arr
 def _replay(
     policy: WorldModelPolicy, lstm: Layer, carry: LSTMState, latents: Tensor, actions: Tensor
 ) -> tuple[jax.Array, LSTMState]:
-    return policy.controller_inputs(latents, carry), policy.rnn.advance(
-        lstm, carry, latents, actions
-    )
+    features = policy.controller_inputs(latents, carry)
+    return features, policy.rnn.advance(lstm, carry, latents, actions)

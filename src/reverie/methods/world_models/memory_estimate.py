@@ -13,18 +13,12 @@ def require_room(config: WorldModelConfig, policy: WorldModelPolicy) -> None:
     collect, v, m, c = config.collect, config.vision, config.memory, config.controller
     frame = math.prod(policy.vae.shape) if policy.vae else 0
     episodes = max(collect.episodes, collect.held_out)
-    require_memory(
-        episodes * (1000.0 + frame),
-        "An iteration's episodes",
-        "Lower collect.episodes or .held_out.",
-    )
+    remedy = "Lower collect.episodes or .held_out."
+    require_memory(episodes * (1000.0 + frame), "An iteration's episodes", remedy)
     if frame:
         sample = v.steps * v.replicas * (100 + _COMPRESSED * frame)
-        require_memory(
-            v.batch_size * (sample + 40.0 * frame),
-            "Training V",
-            "Lower vision.steps, .batch_size or .replicas.",
-        )
+        remedy = "Lower vision.steps, .batch_size or .replicas."
+        require_memory(v.batch_size * (sample + 40.0 * frame), "Training V", remedy)
     latents = policy.rnn.latents
     sample = 32.0 * m.steps * m.replicas * (latents + policy.actions.size)
     require_memory(

@@ -25,7 +25,7 @@ from reverie.methods.world_models import (
     model_eval,
 )
 from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
-from reverie.methods.world_models.dream_starts import Starts
+from reverie.methods.world_models.dream_starts import DreamStarts
 from reverie.methods.world_models.experience import Experience, Replay
 from reverie.methods.world_models.networks.latent import LatentScales, LatentWeights, encoder_of
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNNWeights
@@ -52,7 +52,7 @@ class WorldModelState(TypedDict):
     parameters: WorldModelParameters
     evolution: controller.Evolution | None  # None when the model has changed since it began
     curriculum: curriculum.Curriculum
-    starts: Starts | None
+    starts: DreamStarts | None
     dream_steps: int
 
 
@@ -70,11 +70,12 @@ class WorldModels(Method[WorldModelState]):
         self.strategy = strategy_for(config.controller, size)
         self.experience = Experience(config, context)
         self.step_limit = context.step_limit
+        self.stages = config.stages(has_images=self.policy.vae is not None)
 
     def init(self) -> WorldModelState:
         build.behaviour_policy(self.config.collect.policy)  # so that a wrong name fails now
         model = build.first_model(self.config, self.policy, self.context.preprocessor)
-        scales = {key: own for key, own in model.items() if key in LatentScales.__optional_keys__}
+        scales = {key: part for key, part in model.items() if key in LatentScales.__optional_keys__}
         return WorldModelState(
             replay=Replay(recorded=[], newest=0, held_out=[], encoded=[]),
             vae=new_train_state(model["vae"]) if model["vae"] else None,
@@ -107,12 +108,9 @@ class WorldModels(Method[WorldModelState]):
         )
 
     def first_useful_iteration(self) -> int:
-        stages = self.config.stages(self.policy.vae is not None)
-        return (
-            1
-            if self.config.start.controller
-            else first_of("controller", stages, self.config.rounds)
-        )
+        if self.config.start.controller:
+            return 1
+        return first_of("controller", self.stages, self.config.rounds)
 
     def shards(self, state: WorldModelState) -> list[str]:
         replay = state["replay"]
@@ -125,13 +123,10 @@ class WorldModels(Method[WorldModelState]):
         return replay and {**state, "replay": replay}
 
     def demand(self, iteration: int) -> Demand:
-        now, collect, search = (
-            self._position(iteration),
-            self.config.collect,
-            self.config.controller,
-        )
+        now = self._position(iteration)
+        collect, search = self.config.collect, self.config.controller
         if now.stage == "collect":
-            return Demand(collect.episodes + collect.held_out * (not now.done), share=0.5)
+            return Demand(collect.episodes + (0 if now.done else collect.held_out), share=0.5)
         if now.stage == "controller":
             return Demand(at(search.population, now.round) * at(search.episodes, now.round))
         return Demand()
@@ -146,9 +141,7 @@ class WorldModels(Method[WorldModelState]):
         return state, StepLog({})
 
     def _position(self, iteration: int) -> Position:
-        return position(
-            self.config.stages(self.policy.vae is not None), self.config.rounds, iteration
-        )
+        return position(self.stages, self.config.rounds, iteration)
 
     def _collect(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
         settings = self.config.collect
@@ -192,11 +185,11 @@ class WorldModels(Method[WorldModelState]):
         count, iterations = settings.steps * settings.batch_size, at(settings.iterations, now.round)
         streams = [random, *random.spawn(settings.replicas - 1)]
         replicas = (
-            jobs.TrainJob(start, sample(count, own), now.done, iterations, own) for own in streams
+            jobs.TrainJob(start, sample(count, stream), now.done, iterations, stream)
+            for stream in streams
         )
-        trained, terms = jax.tree.map(
-            _average, *self.context.accelerated.map(train, loss, replicas)
-        )
+        results = self.context.accelerated.map(train, loss, replicas)
+        trained, terms = jax.tree.map(_average, *results)
         return trained, StepLog({name: float(value) for name, value in terms.items()})
 
     def _evolve(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
@@ -217,11 +210,8 @@ class WorldModels(Method[WorldModelState]):
         evolution, fitness = controller.tell(
             self.strategy, evolution, candidates, episodes, returns, settings, now.round
         )
-        log = evolving.generation_log(
-            fitness,
-            evolution["search"]["step_size"],
-            (spent.env_steps + state["dream_steps"] - dreamed) / returns.size,
-        )
+        mean_steps = (spent.env_steps + state["dream_steps"] - dreamed) / returns.size
+        log = evolving.generation_log(fitness, evolution["search"]["step_size"], mean_steps)
         if self.config.curriculum.start:
             log.metrics["episode_cap"] = cap
         grown = curriculum.after(
@@ -236,7 +226,7 @@ class WorldModels(Method[WorldModelState]):
     def _play(
         self, state: WorldModelState, members: Controller, episodes: Array, cap: int
     ) -> tuple[WorldModelState, Array, StepLog]:
-        """The returns on these seeds, which are (episodes, members)."""
+        """Play each member on its seeds. `episodes` and the returns are (episodes, members)."""
         # A job holds many members on one seed, so that its episodes end at about the same time.
         order = np.argsort(episodes, axis=1, kind="stable")
         played = self.context.runner.collect_episodes(
@@ -254,27 +244,24 @@ class WorldModels(Method[WorldModelState]):
         """Give the agent the new model, evaluate that, and carry the controller over to it."""
         state, engine = self._encoded(state, now), self.context.engine
         model, replay, horizon = _model(state), state["replay"], self.config.memory.eval_horizon
-        subject = model_eval.Subject(self._encoding(state), model, horizon)
-        errors = engine.map(
-            model_eval.errors, subject, self.experience.buffer(replay["held_out"]).shards()
+        evaluated = model_eval.EvaluatedModel(self._encoding(state), model, horizon)
+        held_out = self.experience.buffer(replay["held_out"]).shards()
+        errors = engine.map(model_eval.errors, evaluated, held_out)
+        shared, newest = (
+            (self.policy, model["rnn"]["lstm"]),
+            self.experience.newest(replay).shards(),
         )
-        shared = self.policy, model["rnn"]["lstm"]
-        moments = np.sum(
-            engine.map(jobs.feature_moments, shared, self.experience.newest(replay).shards()),
-            axis=0,
-        )
+        moments = np.sum(engine.map(jobs.feature_moments, shared, newest), axis=0)
         readout, settings = state["parameters"].get("readout"), self.config.controller
-        return {
-            **state,
-            "model": model,
-            "parameters": build.with_model(state["parameters"], model),
-            "evolution": controller.begin(
-                self.strategy, moments, self.policy.features, readout, settings, now.round
-            ),
-        }, model_eval.summarise(errors, horizon)
+        evolution = controller.begin(
+            self.strategy, moments, self.policy.features, readout, settings, now.round
+        )
+        parameters = build.with_model(state["parameters"], model)
+        state = {**state, "model": model, "parameters": parameters, "evolution": evolution}
+        return state, model_eval.summarise(errors, horizon)
 
-    def _starts(self, state: WorldModelState, random: Random) -> Starts | None:
-        """Only dreams need any."""
+    def _starts(self, state: WorldModelState, random: Random) -> DreamStarts | None:
+        """The states from which dreams start. There are none in the real environment."""
         return None
 
     def _encoded(self, state: WorldModelState, now: Position) -> WorldModelState:

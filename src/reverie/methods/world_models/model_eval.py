@@ -25,49 +25,49 @@ _CONTEXT = 16  # real decisions that M takes in before it predicts, where the ep
 _BASELINES = {"reconstruction": "average frame", "reward": "average", "end": "average"}
 
 
-class Subject(NamedTuple):
+class EvaluatedModel(NamedTuple):
     encoding: jobs.Encoding
     model: LatentWeights
     horizon: int
 
 
 class _Predicted(NamedTuple):
-    latents: Tensor  # after each action from the origin on
-    reward: Tensor  # of the first, standardised
-    ending: Tensor
+    latents: Tensor  # (origins, steps, latents): after each action from the origin on
+    reward: Tensor  # (origins,): for the first action, standardised
+    ending: Tensor  # (origins,): the chance of it
 
 
 _Guess = tuple[LSTMState, jax.Array]
 
 
-def errors(subject: Subject, shard: Shard) -> Columns:
-    """A job: rewards and endings, guessed and real, and rows of (squared error, weight)."""
-    policy, encoded = subject.encoding.policy, jobs.encode(subject.encoding, shard)
+def errors(evaluated: EvaluatedModel, shard: Shard) -> Columns:
+    """A job that returns rewards and endings, guessed and real, and (squared error, weight)s."""
+    policy, encoded = evaluated.encoding.policy, jobs.encode(evaluated.encoding, shard)
     found: Columns = {}
     if vae := policy.vae:
         rows = np.linspace(0, len(shard["reward"]) - 1, _FRAMES).astype(int)
         real = episodes.images(shard, rows, vae.shape) / 255
-        decoded = _pictures(vae, subject.model["vae"], encoded["latents"][rows, : vae.latents])
+        decoded = _pictures(vae, evaluated.model["vae"], encoded["latents"][rows, : vae.latents])
         for key, guess in ("error", np.asarray(decoded)), ("baseline", real.mean(axis=0)):
             squares = np.square(guess - real).mean(axis=(1, 2, 3))
             found[f"reconstruction_{key}"] = np.column_stack([squares, np.ones(_FRAMES)])
 
-    ends = np.cumsum(shard["lengths"])
-    first, last = (np.repeat(own, shard["lengths"]) for own in (ends - shard["lengths"], ends - 1))
+    first = np.repeat(episodes.first_rows(shard), shard["lengths"])
+    last = np.repeat(episodes.last_rows(shard), shard["lengths"])
 
     def predict(origins: Array) -> tuple[Array, _Predicted]:
-        """Each has a row for each origin."""
-        rows = origins + np.arange(-_CONTEXT, subject.horizon + 1)[:, None]
+        """The real latents around each origin, and the predictions from there."""
+        rows = origins + np.arange(-_CONTEXT, evaluated.horizon + 1)[:, None]
         held = np.clip(rows, first[origins], last[origins])
         latents, actions = encoded["latents"][held], encoded["action"][held]
-        guessed = _open_loop(policy.rnn, subject.model, latents, actions, rows >= first[origins])
+        guessed = _open_loop(policy.rnn, evaluated.model, latents, actions, rows >= first[origins])
         return latents.swapaxes(0, 1), jax.device_get(guessed)
 
     rows, found["weights"] = model_checks.examined_rows(shard, _ORIGINS)
     latents, predicted = in_chunks(lambda chosen: predict(rows[chosen]), len(rows), _ORIGINS)
     found |= {"reward": np.asarray(predicted.reward), "real_reward": encoded["reward"][rows]}
     found |= {"end": np.asarray(predicted.ending), "real_end": shard["terminated"][rows]}
-    for name, steps in (("one_step", 1), ("many_step", subject.horizon)):
+    for name, steps in (("one_step", 1), ("many_step", evaluated.horizon)):
         within, truth = rows + steps <= last[rows], latents[:, _CONTEXT + steps]
         guesses = {
             "error": predicted.latents[:, steps - 1],
@@ -89,7 +89,7 @@ def _pictures(vae: VAE, weights: VAEWeights, latents: jax.Array) -> jax.Array:
 def _open_loop(
     net: MDNRNN, model: LatentWeights, latents: jax.Array, actions: jax.Array, begun: jax.Array
 ) -> _Predicted:
-    """Past the context, the expected latents are fed back as the next input."""
+    """Predict from sequences of (time, origins, ...), with expected latents past the context."""
     weights = model["rnn"]
 
     def step(before: _Guess, inputs: tuple[jax.Array, ...]) -> tuple[_Guess, _Predicted]:
@@ -102,9 +102,8 @@ def _open_loop(
         return (carry, after.expected()), _Predicted(after.expected(), after.reward, ending)
 
     inputs = jnp.arange(len(latents)), latents, actions, begun
-    guesses, reward, ending = jax.lax.scan(step, (net.blank(latents.shape[1]), latents[0]), inputs)[
-        1
-    ]
+    start = net.blank(latents.shape[1]), latents[0]
+    guesses, reward, ending = jax.lax.scan(step, start, inputs)[1]
     return _Predicted(guesses[_CONTEXT:].swapaxes(0, 1), reward[_CONTEXT], ending[_CONTEXT])
 
 
@@ -112,13 +111,12 @@ def summarise(parts: list[Columns], horizon: int) -> StepLog:
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     weights, means = joined.pop("weights"), dict[str, float]()
     for name in "reward", "end":
-        means |= model_checks.outcome_errors(
-            name, joined.pop(name), joined.pop(f"real_{name}"), weights
-        )
+        guessed, real = joined.pop(name), joined.pop(f"real_{name}")
+        means |= model_checks.outcome_errors(name, guessed, real, weights)
     means |= {
-        name: float(np.average(own[:, 0], weights=own[:, 1]))
-        for name, own in joined.items()
-        if len(own)
+        name: float(np.average(rows[:, 0], weights=rows[:, 1]))
+        for name, rows in joined.items()
+        if len(rows)
     }
     labels = {
         "reconstruction": "reconstruction",
@@ -135,9 +133,8 @@ def summarise(parts: list[Columns], horizon: int) -> StepLog:
     ]
     note = f"Held-out squared error: {'; '.join(clauses)}."
     # In pure noise, guessing the average is already twice as good as "nothing changes".
-    poor = means["one_step_error"] > 0.9 * min(
-        means["one_step_baseline"], means["one_step_variance"]
-    )
+    naive = min(means["one_step_baseline"], means["one_step_variance"])
+    poor = means["one_step_error"] > 0.9 * naive
     if poor:
         note += " M predicts little that a guess would not."
     return StepLog(means, notes=(note,), warnings={"model": note if poor else ""})

@@ -116,7 +116,7 @@ class WorldModelPolicy:
         noise: jax.Array | float = 0.0,
         mask: Tensor | None = None,
     ) -> tuple[jax.Array, LSTMState, jax.Array]:
-        """From the latents on: the action, the LSTM's state, and the first layer's outputs."""
+        """Act on latents. Returns the action, the LSTM's state and the first layer's outputs."""
         first = _layer(parameters["controller"], self.controller_inputs(latents, carry))
         outputs = (_layer(parameters["readout"], jnp.tanh(first)) if self.hidden else first) + noise
         action = choose(self.actions, outputs, self.bins, mask)
@@ -129,7 +129,7 @@ class WorldModelPolicy:
         return "temperature" in weights
 
     def controller_inputs(self, latents: Tensor, carry: LSTMState) -> jax.Array:
-        """The cell is squashed, as it can grow without bound."""
+        """The features, as (batch, features). The cell is squashed, as it grows without bound."""
         parts = [latents, carry["h"], jnp.tanh(carry["c"])]
         return jnp.concatenate(parts[: 1 + self.inputs.count("+")], axis=-1)
 
@@ -146,6 +146,6 @@ class WorldModelPolicy:
 
 
 def _layer(weights: Array, inputs: jax.Array) -> jax.Array:
-    """`weights` is one matrix, or has one for each slot."""
+    """Apply one matrix, or one for each slot, to inputs of (slots, inputs)."""
     inputs = jnp.concatenate([inputs, jnp.ones((len(inputs), 1))], axis=-1)
     return (inputs[:, None, :] * weights).sum(axis=-1)

@@ -36,10 +36,8 @@ class Aquarium(_Common, gymnasium.Env[Array, Array]):
         super().__init__(render_mode, **settings)
         if self.tank.team:
             raise InputError("Gymnasium's interface has one shark. For more, use reverie.aquarium.")
-        self.observation_space, self.action_space = (
-            self.tank.observation_space,
-            self.tank.action_space,
-        )
+        self.observation_space = self.tank.observation_space
+        self.action_space = self.tank.action_space
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         super().reset(seed=seed)
@@ -112,7 +110,7 @@ class SharedAquarium(_Common, ParallelEnv):  # type: ignore[misc]
 
 
 def compiled(render_mode: str | None = None, **settings: object) -> Aquarium | SharedAquarium:
-    """Whichever suits its number of sharks. It is compiled now, as a step is given less time."""
+    """Make the environment that suits the number of sharks, and compile it before a timed step."""
     shared = SharedAquarium(render_mode, **settings)
     env = shared if shared.tank.team else Aquarium(render_mode, **settings)
     slots = env.tank.start([0], [0]).slots

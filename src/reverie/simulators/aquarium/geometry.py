@@ -42,12 +42,12 @@ def squared_distance(rules: Any, origin: Any, other: Any) -> float:
 
 @cached
 def next_nearest(
-    rules: Any, origin: Any, animals: Array, own: int, view: float, last: int, last_square: float
+    rules: Any, origin: Any, animals: Array, skip: int, view: float, last: int, last_square: float
 ) -> tuple[int, float]:
     """The nearest animal in view after `last`, and its squared distance. -1 if there is none."""
     best, best_square = -1, view * view
     for at in range(len(animals)):
-        if animals[at].alive and at != own:
+        if animals[at].alive and at != skip:
             square = squared_distance(rules, origin, animals[at])
             later = square > last_square or (square == last_square and at > last)
             if later and square < best_square:

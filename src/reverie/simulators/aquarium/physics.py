@@ -95,10 +95,8 @@ def _collide(rules: Any, world: Any, animals: Array, stunning: bool) -> None:
             if stunning:
                 _ram(rules, world, other, one, math.atan2(y, x))
                 _ram(rules, world, one, other, math.atan2(-y, -x))
-            closing, push = (
-                (other.vx - one.vx) * x + (other.vy - one.vy) * y,
-                (2.001 - distance) / 2,
-            )
+            closing = (other.vx - one.vx) * x + (other.vy - one.vy) * y
+            push = (2.001 - distance) / 2
             for animal, sign in ((one, 1.0), (other, -1.0)):
                 animal.vx = _BOUNCE * (animal.vx + sign * closing * x)
                 animal.vy = _BOUNCE * (animal.vy + sign * closing * y)
@@ -266,11 +264,8 @@ def advance(
                 break
         for row in range(first, last):
             agent = slots[row] % agents
-            rewards[row], steps[row], dead[row] = (
-                earned[agent],
-                world.time - began,
-                not sharks[agent].alive,
-            )
+            rewards[row], steps[row] = earned[agent], world.time - began
+            dead[row] = not sharks[agent].alive
             truncated[row] = world.time >= rules.max_steps and not dead[row]
             senses.observe(rules, sharks, fish[: world.fish], agent, observations[row])
         births += world.seated > seated

@@ -107,7 +107,7 @@ class AquariumSettings(Settings):
 
     @property
     def stride(self) -> int:
-        """Numbers in an animal's slot."""
+        """The numbers in an animal's slot of an observation."""
         return 3 + self.see_stuns
 
     @property
@@ -128,7 +128,7 @@ class AquariumSettings(Settings):
         return self.reward in ("zone", "graded-zone")
 
     def record(self) -> Array:
-        """As the compiled code reads them."""
+        """The settings as the record that the compiled code reads."""
         values = self.model_dump() | {"reward": get_args(Reward).index(self.reward)}
         values |= {name: math.radians(values[name]) for name in ("shark_turn", "fish_turn")}
         return np.array(tuple(values.values()), RECORD)

@@ -33,10 +33,12 @@ def observe(rules: Any, sharks: Array, fish: Array, agent: int, row: Array) -> N
 
 
 @cached
-def _fill(rules: Any, shark: Any, animals: Array, own: int, slots: int, row: Array, at: int) -> int:
+def _fill(
+    rules: Any, shark: Any, animals: Array, skip: int, slots: int, row: Array, at: int
+) -> int:
     stride, found, square = 3 + rules.see_stuns, -1, -1.0
     for place in range(at, at + slots * stride, stride):
-        found, square = next_nearest(rules, shark, animals, own, rules.shark_view, found, square)
+        found, square = next_nearest(rules, shark, animals, skip, rules.shark_view, found, square)
         if found < 0:
             break
         dx, dy = offset(rules, shark, animals[found])
@@ -63,9 +65,9 @@ def _from_wall(rules: Any, fish: Any, rank: int) -> complex:
 
 
 @cached
-def steer(rules: Any, sharks: Array, school: Array, own: int) -> None:
+def steer(rules: Any, sharks: Array, school: Array, index: int) -> None:
     """Set the thrust, the turn and the wish to breed of a turn-away fish or a boid."""
-    fish, view = school[own], rules.fish_view
+    fish, view = school[index], rules.fish_view
     ready = fish.age > (fish.children + 1) * rules.breed_after
     heeded = max(rules.fish_flee, 2 * rules.fish_sidestep)
     share = (1.0, 0.5, 0.33)[heeded - 1]
@@ -88,15 +90,13 @@ def steer(rules: Any, sharks: Array, school: Array, own: int) -> None:
     crowding = alignment = cohesion = 0j
     neighbours, found, square = 0, -1, -1.0
     while neighbours < (rules.fish_slots if fish.kind == BOID else min(rules.fish_slots, 1)):
-        found, square = next_nearest(rules, fish, school, own, view, found, square)
+        found, square = next_nearest(rules, fish, school, index, view, found, square)
         if found < 0:
             break
         way, distance = _towards(rules, fish, school[found], square)
-        crowding, cohesion, neighbours = (
-            crowding - way * (1 / distance),
-            cohesion + way,
-            neighbours + 1,
-        )
+        crowding -= way * (1 / distance)
+        cohesion += way
+        neighbours += 1
         if fish.kind == BOID:
             alignment += complex(math.cos(school[found].heading), math.sin(school[found].heading))
 

@@ -44,9 +44,11 @@ class ScriptedShark:
 
     def configured(self, bundle: PolicyBundle, overrides: Overrides) -> PolicyBundle:
         """It takes the aquarium's keywords, since they decide what lies where in an observation."""
-        others = {key: own for key, own in overrides.settings.items() if key not in _KEYS}
+        others = {key: value for key, value in overrides.settings.items() if key not in _KEYS}
         overrides._replace(settings=others).refuse()
-        return scripted(self.waits, {_KEYS[key]: own for key, own in overrides.settings.items()})
+        return scripted(
+            self.waits, {_KEYS[key]: value for key, value in overrides.settings.items()}
+        )
 
     def fitted_to(self, bundle: PolicyBundle, factory: EnvFactory) -> PolicyBundle:
         return scripted(self.waits, factory.kwargs) if factory.id == AQUARIUM else bundle

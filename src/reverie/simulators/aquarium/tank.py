@@ -44,24 +44,21 @@ class Tank:
     def start(
         self, indices: Sequence[int], seeds: Sequence[int], keywords: Sequence[Keywords] = ()
     ) -> NewSlots:
-        for world, seed, own in zip(indices, seeds, keywords or [{}] * len(seeds), strict=True):
-            self.begin(world, np.random.default_rng(seed), own)
+        for world, seed, given in zip(indices, seeds, keywords or [{}] * len(seeds), strict=True):
+            self.begin(world, np.random.default_rng(seed), given)
         return self._new_slots(np.array(indices), newborn=False)
 
     def begin(self, world: int, random: np.random.Generator, keywords: Keywords) -> None:
-        settings = (
-            validate(AquariumSettings, {**self._keywords, **keywords})
-            if keywords
-            else self.settings
-        )
+        settings = self.settings
+        if keywords:
+            settings = validate(AquariumSettings, {**self._keywords, **keywords})
         shape = settings.observed, bool(settings.shark_births)
         if shape != (self.settings.observed, bool(self.settings.shark_births)):
             raise InputError(f"{dict(keywords)} would change the aquarium's spaces.")
         if settings.agents > self.agents:
             raise InputError(f"{dict(keywords)} needs more sharks than env.kwargs allows.")
-        self._make_room(
-            max(world + 1, len(self.worlds)), max(settings.most_fish, self.fish.shape[1])
-        )
+        worlds = max(world + 1, len(self.worlds))
+        self._make_room(worlds, max(settings.most_fish, self.fish.shape[1]))
         self.rules[world] = settings.record()
         self.rules["max_steps"][world] = min(settings.max_steps, self.step_limit)
         self.worlds[world] = self.sharks[world] = self.fish[world] = self.census[world] = 0
@@ -81,23 +78,14 @@ class Tank:
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
         # The compiled code checks no bounds, so nothing malformed may reach it.
         actions = np.ascontiguousarray(actions, np.float64)
-        if actions.shape != (len(slots), *self.action_space.shape) or not math.isfinite(
-            actions.sum()
-        ):
+        shape = len(slots), *self.action_space.shape
+        if actions.shape != shape or not math.isfinite(actions.sum()):
             raise InvalidAction(f"expected {len(slots)} of {self.action_space}, not {actions!r}")
         observations = np.empty((len(slots), *self.observation_space.shape), np.float32)
-        *outcome, births = physics.advance(
-            self.rules,
-            self.worlds,
-            self.sharks,
-            self.fish,
-            self.census,
-            slots,
-            actions,
-            repeat,
-            observations,
+        arrays = self.rules, self.worlds, self.sharks, self.fish, self.census
+        rewards, dead, truncated, steps, births = physics.advance(
+            *arrays, slots, actions, repeat, observations
         )
-        rewards, dead, truncated, steps = outcome
         born = self._new_slots(np.unique(slots // self.agents), newborn=True) if births else None
         return Step(observations, rewards, dead, truncated, steps, born)
 
@@ -138,9 +126,8 @@ class Tank:
         figures |= {"stuns": now["stuns"]} if rules["stun"] else {}
         most = max(rules["fish"] + rules["random_fish"] + rules["boids"], limit + 1)
         shares = self.census[world, : most + 1] / max(now["time"], 1)
-        return figures | {
-            f"fish_count/{count}": share for count, share in enumerate(shares.tolist())
-        }
+        figures |= {f"fish_count/{count}": share for count, share in enumerate(shares.tolist())}
+        return figures
 
     def snapshot(self) -> Tree:
         parts = {name: getattr(self, name) for name in _PARTS}
@@ -162,7 +149,7 @@ class Tank:
 
 
 def _chance(rules: Any) -> float:
-    """That another shark is in the zone, if the others and the fish are anywhere at random."""
+    """The chance that another shark is in the zone, if all animals are placed at random."""
     steps = (np.arange(200) + 0.5) / 200
     if rules["torus"]:
         gaps, weights = steps / 2, np.full(200, 1 / 200)
@@ -173,7 +160,7 @@ def _chance(rules: Any) -> float:
 
 
 class _CountedTank(Tank):
-    """One that is stepped directly. Behind Gymnasium's interface, the caller counts."""
+    """A tank that counts its own steps. Behind Gymnasium's interface, the caller counts them."""
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
         before = self.worlds["time"].sum()

@@ -70,8 +70,8 @@ def draw(
         car, track, frame = cars[slot], tracks[slot], frames[row]
         opening = min((car.steps + 1) * DT, 1.0)  # the camera zooms in during the first second
         zoom = 0.6 * (1 - opening) + 16.2 * opening
-        own = zoom * scale[0], 0.0, width / 2, 0.0, -zoom * scale[1], _CAR_ROW * scale[1]
-        world = _seen_from(own, car.x, car.y, car.angle)
+        car_view = zoom * scale[0], 0.0, width / 2, 0.0, -zoom * scale[1], _CAR_ROW * scale[1]
+        world = _seen_from(car_view, car.x, car.y, car.angle)
         # A circle around all that is in sight.
         ahead = (_CAR_ROW - _DASHBOARD_ROW / 2) / zoom
         centre = car.x - ahead * math.sin(car.angle), car.y + ahead * math.cos(car.angle)
@@ -83,7 +83,7 @@ def draw(
         _fill_ground(frame, scratch, road, palettes[slot])
         _paint_beyond_field(frame, scratch, world, centre, radius)
         _paint_kerbs(frame, scratch, world, track, car.tiles, centre, radius, bleed)
-        _paint_car(frame, scratch, own, car.steering, bleed)
+        _paint_car(frame, scratch, car_view, car.steering, bleed)
         frame[ground_rows:].reshape(-1)[:] = 0
         _paint_dashboard(frame, scale, car)
         if show_score:
@@ -91,11 +91,11 @@ def draw(
 
 
 @kernel
-def _seen_from(own: View, x: float, y: float, angle: float) -> View:
+def _seen_from(car_view: View, x: float, y: float, angle: float) -> View:
     """Extend a view of the car's own axes to the world's, given the car's pose."""
     cos, sin = math.cos(angle), math.sin(angle)
-    a, b, c, d = own[0] * cos, own[0] * sin, -own[4] * sin, own[4] * cos
-    return a, b, own[2] - a * x - b * y, c, d, own[5] - c * x - d * y
+    a, b, c, d = car_view[0] * cos, car_view[0] * sin, -car_view[4] * sin, car_view[4] * cos
+    return a, b, car_view[2] - a * x - b * y, c, d, car_view[5] - c * x - d * y
 
 
 @kernel
@@ -233,22 +233,28 @@ def _paint_kerbs(
 
 
 @kernel
-def _paint_car(frame: Array, scratch: Array, own: View, steering: float, bleed: float) -> None:
+def _paint_car(frame: Array, scratch: Array, car_view: View, steering: float, bleed: float) -> None:
     half_x, half_y = WHEEL_HALF_WIDTH + bleed, WHEEL_RADIUS + bleed
     for wheel in range(4):
         turn = steering if wheel < 2 else 0.0
         cos, sin = math.cos(turn), math.sin(turn)
-        x, y = _at(own, WHEEL_X[wheel], WHEEL_Y[wheel])
-        view = own[0] * cos, -own[0] * sin, x, own[4] * sin, own[4] * cos, y
+        x, y = _at(car_view, WHEEL_X[wheel], WHEEL_Y[wheel])
+        view = car_view[0] * cos, -car_view[0] * sin, x, car_view[4] * sin, car_view[4] * cos, y
         paint(frame, scratch, _box(view, -half_x, -half_y, half_x, half_y), _TYRE)
-    left = right = _at(own, 0.0, _HULL[0][1])
+    left = right = _at(car_view, 0.0, _HULL[0][1])
     for x, y in _HULL:
-        next_left, next_right = _at(own, -x - bleed, y), _at(own, x + bleed, y)
+        next_left, next_right = _at(car_view, -x - bleed, y), _at(car_view, x + bleed, y)
         add_edge(scratch, next_left, left, 1.0)
         add_edge(scratch, right, next_right, 1.0)
         left, right = next_left, next_right
     add_edge(scratch, right, left, 1.0)
-    blend(frame, scratch, _at(own, -1.2 - bleed, 2.6), _at(own, 1.2 + bleed, -2.4), _PAINTWORK)
+    blend(
+        frame,
+        scratch,
+        _at(car_view, -1.2 - bleed, 2.6),
+        _at(car_view, 1.2 + bleed, -2.4),
+        _PAINTWORK,
+    )
 
 
 @kernel

@@ -50,9 +50,8 @@ class CarRacing(gymnasium.Env[Array, Any]):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
         rewards, terminated, _, _ = self.race.advance(_ONLY_SLOT, np.asarray(action)[None])
-        info = (
-            {"lap_finished": bool(self.race.lap_finished(_ONLY_SLOT)[0])} if terminated[0] else {}
-        )
+        finished = bool(self.race.lap_finished(_ONLY_SLOT)[0])
+        info = {"lap_finished": finished} if terminated[0] else {}
         return self.race.frames(_ONLY_SLOT)[0], float(rewards[0]), bool(terminated[0]), False, info
 
     def render(self) -> Any:
@@ -85,8 +84,8 @@ class CarRacingVector(VectorEnv[Array, Array, Array]):
         if seed is not None:
             each = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
             self._randoms = [
-                random if own is None else np.random.default_rng(own)
-                for own, random in zip(each, self._randoms, strict=True)
+                random if given is None else np.random.default_rng(given)
+                for given, random in zip(each, self._randoms, strict=True)
             ]
         ended = np.zeros(self.num_envs, bool) if self._ended is None else self._ended
         chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))

@@ -157,7 +157,7 @@ def _tyre_forces(car: Record, gas: float, brake: float) -> tuple[float, float, f
 
 @kernel
 def _arm(wheel: int, cos: float, sin: float) -> tuple[float, float]:
-    """From the centre of mass to a wheel, in the world's axes."""
+    """The lever from the centre of mass to a wheel, in the world's axes."""
     x, y = WHEEL_X[wheel], WHEEL_Y[wheel] - _CENTRE
     return cos * x - sin * y, sin * x + cos * y
 

@@ -47,9 +47,7 @@ class Cells(Table):
             logger.warning("%s: line %d is left out, as it seems to be cut short.", path, rows + 1)
             body = body.rpartition("\n")[0]
         content = body.encode()
-        self._decimal = settings.decimal or self._mark(
-            self._parsed(content, nrows=_SAMPLE, dtype=str)
-        )
+        self._decimal = settings.decimal or self._decimal_mark(content)
         labels = dict.fromkeys(self.roles["episode"], str)
         frame = self._parsed(content, decimal=self._decimal, dtype=labels)
         self._frame = frame[frame.notna().any(axis=1)]
@@ -61,7 +59,7 @@ class Cells(Table):
         self._require_no_summary()
 
     def _may_be_cut(self, body: str) -> bool:
-        """Whether a last line that lacks its line end is less than those before it."""
+        """Whether the last line lacks its line end, and looks shorter than those before it."""
         *before, last = body.rsplit("\n", _SAMPLE)[-_SAMPLE:]
         if not (before and last.strip()):
             return False
@@ -69,18 +67,18 @@ class Cells(Table):
             *rows, cells = csv.reader([*before, last], delimiter=self._header.delimiter)
         except csv.Error:
             return False  # the parser will name the row
-        rows, place = [own for own in rows if own], len(cells) - 1
+        rows, place = [row for row in rows if row], len(cells) - 1
         if len(cells) < min(map(len, rows), default=0):
             return True
-        earlier = [own[place].strip(" -") for own in rows if any(own[place : place + 1])]
+        earlier = [row[place].strip(" -") for row in rows if any(row[place : place + 1])]
         cell = cells[place].strip(" -")
-        if not earlier or cell in earlier or all(place not in own for own in self.roles.values()):
+        if not earlier or cell in earlier or all(place not in used for used in self.roles.values()):
             return False
         if not cell:
             return len(earlier) == len(rows)
-        if any(all(mark in own for own in earlier) and mark not in cell for mark in ".,"):
+        if any(all(mark in text for text in earlier) and mark not in cell for mark in ".,"):
             return True
-        exponents = any(re.search(r"\d[eE]", own) for own in earlier[-20:])
+        exponents = any(re.search(r"\d[eE]", text) for text in earlier[-20:])
         usual = statistics.median_low(map(len, earlier))
         return len(cell) < (usual if exponents else min(usual, _PRECISE))
 
@@ -96,10 +94,10 @@ class Cells(Table):
                 )
 
     def _require_no_summary(self) -> None:
-        """Of a last row that a spreadsheet has added."""
+        """Refuse a last row of totals, such as a spreadsheet adds."""
         if len(self._frame) < 4:
             return
-        labels = {str(own).strip(" :").lower() for own in self._frame.iloc[-1]}
+        labels = {str(cell).strip(" :").lower() for cell in self._frame.iloc[-1]}
         seen = self.numbers("observations")
         is_sum = np.allclose(seen[-1], seen[:-1].sum(axis=0), rtol=1e-5, atol=0)
         if (is_sum and (seen[-1] % 1).any()) or labels & _SUMMARIES:
@@ -112,7 +110,7 @@ class Cells(Table):
         )
 
     def _parsed(self, content: bytes, **options: Any) -> pd.DataFrame:
-        """With one column more than the header, for cells beyond it."""
+        """Parse with one column more than the header has, to catch cells beyond it."""
         header = self._header
         try:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
@@ -137,10 +135,11 @@ class Cells(Table):
             raise self._too_long(header.row + 1)
         return frame
 
-    def _mark(self, sample: pd.DataFrame) -> str:
+    def _decimal_mark(self, content: bytes) -> str:
+        sample = self._parsed(content, nrows=_SAMPLE, dtype=str)
         used = sample[self.roles["observations"] + self.roles["actions"] + self.roles["reward"]]
         cells = used.stack().dropna().str.strip()
-        points, commas = (cells[cells.str.fullmatch(rf"[-+]?\d*[{own}]\d+\S*")] for own in ".,")
+        points, commas = (cells[cells.str.fullmatch(rf"[-+]?\d*[{mark}]\d+\S*")] for mark in ".,")
         mark, marked = (",", commas) if len(commas) > len(points) else (".", points)
         grouped = marked.str.fullmatch(rf"[-+]?[1-9]\d?\d?[{mark}]\d\d\d")
         if len(marked) and grouped.all() and (mark == "," or self._header.delimiter == ";"):
@@ -171,9 +170,9 @@ class Cells(Table):
         else:
             ways: list[dict[str, Any]] = [{"format": "ISO8601"}, {}, {"dayfirst": True}]
             with warnings.catch_warnings(action="ignore"):
-                tried = [pd.to_datetime(texts, errors="coerce", utc=True, **own) for own in ways]
+                tried = [pd.to_datetime(texts, errors="coerce", utc=True, **way) for way in ways]
         # Of the orders of day and month that fit, the right one keeps the rows closest together.
-        found = min(tried, key=lambda own: (own.isna().sum(), own.diff().abs().sum()))
+        found = min(tried, key=lambda times: (times.isna().sum(), times.diff().abs().sum()))
         if len(bad := texts.index[found.isna()]):
             what = f"has {texts[bad[0]][:40]!r}, which is not a time. Correct it, or set "
             raise self.refuse(cells.index.get_loc(bad[0]), place, what + 'columns.time = "".')
@@ -183,16 +182,16 @@ class Cells(Table):
         cells = self._frame[place]
         if cells.dtype.kind in "biuf":
             return cells.to_numpy(float)
-        written = cells.map(lambda own: isinstance(own, str)).to_numpy(bool)
+        written = cells.map(lambda cell: isinstance(cell, str)).to_numpy(bool)
         texts = cells[written].astype(str).str.strip().str.lower().str.replace("\u2212", "-")
         texts = texts.str.replace(r"^\[\s*(\S+?)\s*\]$", r"\1", regex=True)  # an array of one
         if self._decimal == ",":
             texts = texts.str.translate(str.maketrans(".,", ",."))
-        words = {word: own for word, own in _TRUTHS.items() if truths or len(word) > 3}
+        words = {word: value for word, value in _TRUTHS.items() if truths or len(word) > 3}
         values = pd.to_numeric(texts, errors="coerce").fillna(texts.map(words))
         if len(bad := np.flatnonzero(values.isna() & ~texts.isin(_NOTHING))):
             row, text = np.flatnonzero(written)[bad[0]], texts.iloc[bad[0]]
-            hint = f" The decimal mark here is {self._decimal!r}." * ("," in text)
+            hint = f" The decimal mark here is {self._decimal!r}." if "," in text else ""
             hint = " Give each number a column of its own." if text.startswith("[") else hint
             what = f"has {cells.iloc[row][:40]!r}, which is not a number.{hint}"
             raise self.refuse(row, place, what)

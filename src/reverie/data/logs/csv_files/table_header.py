@@ -33,11 +33,11 @@ def find(text: str, settings: ColumnSettings) -> Header:
                 names = [cell.strip() for cell in cells]
                 names[:1] = [name.lstrip("# ") for name in names[:1]]  # as numpy.savetxt writes it
                 rows.append(Header(delimiter, row, reader.line_num, names))
-    rows.sort(key=lambda own: (own.row, -len(own.names)))
-    for own in rows:
-        if len(own.names) > 1 and roles.is_header(own.names, settings):
-            return own
-    widest = max(rows, key=lambda own: (sum(map(bool, own.names)), -own.row), default=None)
+    rows.sort(key=lambda header: (header.row, -len(header.names)))
+    for header in rows:
+        if len(header.names) > 1 and roles.is_header(header.names, settings):
+            return header
+    widest = max(rows, key=lambda header: (sum(map(bool, header.names)), -header.row), default=None)
     shown = f"Row {widest.row} has: {', '.join(widest.names)[:300]}. " if widest else ""
     raise InputError(
         f"no row names {roles.wanted(settings)}. {shown}Name them with columns.observations and "

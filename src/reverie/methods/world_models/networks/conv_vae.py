@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.core.arrays import Array
-from reverie.methods.world_models.networks.vae import VAE, EncoderWeights, VAEWeights
+from reverie.methods.world_models.networks.vae import VAE, VAEEncoderWeights, VAEWeights
 from reverie.nets.layers import RELU_GAIN, dense, new_dense
 from reverie.nets.types import Layer, Tensor
 
@@ -24,8 +24,10 @@ _PIXELS_AT_ONCE = 1000
 
 
 def convolve(layer: Layer, images: jax.Array) -> jax.Array:
-    """Kernel 4, stride 2, no padding. The weights' rows are ordered (dy, dx, y, x, channel), for
-    the kernel's entry (2 dy + y, 2 dx + x)."""
+    """Convolve (batch, side, side, channels) with kernel 4, stride 2 and no padding.
+
+    The weights' rows are ordered (dy, dx, y, x, channel), for kernel entry (2 dy + y, 2 dx + x).
+    """
     count, half = len(images), images.shape[1] // 2
     cells = images[:, : 2 * half, : 2 * half].reshape(count, half, 2, half, -1)
     cells = cells.transpose(0, 1, 3, 2, 4).reshape(count, half, half, -1)
@@ -34,12 +36,11 @@ def convolve(layer: Layer, images: jax.Array) -> jax.Array:
 
 
 def deconvolve(layer: Layer, images: jax.Array, kernel: int) -> jax.Array:
-    """Transposed, with stride 2 and kernel 5 or 6. The weights' columns are (y, x, channel)."""
+    """Convolve transposed, with stride 2 and kernel 5 or 6. Weight columns are (y, x, channel)."""
     count, side, _, depth = images.shape
     if side == 1:
-        return (images.reshape(count, depth) @ layer["weights"]).reshape(
-            count, kernel, kernel, -1
-        ) + layer["bias"]
+        pixels = images.reshape(count, depth) @ layer["weights"]
+        return pixels.reshape(count, kernel, kernel, -1) + layer["bias"]
     # Seen in cells of 2 x 2 output pixels, this is a 3 x 3 convolution with stride 1.
     weights = jnp.asarray(layer["weights"]).reshape(depth, kernel, kernel, -1)
     weights = jnp.pad(weights, ((0, 0), (0, 6 - kernel), (0, 6 - kernel), (0, 0)))
@@ -55,7 +56,7 @@ def deconvolve(layer: Layer, images: jax.Array, kernel: int) -> jax.Array:
 
 
 def _few_at_a_time(apply: Callable[[jax.Array], jax.Array], images: jax.Array) -> jax.Array:
-    """A whole batch of large images, sliced up, would overflow a CPU's cache."""
+    """Apply a layer in chunks, as a batch of large images would overflow a CPU's cache."""
     most = max(_PIXELS_AT_ONCE // images.shape[1] ** 2, 2)
     if len(images) <= most or jax.default_backend() != "cpu":
         return apply(images)
@@ -78,7 +79,7 @@ class ConvVAE(VAE):
             overlap = kernel / 2 if at else 1  # this many inputs a side reach each output pixel
             layer = new_dense(random, up[at], kernel**2 * up[at + 1], math.sqrt(2) / overlap)
             decoder.append(layer | {"bias": layer["bias"][: up[at + 1]]})
-        encoder: EncoderWeights = {
+        encoder: VAEEncoderWeights = {
             "layers": [
                 new_dense(random, 16 * down[at], down[at + 1], RELU_GAIN) for at in range(4)
             ],
@@ -93,10 +94,10 @@ class ConvVAE(VAE):
     def decode(self, weights: VAEWeights, latents: jax.Array) -> jax.Array:
         return self._decode(weights["decoder"], latents).reshape(-1, *self.shape)
 
-    def _inputs(self, encoder: EncoderWeights, images: Tensor) -> jax.Array:
+    def _inputs(self, encoder: VAEEncoderWeights, images: Tensor) -> jax.Array:
         return jnp.asarray(images.reshape(len(images), -1), jnp.float32) * (1 / 255)
 
-    def _features(self, encoder: EncoderWeights, inputs: jax.Array) -> jax.Array:
+    def _features(self, encoder: VAEEncoderWeights, inputs: jax.Array) -> jax.Array:
         values = inputs.reshape(-1, *self.shape)
         for layer in encoder["layers"]:
             values = jax.nn.relu(_few_at_a_time(partial(convolve, layer), values))

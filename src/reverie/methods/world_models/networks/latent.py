@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from reverie.agents.model.world_model import Imagined, ModelState
 from reverie.core.arrays import Array
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNN, MDNRNNWeights
-from reverie.methods.world_models.networks.vae import VAE, EncoderWeights, VAEWeights
+from reverie.methods.world_models.networks.vae import VAE, VAEEncoderWeights, VAEWeights
 from reverie.nets.layers import LSTMState
 from reverie.nets.normalisation import Scale, restored, standardised
 from reverie.nets.types import Observation, Tensor
@@ -17,14 +17,14 @@ from reverie.nets.types import Observation, Tensor
 _LATENT_LIMIT = 10.0  # latents are about standard normal; this keeps a runaway dream finite
 
 
-class RewardScale(Scale):
+class BoundedScale(Scale):
     low: Array  # the range of the rewards that were recorded
     high: Array
 
 
 class LatentScales(TypedDict, total=False):
     vector: Scale
-    reward: RewardScale
+    reward: BoundedScale
     ends: bool  # whether any episode has terminated. The RNN never quite rules an ending out.
 
 
@@ -37,16 +37,16 @@ class LatentWeights(LatentScales):
 class Encoder(TypedDict, total=False):
     """The part of the weights that turns an observation into latents."""
 
-    image: EncoderWeights
+    image: VAEEncoderWeights
     vector: Scale
 
 
 class Noise(NamedTuple):
     """The random numbers of one step, with a row for each episode."""
 
-    gumbel: jax.Array  # picks each latent's component
-    normal: jax.Array
-    uniform: jax.Array  # decides a sampled ending
+    gumbel: jax.Array  # (rows, mixtures, latents): picks each latent's component
+    normal: jax.Array  # (rows, latents)
+    uniform: jax.Array  # (rows,): decides a sampled ending
 
 
 def encoder_of(weights: LatentWeights) -> Encoder:
@@ -62,7 +62,7 @@ class LatentModel:
     rnn: MDNRNN
 
     def encode(self, encoder: Encoder, observation: Observation) -> tuple[jax.Array, jax.Array]:
-        """The mean and spread of the latents."""
+        """The mean and spread of the latents, each (batch, latents)."""
         means, spreads = [], []
         if self.vae:
             mean, log_variance = self.vae.encode(encoder["image"], observation["image"])

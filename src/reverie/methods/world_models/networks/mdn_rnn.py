@@ -36,7 +36,7 @@ class Prediction(NamedTuple):
         return (jnp.exp(self.log_weights) * self.means).sum(axis=-2)
 
     def log_likelihood(self, latents: Tensor) -> jax.Array:
-        """Of each latent separately."""
+        """The log-likelihood of each latent separately, as (..., latents)."""
         deviations = (latents[..., None, :] - self.means) * jnp.exp(-self.log_stds)
         components = self.log_weights - 0.5 * deviations**2 - self.log_stds
         return jax.nn.logsumexp(components, axis=-2) - 0.5 * math.log(math.tau)
@@ -78,12 +78,11 @@ class MDNRNN:
         return jax.lax.scan(step, self.blank(latents.shape[1]), (latents, actions))[1]
 
     def predict(self, weights: MDNRNNWeights, h: Tensor, latents: Tensor) -> Prediction:
-        """What follows, given h after the LSTM has taken in `latents` and the action."""
+        """Predict what follows, from h after the LSTM has taken in `latents` and the action."""
         shape = h.shape[:-1]
         if self.head:
-            h = jax.nn.leaky_relu(
-                dense(weights["head"], jnp.concatenate([h, latents], axis=-1)), 0.1
-            )
+            inputs = jnp.concatenate([h, latents], axis=-1)
+            h = jax.nn.leaky_relu(dense(weights["head"], inputs), 0.1)
         mixture = dense(weights["mixture"], h).reshape(*shape, 3, self.mixtures, self.latents)
         logits, offsets, spreads = (mixture[..., part, :, :] for part in range(3))
         outcome = dense(weights["outcome"], h).reshape(*shape, 2)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.core.arrays import Array
-from reverie.methods.world_models.networks.vae import VAE, EncoderWeights, VAEWeights
+from reverie.methods.world_models.networks.vae import VAE, VAEEncoderWeights, VAEWeights
 from reverie.nets.encoder import PatchEncoder
 from reverie.nets.layers import RELU_GAIN, new_dense
 from reverie.nets.types import Layer, Tensor
@@ -45,24 +45,23 @@ class PatchVAE(VAE):
         }
 
     def fitted_to(self, weights: VAEWeights, images: Array) -> VAEWeights:
-        """Have the networks deal in differences from these images' average."""
+        """Store these images' average, so that the networks see only differences from it."""
         if weights["encoder"]["average"].any():
             return weights
-        average = (
-            self._patches.nested(images.mean(axis=0, keepdims=True, dtype=np.float32))[0] / 255
-        )
+        mean = images.mean(axis=0, keepdims=True, dtype=np.float32)
+        average = self._patches.nested(mean)[0] / 255
         return {**weights, "encoder": {**weights["encoder"], "average": np.asarray(average)}}
 
     def decode(self, weights: VAEWeights, latents: jax.Array) -> jax.Array:
         rows = self._decode(weights["decoder"], latents) + weights["encoder"]["average"]
         return self._patches.unnested(rows)
 
-    def _features(self, encoder: EncoderWeights, inputs: jax.Array) -> jax.Array:
+    def _features(self, encoder: VAEEncoderWeights, inputs: jax.Array) -> jax.Array:
         return self._patches.apply(encoder["layers"], inputs)
 
     def _decode(self, decoder: list[Layer], latents: jax.Array) -> jax.Array:
         return self._patches.mirrored(decoder, latents)
 
-    def _inputs(self, encoder: EncoderWeights, images: Tensor) -> jax.Array:
+    def _inputs(self, encoder: VAEEncoderWeights, images: Tensor) -> jax.Array:
         pixels = jnp.asarray(self._patches.nested(images), jnp.float32) * (1 / 255)
         return pixels - jax.lax.stop_gradient(encoder["average"])

@@ -13,7 +13,7 @@ from reverie.nets.layers import dense
 from reverie.nets.types import ImageShape, Layer, Tensor
 
 
-class EncoderWeights(TypedDict):
+class VAEEncoderWeights(TypedDict):
     layers: list[Layer]
     mean: Layer
     log_variance: Layer
@@ -21,7 +21,7 @@ class EncoderWeights(TypedDict):
 
 
 class VAEWeights(TypedDict):
-    encoder: EncoderWeights
+    encoder: VAEEncoderWeights
     decoder: list[Layer]
 
 
@@ -35,8 +35,8 @@ class VAE(ABC):
     def shape(self) -> ImageShape:
         return *self.size, self.colours
 
-    def encode(self, encoder: EncoderWeights, images: Tensor) -> tuple[jax.Array, jax.Array]:
-        """The mean and log-variance of each image's latents."""
+    def encode(self, encoder: VAEEncoderWeights, images: Tensor) -> tuple[jax.Array, jax.Array]:
+        """The mean and log-variance of each image's latents, each (batch, latents)."""
         values = self._features(encoder, self._inputs(encoder, images))
         log_variance = jnp.clip(dense(encoder["log_variance"], values), -12, 4)
         return dense(encoder["mean"], values), log_variance
@@ -66,14 +66,14 @@ class VAE(ABC):
 
     @abstractmethod
     def decode(self, weights: VAEWeights, latents: jax.Array) -> jax.Array:
-        """Decoded images, with pixels in about [0, 1]."""
+        """Images of (batch, height, width, channels), with pixels in about [0, 1]."""
 
     @abstractmethod
-    def _inputs(self, encoder: EncoderWeights, images: Tensor) -> jax.Array:
+    def _inputs(self, encoder: VAEEncoderWeights, images: Tensor) -> jax.Array:
         """A row for each image, in the form that `_features` takes and `_decode` gives."""
 
     @abstractmethod
-    def _features(self, encoder: EncoderWeights, inputs: jax.Array) -> jax.Array: ...
+    def _features(self, encoder: VAEEncoderWeights, inputs: jax.Array) -> jax.Array: ...
 
     @abstractmethod
     def _decode(self, decoder: list[Layer], latents: jax.Array) -> jax.Array: ...
