@@ -15,6 +15,8 @@ import turns
 from dreamer_peer import Peer
 from harness import built
 
+from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.sampler import Sampler
 from reverie.engines.inline import InlineEngine
 from reverie.methods.dreamer import behaviour_update, model_update
 
@@ -40,7 +42,9 @@ def main(preset: str = "doom-dreamer", env: str = "") -> None:
     state, random = method.init(), np.random.default_rng(0)
     for iteration in 1, 2:
         state, _ = method.step(state, iteration)
-    config, policy, jobs = method.config, method.policy, method.updates(state, random, random)
+    sampler = Sampler(ReplayBuffer(method.context.store, state["replay"]))
+    config, policy, state = method.config, method.policy, state["learner"]
+    jobs = method.learner.jobs(state, sampler, [random, random])
     model_job, behaviour_job = (job.args[-1] for job in jobs)
     peer, rssm = Peer(policy, config, model_job, behaviour_job), policy.model.rssm
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as some
 
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.replay_memory import LOGGED, ReplayMemory
+from reverie.data.sampler import Sampler
 from reverie.storage.episodes import ShardStore
 
 
@@ -23,7 +24,7 @@ def test_every_decision_lies_in_as_many_windows_as_any_other(burn_in, tmp_path):
     buffer = ReplayBuffer(ShardStore(tmp_path), []).extended(
         "a", map(numbered, [[200, 3], [1, 40]])
     )
-    windows = buffer.sample_windows(60_000, 32, np.random.default_rng(0), burn_in)
+    windows = Sampler(buffer).windows(60_000, 32, np.random.default_rng(0), burn_in)
     length, step = windows["vector"].transpose(2, 0, 1)
     assert (length == length[:, :1]).all()
     assert (np.diff(step)[windows["valid"][:, :-1]] == 1).all()
@@ -65,21 +66,23 @@ def test_sequences_are_joined_across_shards_and_depend_only_on_the_buffer(
     assert resumed.follow(buffer).names == buffer.names
     assert 0 < len(memory) == len(resumed) <= 60
     sample, again = (
-        own.sample_sequences(50, 8, np.random.default_rng(0)) for own in (memory, resumed)
+        Sampler(buffer, memory=cache).sequences(50, 20, 8, np.random.default_rng(0))
+        for cache in (memory, None)
     )
-    goes_on = ~sample["first"][:, 1:]
+    goes_on = ~sample["first"][1:]
     np.testing.assert_equal([sample["vector"], sample["first"]], [again["vector"], again["first"]])
-    assert (np.diff(sample["vector"], axis=1)[goes_on] == [0, 1]).all()
-    now, before = sample["vector"][:, 1:, 1][goes_on], sample["vector"][:, :-1, 1][goes_on]
-    np.testing.assert_array_equal(sample["reward"][:, 1:][goes_on], before)
-    np.testing.assert_array_equal(sample["terminated"][:, 1:][goes_on], now % period == 0)
+    assert (np.diff(sample["vector"], axis=0)[goes_on] == [0, 1]).all()
+    now, before = sample["vector"][1:, :, 1][goes_on], sample["vector"][:-1, :, 1][goes_on]
+    np.testing.assert_array_equal(sample["reward"][1:][goes_on], before)
+    np.testing.assert_array_equal(sample["terminated"][1:][goes_on], now % period == 0)
+    assert (sample["history"][1:][goes_on] == sample["history"][:-1][goes_on] + 1).all()
 
 
 @pytest.mark.parametrize("period", [1, 2, 7, 99])
 def test_a_transition_of_three_steps_stops_at_an_ending_or_at_the_newest_row(period, tmp_path):
-    memory, shards = ReplayMemory(999, 1e6), [pieces(0, 9, period), pieces(9, 11, period)]
-    memory.follow(ReplayBuffer(ShardStore(tmp_path), []).extended("a", shards))
-    drawn = memory.sample_transitions(20_000, np.random.default_rng(0), 0, 3, 0.5)
+    shards = [pieces(0, 9, period), pieces(9, 11, period)]
+    sampler = Sampler(ReplayBuffer(ShardStore(tmp_path), []).extended("a", shards))
+    drawn = sampler.transitions(20_000, np.random.default_rng(0), 3, 0.5)
     (stream, start), (same, end) = drawn["obs"].T, drawn["next_obs"].T
     assert np.bincount(start) == pytest.approx(np.full(20, 1000), rel=0.12)
     np.testing.assert_equal([stream, start], [same, drawn["action"][:, 0]])
@@ -91,9 +94,10 @@ def test_a_transition_of_three_steps_stops_at_an_ending_or_at_the_newest_row(per
 
 @pytest.mark.parametrize(("recency", "mean"), [(0, 1 / 2), (1, 2 / 3)])
 def test_recency_favours_the_newest_rows(recency, mean, tmp_path):
-    memory = ReplayMemory(9999, 1e6)
-    memory.follow(ReplayBuffer(ShardStore(tmp_path), []).extended("a", [pieces(0, 1000, 2000)]))
-    times = memory.sample_sequences(9999, 4, np.random.default_rng(0), recency)["vector"][..., 1]
+    buffer = ReplayBuffer(ShardStore(tmp_path), []).extended("a", [pieces(0, 1000, 2000)])
+    times = Sampler(buffer, recency).sequences(9999, 4, 4, np.random.default_rng(0))["vector"][
+        ..., 1
+    ]
     assert times.mean() == pytest.approx(1000 * mean, rel=0.02)
 
 
@@ -107,7 +111,7 @@ def test_logs_are_kept_and_each_of_their_steps_is_as_likely(tmp_path):
         buffer = memory.follow(buffer.extended(f"{number}", [pieces(50 * number, 50, 999)]))
     assert buffer.names == ["log-0000", "7-0000", "8-0000", "9-0000"]
     spans = np.resize([1, 3], 80_000)
-    drawn = memory.sample_transitions(80_000, np.random.default_rng(0), 1, spans)
+    drawn = Sampler(buffer, 1, memory).transitions(80_000, np.random.default_rng(0), spans)
     logged = drawn["stream"] == LOGGED
     assert np.bincount(drawn["obs"][logged, 1] // 10) == pytest.approx(np.full(10, 2000), rel=0.1)
     assert ((drawn["next_obs"] - drawn["obs"])[::2] == [0, 1]).all()

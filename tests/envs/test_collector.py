@@ -12,6 +12,7 @@ from reverie import InputError
 from reverie.agents.policy import PolicyBundle
 from reverie.core import user_code
 from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.sampler import Sampler
 from reverie.envs.factory import EnvFactory
 from reverie.rollouts.collector import collect_episodes
 from reverie.rollouts.segments import SegmentJob, collect_segment
@@ -136,7 +137,7 @@ def test_images_come_back_whole_and_sampling_memory_does_not_grow_with_the_store
         store.write(name, recorder.shard())
     for count in (4, 40):
         tracemalloc.start()
-        sample = ReplayBuffer(store, names[:count]).sample_images(200, random)
+        sample = Sampler(ReplayBuffer(store, names[:count])).images(200, random)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import onnxruntime
 import pytest
+from gymnasium import spaces
 from helpers import TASKS, TOYS
 from scipy import stats
 from tiny import tiny
@@ -11,8 +12,18 @@ from toys import Slider
 
 import reverie
 from reverie.agents import loading
+from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.replay_memory import LOGGED
+from reverie.data.reward_scale import AS_PAID
+from reverie.data.sampler import Sampler
+from reverie.engines.inline import InlineEngine
 from reverie.export.writing import export
-from reverie.methods.sac import networks as nets
+from reverie.methods.sac import losses, networks
+from reverie.methods.sac.config import ActorSettings, SACConfig
+from reverie.methods.sac.method import SACLearner
+from reverie.methods.sac.units import Units
+from reverie.spaces.preprocessor import Preprocessor
+from reverie.storage.episodes import ShardStore
 
 LEDGE = f"{TASKS}/toys.py:Ledge"
 pytestmark = pytest.mark.xdist_group("off-policy")
@@ -24,10 +35,10 @@ def train(method, env, folder, **changes):
 
 
 def test_the_actors_density_is_that_of_its_draws():
-    actor = nets.new_actor(np.random.default_rng(0), 1, [4], 1)
+    actor = networks.new_actor(np.random.default_rng(0), 1, [4], 1)
     actor[-1]["bias"][0] = 0.7
     noise = np.linspace(-3, 3, 601, dtype=np.float32)[:, None]
-    actions, log_prob = nets.action_and_log_prob(actor, np.zeros_like(noise), noise)
+    actions, log_prob = networks.action_and_log_prob(actor, np.zeros_like(noise), noise)
     density = np.gradient(stats.norm.cdf(noise[:, 0]), actions[:, 0])
     np.testing.assert_allclose(np.exp(log_prob)[1:-1], density[1:-1], rtol=0.01)
 
@@ -36,16 +47,60 @@ def test_a_folded_critic_gives_the_mean_quantile_under_the_statistics_of_both_ba
     random = np.random.default_rng(0)
     critic = jax.tree.map(
         lambda own: own + np.float32(random.normal(0, 0.3, own.shape)),
-        nets.new_critic(random, 3, [8, 8], 4),
+        networks.new_critic(random, 3, [8, 8], 4),
     )
     rows = np.float32(random.normal([[[0]], [[2]]], 1, (2, 50, 3)))
-    *quantiles, statistics = nets.outputs_of_both(critic, *rows)
+    *outputs, statistics = networks.outputs_of_both(critic, *rows)
     first = rows.reshape(100, 3) @ critic["hidden"][0]["weights"]
     np.testing.assert_allclose(statistics[0]["variance"], first.var(axis=0), rtol=1e-4)
-    twins = [nets.folded(critic, statistics)] * 2
-    for batch, own in zip(rows, quantiles, strict=True):
-        value = nets.value_of(twins, batch[:, :2], batch[:, 2:], 1)
-        np.testing.assert_allclose(value, own.mean(axis=1), atol=1e-5)
+    twins = [networks.folded(critic, statistics)] * 2
+    for batch, found in zip(rows, outputs, strict=True):
+        value = networks.value_of(twins, batch[:, :2], batch[:, 2:], 1)
+        np.testing.assert_allclose(value, found.quantiles.mean(axis=1), atol=1e-5)
+
+
+def constant_critic(value):
+    critic = networks.new_critic(np.random.default_rng(0), 2, [4], 3)
+    critic["output"]["bias"] += value / networks.VALUE_GAIN
+    return critic
+
+
+@pytest.mark.parametrize(("pessimism", "next_value"), [(0, 6), (0.5, 5), (1, 4)])
+def test_the_critics_target_is_the_soft_bellman_backup(pessimism, next_value):
+    column, ones = np.zeros((2, 1), np.float32), np.ones(2, np.float32)
+    batch = losses.CriticBatch(column, column, 3 * ones, 0, 0.5 * ones, column, column, -2 * ones)
+    units = Units(None, AS_PAID, 0.5, pessimism)
+    _, terms = losses.critic_loss(units, 0.25, [constant_critic(4), constant_critic(8)], batch)
+    target = 3 + 0.5 * (next_value + 0.25 * 2)
+    assert terms["td_error"] * networks.VALUE_GAIN == pytest.approx(target - 4, 1e-5)
+
+
+def test_the_actors_loss_is_its_weighted_log_probability_less_the_lower_value():
+    actor = networks.new_actor(np.random.default_rng(0), 1, [4], 1)
+    column = np.linspace(-1, 1, 5, dtype=np.float32)[:, None]
+    critics = [constant_critic(4), constant_critic(8)]
+    critics = [networks.folded(one, networks.blank_statistics(one)) for one in critics]
+    batch, units = losses.ActorBatch(column, column, column), Units(None, AS_PAID, 0.5, 1)
+    loss, terms = losses.actor_loss(ActorSettings(), units, 0.25, critics, actor, batch)
+    assert loss == pytest.approx(-0.25 * terms["entropy"] - 4)
+
+
+def test_a_learner_needs_only_a_replay_buffer(tmp_path):
+    random = np.random.default_rng(0)
+    cue, action = np.float32(random.uniform(-1, 1, (2, 2001, 1)))
+    shard = {"vector": cue, "action": action, "reward": -np.abs(action - cue / 2)[:, 0]}
+    shard |= {"terminated": np.zeros(2001, bool), "first": np.arange(2001) == 0}
+    shard |= {"stream": np.full(2001, LOGGED), "lengths": np.array([2001])}
+    sampler = Sampler(ReplayBuffer(ShardStore(tmp_path), []).extended("log", [shard]))
+    sizes = {"actor": {"hidden": 32, "learning_rate": 0.02}, "critic": {"hidden": [32, 32]}}
+    config = SACConfig(method="sac", env={"id": "unused"}, iterations=1, **sizes)
+    space = spaces.Box(-1, 1, (1,))
+    learner = SACLearner(config, Preprocessor(space, space, config.observation, 1), 10)
+    state = learner.measure(learner.init(), shard)
+    for _ in range(4):
+        state, _ = learner.learn(state, sampler, random.spawn(2), InlineEngine())
+    agent = reverie.Agent(learner.agent(state))
+    assert [agent.act([cue])[0] for cue in (-0.8, 0.8)] == pytest.approx([-0.4, 0.4], abs=0.15)
 
 
 @pytest.mark.usefixtures("inline")

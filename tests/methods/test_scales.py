@@ -14,17 +14,18 @@ from reverie.data import reward_scale
 from reverie.envs import action_range
 from reverie.export.writing import export
 from reverie.methods.ppo import novelty
-from reverie.methods.sac import networks as nets
-from reverie.methods.sac import update as off_policy
+from reverie.methods.sac import networks, update
 from reverie.methods.sac.config import ActorSettings, CriticSettings
-from reverie.methods.sac.update import OffPolicyJob, OffPolicyLearner, Units
+from reverie.methods.sac.method import behaviour_of
+from reverie.methods.sac.units import Units
+from reverie.methods.sac.update import SACUpdate
 from reverie.nets import normalisation
 from reverie.nets.normalisation import standardised
 from reverie.spaces import readings
 from reverie.training.check import check
 
 CUE = f"{TASKS}/scale_toys.py:Cue"
-LEARNER = OffPolicyLearner(ActorSettings(hidden=(16,)), CriticSettings(hidden=(16, 16)))
+LEARNER = SACUpdate(ActorSettings(hidden=(16,)), CriticSettings(hidden=(16, 16)))
 pytestmark = pytest.mark.xdist_group("scales")
 
 
@@ -68,9 +69,9 @@ def test_a_scale_of_rewards_leaves_out_a_constant_and_a_fine_but_not_a_prize():
 
 
 def valued(state, units, obs, actions):
-    found = off_policy.behaviour(state, units)
+    found = behaviour_of(state, units)
     inputs = standardised(units.state, obs)
-    value = nets.value_of(found["critics"], inputs, actions, 0, found.get("penalty", 0))
+    value = networks.value_of(found["critics"], inputs, actions, 0, found.get("penalty", 0))
     return np.array(value * found["value_unit"])
 
 
@@ -83,13 +84,13 @@ def test_critics_learn_the_mean_of_a_rare_reward(rare, chance, usual):
     scale = scale_of(rewards, ends=True)
     units = Units(normalisation.unscaled(1), scale, 0.9, 0)
     state, values = LEARNER.init(1, 1, random), []
-    state = off_policy.with_penalty(state) if scale.penalty else state
+    state = update.with_penalty(state) if scale.penalty else state
     for _ in range(40):
         obs, actions = np.float32(random.uniform(-1, 1, (2, count, 1)))
         reward, penalty = scale.split(random.permutation(rewards))
         batch = {"obs": obs, "action": actions, "reward": reward, "penalty": penalty}
         batch |= {"next_obs": obs, "discount": 0 * reward}
-        state, terms = LEARNER.train(OffPolicyJob(state, units, batch, random))
+        state, terms = LEARNER.train(state, units, batch, random)
         values.append(terms["value"])
     assert np.mean(values[15:]) == pytest.approx(rewards.mean(), abs=0.1 * abs(rare) * chance)
 
@@ -104,11 +105,11 @@ def test_networks_act_and_value_alike_across_a_change_of_units():
     old = Units(normalisation.unscaled(2), scale_of([99, 101]), 0.9, 0)
     moved = {"mean": np.float32([1, -1]), "std": np.float32([2, 0.5])}
     new = Units(moved, scale_of([0, 300]), 0.9, 0)
-    after = off_policy.rescaled(state, old, new)
+    after = update.rescaled(state, old, new)
     obs, actions = np.float32(random.normal(size=(9, 2))), np.zeros((9, 1), np.float32)
     assert valued(after, new, obs, actions) == pytest.approx(valued(state, old, obs, actions), 1e-3)
-    wanted = nets.action_of(state["actor"]["weights"], obs)
-    found = nets.action_of(after["actor"]["weights"], standardised(moved, obs))
+    wanted = networks.action_of(state["actor"]["weights"], obs)
+    found = networks.action_of(after["actor"]["weights"], standardised(moved, obs))
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 

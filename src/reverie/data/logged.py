@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 def note_in(preprocessor: Preprocessor, logs: Mapping[str, Log], alone: bool) -> None:
-    """What the agent keeps of them: their period, and if there is no environment their names."""
+    """Let the agent keep the logs' period, and their names if there is no environment."""
     for log in [*logs.values()][:1]:
         names = log.origin.columns["observations"]
         preprocessor.period = log.period
@@ -39,7 +39,7 @@ def note_in(preprocessor: Preprocessor, logs: Mapping[str, Log], alone: bool) ->
 
 
 def readings_of(log: Log) -> tuple[Reading, ...]:
-    """Of its own space, for a run that has no environment to look at."""
+    """Decide how to read the log's own space, for a run that has no environment."""
     space, found = log.observed, []
     for (path, part), reading in zip(parts_of(space), readings.declared(space), strict=True):
         if isinstance(part, spaces.Box) and reading.kind != "image":
@@ -50,7 +50,7 @@ def readings_of(log: Log) -> tuple[Reading, ...]:
 
 
 def shards(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:
-    """One for each log. `unseen` marks the last rows that stand in for an observation."""
+    """Return one for each log. `unseen` marks the last rows that stand in for an observation."""
     return [
         _shard(log, preprocessor.observations)
         | ({"unseen": log.unseen} if log.unseen is not None and log.unseen.any() else {})
@@ -59,7 +59,7 @@ def shards(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:
 
 
 def for_replay(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:
-    """With the columns that a `ReplayMemory` needs. Only terminal steps lack a next observation."""
+    """Add the columns that a `ReplayMemory` needs. Only terminal steps lack a next observation."""
     if logs and preprocessor.action_repeat > 1:
         logger.warning(
             "action_repeat is %d, so each row of the logs is taken to span that many steps.",
@@ -145,7 +145,7 @@ def _observations(log: Log, codec: ObservationCodec) -> Columns:
 
 
 def _parts(log: Log, codec: ObservationCodec) -> dict[KeyPath, Array] | None:
-    """Its columns as the parts of the space. None if they are in the form that a policy takes."""
+    """Split its columns into the space's parts, unless a policy takes them as they are."""
     used, width = codec.used_parts, log.observations.shape[1]
     names = log.origin.columns.get("observations", [])
     try:
@@ -153,7 +153,7 @@ def _parts(log: Log, codec: ObservationCodec) -> dict[KeyPath, Array] | None:
     except InputError as error:
         raise InputError(f"{log.source}: {error}") from None
     if not places:
-        counts = next((own for own in _widths(used) if sum(own) == width), None)
+        counts = next((widths for widths in _widths(used) if sum(widths) == width), None)
         if counts is None and (codec.channels or width != codec.vector_size):
             raise InputError(
                 f"{log.source} has {width} observed numbers, but the environment has {codec}."
@@ -170,13 +170,13 @@ def _parts(log: Log, codec: ObservationCodec) -> dict[KeyPath, Array] | None:
         places = {path: [*range(b - n, b)] for path, b, n in zip(used, ends, counts, strict=True)}
     found = {}
     for (path, space), *counts in zip(used.items(), *_widths(used), strict=True):
-        if len(own := places.get(path, [])) not in counts:
+        if len(columns := places.get(path, [])) not in counts:
             raise InputError(
-                f"{log.source} has {len(own)} columns for {'_'.join(map(str, path))}, and the "
+                f"{log.source} has {len(columns)} columns for {'_'.join(map(str, path))}, and the "
                 f"environment's {space} needs {counts[0]}."
             )
-        values = log.observations[:, own]
-        if isinstance(space, CHOICES) and len(own) > counts[0]:  # one-hot
+        values = log.observations[:, columns]
+        if isinstance(space, CHOICES) and len(columns) > counts[0]:  # one-hot
             groups = np.split(values, np.cumsum(sizes(space))[:-1], axis=1)
             values = np.column_stack([one.argmax(axis=1) for one in groups]) + np.ravel(space.start)
         found[path] = values.reshape(len(values), *(space.shape or ()))
@@ -184,13 +184,13 @@ def _parts(log: Log, codec: ObservationCodec) -> dict[KeyPath, Array] | None:
 
 
 def _widths(parts: Mapping[KeyPath, AnySpace]) -> list[list[int]]:
-    """The columns that each takes: with a choice as a number, and as a one-hot group."""
-    plain = [math.prod(own.shape or ()) for own in parts.values()]
-    return [plain, [spaces.flatdim(own) for own in parts.values()]]
+    """Count each part's columns: with a choice as a number, and as a one-hot group."""
+    plain = [math.prod(part.shape or ()) for part in parts.values()]
+    return [plain, [spaces.flatdim(part) for part in parts.values()]]
 
 
 def _with_vectors(logs: list[Log], codec: ActionCodec) -> list[Log]:
-    """With their actions as a policy gives them."""
+    """Encode their actions as a policy gives them."""
     if logs and codec.nested:
         raise InputError(f"A log cannot hold the Tuple or Dict of actions {codec.space}.")
     for log in logs:
@@ -220,16 +220,16 @@ def _action_in(log: Log, row: int) -> str:
 
 
 def _clipped(logs: list[Log], codec: ActionCodec) -> list[Log]:
-    """As an environment clips the raw actions of a policy."""
+    """Clip their actions, as an environment clips those of a policy."""
     low, high = map(np.array, codec.bounds)
     slack = 1e-6 * np.maximum(high - low, np.maximum(-low, high))
     beyond = [
         ((log.actions < low - slack) | (log.actions > high + slack)) & log.acted[:, None]
         for log in logs
     ]
-    shares = sum(own.sum(axis=0) for own in beyond) / sum(log.acted.sum() for log in logs)
+    shares = sum(outside.sum(axis=0) for outside in beyond) / sum(log.acted.sum() for log in logs)
     if share := float(np.max(shares)):
-        log, where = next(own for own in zip(logs, beyond, strict=True) if own[1].any())
+        log, where = next(pair for pair in zip(logs, beyond, strict=True) if pair[1].any())
         fault = (
             f"{_action_in(log, int(where.any(axis=1).argmax()))}, and up to {100 * share:.2g}% of "
             f"the logs' actions are likewise outside the bounds, {low.tolist()} to {high.tolist()}."

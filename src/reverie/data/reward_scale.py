@@ -40,7 +40,7 @@ class RewardScale(NamedTuple):
         return self.centre - _PENALTY * self.unit if self.penalty else -math.inf
 
     def split(self, rewards: Array) -> tuple[Array, Array]:
-        """The ordinary part of each, in units, and the penalty, as a share of the largest."""
+        """Return each one's ordinary part, in units, and its penalty, as a share of the largest."""
         centred, penalised = rewards - np.float32(self.centre), rewards < self.floor
         return (
             centred * ~penalised / np.float32(self.unit),
@@ -48,7 +48,7 @@ class RewardScale(NamedTuple):
         )
 
     def conversion(self, old: "RewardScale", discount: float) -> tuple[float, float]:
-        """The factor and the addend that take a value from the old scale to this one."""
+        """Return the factor and the addend that take a value from the old scale to this one."""
         shift = (old.centre - self.centre) / max(1 - discount, 1e-3) / self.unit
         return old.unit / self.unit if old.varies else 1.0, shift
 
@@ -75,9 +75,9 @@ def with_rewards(before: RewardStatistics, rewards: Array, ends: bool) -> Reward
     paid = rewards[rewards != 0, None]
 
     def taking(least: float) -> RewardStatistics:
-        own = paid[paid[:, 0] >= least]
+        taken = paid[paid[:, 0] >= least]
         return RewardStatistics(
-            paid=merged(before["paid"], moments_of(own)) if len(own) else before["paid"],
+            paid=merged(before["paid"], moments_of(taken)) if len(taken) else before["paid"],
             zeros=before["zeros"] + len(rewards) - len(paid),
             low=float(extremes.min()),
             high=float(extremes.max()),
@@ -93,7 +93,7 @@ def with_rewards(before: RewardStatistics, rewards: Array, ends: bool) -> Reward
 
 
 def ordinary(statistics: RewardStatistics) -> RunningMeanStd:
-    """Of all the rewards but the penalties."""
+    """Return the moments of all the rewards but the penalties."""
     zeros: RunningMeanStd = {**no_statistics(1), "count": float(statistics["zeros"])}
     return merged(statistics["paid"], zeros)
 

@@ -25,7 +25,7 @@ class Transitions(TypedDict):
 
 
 def of_shards(shards: Iterable[Shard], situation: int = 0, unseen: bool = False) -> Transitions:
-    """Those that have a next observation, or else the steps of logs whose next one is `unseen`."""
+    """Take the steps that have a next observation, or else those whose next one is `unseen`."""
     shard = episodes.concatenated([_completed(shard) for shard in shards])
     rows = episodes.action_rows(shard)
     rows = rows[shard["unseen"][rows + 1] == unseen]
@@ -51,7 +51,7 @@ def joined(parts: Sequence[Transitions]) -> Transitions:
 
 
 def split(table: Transitions, share: float) -> tuple[Transitions, Transitions]:
-    """Those to train on, and those held out: evenly spaced blocks, with at least one of each."""
+    """Hold out evenly spaced blocks. Both parts get at least one transition."""
     count, period = len(table["obs"]), round(1 / share)
     block = min(_BLOCK, max(count // period, 1))
     held = (np.arange(count)[::-1] // block % period == 0) & (np.arange(count) > 0)
@@ -59,7 +59,7 @@ def split(table: Transitions, share: float) -> tuple[Transitions, Transitions]:
 
 
 def by_episode(table: Transitions, lengths: Array) -> Transitions:
-    """As many rows again, drawn evenly from each episode, whatever its length.
+    """Draw as many rows again, evenly from each episode, whatever its length.
 
     Scales come from these. Otherwise a few long, steady episodes would shrink them until the state
     at a reset looked strange.
@@ -68,7 +68,4 @@ def by_episode(table: Transitions, lengths: Array) -> Transitions:
     places = np.arange(lengths.sum()) * len(lengths)
     episode, within = np.divmod(places, lengths.sum())
     rows = (np.cumsum(lengths) - lengths)[episode] + within * lengths[episode] // lengths.sum()
-    return {
-        **rows_of(table, rows),
-        "terminated": table["terminated"],
-    }  # so that no ending is missed
+    return {**rows_of(table, rows), "terminated": table["terminated"]}  # No ending is missed.

@@ -125,22 +125,32 @@ def _with_logs_as_read(config: Tree) -> Tree:
 
 
 def state_from_2(state: Tree, path: Path) -> Tree:
-    """Rewards keep the unit that the networks were trained in."""
+    """The learner's part of an online method's state is set apart from the collector's."""
     if "shards" in state and "behaviour" in state:
         return state | {"behaviour": state_from_2(state["behaviour"], path)}
-    old = dict(state.get("statistics") or {})
+    if "first_observations" not in state:
+        return state
+    outer = {"replay", "collectors", "first_observations", "average"} & state.keys()
+    learner = {key: part for key, part in state.items() if key not in outer}
+    learner = _renamed(learner, learner="networks")
+    learner["statistics"] = _with_reward_statistics(dict(learner["statistics"]))
+    if "model_statistics" in learner:
+        learner["sac"] = {key: learner.pop(key) for key in ("networks", "statistics")}
+    return {key: state[key] for key in outer} | {"learner": learner}
+
+
+def _with_reward_statistics(old: Tree) -> Tree:
+    """Rewards keep the unit that the networks were trained in."""
     if "reward_sizes" in old:
         low, high, count = old.pop("low"), old.pop("high"), old.pop("rewarded")
         unit = max(old.pop("reward_sizes") / max(count, 1), max(high, -low) / np.expm1(7))
         paid = {"count": float(count), "mean": np.zeros(1), "variance": np.full(1, unit**2)}
-    elif "distances" in old:
+    else:
         paid = old.pop("reward")
         low, high = (paid["mean"] + np.array([-1, 1]) * np.sqrt(paid["variance"])).tolist()
-    else:
-        return state
     rewards = {"paid": paid, "zeros": 0, "low": low, "high": high, "offset": False}
     rewards["ends"] = old.pop("ends")
-    return state | {"statistics": old | {"rewards": rewards}}
+    return old | {"rewards": rewards}
 
 
 def _unpooled(env: Tree) -> Tree:

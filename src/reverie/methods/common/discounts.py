@@ -2,7 +2,7 @@
 
 
 def usual_discount(decisions: float, ends: bool) -> float:
-    """From the decisions within the time limit, and from whether any episode has terminated.
+    """It follows the decisions within the time limit, and whether any episode has terminated.
 
     With too short a horizon, a fall is a fair price for a little more speed.
     """

@@ -74,7 +74,7 @@ class Demand(NamedTuple):
     endless: bool = False  # it is past the last stage, and neither it nor a later one plays
 
     def least(self, step_limit: int, repeat: int) -> int:
-        """The steps without which it is of no use."""
+        """Return the steps without which it is of no use."""
         shortest = min(_SHORTEST_EPISODE, math.ceil(step_limit / repeat))
         return (self.fewest_decisions + self.episodes * shortest) * repeat
 
@@ -97,27 +97,27 @@ class Method(ABC, Generic[S]):
 
     @abstractmethod
     def stage(self, iteration: int) -> str:
-        """What that iteration does, in a few words."""
+        """Say what that iteration does, in a few words."""
 
     @abstractmethod
     def agent(self, state: S) -> PolicyBundle:
-        """The agent as it stands. There is one from the start, however poor."""
+        """Return the agent as it stands. There is one from the start, however poor."""
 
     def first_useful_iteration(self) -> int:
         """Before it, nothing that chooses actions has been trained."""
         return 1
 
     def shards(self, state: S) -> list[str]:
-        """The stored episodes that this state relies on."""
+        """Name the stored episodes that this state relies on."""
         return []
 
     def first_observations(self, state: S) -> Columns:
-        """Those of some episodes, with which the dreams of `agent.model` begin."""
+        """Return the observations with which the dreams of `agent.model` begin."""
         buffer = ReplayBuffer(self.context.store, self.shards(state))
         return buffer.first_observations(self.context.preprocessor.observations.image_shape)
 
     def without(self, state: S, lost: Collection[str], iteration: int) -> S | None:
-        """The state after that iteration, less these `shards`. None if too few would be left."""
+        """Remove lost shards from the state, or return None if too few would be left."""
         return None
 
     def demand(self, iteration: int) -> Demand:
@@ -125,7 +125,7 @@ class Method(ABC, Generic[S]):
         return Demand(episodes=1)
 
     def games(self, state: S) -> int:
-        """The episodes that an evaluation plays on each seed, with those of `on_eval`."""
+        """Count the episodes that an evaluation plays on each seed, with those of `on_eval`."""
         return 1
 
     def evaluate(self, state: S, seeds: Array) -> RolloutResult:
@@ -133,11 +133,11 @@ class Method(ABC, Generic[S]):
         return self.context.runner.collect_episodes(self.as_scored(self.agent(state)), seeds)
 
     def as_scored(self, agent: PolicyBundle) -> PolicyBundle:
-        """Together with its opponent, if it needs one."""
+        """Add the agent's opponent, if it needs one."""
         return agent
 
     def on_eval(self, state: S, result: RolloutResult) -> tuple[S, StepLog]:
-        """Whatever the method makes of that evaluation.
+        """Let the method take in an evaluation.
 
         A metric `rating` chooses the best agent in place of the score.
         """

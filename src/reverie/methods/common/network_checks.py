@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def bins(table: str, actions: tuple[int, ...], space: AnySpace) -> tuple[int, ...]:
-    """The actions of `bins`, as places in the action vector."""
+    """Return the actions of `bins`, as places in the action vector."""
     if not actions:
         return ()
     if not isinstance(space, spaces.Discrete) or not all(map(space.contains, actions)):
@@ -47,7 +47,7 @@ def check_bias(table: str, bias: tuple[float, ...], outputs: int) -> None:
 def patch_layers(
     table: str, patches: tuple[int, ...], channels: tuple[int, ...], image: tuple[int, ...] | None
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The patches and channels, or none if there is no image for them."""
+    """Return the patches and channels, or none if there is no image for them."""
     if image is None:
         return (), ()
     check_patches(table, patches, channels, (image[0], image[1]))

@@ -4,21 +4,23 @@ Its jobs run side by side, each on what the last iteration left. None waits for 
 result is still exact.
 """
 
-from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, NotRequired, TypedDict, TypeVar, cast
+from typing import Any, ClassVar, NotRequired, TypedDict
 
 import numpy as np
 
 from reverie import engines
-from reverie.agents.policy import PolicyBundle
+from reverie.agents.policy import AnyPolicy, PolicyBundle
+from reverie.agents.random_policy import RandomPolicy
 from reverie.core import seeds
 from reverie.core.arrays import Columns, Tree
 from reverie.core.seeds import Purpose
 from reverie.data import logged
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.replay_memory import ReplayMemory
+from reverie.data.sampler import Sampler
+from reverie.methods.common.learner import Learner, Metrics
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
 from reverie.nets.optimiser import with_average
@@ -27,94 +29,88 @@ from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.segments import CollectorState, Copies, Segment
 from reverie.runtime.limits import require_memory
 from reverie.storage import episodes
-from reverie.storage.episodes import Shard
 
 _WARM_UP_SHARE = 0.7  # the most of a budget of steps
 
 
 class OnlineState(TypedDict):
+    learner: Any  # the `Learner`'s state
     replay: list[str]
     collectors: list[CollectorState] | None
     first_observations: Columns
     average: NotRequired[dict[str, Tree]]  # of the bundles' `parameters` and `model`
 
 
-S = TypeVar("S", bound=OnlineState)
-Job = Callable[[], Any]
-
-
-def nothing_collected() -> OnlineState:
-    return OnlineState(replay=[], collectors=None, first_observations={})
-
-
-class OnlineMethod(Method[S]):
+class OnlineMethod(Method[OnlineState]):
+    RANDOM_WARM_UP: ClassVar[bool] = True  # Otherwise the untrained agent plays it.
     copies: Copies | None = None
 
-    def __init__(self, config: OnlineConfig, context: RunContext, purpose: Purpose) -> None:
-        self._config, self.context, self._purpose = config, context, purpose
+    def __init__(
+        self, config: OnlineConfig, context: RunContext, learner: Learner[Any], purpose: Purpose
+    ) -> None:
+        self._config, self.context, self.learner, self._purpose = config, context, learner, purpose
         replay = config.replay
         require_memory(1e6 * replay.megabytes, "The replay buffer", "Lower replay.megabytes.")
         self.memory = ReplayMemory(replay.capacity, 1e6 * replay.megabytes)
         self._logged = logged.for_replay(context.logs, context.preprocessor)
 
-    @abstractmethod
-    def updates(
-        self, state: S, first: np.random.Generator, second: np.random.Generator
-    ) -> list[Job]:
-        """The jobs that learn, given two random streams. They may sample from `memory`."""
+    def init(self) -> OnlineState:
+        learner = self.learner.init()
+        return OnlineState(learner=learner, replay=[], collectors=None, first_observations={})
 
-    @abstractmethod
-    def learned(self, state: S, results: list[Any]) -> tuple[S, StepLog]:
-        """With what those jobs returned."""
-
-    @abstractmethod
-    def measured(self, state: S, shard: Shard) -> S:
-        """With its statistics of the data brought up to date."""
-
-    @abstractmethod
-    def latest(self, state: S) -> PolicyBundle:
-        """The agent with the weights as the last update left them."""
-
-    def agent(self, state: S) -> PolicyBundle:
-        latest = self.latest(state)
+    def agent(self, state: OnlineState) -> PolicyBundle:
+        latest = self.learner.agent(state["learner"])
         return replace(latest, **state["average"]) if "average" in state else latest
 
-    def explorer(self, state: S) -> PolicyBundle:
-        bundle = self.latest(state)
-        return replace(bundle, policy=bundle.policy.with_determinism(False), model=None)
+    def exploring(self, policy: AnyPolicy) -> AnyPolicy:
+        """Return the agent's policy as it collects."""
+        return policy.with_determinism(False)
 
     def per_update(self, iteration: int) -> float:
         return self._config.collect.per_update
 
-    def step(self, state: S, iteration: int) -> tuple[S, StepLog]:
-        config, context = self._config, self.context
+    def step(self, state: OnlineState, iteration: int) -> tuple[OnlineState, StepLog]:
+        config, context, learner = self._config, self.context, self.learner
         if iteration > 1:
-            self._logged = []  # the replay buffer has them
-        collecting, *learning = seeds.stream(config.seed, self._purpose, iteration).spawn(3)
+            self._logged = []  # The replay buffer has them.
+        collecting, *streams = seeds.stream(config.seed, self._purpose, iteration).spawn(3)
         collectors = context.runner.segment_jobs(
-            self.explorer(state),
+            self._explorer(state),
             config.collect.envs,
             self._n_steps(iteration if state["replay"] else 1),
             state["collectors"],
             collecting,
             copies=self.copies,
         )
-        self.memory.follow(ReplayBuffer(context.store, state["replay"]))
-        updates = self.updates(state, *learning) if state["replay"] else []
-        results: list[Any]
-        if context.accelerated is context.engine:
-            results = engines.run_all(context.engine, collectors + updates, len(collectors))
-        else:
-            results = engines.run_all(context.engine, collectors, len(collectors))
-            results += engines.run_all(context.accelerated, updates)
-        log = StepLog({})
+        buffer, learned = ReplayBuffer(context.store, state["replay"]), state["learner"]
+        sampler, count = Sampler(buffer, config.replay.recency, self.memory), len(collectors)
+        together = context.accelerated is context.engine
+        updates = learner.jobs(learned, sampler, streams) if together and buffer.names else []
+        results: list[Any] = engines.run_all(context.engine, collectors + updates, count)
+        metrics: Metrics = {}
         if updates:
-            state, log = self.learned(state, results[len(collectors) :])
-        state, collected = self._with_segments(state, results[: len(collectors)], iteration)
-        return self._averaged(state, iteration), collected.joined(log)
+            learned, metrics = learner.with_results(learned, results[count:])
+        elif buffer.names:
+            learned, metrics = learner.learn(learned, sampler, streams, context.accelerated)
+        state, log = self._with_segments({**state, "learner": learned}, results[:count], iteration)
+        if self.RANDOM_WARM_UP and iteration == 1:  # The agent takes over in mid-episode.
+            carry = self._explorer(state).initial_carry
+            state["collectors"] = [
+                {**collector, "carry": carry(collector["seeds"])}
+                for collector in state["collectors"] or ()
+            ]
+        return self._averaged(state, iteration), log.joined(StepLog(metrics))
 
-    def _averaged(self, state: S, iteration: int) -> S:
-        bundle = self.latest(state)
+    def _explorer(self, state: OnlineState) -> PolicyBundle:
+        preprocessor = self.context.preprocessor
+        # Unlike the replay buffer, the first observations cannot be lost.
+        if self.RANDOM_WARM_UP and not state["first_observations"]:
+            return PolicyBundle(RandomPolicy(preprocessor.actions.layout), {}, preprocessor)
+        bundle = self.learner.agent(state["learner"])
+        return replace(bundle, policy=self.exploring(bundle.policy), model=None)
+
+    def _averaged(self, state: OnlineState, iteration: int) -> OnlineState:
+        bundle = self.learner.agent(state["learner"])
         new = {"parameters": bundle.parameters, "model": bundle.model}
         return with_average(state, new, self._config.averaging, iteration)
 
@@ -124,17 +120,13 @@ class OnlineMethod(Method[S]):
     def first_useful_iteration(self) -> int:
         return 2
 
-    def shards(self, state: S) -> list[str]:
+    def shards(self, state: OnlineState) -> list[str]:
         return state["replay"]
 
-    def first_observations(self, state: S) -> Columns:
+    def first_observations(self, state: OnlineState) -> Columns:
         return state["first_observations"]
 
-    def has_played(self, state: S) -> bool:
-        """It may have done so and lost its replay buffer."""
-        return bool(state["first_observations"])
-
-    def without(self, state: S, lost: Collection[str], iteration: int) -> S:
+    def without(self, state: OnlineState, lost: Collection[str], iteration: int) -> OnlineState:
         """New episodes begin, and so do the stored ones after each gap. With none, it warms up."""
         store, kept, after_gap = self.context.store, list[str](), False
         for name in state["replay"]:
@@ -145,7 +137,7 @@ class OnlineMethod(Method[S]):
             elif name not in lost:
                 kept.append(name)
             after_gap = name in lost
-        return cast(S, {**state, "replay": kept, "collectors": None})
+        return {**state, "replay": kept, "collectors": None}
 
     def demand(self, iteration: int) -> Demand:
         envs = self._config.collect.envs
@@ -153,41 +145,43 @@ class OnlineMethod(Method[S]):
         return Demand(0, self._n_steps(iteration) * envs, envs, share)
 
     def _n_steps(self, iteration: int) -> int:
-        """The decisions that an iteration collects in each copy."""
+        """Return the decisions that an iteration collects in each copy."""
         collect = self._config.collect
         total = self.per_update(iteration) * self._config.updates
         if iteration == 1:
-            total = collect.warm_up - sum(len(episodes.action_rows(own)) for own in self._logged)
+            total = collect.warm_up - sum(map(len, map(episodes.action_rows, self._logged)))
         return max(round(total / collect.envs), 1)
 
     def _with_segments(
-        self, state: S, collected: list[Segment], iteration: int
-    ) -> tuple[S, StepLog]:
+        self, state: OnlineState, collected: list[Segment], iteration: int
+    ) -> tuple[OnlineState, StepLog]:
         shard = segments.with_streams(collected)
         new = [*self._logged, shard] if iteration == 1 else [shard]
         buffer = ReplayBuffer(self.context.store, state["replay"])
         buffer = self.memory.follow(buffer.extended(f"replay-{iteration:06d}", new))
-        starts, image = (
-            state["first_observations"],
-            self.context.preprocessor.observations.image_shape,
-        )
-        for own in new:
-            state, starts = self.measured(state, own), episodes.with_starts(starts, own, image)
-        returns = np.concatenate([own.result.returns for own in collected])
+        learned, starts = state["learner"], state["first_observations"]
+        image = self.context.preprocessor.observations.image_shape
+        for added in new:
+            learned = self.learner.measure(learned, added)
+            starts = episodes.with_starts(starts, added, image)
+        returns = np.concatenate([segment.result.returns for segment in collected])
         self.context.runner.note(collected)
         metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
-        metrics |= info_metrics("train", *(own.result for own in collected))
+        metrics |= info_metrics("train", *(segment.result for segment in collected))
         metrics["real_reward"] = float(shard["reward"][episodes.action_rows(shard)].mean())
-        warnings = {} if all(own.exact for own in collected) else {"replay": segments.NOT_EXACT}
+        warnings = (
+            {} if all(segment.exact for segment in collected) else {"replay": segments.NOT_EXACT}
+        )
         if len(buffer.names) < len(new):
             warnings["logs"] = (
                 f"The replay buffer holds {len(self.memory):,} rows, and not all of the logs. To "
                 "use them all, raise replay.capacity or replay.megabytes."
             )
         changed = OnlineState(
+            learner=learned,
             replay=buffer.names,
-            collectors=[own.state for own in collected],
+            collectors=[segment.state for segment in collected],
             first_observations=starts,
         )
-        log = StepLog(metrics, sum(own.steps for own in collected), warnings=warnings)
-        return cast(S, {**state, **changed}), log
+        log = StepLog(metrics, sum(segment.steps for segment in collected), warnings=warnings)
+        return {**state, **changed}, log

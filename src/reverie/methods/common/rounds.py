@@ -29,5 +29,4 @@ def position(stages: Mapping[str, Sequence[int]], rounds: int, iteration: int) -
 
 
 def first_of(wanted: str, stages: Mapping[str, Sequence[int]], rounds: int) -> int:
-    """The first iteration of that stage."""
     return next(one for one in itertools.count(1) if position(stages, rounds, one).stage == wanted)

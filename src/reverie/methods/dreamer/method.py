@@ -5,18 +5,19 @@ the critic in the model's imagination.
 """
 
 import functools
-import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from reverie.agents.policy import PolicyBundle
+from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.core import seeds
 from reverie.core.arrays import Array, Columns
 from reverie.core.seeds import Purpose
-from reverie.methods.common.method import RunContext, StepLog
-from reverie.methods.common.online import Job, OnlineMethod, OnlineState, nothing_collected
+from reverie.data.sampler import Sampler
+from reverie.methods.common.learner import Job, Learner, Metrics, Streams
+from reverie.methods.common.method import RunContext
+from reverie.methods.common.online import OnlineMethod
 from reverie.methods.dreamer import build, statistics, two_hot
 from reverie.methods.dreamer.behaviour_update import (
     Behaviour,
@@ -31,38 +32,55 @@ from reverie.methods.dreamer.model import Networks, RSSMModelWeights, RSSMScales
 from reverie.methods.dreamer.model_update import ModelJob, Starts, train_model
 from reverie.methods.dreamer.policy import DreamerParameters
 from reverie.nets.soap import SoapState, new_soap_state
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
 _GROWTH, _GROWTH_WITH_PATCHES = 1.0, 0.02
 
 
-class DreamerState(OnlineState):
+class DreamerState(TypedDict):
     model: SoapState[Networks]
     behaviour: Behaviour
     starts: Starts | None
-    statistics: statistics.Statistics
+    statistics: statistics.DreamerStatistics
 
 
-class Dreamer(OnlineMethod[DreamerState]):
+class Dreamer(OnlineMethod):
+    RANDOM_WARM_UP = False
+
     def __init__(self, config: DreamerConfig, context: RunContext) -> None:
-        super().__init__(config, context, Purpose.DREAMER)
-        self.config = config
-        self.policy = build.design(config, context.preprocessor)
+        learner = DreamerLearner(config, context.preprocessor)
+        super().__init__(config, context, learner, Purpose.DREAMER)
+        self.config, self.policy = config, learner.policy
+
+    def first_useful_iteration(self) -> int:
+        return 3
+
+    def exploring(self, policy: AnyPolicy) -> AnyPolicy:
+        return replace(self.policy, deterministic=False, hold=self.config.collect.hold)
+
+    def per_update(self, iteration: int) -> float:
+        collect, done = self.config.collect, (iteration - 1) * self.config.updates
+        usual = _GROWTH_WITH_PATCHES if self.policy.model.patches else _GROWTH
+        growth = usual if collect.growth is None else collect.growth
+        return min(collect.per_update + growth * (done / 1000) ** 1.5, collect.most_per_update)
+
+
+class DreamerLearner(Learner[DreamerState]):
+    def __init__(self, config: DreamerConfig, preprocessor: Preprocessor) -> None:
+        self.config, self.preprocessor = config, preprocessor
+        self.policy = build.design(config, preprocessor)
 
     def init(self) -> DreamerState:
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
         return DreamerState(
-            **nothing_collected(),
             model=new_soap_state(self.policy.model.init(random)),
             behaviour=new_behaviour(self.policy, self.config.imagination, random),
             starts=None,
             statistics=statistics.blank(self.policy.model),
         )
 
-    def first_useful_iteration(self) -> int:
-        return 3
-
-    def latest(self, state: DreamerState) -> PolicyBundle:
+    def agent(self, state: DreamerState) -> PolicyBundle:
         networks, scales = state["model"]["weights"], statistics.scales(state["statistics"])
         parameters = DreamerParameters(
             scales=scales,
@@ -71,19 +89,9 @@ class Dreamer(OnlineMethod[DreamerState]):
             actor=state["behaviour"]["train_state"]["weights"]["actor"],
         )
         model = RSSMModelWeights(networks=networks, scales=scales)
-        return PolicyBundle(self.policy, parameters, self.context.preprocessor, model)
+        return PolicyBundle(self.policy, parameters, self.preprocessor, model)
 
-    def explorer(self, state: DreamerState) -> PolicyBundle:
-        policy = replace(self.policy, deterministic=False, hold=self.config.collect.hold)
-        return replace(super().explorer(state), policy=policy)
-
-    def per_update(self, iteration: int) -> float:
-        collect, done = self.config.collect, (iteration - 1) * self.config.updates
-        usual = _GROWTH_WITH_PATCHES if self.policy.model.patches else _GROWTH
-        growth = usual if collect.growth is None else collect.growth
-        return min(collect.per_update + growth * (done / 1000) ** 1.5, collect.most_per_update)
-
-    def measured(self, state: DreamerState, shard: Shard) -> DreamerState:
+    def measure(self, state: DreamerState, shard: Shard) -> DreamerState:
         found = statistics.updated(state["statistics"], self.policy.model, shard)
         old, new = map(statistics.rewards, (state["statistics"], found))
         conversion = new.conversion(old, self.config.imagination.discount)
@@ -93,19 +101,18 @@ class Dreamer(OnlineMethod[DreamerState]):
             "behaviour": rescaled(state["behaviour"], *conversion),
         }
 
-    def learned(self, state: DreamerState, results: list[Any]) -> tuple[DreamerState, StepLog]:
+    def with_results(self, state: DreamerState, results: list[Any]) -> tuple[DreamerState, Metrics]:
         model, starts, metrics = results[0]
         behaviour, more = results[1] if len(results) > 1 else (state["behaviour"], {})
         state = {**state, "model": model, "starts": starts, "behaviour": behaviour}
-        return state, StepLog(metrics | more)
+        return state, metrics | more
 
-    def updates(
-        self, state: DreamerState, first: np.random.Generator, second: np.random.Generator
-    ) -> list[Job]:
-        """The model's, and once that has left some starts, the behaviour's."""
+    def jobs(self, state: DreamerState, sampler: Sampler, streams: Streams) -> list[Job]:
+        """One trains the model. Once that has left some starts, another trains the behaviour."""
+        first, second = streams
         config, scales = self.config, statistics.scales(state["statistics"])
         weights = statistics.error_weights(state["statistics"], config.model.observation_nats)
-        sequences, may_start = self._sample(first)
+        sequences, may_start = self._sample(sampler, first)
         rewards = statistics.rewards(state["statistics"])
         span = statistics.reward_range(state["statistics"])
         sequences["reward"] = (sequences["reward"] - rewards.centre) / rewards.unit
@@ -120,33 +127,18 @@ class Dreamer(OnlineMethod[DreamerState]):
             updates.append(functools.partial(train_behaviour, self.policy, config, dreams))
         return updates
 
-    def _sample(self, random: np.random.Generator) -> tuple[Columns, Array]:
-        """An iteration's batches, and whether a dream may start at each of their rows.
+    def _sample(self, sampler: Sampler, random: np.random.Generator) -> tuple[Columns, Array]:
+        """Return an iteration's batches, and whether a dream may start at each of their rows.
 
-        Each column of a batch goes on where it stopped in the batch before, until its sequence
-        ends. They do so at different times.
+        All are (updates, window, batch, ...). Each batch goes on where the one before stopped.
         """
         config, settings = self.config, self.config.model
-        size, context, length = (
-            settings.batch_size,
-            settings.context,
-            config.updates * settings.window,
-        )
-        each = math.ceil(length / context) + 1
-        sample = self.memory.sample_sequences(size * each, context, random, config.replay.recency)
-        times = np.arange(length)[:, None]
-        places = times + random.integers(context, size=size) + np.arange(size) * each * context
-        columns = {key: own.reshape(-1, *own.shape[2:])[places] for key, own in sample.items()}
-        columns["first"][0] = True
-
+        shape = config.updates, settings.window, settings.batch_size
+        columns = sampler.sequences(shape[2], shape[0] * shape[1], settings.context, random)
         # After a jump into mid-episode, the model does not yet know what is going on.
-        since = np.minimum(places % context, times)
-        begun = np.maximum.accumulate(np.where(columns["first"] & (since > 0), times, -1))
-        may_start = (since >= config.imagination.burn_in) | (begun > times - since)
+        may_start = columns.pop("history") >= config.imagination.burn_in
         may_start &= ~columns["terminated"] | columns["terminated"][may_start].all()
-
-        shape = config.updates, settings.window, size
-        columns = {key: own.reshape(*shape, *own.shape[2:]) for key, own in columns.items()}
+        columns = {key: rows.reshape(*shape, *rows.shape[2:]) for key, rows in columns.items()}
         if "image" in columns:
-            columns["image"] = np.array([b"".join(own.flat) for own in columns["image"]], object)
+            columns["image"] = np.array([b"".join(rows.flat) for rows in columns["image"]], object)
         return columns, may_start.reshape(shape)

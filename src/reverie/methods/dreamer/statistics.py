@@ -18,14 +18,14 @@ _LEAST_VARIANCE = 0.1  # of all the pixels together: one pixel that flickers has
 _SYMLOG_VARIANCE = 0.4  # of a standard normal number, after symlog
 
 
-class Statistics(TypedDict):
+class DreamerStatistics(TypedDict):
     image: NotRequired[RunningMeanStd]
     vector: NotRequired[RunningMeanStd]
     rewards: RewardStatistics
 
 
-def blank(model: RSSMModel) -> Statistics:
-    statistics = Statistics(rewards=reward_scale.blank())
+def blank(model: RSSMModel) -> DreamerStatistics:
+    statistics = DreamerStatistics(rewards=reward_scale.blank())
     if model.image:
         statistics["image"] = no_statistics(model.pixels)
     if model.vector:
@@ -33,8 +33,8 @@ def blank(model: RSSMModel) -> Statistics:
     return statistics
 
 
-def updated(before: Statistics, model: RSSMModel, shard: Shard) -> Statistics:
-    after = Statistics(rewards=reward_scale.updated(before["rewards"], shard))
+def updated(before: DreamerStatistics, model: RSSMModel, shard: Shard) -> DreamerStatistics:
+    after = DreamerStatistics(rewards=reward_scale.updated(before["rewards"], shard))
     count = len(shard["reward"])
     if model.image:
         frames = _FRAMES * (1 if before["image"]["count"] else 8)
@@ -47,18 +47,18 @@ def updated(before: Statistics, model: RSSMModel, shard: Shard) -> Statistics:
     return after
 
 
-def rewards(statistics: Statistics) -> RewardScale:
+def rewards(statistics: DreamerStatistics) -> RewardScale:
     return reward_scale.scale_of(statistics["rewards"])
 
 
-def reward_range(statistics: Statistics) -> tuple[float, float]:
-    """In units from the centre, which it includes."""
+def reward_range(statistics: DreamerStatistics) -> tuple[float, float]:
+    """Return the range in units from the centre, which it includes."""
     scale, seen = rewards(statistics), statistics["rewards"]
-    low, high = ((own - scale.centre) / scale.unit for own in (seen["low"], seen["high"]))
+    low, high = ((end - scale.centre) / scale.unit for end in (seen["low"], seen["high"]))
     return min(low, 0), max(high, 0)
 
 
-def scales(statistics: Statistics) -> RSSMScales:
+def scales(statistics: DreamerStatistics) -> RSSMScales:
     scale, values = rewards(statistics), two_hot.values_within(*reward_range(statistics))
     found = RSSMScales(
         reward_unit=np.array(scale.unit, np.float32),
@@ -72,8 +72,8 @@ def scales(statistics: Statistics) -> RSSMScales:
     return found
 
 
-def error_weights(statistics: Statistics, nats: float) -> dict[str, float]:
-    """Those by which predicting the average of each part of the observation costs `nats`.
+def error_weights(statistics: DreamerStatistics, nats: float) -> dict[str, float]:
+    """Return weights by which predicting the average of each part of the observation costs `nats`.
 
     So a small ball on an empty screen counts for as much as a whole road.
     """

@@ -31,7 +31,7 @@ class JointJob(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Loss:
+class _JointLoss:
     model: Dynamics
 
     def __call__(
@@ -45,9 +45,9 @@ def fit(dataset: Dataset, job: JointJob) -> tuple[DynamicsWeights, dict[str, flo
 
     def batch(_: float) -> tuple[Array, Examples]:
         rows = job.random.integers(len(situations), size=job.batch_size)
-        own = Examples(inputs=examples["inputs"][rows], change=examples["change"][rows])
-        return job.weights["embeddings"][situations[rows]], own
+        drawn = Examples(inputs=examples["inputs"][rows], change=examples["change"][rows])
+        return job.weights["embeddings"][situations[rows]], drawn
 
     state = new_train_state(job.weights["members"])
-    state, terms = train_steps(_Loss(dataset.model), state, map(batch, job.rates), job.rates)
+    state, terms = train_steps(_JointLoss(dataset.model), state, map(batch, job.rates), job.rates)
     return {**job.weights, "members": state["weights"]}, terms

@@ -1,6 +1,6 @@
 """FAMLE (Kaushik, Anne and Mouret, 2020): collect in every situation, then meta-train by Reptile.
 
-The rest of the method happens in deployment, in `agents.planning.adaptation`.
+The rest of the method happens in deployment, in `planning/adaptation.py`.
 """
 
 from collections.abc import Collection
@@ -96,7 +96,7 @@ class FAMLE(ModelBasedMethod):
         """Each situation that has been played needs some episodes."""
         if self.logged:
             blank: ModelBasedState = {**state, "shards": [[] for _ in self.logged]}
-            return self.stored(blank, iteration, [[own] for own in self.logged])
+            return self.stored(blank, iteration, [[log] for log in self.logged])
         shards = [[name for name in names if name not in lost] for names in state["shards"]]
         if any(state["shards"]) and not all(shards):
             return None
@@ -144,14 +144,14 @@ class FAMLE(ModelBasedMethod):
         if now.stage != "collect":
             return self._meta_train(state, now, random)
         if self.logged:
-            state, log = self.stored(state, iteration, [[own] for own in self.logged]), StepLog({})
+            state, log = self.stored(state, iteration, [[log] for log in self.logged]), StepLog({})
         else:
             state, log = self._collect(state, now, random)
         state, scaling = self.rescaled(state, self.split(state)[0], first=now.round == 0)
         return state, log.joined(scaling)
 
     def fault_schedule(self) -> tuple[list[Change], int]:
-        """A few of its situations, between which the robot needs no reset."""
+        """Choose a few of its situations, between which the robot needs no reset."""
         situations = [] if self.logged else self.situations
         places = [at for at, one in enumerate(situations) if one.kwargs == situations[0].kwargs]
         if len(places) < 2:

@@ -68,13 +68,13 @@ def meta_train(dataset: Dataset, job: ReptileJob) -> tuple[DynamicsWeights, dict
 def _meta_updates(
     model: Dynamics, rate: float, weights: _Meta, examples: Examples, updates: _Updates
 ) -> tuple[_Meta, jax.Array]:
-    def loss(own: _Meta, batch: Examples) -> jax.Array:
-        guess, _ = model.predict(*own, batch["inputs"])
+    def loss(fast: _Meta, batch: Examples) -> jax.Array:
+        guess, _ = model.predict(*fast, batch["inputs"])
         return jnp.square(guess - batch["change"]).sum()
 
-    def inner(own: _Meta, batch: Examples) -> tuple[_Meta, jax.Array]:
-        value, gradients = jax.value_and_grad(loss)(own, batch)
-        return descended(own, gradients, rate), value
+    def inner(fast: _Meta, batch: Examples) -> tuple[_Meta, jax.Array]:
+        value, gradients = jax.value_and_grad(loss)(fast, batch)
+        return descended(fast, gradients, rate), value
 
     def update(meta: _Meta, now: _Updates) -> tuple[_Meta, jax.Array]:
         (member, embeddings), (situation, rows, (share, embedding_share)) = meta, now

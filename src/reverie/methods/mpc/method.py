@@ -9,6 +9,7 @@ from reverie.core import seeds
 from reverie.core.arrays import Array
 from reverie.core.seeds import Purpose
 from reverie.data import transitions
+from reverie.data.sampler import Sampler
 from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.mpc.config import MPCConfig
 from reverie.methods.planning.method import ModelBasedMethod, ModelBasedState
@@ -55,7 +56,8 @@ class MPC(ModelBasedMethod):
             log = StepLog(metrics, sum(int(episode.steps.sum()) for episode in played))
             state = self.stored(state, iteration, [shards])
             [buffer] = self.buffers(state)
-            data, rows = buffer.transitions(), [own["lengths"] for own in buffer.shards("lengths")]
+            data = Sampler(buffer).all_transitions()
+            rows = [shard["lengths"] for shard in buffer.shards("lengths")]
             typical = transitions.by_episode(data, np.hstack(rows) - 1)
 
         state, scaling = self.rescaled(state, typical, first)
@@ -78,11 +80,11 @@ class MPC(ModelBasedMethod):
         )
 
     def _resamples(self, count: int) -> Array:
-        """A bootstrap for each member, which stays much the same as the data grow."""
+        """Draw a bootstrap for each member, which stays much the same as the data grow."""
         streams = (
             seeds.stream(self.config.seed, Purpose.BOOTSTRAP, index=member)
             for member in range(self.model.members)
         )
         copies = (random.poisson(1, count) + (np.arange(count) == 0) for random in streams)
         rows = [np.repeat(np.arange(count), each) for each in copies]
-        return np.array([own[np.arange(count) * len(own) // count] for own in rows])
+        return np.array([drawn[np.arange(count) * len(drawn) // count] for drawn in rows])

@@ -42,7 +42,7 @@ class ActionLimits:
         return low + (vectors + 1) * (high - low) / 2
 
     def feasible(self, plans: jax.Array, previous: Tensor) -> jax.Array:
-        """The nearest plans that keep to them."""
+        """Return the nearest plans that keep to the limits."""
         low, high = self.low, self.high
         if not self.settings.rate:
             return jnp.clip(plans, low, high)
@@ -55,13 +55,13 @@ class ActionLimits:
         return jax.lax.scan(follow, first, plans.swapaxes(0, 1))[1].swapaxes(0, 1)
 
     def broken(self, actions: Array, previous: Array) -> dict[str, Array]:
-        """For each limit that is set, whether each action breaks it."""
+        """Say, for each limit that is set, whether each action breaks it."""
         excess = {}
         if self.settings.low or self.settings.high:
             excess["range"] = np.maximum(self.low - actions, actions - self.high)
         if self.settings.rate:
             excess["rate"] = np.abs(actions - previous) - self.rate
-        return {name: (own > _ROUNDING).any(axis=1) for name, own in excess.items()}
+        return {name: (beyond > _ROUNDING).any(axis=1) for name, beyond in excess.items()}
 
     def _normalised(self, values: tuple[float, ...], default: float) -> Array:
         low, high = np.array(self.bounds)

@@ -67,7 +67,7 @@ class Adaptation:
     settings: AdaptSettings
 
     def blank(self) -> AdaptationState:
-        """In NumPy, so that making it compiles nothing."""
+        """It is made in NumPy, so that nothing is compiled."""
         model, rows = self.model, self.settings.window
         trained = model.init(np.random.default_rng(0))
         weights = ConditionedWeights(
@@ -109,22 +109,22 @@ class Adaptation:
         return {**state, "window": window, "count": state["count"] + 1}
 
     def evidence(self, state: AdaptationState) -> jax.Array:
-        """The logits of the belief."""
+        """Return the logits of the belief."""
         held = jnp.clip(state["count"], 1, self.settings.window)
         return -self.settings.sharpness * state["window"]["errors"].sum(axis=0) / held
 
     def shares(self, state: AdaptationState) -> jax.Array:
-        """For a blend of the situations. Unlike the belief, it depends only on ratios of errors."""
+        """Weigh the situations for a blend. Unlike the belief, this uses only ratios of errors."""
         return jax.nn.softmax(-_BLENDING * jnp.log(state["window"]["errors"].sum(axis=0) + 1e-30))
 
     def weights(self, prior: Prior, state: AdaptationState) -> ConditionedWeights:
-        """Those to plan with. Until a fit has proved itself, the likeliest situation's."""
+        """Plan with the likeliest situation's weights, until a fit has proved itself."""
         used = state["used"]
         situation = jnp.where(used["tuned"], used["situation"], self.evidence(state).argmax())
         return _changed(prior, situation, used["change"])
 
     def online(self, prior: Prior, state: AdaptationState, key: jax.Array) -> AdaptationState:
-        """One decision's share of the work."""
+        """Do one decision's share of the work."""
         if self.settings.mode != "online" or not self.settings.steps:
             return state
         fit, (first, second) = state["fit"], jax.random.split(key)
@@ -135,7 +135,7 @@ class Adaptation:
         return self._train(prior, state, self.settings.slice, second)
 
     def at_once(self, prior: Prior, state: AdaptationState, key: jax.Array) -> AdaptationState:
-        """A whole fit. The newest transitions are held out to test it."""
+        """Do a whole fit. The newest transitions are held out to test it."""
         first, second = jax.random.split(key)
         state = self._begin(state, jnp.minimum(state["count"] // 5, _HELD_OUT), first)
         return self._conclude(prior, self._train(prior, state, self.settings.steps, second))
@@ -171,10 +171,10 @@ class Adaptation:
         ages = jax.random.randint(key, (most, settings.batch_size), newest, held)
 
         def loss(change: ConditionedWeights, batch: Window) -> tuple[jax.Array, Terms]:
-            own = _changed(prior, fit["situation"], change)
-            reward = model.head_outputs(own["reward_head"], batch)[0]
+            tuned = _changed(prior, fit["situation"], change)
+            reward = model.head_outputs(tuned["reward_head"], batch)[0]
             missed = jnp.square(reward - batch["reward"])
-            errors = model.errors(own["members"], own["embedding"], batch)
+            errors = model.errors(tuned["members"], tuned["embedding"], batch)
             return (errors + missed * batch["has_reward"]).mean(), {}
 
         def step(at: int, before: TrainState[ConditionedWeights]) -> TrainState[ConditionedWeights]:
@@ -189,8 +189,8 @@ class Adaptation:
         fit, ages = state["fit"], jnp.arange(_HELD_OUT)
         unseen = ages < jnp.minimum(state["count"] - fit["began"], self.settings.window)
         batch, change = self._rows(state, ages), fit["train_state"]["weights"]
-        own = _changed(prior, fit["situation"], change)
-        after = self.model.errors(own["members"], own["embedding"], batch)
+        tuned = _changed(prior, fit["situation"], change)
+        after = self.model.errors(tuned["members"], tuned["embedding"], batch)
         before = batch["errors"][:, self.evidence(state).argmax()]
         helps = ((after - before) * unseen).sum() <= 0  # false for NaN too
         change = jax.tree.map(lambda leaf: jnp.where(helps, leaf, 0), change)

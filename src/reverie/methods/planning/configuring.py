@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def overridden(before: MPCSettings, overrides: Overrides, knows_reward: bool) -> MPCSettings:
-    """A saved agent's settings under the user's. Code that only the file names is refused."""
+    """Lay the user's settings over a saved agent's. Code that only the file names is refused."""
     values = flatten(before.model_dump())
     if not overrides.plans:
         values["constraint.function"] = None
@@ -105,12 +105,12 @@ def check(planner: Planner, has_policy: bool) -> None:
 def function_for(
     role: Role, net: Dynamics, settings: MPCSettings, given: Source | None
 ) -> Source | None:
-    """The function given, or else the one named, once it has been tried."""
+    """Return the function given, or else the one named, once it has been tried."""
     goal, built_in = settings.reward.goal, BUILT_IN_REWARDS if role == "reward" else {}
     if given is None and (name := getattr(settings, role).function):
         given = built_in.get(name) or (user_code.bundle(name) if ".py" in name else None)
         if given is None:
-            choices = " or ".join(["file.py:function", *(f'"{own}"' for own in built_in)])
+            choices = " or ".join(["file.py:function", *(f'"{known}"' for known in built_in)])
             raise InputError(f"{role}.function must be {choices}, not {name}.")
         if name == "reach" and not 0 < len(goal) <= net.state:
             raise InputError(f'"reach" needs a reward.goal of 1 to {net.state} numbers.')

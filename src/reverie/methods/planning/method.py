@@ -15,18 +15,19 @@ from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
 from reverie.data import logged, transitions
 from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.sampler import Sampler
 from reverie.data.transitions import Transitions
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.network_checks import require_numbers
-from reverie.methods.planning import design as planning_design
+from reverie.methods.common.online import OnlineState
 from reverie.methods.planning.config import ModelBasedConfig, RandomSettings
-from reverie.methods.planning.dynamics import last_steps, model_fitting, support
-from reverie.methods.planning.dynamics import networks as dynamics
+from reverie.methods.planning.design import ONLY_SITUATION, design
+from reverie.methods.planning.dynamics import last_steps, model_fitting
 from reverie.methods.planning.dynamics.model_fitting import Dataset, Fitted
-from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsWeights
+from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsWeights, fitted_to
 from reverie.methods.planning.dynamics.scales import first_scales, scales_of, undeclared_angles
+from reverie.methods.planning.dynamics.support import Support, support_of
 from reverie.methods.planning.policy import PlanningParameters
-from reverie.methods.sac.method import SACState
 from reverie.nets.chunks import rows_of
 from reverie.nets.optimiser import AdamState, TrainState, new_train_state
 from reverie.rollouts.spec import RolloutResult
@@ -38,8 +39,8 @@ class ModelBasedState(TypedDict):
     moments: AdamState[Fitted]
     scales: DynamicsScales
     shards: list[list[str]]  # a replay buffer for each situation
-    behaviour: NotRequired[SACState]
-    support: NotRequired[support.Support]  # of its logs
+    behaviour: NotRequired[OnlineState]
+    support: NotRequired[Support]  # of its logs
 
 
 class ModelBasedMethod(Method[ModelBasedState]):
@@ -50,7 +51,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
         self,
         config: ModelBasedConfig,
         context: RunContext,
-        situations: Sequence[str] = planning_design.ONLY_SITUATION,
+        situations: Sequence[str] = ONLY_SITUATION,
         embedding: int = 0,
         has_behaviour: bool = False,
     ) -> None:
@@ -63,7 +64,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
         rewarded = not self.logged or any("reward" in shard for shard in self.logged)
         if not rewarded and config.env.id and not config.reward.function:
             raise InputError("The logs have no rewards, so to play it needs a reward.function.")
-        self.policy = planning_design.design(
+        self.policy = design(
             config.model,
             config.acting,
             context.preprocessor,
@@ -118,26 +119,26 @@ class ModelBasedMethod(Method[ModelBasedState]):
     def stored(
         self, state: ModelBasedState, iteration: int, shards: list[list[Shard]]
     ) -> ModelBasedState:
-        """`shards` has a list for each situation."""
+        """Add episodes to the replay buffers. `shards` has a list for each situation."""
         names = [
-            buffer.extended(f"played-{iteration:06d}-{situation:03d}", own).names
-            for situation, (buffer, own) in enumerate(zip(self.buffers(state), shards, strict=True))
+            buffer.extended(f"played-{iteration:06d}-{at:03d}", added).names
+            for at, (buffer, added) in enumerate(zip(self.buffers(state), shards, strict=True))
         ]
         return {**state, "shards": names}
 
     def split(self, state: ModelBasedState) -> tuple[Transitions, Transitions]:
-        """The transitions to train on and those held out, in the order of their situations."""
+        """Return the transitions to train on and those held out, ordered by situation."""
         parts = [
-            transitions.split(buffer.transitions(situation), self._config.fit.held_out)
+            transitions.split(Sampler(buffer).all_transitions(situation), self._config.fit.held_out)
             for situation, buffer in enumerate(self.buffers(state))
         ]
         training, held_out = map(transitions.joined, zip(*parts, strict=True))
         return training, held_out
 
     def _unseen(self, state: ModelBasedState) -> list[Transitions]:
-        """For each situation, the logged steps that have no next observation."""
+        """Return, for each situation, the logged steps that have no next observation."""
         buffers = enumerate(self.buffers(state) if self.logged else ())
-        return [transitions.of_shards(own.shards(), at, unseen=True) for at, own in buffers]
+        return [Sampler(buffer).all_transitions(at, unseen=True) for at, buffer in buffers]
 
     def rescaled(
         self, state: ModelBasedState, data: Transitions, first: bool
@@ -146,8 +147,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
         unseen, weights, warnings = self._unseen(state), state["weights"], {}
         scales = scales_of(self.model, data, *unseen)
         if self.logged and "support" not in state:
-            steps = transitions.joined([data, *unseen])
-            found = support.of(self.model, scales, steps["obs"], steps["action"], steps["next_obs"])
+            found = support_of(self.model, scales, transitions.joined([data, *unseen]))
             state = {**state, "support": found}
         if not first:
             weights = self.model.rescaled(weights, state["scales"], scales)
@@ -161,7 +161,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
             if first and self.logged and self._config.model.angles is None
         ]
         log = StepLog({}, notes=tuple(notes), warnings=warnings)
-        fitted = dynamics.fitted_to(scales, cast(Any, {**state["moments"], "weights": weights}))
+        fitted = fitted_to(scales, cast(Any, {**state["moments"], "weights": weights}))
         weights, moments = fitted["weights"], _moments(fitted)
         return {**state, "scales": scales, "weights": weights, "moments": moments}, log
 
@@ -172,7 +172,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
         random: np.random.Generator,
         resamples: Array | None = None,
     ) -> tuple[ModelBasedState, StepLog]:
-        """`random` stays as it is, also where jobs run in this process."""
+        """Fit the model. `random` stays as it is, also where jobs run in this process."""
         settings = self._config.fit
         job = model_fitting.FitJob(
             {**state["moments"], "weights": self._fitted_part(state["weights"])},
@@ -184,7 +184,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
         dataset = Dataset(self.model, state["scales"], data)
         unseen = transitions.joined([rows_of(data, np.arange(0)), *self._unseen(state)])
         [(trained, terms)] = self.context.accelerated.map(
-            last_steps.fit, dataset, [last_steps.Job(job, state["weights"], unseen)]
+            last_steps.fit, dataset, [last_steps.LastStepsJob(job, state["weights"], unseen)]
         )
         weights = cast(DynamicsWeights, {**state["weights"], **trained["weights"]})
         return {**state, "weights": weights, "moments": _moments(trained)}, StepLog(terms)

@@ -11,14 +11,12 @@ import numpy as np
 from reverie.agents.model.world_model import ModelState
 from reverie.methods.planning import search, step_functions
 from reverie.methods.planning.action_limits import ActionLimits
-from reverie.methods.planning.dynamics import support as logs
 from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWeights, Rollouts
 from reverie.methods.planning.dynamics.networks import Examples
-from reverie.methods.planning.dynamics.support import Support
+from reverie.methods.planning.dynamics.support import Support, distance_beyond, logged_action
 from reverie.methods.planning.settings import MPCSettings
 from reverie.methods.planning.step_functions import Source
-from reverie.methods.sac import behaviour as learned
-from reverie.methods.sac.behaviour import Behaviour
+from reverie.methods.sac.policy import Behaviour, actor_action, state_value
 from reverie.nets.distributions import with_choices_made
 from reverie.nets.types import Tensor
 from reverie.spaces.actions import ActionLayout, Bounds
@@ -64,7 +62,7 @@ class Planner:
         mask: Tensor | None = None,
         support: Support | None = None,
     ) -> PlannerCarry:
-        """`keys` are two: for the plans, and for the model's noise.
+        """Choose the next action. One of `keys` draws the plans, and one the model's noise.
 
         With a `behaviour`, plans are drawn around its policy's, and exploring adds its noise.
         The `mask` holds for the first decision of a plan, as the later ones' are unknown.
@@ -80,7 +78,7 @@ class Planner:
 
         warm = jnp.asarray(carry["warm"])
         if behaviour:
-            hint = self._followed(weights, obs, lambda now: learned.action(behaviour, now))
+            hint = self._followed(weights, obs, lambda now: actor_action(behaviour, now))
             warm = warm.at[0].set(hint)
         problem = search.Problem(
             returns, feasible, hint if behaviour else self._hint(weights, obs, support, returns)
@@ -88,7 +86,7 @@ class Planner:
         first, warm = search.plan(self.settings.planner, problem, warm, keys[0])
         if behaviour and explores:
             noise = jax.random.normal(jax.random.fold_in(keys[0], 1), first.shape)
-            first += learned.action(behaviour, obs[None], noise)[0] - hint[0]
+            first += actor_action(behaviour, obs[None], noise)[0] - hint[0]
             first = feasible(first[None, None])[0, 0]
         return {"warm": warm, "goal": carry["goal"], "action": self._vectors(first[None])[0]}
 
@@ -104,7 +102,7 @@ class Planner:
             return regulated
 
         def imitate(now: Tensor) -> Tensor:
-            return self._vectors(logs.action(support, self.model.net, weights.scales, now))
+            return self._vectors(logged_action(support, self.model.net, weights.scales, now))
 
         imitated = self._followed(weights, obs, imitate)
         if regulated is None:
@@ -125,7 +123,7 @@ class Planner:
     def _followed(
         self, weights: EnsembleWeights, obs: jax.Array, controller: Callable[[Tensor], Tensor]
     ) -> jax.Array:
-        """The plan that a controller carries out in the model."""
+        """Return the plan that a controller carries out in the model."""
 
         def advance(now: ModelState, _: None) -> tuple[ModelState, jax.Array]:
             action = jnp.clip(controller(now["latents"]), self.limits.low, self.limits.high)
@@ -144,7 +142,10 @@ class Planner:
         behaviour: Behaviour | None = None,
         support: Support | None = None,
     ) -> jax.Array:
-        """A plan that breaks the constraint ranks below all that keep it, by how far it does."""
+        """Score plans of the shape (count, horizon, actions).
+
+        A plan that breaks the constraint ranks below all that keep it, by how far it does.
+        """
         settings, (count, horizon, _) = self.settings.planner, plans.shape
         actions = self._vectors(plans.swapaxes(0, 1).reshape(horizon * count, -1))
         actions = actions.reshape(horizon, count, -1)
@@ -157,7 +158,7 @@ class Planner:
         discount = settings.discount * (behaviour["discount"] if behaviour else 1)
         if behaviour and self.reward is None:  # its value is that of the environment's reward
             last = steps["next_obs"][-rewards.shape[1] :]
-            rewards = jnp.vstack([rewards, learned.value(behaviour, last)])
+            rewards = jnp.vstack([rewards, state_value(behaviour, last)])
 
         def so_far(factors: Tensor) -> jax.Array:
             before = jnp.vstack([jnp.ones_like(factors[:1]), factors])
@@ -196,34 +197,36 @@ class Planner:
         paid = jnp.nan_to_num(self._scored(weights, known, goal)[0])
         worst = jnp.where(scales["ends"], jnp.minimum(paid.min(), 0), paid.min())
         span = jnp.maximum(paid.max() - worst, 1e-3 * jnp.abs(worst) + 1e-12)
-        excess = logs.excess(support, net, scales, steps["inputs"]).reshape(rewards.shape)
+        excess = distance_beyond(support, net, scales, steps["inputs"]).reshape(rewards.shape)
         excess *= self.settings.planner.pessimism
         trust = jnp.exp(-jnp.cumsum(jnp.square(excess), axis=0))
         rewards -= (1 - trust) * jnp.maximum(rewards - worst, 0) + span * excess
         return rewards, 1 - trust * (1 - continues)
 
     def beyond(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
-        """How far each step goes beyond the constraint."""
+        """Return how far each step goes beyond the constraint."""
         assert self.constraint is not None
         step = self._in_units(obs, action, next_obs)
         return step_functions.apply("constraint", self.constraint, *step, goal)
 
     def paid(self, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor) -> jax.Array:
-        """What the user's reward function gives for each step."""
+        """Return what the user's reward function gives for each step."""
         assert self.reward is not None
         step = self._in_units(obs, action, next_obs)
         return step_functions.apply("reward", self.reward, *step, goal)
 
     def _in_units(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> tuple[Tensor, ...]:
         if self.offset:
-            obs, next_obs = (own + jnp.array(self.offset) for own in (obs, next_obs))
+            obs, next_obs = (rows + jnp.array(self.offset) for rows in (obs, next_obs))
         return obs, self.limits.in_units(action), next_obs
 
     def _scored(
         self, weights: EnsembleWeights, steps: Rollouts, goal: Tensor
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Each imagined step's reward, the chance that the episode outlasts it, and how unusual
-        its state is. That counts only once some episode has terminated."""
+        """Return each step's reward, its chance of going on, and how unusual its state is.
+
+        The last counts only once some episode has terminated.
+        """
         settings, net, (network, scales) = self.settings.planner, self.model.net, weights
 
         def predicted(examples: Examples) -> tuple[jax.Array, jax.Array, jax.Array]:

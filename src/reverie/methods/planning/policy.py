@@ -33,8 +33,7 @@ from reverie.methods.planning.settings import (
     MPCSettings,
 )
 from reverie.methods.planning.step_functions import Source
-from reverie.methods.sac.behaviour import Behaviour, in_situation
-from reverie.methods.sac.policy import SoftActor, SoftActorPolicy
+from reverie.methods.sac.policy import Behaviour, SoftActor, SoftActorPolicy, in_situation
 from reverie.nets.types import Observation, Tensor, Unstored
 from reverie.spaces.actions import ActionLayout, Bounds
 from reverie.storage import episodes
@@ -95,9 +94,9 @@ class PlanningPolicy:
         return PlannerModel(self.planner)
 
     def model_weights(self, bundle: PolicyBundle, carry: PlanningCarry) -> PlannerWeights:
-        """Those that it now plans with."""
-        own = jax.tree.map(lambda rows: jnp.asarray(rows[0]), carry)
-        return PlannerWeights(self._weights(jax.device_put(bundle.parameters), own), own["goal"])
+        """Return the weights that it now plans with."""
+        slot = jax.tree.map(lambda rows: jnp.asarray(rows[0]), carry)
+        return PlannerWeights(self._weights(jax.device_put(bundle.parameters), slot), slot["goal"])
 
     def with_determinism(self, deterministic: bool) -> Self:
         return replace(self, explores=self.has_behaviour and not deterministic)
@@ -105,7 +104,7 @@ class PlanningPolicy:
     def with_settings(
         self, settings: MPCSettings, reward: Source | None = None, constraint: Source | None = None
     ) -> Self:
-        """Once they have been checked against it."""
+        """Check the settings against the model, and take them on."""
         configuring.check(replace(self.planner, settings=settings), self.has_behaviour)
         reward = configuring.function_for("reward", self.model, settings, reward)
         constraint = configuring.function_for("constraint", self.model, settings, constraint)
@@ -131,13 +130,13 @@ class PlanningPolicy:
         usual = np.tile(np.array(self.settings.reward.goal, np.float32), (len(actions), 1))
         goals, kept = shard.get("goal", usual)[rows], np.zeros(len(rows), bool)
         for goal in set(map(tuple, goals)):
-            own = rows[chosen := (goals == goal).all(axis=1)]
-            step = seen[own], actions[own], seen[own + 1], np.array(goal, np.float32)
+            steps = rows[chosen := (goals == goal).all(axis=1)]
+            step = seen[steps], actions[steps], seen[steps + 1], np.array(goal, np.float32)
             kept[chosen] = jax.jit(planner.beyond)(*step) <= 0
         return {"constraint": ~kept} | broken
 
     def graphs(self, parameters: PlanningParameters) -> list[tuple[AnyPolicy, SoftActor]]:
-        """Its learned policy. No graph holds the search."""
+        """Only its learned policy is exported. No graph holds the search."""
         if not self.has_behaviour:
             return []
         behaviour = in_situation(parameters["behaviour"], self._assumed(parameters))
@@ -188,8 +187,8 @@ class PlanningPolicy:
         self, parameters: PlanningParameters, carry: PlanningCarry, observation: Observation
     ) -> tuple[jax.Array, PlanningCarry, Extras]:
         def decide(slot: tuple[PlanningCarry, jax.Array, Array, Array | None]) -> PlanningCarry:
-            own, obs, situation, mask = slot
-            return self._decide({**parameters, "situation": situation}, own, obs, mask)
+            carried, obs, situation, mask = slot
+            return self._decide({**parameters, "situation": situation}, carried, obs, mask)
 
         assumed = jnp.broadcast_to(parameters["situation"], len(observation["vector"]))
         carry = jax.lax.map(

@@ -25,14 +25,14 @@ class Problem(NamedTuple):
 
 
 def cold_start(settings: PlannerSettings, actions: int) -> Array:
-    """The plans that pass from one decision to the next: the main one, then iCEM's elites."""
+    """Return the first warm start, which holds the main plan and then iCEM's elites."""
     return np.zeros((1 + _carried(settings), settings.horizon, actions), np.float32)
 
 
 def plan(
     settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """The action to take, and the next decision's warm start."""
+    """Return the action to take, and the next decision's warm start."""
 
     def returns(plans: jax.Array) -> jax.Array:
         values = problem.returns(plans)
@@ -91,7 +91,9 @@ def _icem(settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax
     mean, std, carried = warm[0], jnp.full_like(warm[0], settings.spread), warm[1:]
     known = jnp.zeros(0)  # the returns of the carried plans, once they have been tried from here
     for at, part in enumerate(jnp.split(noise, np.cumsum(sizes)[:-1])):
-        extra = [carried] * (at == 0) + [mean[None]] * (at == settings.passes - 1)
+        extra = [carried] if at == 0 else []
+        if at == settings.passes - 1:
+            extra.append(mean[None])
         plans = problem.feasible(jnp.concatenate([*extra, mean + std * part]))
         values = jnp.concatenate([known, problem.returns(plans)])
         plans = jnp.concatenate([carried[: len(known)], plans])
@@ -116,7 +118,7 @@ def _mppi(settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax
 
 
 def _drawn(draw: Callable[..., jax.Array], key: jax.Array, *shape: int) -> jax.Array:
-    """Drawn in one row, because XLA vectorises only the last axis, and here that is short."""
+    """Draw in one row, because XLA vectorises only the last axis, and here that is short."""
     return jax.lax.optimization_barrier(draw(key, (math.prod(shape),))).reshape(shape)
 
 
@@ -137,7 +139,7 @@ def _blend(settings: PlannerSettings, old: jax.Array, new: jax.Array) -> jax.Arr
 
 
 def _colouring(horizon: int, exponent: float) -> Array:
-    """The matrix that turns rows of white noise into rows of variance 1 and power 1/f^exponent."""
+    """Return the matrix that gives white noise a variance of 1 and the power 1/f^exponent."""
     amplitudes = np.maximum(np.arange(horizon // 2 + 1), 1.0) ** (-exponent / 2)
     matrix = np.fft.irfft(np.fft.rfft(np.eye(horizon)) * amplitudes, horizon)
     return (matrix / math.sqrt(np.square(matrix[0]).sum())).astype(np.float32)

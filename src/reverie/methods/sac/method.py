@@ -1,52 +1,63 @@
 """`sac`. One job collects with the actor, while another trains it and its critics."""
 
 import functools
-from typing import Any, TypeVar, cast
+from typing import Any, TypedDict
 
 import numpy as np
 
 from reverie.agents.policy import PolicyBundle
-from reverie.agents.random_policy import RandomPolicy
 from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
 from reverie.data import reward_scale
-from reverie.data.replay_memory import Replayed
-from reverie.methods.common.method import RunContext, StepLog
+from reverie.data.sampler import NStepTransitions, Sampler
+from reverie.methods.common.learner import Job, Learner, Metrics, Streams
+from reverie.methods.common.method import RunContext
 from reverie.methods.common.network_checks import require_numbers
-from reverie.methods.common.online import Job, OnlineMethod, OnlineState, nothing_collected
-from reverie.methods.sac import statistics
-from reverie.methods.sac import update as off_policy
-from reverie.methods.sac.behaviour import Behaviour
+from reverie.methods.common.online import OnlineMethod
+from reverie.methods.sac import update
 from reverie.methods.sac.config import SACConfig
-from reverie.methods.sac.policy import SoftActor, SoftActorPolicy
-from reverie.methods.sac.update import OffPolicyJob, OffPolicyLearner, OffPolicyState, Units
+from reverie.methods.sac.networks import VALUE_GAIN
+from reverie.methods.sac.policy import Behaviour, SoftActor, SoftActorPolicy
+from reverie.methods.sac.units import (
+    SACStatistics,
+    Units,
+    blank_statistics,
+    state_scale,
+    with_shard,
+)
+from reverie.methods.sac.update import SACNetworks, SACUpdate
 from reverie.runtime.limits import require_memory
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
 
-class SACState(OnlineState):
-    learner: OffPolicyState
-    statistics: statistics.Statistics
+class SACState(TypedDict):
+    networks: SACNetworks
+    statistics: SACStatistics
 
 
-S = TypeVar("S", bound=SACState)
-
-
-class SAC(OnlineMethod[S]):
+class SAC(OnlineMethod):
     def __init__(self, config: SACConfig, context: RunContext) -> None:
-        seen, actions = context.preprocessor.observations, context.preprocessor.actions
-        require_numbers(config.method, context.preprocessor)
-        if actions.layout.kind != "range":
+        learner = SACLearner(config, context.preprocessor, context.step_limit)
+        super().__init__(config, context, learner, Purpose.OFF_POLICY)
+
+
+class SACLearner(Learner[SACState]):
+    def __init__(self, config: SACConfig, preprocessor: Preprocessor, step_limit: int) -> None:
+        require_numbers(config.method, preprocessor)
+        if preprocessor.actions.layout.kind != "range":
             raise InputError(
-                f"{config.method} needs continuous actions, and these are {actions.space}. Use "
-                "dreamer or ppo."
+                f"{config.method} needs continuous actions, and these are "
+                f"{preprocessor.actions.space}. Use dreamer or ppo."
             )
-        super().__init__(config, context, Purpose.OFF_POLICY)
-        self.config, self.actions = config, actions.layout
-        self.inputs = seen.vector_size
-        self.learner = OffPolicyLearner(config.actor, config.critic)
-        row = 4.0 * (2 * seen.vector_size + 2 * actions.layout.size + 8)
+        self.config, self.preprocessor, self.step_limit = config, preprocessor, step_limit
+        self.inputs, self.actions = (
+            preprocessor.observations.vector_size,
+            preprocessor.actions.layout,
+        )
+        self.update = SACUpdate(config.actor, config.critic)
+        row = 4.0 * (2 * self.inputs + 2 * self.actions.size + 8)
         decisions = max(config.collect.warm_up, config.updates * config.collect.per_update)
         require_memory(
             4 * row * (config.updates * config.critic.batch_size + decisions),
@@ -54,73 +65,75 @@ class SAC(OnlineMethod[S]):
             "Lower updates, critic.batch_size, collect.warm_up or collect.per_update.",
         )
 
-    def init(self) -> S:
-        size = self.context.preprocessor.observations.vector_size
+    def init(self) -> SACState:
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
-        learner = self.learner.init(self.inputs, self.actions.size, random)
-        state = SACState(**nothing_collected(), learner=learner, statistics=statistics.blank(size))
-        return cast(S, state)
-
-    def step(self, state: S, iteration: int) -> tuple[S, StepLog]:
-        state, log = super().step(state, iteration)
-        if iteration == 1:  # the agent takes over from random play, in mid-episode
-            carry = self.explorer(state).initial_carry
-            state["collectors"] = [
-                {**own, "carry": carry(own["seeds"])} for own in state["collectors"] or ()
-            ]
-        return state, log
-
-    def latest(self, state: S) -> PolicyBundle:
-        return PolicyBundle(
-            SoftActorPolicy(self.actions), self.actor(state), self.context.preprocessor
+        return SACState(
+            networks=self.update.init(self.inputs, self.actions.size, random),
+            statistics=blank_statistics(self.preprocessor.observations.vector_size),
         )
 
-    def actor(self, state: S) -> SoftActor:
-        return SoftActor(scale=self.units(state).state, actor=state["learner"]["actor"]["weights"])
+    def measure(self, state: SACState, shard: Shard) -> SACState:
+        networks, statistics = state["networks"], with_shard(state["statistics"], shard)
+        units = self.units(statistics)
+        if units.reward.penalty:
+            networks = update.with_penalty(networks)
+        if networks["actor"]["count"]:
+            networks = update.rescaled(networks, self.units(state["statistics"]), units)
+        return SACState(networks=networks, statistics=statistics)
 
-    def behaviour(self, state: S) -> Behaviour:
-        return off_policy.behaviour(state["learner"], self.units(state))
-
-    def units(self, state: S) -> Units:
-        measured, critic = state["statistics"], self.config.critic
-        decisions = self.context.step_limit / self.config.action_repeat
-        ends = measured["rewards"]["ends"]
+    def units(self, statistics: SACStatistics) -> Units:
+        critic, ends = self.config.critic, statistics["rewards"]["ends"]
         return Units(
-            statistics.state_scale(measured),
-            reward_scale.scale_of(measured["rewards"]),
-            critic.discount_for(decisions, ends),
+            state_scale(statistics),
+            reward_scale.scale_of(statistics["rewards"]),
+            critic.discount_for(self.step_limit / self.config.action_repeat, ends),
             (1.0 if ends else 0.5) if critic.pessimism is None else critic.pessimism,
         )
 
-    def explorer(self, state: S) -> PolicyBundle:
-        if self.has_played(state):
-            return super().explorer(state)
-        return PolicyBundle(RandomPolicy(self.actions), {}, self.context.preprocessor)
+    def jobs(self, state: SACState, sampler: Sampler, streams: Streams) -> list[Job]:
+        units, random = self.units(state["statistics"]), streams[0]
+        replayed = self.sample(sampler, units, random)
+        return [functools.partial(self.update.train, state["networks"], units, replayed, random)]
 
-    def updates(
-        self, state: S, first: np.random.Generator, second: np.random.Generator
-    ) -> list[Job]:
-        replayed = self.replayed(state, first)
-        job = OffPolicyJob(state["learner"], self.units(state), replayed, first)
-        return [functools.partial(self.learner.train, job)]
+    def sample(
+        self, sampler: Sampler, units: Units, random: np.random.Generator
+    ) -> NStepTransitions:
+        """Draw all the batches of an iteration.
 
-    def replayed(self, state: S, random: np.random.Generator) -> Replayed:
-        config, units = self.config, self.units(state)
-        count = config.updates * config.critic.batch_size
-        spans = self.learner.spans(count, units.reward)
-        return self.memory.sample_transitions(
-            count, random, config.replay.recency, spans, units.discount, units.reward
-        )
+        Where there are penalties, every other transition teaches them, and has a single step. In a
+        longer one, those of old, random actions would be noise far larger than all other rewards.
+        """
+        critic = self.config.critic
+        count = self.config.updates * critic.batch_size
+        n_steps = np.resize([1 if units.reward.penalty else critic.n_steps, critic.n_steps], count)
+        return sampler.transitions(count, random, n_steps, units.discount, units.reward)
 
-    def learned(self, state: S, results: list[Any]) -> tuple[S, StepLog]:
-        learner, metrics = results[0]
-        return cast(S, {**state, "learner": learner}), StepLog(metrics)
+    def with_results(self, state: SACState, results: list[Any]) -> tuple[SACState, Metrics]:
+        [(networks, metrics)] = results
+        return {**state, "networks": networks}, metrics
 
-    def measured(self, state: S, shard: Shard) -> S:
-        after = cast(S, {**state, "statistics": statistics.updated(state["statistics"], shard)})
-        learner, units = state["learner"], self.units(after)
-        if units.reward.penalty:
-            learner = off_policy.with_penalty(learner)
-        if learner["actor"]["count"]:
-            learner = off_policy.rescaled(learner, self.units(state), units)
-        return cast(S, {**after, "learner": learner})
+    def agent(self, state: SACState) -> PolicyBundle:
+        scale = self.units(state["statistics"]).state
+        actor = SoftActor(scale=scale, actor=state["networks"]["actor"]["weights"])
+        return PolicyBundle(SoftActorPolicy(self.actions), actor, self.preprocessor)
+
+    def behaviour(self, state: SACState) -> Behaviour:
+        return behaviour_of(state["networks"], self.units(state["statistics"]))
+
+
+def behaviour_of(networks: SACNetworks, units: Units) -> Behaviour:
+    """Return what a planner needs of them."""
+    critics = update.folded_critics(networks)
+    for *_, last in critics:
+        last["bias"][0] += units.constant
+    behaviour = Behaviour(
+        scale=units.state,
+        actor=networks["actor"]["weights"],
+        critics=critics,
+        value_unit=np.array(VALUE_GAIN * units.reward.unit, np.float32),
+        pessimism=np.array(units.pessimism, np.float32),
+        discount=np.array(units.discount, np.float32),
+    )
+    if units.reward.penalty:
+        behaviour["penalty"] = np.array(units.largest_penalty, np.float32)
+    return behaviour

@@ -5,7 +5,7 @@ Both take standardised states. Actions lie between -1 and 1.
 
 import itertools
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from reverie.nets import penalty
 from reverie.nets.distributions import TanhGaussian
 from reverie.nets.layers import dense, mlp, new_dense, new_layers
 from reverie.nets.types import Layer, Tensor
+
+VALUE_GAIN = 10.0  # a critic's output of 1 stands for this many typical rewards
 
 _LOG_STDS = -6.0, 1.0
 _EPSILON = 1e-4
@@ -34,10 +36,15 @@ class Critic(TypedDict):
 
 
 class BatchStatistics(TypedDict):
-    """Of a hidden layer's outputs, before their norm."""
+    """The moments of a hidden layer's outputs, before their norm."""
 
     mean: Tensor
     variance: Tensor
+
+
+class CriticOutputs(NamedTuple):
+    quantiles: jax.Array  # (batch, quantiles)
+    penalty: Any  # (batch,): the output of `nets.penalty`, or None until one has been met
 
 
 def new_actor(
@@ -56,7 +63,7 @@ def distribution(actor: list[Layer], states: Tensor) -> TanhGaussian:
 
 
 def action_of(actor: list[Layer], states: Tensor, noise: Tensor | None = None) -> jax.Array:
-    """The draw that standard normal noise gives, or else the median."""
+    """Return the draw that standard normal noise gives, or else the median."""
     actions = distribution(actor, states)
     return actions.median() if noise is None else actions.sample(noise)
 
@@ -72,20 +79,21 @@ def new_critic(
 ) -> Critic:
     layers = [new_dense(random, *shape) for shape in itertools.pairwise([inputs, *hidden])]
     return Critic(
-        hidden=[NormedLayer(**own, gain=np.ones_like(own["bias"])) for own in layers],
+        hidden=[NormedLayer(**layer, gain=np.ones_like(layer["bias"])) for layer in layers],
         output=new_dense(random, hidden[-1], quantiles, 0.0),
     )
 
 
 def blank_statistics(critic: Critic) -> list[BatchStatistics]:
-    return [BatchStatistics(mean=own["bias"], variance=own["gain"]) for own in critic["hidden"]]
+    return [
+        BatchStatistics(mean=layer["bias"], variance=layer["gain"]) for layer in critic["hidden"]
+    ]
 
 
 def outputs_of_both(
     critic: Critic, rows: jax.Array, next_rows: jax.Array
-) -> tuple[jax.Array, jax.Array, list[BatchStatistics]]:
-    """The quantiles, and then any penalty's output. The two batches share their statistics, as in
-    CrossQ (Bhatt et al., 2024).
+) -> tuple[CriticOutputs, CriticOutputs, list[BatchStatistics]]:
+    """Pass two batches through it with shared statistics, as in CrossQ (Bhatt et al., 2024).
 
     No gradient passes through the second, which halves the backward pass. The statistics take the
     gradient that they would have if they were the first's alone.
@@ -99,27 +107,32 @@ def outputs_of_both(
         variance = jnp.square(rows).mean(axis=0)
         variance += fixed(jnp.square(next_rows).mean(axis=0) - variance) / 2
         slope = layer["gain"] * jax.lax.rsqrt(variance + _EPSILON)
-        rows, next_rows = (jax.nn.relu(own * slope + layer["bias"]) for own in (rows, next_rows))
+        rows, next_rows = (jax.nn.relu(half * slope + layer["bias"]) for half in (rows, next_rows))
         found.append(BatchStatistics(mean=mean, variance=variance))
     last = _with_penalty(critic["output"], critic)
-    return dense(last, rows), fixed(dense(last, next_rows)), found
+    count = len(critic["output"]["bias"])
+    now, after = (
+        CriticOutputs(outputs[:, :count], outputs[:, count] if "penalty" in critic else None)
+        for outputs in (dense(last, rows), fixed(dense(last, next_rows)))
+    )
+    return now, after, found
 
 
 def _with_penalty(layer: Layer, critic: Critic) -> Layer:
-    def joined(own: Tensor, more: Tensor) -> Tensor:
-        return (np if isinstance(own, np.ndarray) else jnp).concatenate([own, more], axis=-1)
+    def joined(first: Tensor, more: Tensor) -> Tensor:
+        return (np if isinstance(first, np.ndarray) else jnp).concatenate([first, more], axis=-1)
 
     return jax.tree.map(joined, layer, critic["penalty"]) if "penalty" in critic else layer
 
 
 def folded(critic: Critic, statistics: list[BatchStatistics]) -> list[Layer]:
-    """Plain layers that give its mean quantile under these statistics. For NumPy or JAX."""
+    """Fold the norms into plain layers that give its mean quantile, in NumPy or in JAX."""
     layers = []
-    for layer, own in zip(critic["hidden"], statistics, strict=True):
-        slope = layer["gain"] * (own["variance"] + _EPSILON) ** -0.5
-        bias = layer["bias"] - own["mean"] * slope
+    for layer, running in zip(critic["hidden"], statistics, strict=True):
+        slope = layer["gain"] * (running["variance"] + _EPSILON) ** -0.5
+        bias = layer["bias"] - running["mean"] * slope
         layers.append(Layer(weights=layer["weights"] * slope, bias=bias))
-    mean = jax.tree.map(lambda own: own.mean(axis=-1, keepdims=True), critic["output"])
+    mean = jax.tree.map(lambda part: part.mean(axis=-1, keepdims=True), critic["output"])
     return [*layers, _with_penalty(mean, critic)]
 
 
@@ -130,7 +143,7 @@ def value_of(
     pessimism: Tensor | float,
     largest_penalty: Tensor | float = 0,
 ) -> jax.Array:
-    """Between the mean of two folded critics, at a `pessimism` of 0, and the lower, at 1."""
+    """Blend the mean of two folded critics, at a `pessimism` of 0, with the lower, at 1."""
     rows = jnp.concatenate([states, actions], axis=-1)
     first, second = (mlp(layers, rows, "relu") for layers in critics)
     value = (first + second - pessimism * jnp.abs(first - second))[:, 0] / 2

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from reverie.agents.policy import AnyPolicy, Extras, SamplingCarry, new_rng, normal
 from reverie.core.arrays import Array
-from reverie.methods.sac.networks import action_of
+from reverie.methods.sac.networks import action_of, value_of
 from reverie.nets.normalisation import Scale, standardised
 from reverie.nets.types import Layer, Observation, Tensor
 from reverie.spaces.actions import ActionLayout
@@ -51,3 +51,35 @@ class SoftActorPolicy:
             carry = {"rng": rng}
         states = inputs(parameters, observation["vector"])
         return action_of(parameters["actor"], states, noise), carry, {}
+
+
+class Behaviour(SoftActor):
+    """An actor that seeds a planner's plans, with the critics that value where they end."""
+
+    critics: list[list[Layer]]  # folded
+    value_unit: Array  # the return for which an output of 1 stands
+    penalty: NotRequired[Array]  # the largest, in that unit
+    pessimism: Array
+    discount: Array
+    contexts: NotRequired[Array]  # a row for each situation
+
+
+def in_situation(behaviour: Behaviour, shares: Tensor) -> Behaviour:
+    """Condition it on a blend of the situations, with a share for each."""
+    if "contexts" not in behaviour:
+        return behaviour
+    return {**behaviour, "context": shares @ behaviour["contexts"]}
+
+
+def actor_action(behaviour: Behaviour, obs: Tensor, noise: Tensor | None = None) -> jax.Array:
+    return action_of(behaviour["actor"], inputs(behaviour, obs), noise)
+
+
+def state_value(behaviour: Behaviour, obs: Tensor) -> jax.Array:
+    """Return the value of following the policy from each of these observations."""
+    states = inputs(behaviour, obs)
+    actions = action_of(behaviour["actor"], states)
+    found = value_of(
+        behaviour["critics"], states, actions, behaviour["pessimism"], behaviour.get("penalty", 0)
+    )
+    return found * jnp.asarray(behaviour["value_unit"])

@@ -11,6 +11,7 @@ from reverie.core import seeds
 from reverie.core.arrays import Array, Columns
 from reverie.core.seeds import Purpose
 from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.sampler import Sampler
 from reverie.engines import Engine
 from reverie.methods.world_models.config import DreamConfig, DreamSettings
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
@@ -42,7 +43,8 @@ def gather(
         for shard in encoded.shards()
     ]
     latents, spread = np.concatenate(firsts, axis=1)[:, :_KEPT]
-    windows = encoded.sample_windows(_KEPT, 1, random, settings.burn_in + settings.window // 2)
+    burn_in = settings.burn_in + settings.window // 2
+    windows = Sampler(encoded).windows(_KEPT, 1, random, burn_in)
     [later] = engine.map(_burnt_in, model, [windows])
     if not settings.sample_latents:
         later["spread"], spread = np.zeros_like(later["spread"]), np.zeros_like(spread)

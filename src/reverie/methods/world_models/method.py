@@ -13,6 +13,7 @@ from reverie.core import seeds
 from reverie.core.arrays import Array
 from reverie.core.seeds import Purpose
 from reverie.core.settings import at
+from reverie.data.sampler import Sampler
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.rounds import Position, first_of, position
@@ -157,16 +158,16 @@ class WorldModels(Method[WorldModelState]):
         assert self.policy.vae is not None
         assert state["vae"] is not None
         replay, loss = state["replay"], jobs.VAELoss(self.policy.vae, self.config.vision)
-        sample = self.experience.buffer(replay["recorded"]).sample_images
+        sample = Sampler(self.experience.buffer(replay["recorded"])).images
         vae, log = self._train(jobs.train_vae, loss, state["vae"], sample, now, random)
         return {**state, "vae": vae, "replay": {**replay, "encoded": []}, "evolution": None}, log
 
     def _train_rnn(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
         state, loss = self._encoded(state, now), jobs.RNNLoss(self.policy.rnn, self.config.memory)
-        buffer = self.experience.buffer(state["replay"]["encoded"])
+        sampler = Sampler(self.experience.buffer(state["replay"]["encoded"]))
 
         def sample(count: int, random: Random) -> Shard:
-            return buffer.sample_windows(count, loss.settings.window, random, loss.settings.burn_in)
+            return sampler.windows(count, loss.settings.window, random, loss.settings.burn_in)
 
         rnn, log = self._train(jobs.train_rnn, loss, state["rnn"], sample, now, random)
         return {**state, "rnn": rnn, "evolution": None}, log

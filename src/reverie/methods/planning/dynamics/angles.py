@@ -14,7 +14,7 @@ _BETTER, _NO_BETTER = 0.1, 0.01  # shares of an outcome's variance
 
 
 def wrapping(obs: Array, jumps: Array) -> Angles:
-    """Features that stay within one turn, and jump only across nearly all of it, now and then."""
+    """Find the features that stay within one turn, and now and then jump across nearly all."""
     found: Angles = {}
     for turn in math.tau, 360.0:
         shares = np.abs(jumps) / turn
@@ -26,7 +26,7 @@ def wrapping(obs: Array, jumps: Array) -> Angles:
 
 
 def found_in(obs: Array, action: Array, next_obs: Array, reward: Array) -> Angles:
-    """Those, and the features of more than a turn that matter only by their sine and cosine."""
+    """Find those that wrap, and those that count turns and matter only by sine and cosine."""
     found, rows = wrapping(obs, next_obs - obs), slice(None, None, len(obs) // _MOST_ROWS + 1)
     obs = obs[rows].astype(float)
     inputs = np.hstack([obs, action[rows]])
@@ -41,7 +41,7 @@ def found_in(obs: Array, action: Array, next_obs: Array, reward: Array) -> Angle
 
     for at in np.flatnonzero((obs % 1).any(axis=0)).tolist():
         others, powers = np.delete(inputs, at, axis=1), inputs[:, [at]] ** np.arange(1, 4)
-        for turn in (own for own in (math.tau, 360.0) if np.ptp(obs[:, at]) > 1.1 * own):
+        for turn in (whole for whole in (math.tau, 360.0) if np.ptp(obs[:, at]) > 1.1 * whole):
             waves = [wave(obs[:, at] * math.tau / turn) for wave in (np.sin, np.cos)]
             both = unexplained(others, powers, *waves)
             needs_waves = (unexplained(others, powers) - both).max() > _BETTER

@@ -79,7 +79,7 @@ class EnsembleModel:
         return {"vector": state["latents"]}
 
     def vector_scale(self, weights: EnsembleWeights) -> Scale:
-        """From that of the inputs, in which each angle is a sine and a cosine."""
+        """It comes from the inputs' scale, in which each angle is a sine and a cosine."""
         net, inputs = self.net, weights.scales["inputs"]
         count, turns = len(net.angles), np.array(net.turns, np.float32)
         plain, order = (
@@ -99,7 +99,7 @@ class EnsembleModel:
         particles: int,
         key: jax.Array,
     ) -> Rollouts:
-        """Many plans from one observation, at a planner's speed. `plans` is (horizon, count, ...).
+        """Roll out many plans from one observation. `plans` is (horizon, count, ...).
 
         With particles, every plan meets every member and the same noise, so chance favours none.
         """
@@ -116,7 +116,7 @@ class EnsembleModel:
             inputs = net.inputs_of(scales, now, action)
             if particles:
                 shares = zip(members, jnp.split(inputs, len(members)), strict=True)
-                guesses = [net.predict(one, network["embedding"], own) for one, own in shares]
+                guesses = [net.predict(one, network["embedding"], rows) for one, rows in shares]
                 change, log_variance = map(jnp.concatenate, zip(*guesses, strict=True))
                 change += jnp.exp(log_variance / 2) * jnp.repeat(noise, count, axis=0)
             else:

@@ -22,14 +22,14 @@ from reverie.nets.optimiser import TrainState
 _PREDICTIONS = 5  # in a fit, as the model improves
 
 
-class Job(NamedTuple):
+class LastStepsJob(NamedTuple):
     fit: FitJob
     weights: DynamicsWeights  # all of them, where the fit trains only some
     steps: Transitions
 
 
-def fit(dataset: Dataset, job: Job) -> tuple[TrainState[Fitted], dict[str, float]]:
-    """As `model_fitting.fit`. The model of the dynamics never learns from the job's steps."""
+def fit(dataset: Dataset, job: LastStepsJob) -> tuple[TrainState[Fitted], dict[str, float]]:
+    """Fit as usual, but let only the reward head learn from the job's steps."""
     count, fitting = len(job.steps["obs"]), job.fit
     if not count:
         return model_fitting.fit(dataset, fitting)
@@ -57,12 +57,12 @@ def _next(
     return model.moved(rows["obs"], restored(scales["change"], change))
 
 
-def apart(dataset: Dataset, weights: DynamicsWeights, job: FitJob) -> tuple[Dataset, Job]:
-    """For transitions from a replay buffer, where such a step ends on its own observation."""
+def apart(dataset: Dataset, weights: DynamicsWeights, job: FitJob) -> tuple[Dataset, LastStepsJob]:
+    """Set such steps apart from a sample, in which each ends on its own observation."""
     table = dataset.transitions
     last = (table["terminated"] > 0) & (table["next_obs"] == table["obs"]).all(axis=1)
     last &= not last.all()
     if last.any() and job.resamples is not None:
         job = job._replace(resamples=job.resamples[:, ~last] % (~last).sum())
     rest = dataset._replace(transitions=rows_of(table, ~last))
-    return rest, Job(job, weights, rows_of(table, last))
+    return rest, LastStepsJob(job, weights, rows_of(table, last))

@@ -12,12 +12,12 @@ import numpy as np
 from reverie.agents.model.model_checks import outcome_errors
 from reverie.core.arrays import Array, Tree
 from reverie.data.transitions import Transitions
-from reverie.methods.planning.dynamics import networks as dynamics
 from reverie.methods.planning.dynamics.networks import (
     Dynamics,
     DynamicsScales,
     DynamicsWeights,
     LabelledExamples,
+    reward_targets,
 )
 from reverie.nets.chunks import in_chunks, rows_of
 from reverie.nets.optimiser import TrainState, train_steps
@@ -50,14 +50,14 @@ class Dataset(NamedTuple):
 def _standardise(model: Dynamics, scales: DynamicsScales, rows: Transitions) -> LabelledExamples:
     return {
         **model.examples(scales, rows["obs"], rows["action"], rows["next_obs"]),
-        **dynamics.reward_targets(scales, rows["reward"]),
+        **reward_targets(scales, rows["reward"]),
         "has_reward": rows["has_reward"],
         "terminated": rows["terminated"],
     }
 
 
 @dataclass(frozen=True)
-class _Loss:
+class _FitLoss:
     model: Dynamics
 
     def __call__(
@@ -91,7 +91,7 @@ def fit(dataset: Dataset, job: FitJob) -> tuple[TrainState[Fitted], dict[str, fl
             rows["members"] = job.resamples[:, job.random.integers(count, size=job.batch_size)]
         return {part: rows_of(examples, chosen) for part, chosen in rows.items()}
 
-    return train_steps(_Loss(dataset.model), job.state, map(batch, job.rates), job.rates)
+    return train_steps(_FitLoss(dataset.model), job.state, map(batch, job.rates), job.rates)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -112,7 +112,7 @@ def _errors(
 
 
 def errors(dataset: Dataset, weights: DynamicsWeights) -> dict[str, float]:
-    """Mean squared errors in standard units. The model's baseline says that nothing changes."""
+    """Return mean squared errors in standard units. The baseline says that nothing changes."""
     each = jax.device_get(dataset.map(functools.partial(_errors, weights)))
     rows = dataset.transitions
     found = {name: float(each[name].mean()) for name in ("model_baseline", "model_error")}

@@ -26,7 +26,7 @@ _LOG_VARIANCES = -10.0, 0.5  # a learned lower bound would fall for ever on a co
 
 
 class MemberWeights(TypedDict):
-    """Of one member, or of all with the members on the first axis."""
+    """The weights of one member, or of all with the members on the first axis."""
 
     layers: list[Layer]
     bounds: NotRequired[Array]  # of the log-variance. Only agents of version 0.1 learned them.
@@ -39,7 +39,7 @@ class DynamicsWeights(TypedDict):
 
 
 class ConditionedWeights(TypedDict):
-    """With one embedding chosen."""
+    """The weights, with one embedding chosen."""
 
     members: MemberWeights
     embedding: Tensor
@@ -122,7 +122,7 @@ class Dynamics:
         }
 
     def features(self, obs: Tensor, action: Tensor) -> Tensor:
-        """An angle becomes its sine and cosine. For NumPy's arrays or JAX's."""
+        """An angle becomes its sine and cosine. The arrays may be NumPy's or JAX's."""
         xp = np if isinstance(obs, np.ndarray) else jnp
         if not self.angles:
             return xp.concatenate([obs, action], axis=-1)
@@ -159,7 +159,7 @@ class Dynamics:
     def predict(
         self, member: MemberWeights, embedding: Tensor, inputs: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """The standardised change and its log-variance. `embedding` is one, or one for each row."""
+        """Return the standardised change and its log-variance. `embedding` may be one a row."""
         embedding = jnp.broadcast_to(embedding, (len(inputs), self.embedding))
         outputs = mlp(member["layers"], jnp.hstack([inputs, embedding]), self.activation)
         if not self.probabilistic:
@@ -178,27 +178,27 @@ class Dynamics:
         return [jax.tree.map(operator.itemgetter(at), members) for at in range(self.members)]
 
     def errors(self, members: MemberWeights, embedding: Tensor, examples: Examples) -> jax.Array:
-        """For each example, the squared error in standard units, summed over the features."""
+        """Return each example's squared error in standard units, summed over the features."""
         guess = self.expected(self.each(members), embedding, examples["inputs"])
         return jnp.square(guess - examples["change"]).sum(axis=-1)
 
     def likelihood_loss(
         self, member: MemberWeights, examples: Examples
     ) -> tuple[jax.Array, jax.Array]:
-        """PETS's Gaussian loss, and the mean squared error."""
+        """Return PETS's Gaussian loss, and the mean squared error."""
         mean, log_variance = self.predict(member, jnp.zeros(0), examples["inputs"])
         error = jnp.square(mean - examples["change"])
         return (error * jnp.exp(-log_variance) + log_variance).mean(), error.mean()
 
     def head_outputs(self, head: list[Layer], examples: Examples) -> jax.Array:
-        """In rows: the standardised reward, the logit of ending, and any penalty's output."""
+        """Its rows are the standardised reward, the logit of ending, and any penalty's output."""
         inputs = jnp.concatenate([examples["inputs"], examples["change"]], axis=-1)
         return mlp(head, inputs, self.activation).T
 
     def reward_and_ending(
         self, head: list[Layer], scales: DynamicsScales, examples: Examples
     ) -> tuple[jax.Array, jax.Array]:
-        """The expected reward, in the environment's units, and the logit of ending."""
+        """Return the expected reward, in the environment's units, and the logit of ending."""
         outputs = self.head_outputs(head, examples)
         reward = restored(scales["reward"], outputs[0])
         if "penalty" in scales:
@@ -220,7 +220,7 @@ class Dynamics:
     def rescaled(
         self, weights: DynamicsWeights, old: DynamicsScales, new: DynamicsScales
     ) -> DynamicsWeights:
-        """Weights that predict under the new scales what these did under the old."""
+        """Return weights that predict under the new scales what these did under the old."""
         weights = jax.tree.map(np.array, weights)
         layers, head = weights["members"]["layers"], weights["reward_head"]
         normalisation.rescale_inputs(layers[0], 0, old["inputs"], new["inputs"])
@@ -239,7 +239,7 @@ class Dynamics:
 
 
 def reward_targets(scales: DynamicsScales, rewards: Tensor) -> RewardTargets:
-    """What the head learns for these. Nothing is clipped, so that a rare reward counts in full."""
+    """No target is clipped, so that a rare reward counts in full."""
     excess = jnp.asarray(rewards) - scales["reward"]["mean"]
     if "penalty" not in scales:
         return {"reward": excess / scales["reward"]["std"]}
@@ -251,13 +251,13 @@ def reward_targets(scales: DynamicsScales, rewards: Tensor) -> RewardTargets:
 
 
 def fitted_to(scales: DynamicsScales, state: S) -> S:
-    """With a head that has an output for penalties if the scales have them, and else none."""
+    """Give the head an output for penalties if the scales have them, and else none."""
     width, fitted = 2 + ("penalty" in scales), dict[str, Any](state)
     for key in "weights", "mu", "nu":
         *hidden, last = fitted[key]["reward_head"]
         added = penalty.new_layer(len(last["weights"]))
         added["bias"] *= key == "weights"
-        last = jax.tree.map(lambda *own: np.hstack(own)[..., :width], last, added)
+        last = jax.tree.map(lambda *parts: np.hstack(parts)[..., :width], last, added)
         fitted[key] = {**fitted[key], "reward_head": [*hidden, last]}
     return cast(S, fitted)
 

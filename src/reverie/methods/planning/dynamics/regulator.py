@@ -13,7 +13,7 @@ _RIDGE = 1e-3
 
 
 def gain(offsets: Array, actions: Array, changes: Array) -> Array:
-    """The matrix K for which `offset @ K` is the action that brings the offset back to zero.
+    """Return the matrix K for which `offset @ K` is the action that brings the offset back to zero.
 
     Offsets and actions are measured from their means. One standard deviation of any costs the same.
     """

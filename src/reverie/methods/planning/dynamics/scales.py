@@ -24,8 +24,10 @@ def first_scales(model: Dynamics) -> DynamicsScales:
 def scales_of(model: Dynamics, table: Transitions, *unseen: Transitions) -> DynamicsScales:
     """The steps whose next observation is `unseen` count for their rewards and endings."""
     obs, action, tables = table["obs"], table["action"], (table, *unseen)
-    rewards = np.concatenate([own["reward"][own["has_reward"] > 0] for own in tables], dtype=float)
-    ends = any(own["terminated"].any() for own in tables)
+    rewards = np.concatenate(
+        [part["reward"][part["has_reward"] > 0] for part in tables], dtype=float
+    )
+    ends = any(part["terminated"].any() for part in tables)
     changes = np.asarray(model.change(obs, table["next_obs"]))
     mean_obs, mean_action = obs.mean(axis=0), action.mean(axis=0)
     gain = regulator.gain(np.asarray(model.change(mean_obs, obs)), action - mean_action, changes)
@@ -43,7 +45,7 @@ def with_reward_scale(scales: DynamicsScales, rewards: RewardStatistics) -> Dyna
     found["reward"] = scale_of(reward_scale.ordinary(rewards))
     found["ends"] = np.array(rewards["ends"], np.float32)
     if scale.penalty:
-        floor, largest = (np.array(own, np.float32) for own in (scale.floor, scale.penalty))
+        floor, largest = (np.array(value, np.float32) for value in (scale.floor, scale.penalty))
         found["penalty"] = {"floor": floor, "largest": largest}
     return found
 

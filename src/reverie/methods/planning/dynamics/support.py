@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.core.arrays import Array
+from reverie.data.transitions import Transitions
 from reverie.methods.planning.dynamics.networks import Dynamics, DynamicsScales
 from reverie.nets.types import Tensor
 
@@ -29,8 +30,9 @@ class Support(TypedDict):
     gain: Array  # how the logged actions follow the rest of those inputs
 
 
-def of(model: Dynamics, scales: DynamicsScales, obs: Array, action: Array, after: Array) -> Support:
-    """By farthest-point sampling."""
+def support_of(model: Dynamics, scales: DynamicsScales, steps: Transitions) -> Support:
+    """Choose the steps by farthest-point sampling."""
+    obs, action = steps["obs"], steps["action"]
     rows = np.linspace(0, len(obs) - 1, min(len(obs), _CANDIDATES)).astype(int)
     features = np.asarray(model.features(obs[rows], action[rows]), float)
     inputs = (features - scales["inputs"]["mean"]) / scales["inputs"]["std"]
@@ -46,7 +48,7 @@ def of(model: Dynamics, scales: DynamicsScales, obs: Array, action: Array, after
     return Support(
         obs=obs[rows[chosen]],
         action=action[rows[chosen]],
-        next_obs=after[rows[chosen]],
+        next_obs=steps["next_obs"][rows[chosen]],
         whitening=whitening.astype(np.float32),
         radius=np.array(max(np.sqrt(squares.max()), _LEAST_RADIUS), np.float32),
         gain=(gain * scales["inputs"]["std"][-model.actions :]).astype(np.float32),
@@ -54,23 +56,27 @@ def of(model: Dynamics, scales: DynamicsScales, obs: Array, action: Array, after
 
 
 def _squares(first: jax.Array, second: jax.Array) -> jax.Array:
-    """Of the distance from each row of the first to each of the second."""
+    """Return the squared distance from each row of the first to each of the second."""
     sizes = jnp.square(first).sum(axis=1)[:, None] + jnp.square(second).sum(axis=1)
     return jnp.maximum(sizes - 2 * first @ second.T, 0)
 
 
-def excess(support: Support, model: Dynamics, scales: DynamicsScales, inputs: Tensor) -> jax.Array:
-    """How far each row of the model's inputs lies beyond it."""
+def distance_beyond(
+    support: Support, model: Dynamics, scales: DynamicsScales, inputs: Tensor
+) -> jax.Array:
+    """Return how far each row of the model's inputs lies beyond it."""
     known = model.inputs_of(scales, support["obs"], support["action"]) @ support["whitening"]
     squares = _squares(jnp.asarray(inputs) @ support["whitening"], known).min(axis=1)
     return jnp.maximum(jnp.sqrt(squares) - support["radius"], 0)
 
 
-def action(support: Support, model: Dynamics, scales: DynamicsScales, obs: Tensor) -> jax.Array:
-    """About what the logs did at each of these observations."""
+def logged_action(
+    support: Support, model: Dynamics, scales: DynamicsScales, obs: Tensor
+) -> jax.Array:
+    """Estimate what the logs did at each of these observations."""
     known, asked = (
-        model.inputs_of(scales, own, jnp.zeros((len(own), model.actions)))[:, : -model.actions]
-        for own in (jnp.asarray(support["obs"]), obs)
+        model.inputs_of(scales, rows, jnp.zeros((len(rows), model.actions)))[:, : -model.actions]
+        for rows in (jnp.asarray(support["obs"]), obs)
     )
     closeness, nearest = jax.lax.top_k(-_squares(asked, known), 8)
     guesses = jnp.asarray(support["action"])[nearest]

@@ -1,11 +1,12 @@
-"""Measuring what has been collected, so that an off-policy learner needs no setting for a task."""
+"""The units of SAC's networks, which are measured on the data, so that no task needs a setting."""
 
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from reverie.data import reward_scale
-from reverie.data.reward_scale import RewardStatistics
+from reverie.data.reward_scale import RewardScale, RewardStatistics
+from reverie.methods.sac.networks import VALUE_GAIN
 from reverie.nets import normalisation
 from reverie.nets.normalisation import RunningMeanStd, Scale, no_statistics, scale_of
 from reverie.storage.episodes import Shard
@@ -13,28 +14,44 @@ from reverie.storage.episodes import Shard
 _MOST_SPIKINESS = 100
 
 
-class Statistics(TypedDict):
+class Units(NamedTuple):
+    state: Scale
+    reward: RewardScale
+    discount: float
+    pessimism: float  # from 0, for the critics' mean, to 1, for the lower
+
+    @property
+    def constant(self) -> float:
+        """The part of every value that the critics leave out, in their outputs' units."""
+        return self.reward.centre / (1 - self.discount) / (VALUE_GAIN * self.reward.unit)
+
+    @property
+    def largest_penalty(self) -> float:
+        return self.reward.penalty / (VALUE_GAIN * self.reward.unit)
+
+
+class SACStatistics(TypedDict):
     obs: RunningMeanStd
     distances: RunningMeanStd  # of the observations from their mean
     rewards: RewardStatistics
 
 
-def blank(size: int) -> Statistics:
+def blank_statistics(size: int) -> SACStatistics:
     none = no_statistics(size)
-    return Statistics(obs=none, distances=none, rewards=reward_scale.blank())
+    return SACStatistics(obs=none, distances=none, rewards=reward_scale.blank())
 
 
-def updated(before: Statistics, shard: Shard) -> Statistics:
+def with_shard(before: SACStatistics, shard: Shard) -> SACStatistics:
     obs, rows = normalisation.with_inliers(before["obs"], shard["vector"])
     distances = normalisation.moments_of(np.abs(rows - obs["mean"]))
-    return Statistics(
+    return SACStatistics(
         obs=obs,
         distances=normalisation.merged(before["distances"], distances),
         rewards=reward_scale.updated(before["rewards"], shard),
     )
 
 
-def state_scale(statistics: Statistics) -> Scale:
+def state_scale(statistics: SACStatistics) -> Scale:
     """A feature that is mostly still, such as a contact force, gets more than its deviation.
 
     Otherwise its rare spikes would drown the others. A normal feature's deviation is 1.25 times its
