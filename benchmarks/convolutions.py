@@ -11,7 +11,7 @@ from torch import nn
 
 from reverie.methods.world_models.config import VisionSettings
 from reverie.methods.world_models.jobs import VAELoss
-from reverie.methods.world_models.networks.conv_vae import ConvVAE
+from reverie.methods.world_models.networks.vae import ConvVAE
 from reverie.nets.optimiser import new_train_state, train_steps
 
 BATCH, LATENTS, STEPS, TURNS = 100, 32, 5, 3

@@ -184,7 +184,7 @@ def evaluate(
         adapt=adapt,
         opponent=opponent,
     )
-    print(json.dumps(result.to_dict()) if as_json else scores.in_full(result))
+    print(json.dumps(result.to_dict()) if as_json else scores.full_summary(result))
 
 
 @app.command()

@@ -8,7 +8,7 @@ from helpers import TASKS
 import reverie
 from reverie.envs.factory import EnvFactory
 from reverie.envs.vector.parallel_vec_env import open_vec_env
-from reverie.evaluation.scores import in_full
+from reverie.evaluation.scores import full_summary
 
 TOYS = TASKS / "info_toys.py"
 COST = {"sum": 12, "mean": 2, "max": 5, "last": 1}
@@ -36,7 +36,7 @@ def test_eval_the_report_and_training_count_every_step(repeat, tmp_path, here):
         "skid": {"sum": 0.5, "mean": pytest.approx(1 / 12), "max": 0.5, "last": 0},
     }
     assert result.metrics == {"cost": 1, "hot": 0}
-    assert "cost: sum 12, mean 2, max 5, last 1" in in_full(result)
+    assert "cost: sum 12, mean 2, max 5, last 1" in full_summary(result)
     for purpose in "train", "eval":
         assert {key: run.metrics[-1][f"{purpose}/cost/{key}"] for key in COST} == COST
     page = (tmp_path / "report.html").read_text()

@@ -5,7 +5,7 @@ import pytest
 from helpers import TOYS
 
 import reverie
-from reverie.evaluation.scores import in_full
+from reverie.evaluation.scores import full_summary
 
 SLIDER, WALL = f"{TOYS}:Slider", f"{TOYS}:past_the_wall"
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.xdist_group("constraints")]
@@ -37,7 +37,7 @@ def test_it_stops_at_the_wall_and_eval_counts_what_it_would_break_without(run, a
     assert own["mean"] < -25  # the environment's own reward is minus the distance from 0
     assert free["constraint"] > 20
     assert free["rate"] >= 2
-    assert "40 decisions: constraint 0, rate 0" in in_full(result)
+    assert "40 decisions: constraint 0, rate 0" in full_summary(result)
 
 
 def test_beyond_the_wall_it_comes_back_and_nan_is_no_licence(run):

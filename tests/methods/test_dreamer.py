@@ -13,11 +13,12 @@ from PIL import Image, ImageSequence
 from tiny import tiny
 
 import reverie
-from reverie.agents.policy import held_keys, new_rng
+from reverie.agents.policy import new_rng
 from reverie.data import reward_scale
 from reverie.evaluation.video.watch import watch
 from reverie.export.writing import export
 from reverie.methods.dreamer import statistics, two_hot
+from reverie.methods.dreamer.policy import held_keys
 from reverie.methods.dreamer.rssm import RSSM
 from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder

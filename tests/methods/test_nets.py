@@ -10,10 +10,9 @@ from reverie.agents.model.world_model import step_keys
 from reverie.methods.dreamer import two_hot
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
 from reverie.methods.world_models.jobs import RNNLoss, VAELoss
-from reverie.methods.world_models.networks.conv_vae import ConvVAE, convolve, deconvolve
 from reverie.methods.world_models.networks.latent import LatentModel
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNN, Prediction
-from reverie.methods.world_models.networks.patch_vae import PatchVAE
+from reverie.methods.world_models.networks.vae import ConvVAE, PatchVAE, convolve, deconvolve
 from reverie.nets import layers, recurrence
 from reverie.nets.optimiser import new_train_state, train_steps
 

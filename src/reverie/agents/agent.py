@@ -146,10 +146,28 @@ class Agent:
             else:
                 carry = self._bundle.initial_carry(agent_seeds(self._seed, place.astype(int)))
             carry, row = self._decide(carry, seen | {"agent": place})
-            action = team.own_action(agent, row) if team else preprocessor.actions.native(row)
+            action = team.agent_action(agent, row) if team else preprocessor.actions.native(row)
             self._members[agent] = carry, action
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
         return {name: copy.deepcopy(self._members[agent][1]) for name, agent in numbers.items()}
+
+
+class PoolingAgent(Agent):
+    """An Atari agent that is given every frame, and sees the maximum of the last two."""
+
+    _frame: Array | None
+
+    def reset(self, seed: int | None = None) -> None:
+        super().reset(seed)
+        self._frame = None
+
+    def act(self, observation: object, mask: Any = None, player: object = None) -> Any:
+        frame = np.array(observation)
+        if self._frame is not None and self._frame.shape == frame.shape:
+            observation = np.maximum(self._frame, frame)
+        action = super().act(observation, mask, player)
+        self._frame = frame
+        return action
 
 
 def _first_mask(seen: Columns) -> Array | None:

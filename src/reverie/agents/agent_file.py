@@ -88,7 +88,7 @@ def read(path: Path) -> SavedAgent:
         episodes = Episodes(**tree["episodes"])
         validation.check_episodes(episodes, preprocessor)
         names = _NAMES.validate_python(tree["withheld"])
-        bundle, env, names = withheld.restored(path, bundle, env, names)
+        bundle, env, names = withheld.restore_values(path, bundle, env, names)
         return SavedAgent(bundle, env, tree["iteration"], str(tree["stage"]), episodes, (*names,))
 
 

@@ -9,10 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from reverie.agents import agent_file, validation, withheld
-from reverie.agents.agent import Agent
+from reverie.agents.agent import Agent, PoolingAgent
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.planning_agent import PlanningAgent
-from reverie.agents.pooling_agent import PoolingAgent
 from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides, StepFunction
 from reverie.core import user_code
 from reverie.core.errors import InputError

@@ -111,21 +111,6 @@ def next_keys(rng: RNG) -> tuple[jax.Array, RNG]:
     return jax.random.wrap_key_data(words, impl="threefry2x32"), {**rng, "time": rng["time"] + 1}
 
 
-def held_keys(rng: RNG, longest: int) -> jax.Array:
-    """Keys that stay the same for some decisions, so that their noise is correlated in time.
-
-    Each block of `longest` decisions draws how many, log-uniformly.
-    """
-    time = rng["time"] + rng["seed"] % longest
-    within = time % longest
-
-    def keys(at: Tensor, purpose: int) -> jax.Array:
-        return jax.vmap(jax.random.fold_in, (0, None))(next_keys({**rng, "time": at})[0], purpose)
-
-    held = (longest + 1.0) ** jax.vmap(jax.random.uniform)(keys(time - within, 2))
-    return keys(time - within % held.astype(time.dtype), 3)
-
-
 def normal(rng: RNG, size: int) -> tuple[jax.Array, RNG]:
     keys, rng = next_keys(rng)
     return jax.vmap(lambda key: jax.random.normal(key, (size,), jnp.float32))(keys), rng

@@ -20,14 +20,14 @@ ENV, NETWORK = "env.kwargs.", "network.kwargs."
 
 def from_env(env: EnvSettings) -> tuple[EnvSettings, list[str]]:
     """What may be stored, and the config keys of the rest. Training's keywords are not needed."""
-    kept, names = keywords.sifted(env.kwargs, keywords.is_harmless)
+    kept, names = keywords.split_keywords(env.kwargs, keywords.is_harmless)
     stored = env.model_copy(update={"kwargs": kept, "train_kwargs": {}})
     return stored, [ENV + name for name in names]
 
 
 def from_network(bundle: PolicyBundle) -> tuple[PolicyBundle, list[str]]:
     """These keywords reach only code that the user names, so they stay unless they look secret."""
-    kept, names = keywords.sifted(
+    kept, names = keywords.split_keywords(
         network_kwargs(bundle), lambda key, value: not keywords.looks_secret(key, value)
     )
     stored = with_network_kwargs(bundle, kept) if names else bundle
@@ -52,7 +52,7 @@ def run_of(path: Path) -> RunFolder | None:
     return next((folder for folder in folders if folder.is_run()), None)
 
 
-def restored(
+def restore_values(
     path: Path, bundle: PolicyBundle, env: EnvSettings, names: list[str]
 ) -> tuple[PolicyBundle, EnvSettings, list[str]]:
     """Fill in withheld values from the config of the file's run, if it is in one.

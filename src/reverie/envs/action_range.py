@@ -17,14 +17,14 @@ ActionRange = tuple[_Side, _Side]
 """The low and the high end: of all the continuous actions, or of each in turn."""
 
 
-def narrowed(env: Env, wanted: ActionRange, name: str) -> Env:
+def narrow_actions(env: Env, wanted: ActionRange, name: str) -> Env:
     """Narrow the action spaces. Actions keep their units, and reach the environment unchanged."""
     if isinstance(env, gymnasium.Env):
         wrapper: Any = gymnasium.Wrapper(env)
-        wrapper.action_space = _narrowed(env.action_space, wanted, name)
+        wrapper.action_space = _narrow_space(env.action_space, wanted, name)
         return wrapper
     by_agent = {
-        agent: _narrowed(env.action_space(agent), wanted, name) for agent in env.possible_agents
+        agent: _narrow_space(env.action_space(agent), wanted, name) for agent in env.possible_agents
     }
     env.action_space = by_agent.__getitem__
     return env
@@ -37,7 +37,7 @@ def _bounds(space: AnySpace) -> Array:
     return np.hstack([np.zeros((2, 0)), *sides])
 
 
-def _narrowed(space: AnySpace, wanted: ActionRange, name: str) -> AnySpace:
+def _narrow_space(space: AnySpace, wanted: ActionRange, name: str) -> AnySpace:
     if not (count := (bounds := _bounds(space)).shape[1]):
         raise InputError(f"env.action_range needs continuous actions, and {name} has {space}.")
     if any(np.ndim(side) and np.size(side) != count for side in wanted):

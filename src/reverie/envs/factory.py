@@ -18,7 +18,7 @@ from reverie.core import user_code
 from reverie.core.arrays import Env
 from reverie.core.errors import InputError
 from reverie.envs import callables, frame_pooling, registration, vizdoom_games
-from reverie.envs.action_range import ActionRange, narrowed
+from reverie.envs.action_range import ActionRange, narrow_actions
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.envs.rendering import choose_opengl
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit
@@ -91,7 +91,7 @@ class EnvFactory:
 
     def make(self, **more: object) -> Env:
         env = self._make_unnarrowed(more)
-        return narrowed(env, self.action_range, self.id) if self.action_range else env
+        return narrow_actions(env, self.action_range, self.id) if self.action_range else env
 
     def _make_unnarrowed(self, more: Keywords) -> Env:
         choose_opengl()
@@ -104,7 +104,7 @@ class EnvFactory:
         except Exception as error:
             raise InputError(
                 f"Cannot make the environment {self.id}: {_cause(error)}"
-                + (self.code.advice() if self.code else _successor(self.id, error))
+                + (self.code.advice() if self.code else _gym_id_advice(self.id, error))
             ) from None
         if not isinstance(env, gymnasium.Env):
             return self._as_parallel_env(env, faulty)
@@ -236,7 +236,7 @@ def _cause(error: Exception) -> str:
     return f"{cause}, from {where}:\n  {place.line}\n{remedy}"
 
 
-def _successor(name: str, error: Exception) -> str:
+def _gym_id_advice(name: str, error: Exception) -> str:
     """Advice on an id from the old `gym`, where Gymnasium's own error has none."""
     stem, _, version = name.rpartition("-v")
     newest = find_highest_version(None, stem)

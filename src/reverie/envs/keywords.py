@@ -39,7 +39,7 @@ def needs_naming(env: EnvSettings) -> dict[str, object]:
     return risky | ({"env.max_steps": env.max_steps} if endless else {})
 
 
-def sifted(
+def split_keywords(
     keywords: Keywords, keeps: Callable[[str, object], bool], prefix: str = ""
 ) -> tuple[dict[str, Any], list[str]]:
     """Split keywords into those that `keeps` accepts, and the dotted names of the rest.
@@ -49,7 +49,7 @@ def sifted(
     kept, names = {}, list[str]()
     for name, value in keywords.items():
         if isinstance(value, Mapping) and all(map(str.isidentifier, [name, *value])):
-            kept[name], inner = sifted(value, keeps, f"{prefix}{name}.")
+            kept[name], inner = split_keywords(value, keeps, f"{prefix}{name}.")
             names += inner
         elif keeps(prefix + name, value):
             kept[name] = value

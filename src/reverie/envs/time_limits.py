@@ -1,6 +1,11 @@
 """An environment's own limit on the length of its episodes."""
 
+import ast
+import contextlib
+import functools
+import inspect
 import math
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +13,13 @@ import gymnasium
 import numpy as np
 
 from reverie.core.arrays import Env
-from reverie.envs.counted_limits import counted_limit
 
 DEFAULT_STEP_LIMIT = 2000
 _LONGEST = 10**7  # a larger number stands for no limit
 _MOST_JOURNEYS = 8  # in a mission of BabyAI's: two pairs of errands, each to fetch and to bring
 _PACKAGES = "ale_py.", "vizdoom.", "minigrid.", "shimmy.", "highway_env."
+_PLAIN = ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.BinOp, ast.operator, ast.Load
+_MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Eq: ast.Eq}
 
 
 def wrappers_of(env: Env) -> Iterator[Env]:
@@ -27,7 +33,9 @@ def own_step_limit(env: Env) -> int | None:
     for wrapper in wrappers_of(env):
         if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
             return wrapper._max_episode_steps
-    return _built_in(env.unwrapped) or home_made_limit(*wrappers_of(env), env.unwrapped) or None
+    return (
+        _package_limit(env.unwrapped) or home_made_limit(*wrappers_of(env), env.unwrapped) or None
+    )
 
 
 def cycles_of(game: object) -> int:
@@ -44,7 +52,7 @@ def home_made_limit(*layers: object) -> int:
     return max((limit for limit in limits if DEFAULT_STEP_LIMIT < limit <= _LONGEST), default=0)
 
 
-def _built_in(game: Any) -> int | None:
+def _package_limit(game: Any) -> int | None:
     modules = (kind.__module__ for kind in type(game).__mro__)
     match next((name.partition(".")[0] for name in modules if name.startswith(_PACKAGES)), ""):
         case "ale_py":
@@ -69,3 +77,62 @@ def raise_limit(env: Env, steps: int) -> None:
     for wrapper in wrappers_of(env):
         if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
             wrapper._max_episode_steps = max(wrapper._max_episode_steps, steps)
+
+
+def counted_limit(game: object) -> int:
+    """The largest limit that the game compares a step counter with, or 0 if there is none.
+
+    A home-made game sets such a counter in `reset`, adds 1 to it in `step`, and compares it with
+    the limit. This is read from its source, so that no step is spent on finding it.
+    """
+    methods = [method for kind in type(game).__mro__ for method in _methods(kind)]
+    nodes = [(node, scope) for tree, scope in methods for node in ast.walk(tree)]
+    assigned = {
+        ast.unparse(target)
+        for tree, _ in methods
+        if "reset" in tree.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Assign)
+        for target in ast.walk(node)
+        if isinstance(target, ast.Attribute) and isinstance(target.ctx, ast.Store)
+    }
+    statements = {
+        ast.unparse(node)
+        for tree, _ in methods
+        if "step" in tree.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.AugAssign | ast.Assign)
+    }
+    counters = {name for name in assigned if statements & {f"{name} += 1", f"{name} = {name} + 1"}}
+    limits = [0]
+    for node, scope in nodes:
+        if isinstance(node, ast.Compare) and len(node.ops) == 1:
+            left, right, kind = node.left, node.comparators[0], type(node.ops[0])
+            if ast.unparse(right) in counters:
+                left, right, kind = right, left, _MIRRORED.get(kind, ast.In)
+            if ast.unparse(left) in counters and kind in _MIRRORED.values():
+                limits.append(_evaluate(right, scope | {"self": game}) + (kind is ast.Gt))
+    return max(limits)
+
+
+@functools.cache
+def _methods(kind: type) -> list[tuple[ast.FunctionDef, dict[str, Any]]]:
+    """The class's methods whose source is at hand, each with its module's globals."""
+    found = []
+    for method in filter(inspect.isfunction, vars(kind).values()):
+        with contextlib.suppress(OSError, SyntaxError, TypeError):
+            for tree in ast.parse(textwrap.dedent(inspect.getsource(method))).body:
+                if isinstance(tree, ast.FunctionDef):
+                    found.append((tree, inspect.unwrap(method).__globals__))
+    return found
+
+
+def _evaluate(expression: ast.expr, scope: dict[str, Any]) -> int:
+    """Evaluate a numeric expression that calls nothing but `len`. Any other gives 0."""
+    if all(
+        isinstance(node, _PLAIN) or (isinstance(node, ast.Call) and ast.unparse(node.func) == "len")
+        for node in ast.walk(expression)
+    ):
+        with contextlib.suppress(Exception):  # such as a local name, or one that `reset` sets
+            return math.ceil(eval(ast.unparse(expression), scope))
+    return 0

@@ -22,7 +22,7 @@ from reverie.envs import faults
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
 from reverie.envs.time_limits import wrappers_of
-from reverie.envs.vector.info_totals import Info, InfoTotals
+from reverie.envs.vector.info_totals import InfoSummary, InfoTotals
 from reverie.evaluation.episode_stepper import EnvStep, EpisodeStepper
 from reverie.evaluation.video import output
 from reverie.storage import files
@@ -55,7 +55,7 @@ class RoundResult(NamedTuple):
     score: float
     steps: int
     metrics: dict[str, float]
-    info: Info
+    info: InfoSummary
     belief: dict[str, float]
 
 

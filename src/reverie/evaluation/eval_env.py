@@ -27,7 +27,7 @@ from reverie.envs.factory import (
 )
 from reverie.envs.settings import EnvSettings
 
-_OF_THE_AGENT = "rendered", "pool_frames", "action_range"  # they hold in any environment
+_AGENT_ENV_KEYS = "rendered", "pool_frames", "action_range"  # they hold in any environment
 
 
 class _EnvOnly(Settings):
@@ -57,7 +57,9 @@ def prepare(
     return saved, factory
 
 
-def against(saved: SavedAgent, opponent: str | os.PathLike[str], settings: Values) -> SavedAgent:
+def with_opponent(
+    saved: SavedAgent, opponent: str | os.PathLike[str], settings: Values
+) -> SavedAgent:
     """Put the agent in one seat, and random play or another agent in the others."""
     ours, theirs = saved.bundle.preprocessor, None
     if ours.agents < 2:
@@ -149,6 +151,6 @@ def factory_for(
             f"yourself:\n  {shlex.join(command)}"
         )
     kept = {"env": saved.model_dump(include={"kwargs", "max_steps", "faults"})} if same else {}
-    kept = flatten(kept) | {f"env.{key}": getattr(saved, key) for key in _OF_THE_AGENT}
+    kept = flatten(kept) | {f"env.{key}": getattr(saved, key) for key in _AGENT_ENV_KEYS}
     chosen = validate(_EnvOnly, nest(kept | changes | {"env.id": env_id}))
     return chosen.env.scoring(env if callable(env) else None)

@@ -82,7 +82,7 @@ def record(
             saved = replace(saved, bundle=method.as_scored(saved.bundle))
             try:
                 if known:
-                    found |= _as_known(known, saved.bundle, factory, engine)
+                    found |= _known_results(known, saved.bundle, factory, engine)
                 elif settings.episodes:
                     found |= _scores(saved, untrained, factory, engine, settings)
                     if isinstance(method, HasFaultSchedule):
@@ -95,7 +95,7 @@ def record(
     return failure
 
 
-def _as_known(
+def _known_results(
     known: KnownScore, bundle: PolicyBundle, factory: EnvFactory, engine: Engine
 ) -> FinalEval:
     if known.source is None:
@@ -109,7 +109,7 @@ def _as_known(
     found: FinalEval = {"score": score, "threshold": _threshold(factory)}
     if played:
         score["metrics"], score["info"] = averaged(played.metrics), averaged_info(played.info)
-        found |= _model(played, bundle, engine)
+        found |= _model_results(played, bundle, engine)
     return found
 
 
@@ -117,7 +117,7 @@ def _threshold(factory: EnvFactory) -> float | None:
     return factory.spec.reward_threshold if factory.spec else None
 
 
-def _model(played: RolloutResult, bundle: PolicyBundle, engine: Engine) -> FinalEval:
+def _model_results(played: RolloutResult, bundle: PolicyBundle, engine: Engine) -> FinalEval:
     if not played.shards:
         return {}
     shard = episodes.concatenated(played.shards[:_RECORDED])
@@ -137,7 +137,7 @@ def _scores(
     recorded = settings.episodes if free else recorded
     played = _play_within(runner, saved.bundle, settings.episodes, settings.seconds, recorded)
     random = _play_within(runner, untrained, len(played.returns), settings.seconds / 2).returns
-    score = scores.summarised(engine, factory, seeds.FINAL, played, is_match=is_match)
+    score = scores.summarise(engine, factory, seeds.FINAL, played, is_match=is_match)
     found: FinalEval = {
         "score": cast(Scores, score.to_dict()),
         "random": {"mean": random.mean(), "episodes": len(random)},
@@ -146,8 +146,10 @@ def _scores(
     if free:
         chosen = seeds.FINAL + np.arange(len(played.returns))
         theirs = runner.collect_episodes(free, chosen, record=True)
-        found["score"]["violations"] = violations.compared(engine, saved.bundle, played, theirs)
-    return found | _model(played, saved.bundle, engine)
+        found["score"]["violations"] = violations.count_violations(
+            engine, saved.bundle, played, theirs
+        )
+    return found | _model_results(played, saved.bundle, engine)
 
 
 def _play_within(

@@ -33,10 +33,8 @@ class _Windows(NamedTuple):
 
 def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
     """A job that measures the model's errors on a shard, beside those of naive guesses."""
-    origins, stands_for = model_checks.examined_rows(shard, _ORIGINS)
-    ends = np.cumsum(shard["lengths"])
-    episode = np.searchsorted(ends, origins, side="right")
-    first, last = (ends - shard["lengths"])[episode], ends[episode] - 1
+    origins, stands_for = model_checks.evaluation_rows(shard, _ORIGINS)
+    first, last = (rows[origins] for rows in episodes.episode_bounds(shard))
     weights = jax.device_put(model_weights(bundle))
     shape = bundle.preprocessor.observations.image_shape
 
@@ -70,7 +68,7 @@ def evaluate(bundle: PolicyBundle, shard: Shard) -> ModelEval:
     earned = totals[np.minimum(origins + _HORIZON, last)] - totals[origins]
     known &= ~shard["terminated"][origins]  # there are too many of those to be typical
     returns = np.column_stack([found["return"], earned])[known]
-    result = ModelEval(episodes=len(ends), errors=errors, horizon=_HORIZON)
+    result = ModelEval(episodes=len(shard["lengths"]), errors=errors, horizon=_HORIZON)
     if len(returns):
         result["returns"] = {
             "imagined": float(returns[:, 0].mean()),

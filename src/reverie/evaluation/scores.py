@@ -35,7 +35,7 @@ from reverie.envs import registration
 from reverie.envs.factory import EnvFactory, EnvFunction
 from reverie.envs.probe import checker
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
-from reverie.envs.vector.info_totals import Info
+from reverie.envs.vector.info_totals import InfoSummary
 from reverie.evaluation import deployment, eval_env, violations
 from reverie.rollouts import matches
 from reverie.rollouts.metrics import averaged, averaged_info, with_bars
@@ -77,7 +77,7 @@ class Evaluation:
     """Against an opponent: the share of games in which its return was the higher."""
     draw_rate: float | None = None
     loss_rate: float | None = None
-    info: Info = field(default_factory=dict)
+    info: InfoSummary = field(default_factory=dict)
     """For each number in `info`: its `sum`, `mean`, `max` and `last` over an episode, averaged over
     the episodes."""
 
@@ -108,7 +108,7 @@ def half_width(values: Sequence[float]) -> float | None:
     return t_interval(float(np.std(values, ddof=1)), len(values)) if len(values) > 1 else None
 
 
-def in_full(result: Evaluation) -> str:
+def full_summary(result: Evaluation) -> str:
     rounds = [
         f"  round {number + 1}: {deployment.summary(result.returns[number], belief)}"
         for number, belief in enumerate(result.beliefs)
@@ -201,7 +201,7 @@ def evaluate(
     command += eval_env.options(deploy_keys)
     saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint)
     if opponent is not None:
-        saved = eval_env.against(saved, opponent, changes)
+        saved = eval_env.with_opponent(saved, opponent, changes)
     chosen = np.arange(request.seed, request.seed + request.episodes)
     if chosen[0] < seeds.FINAL and chosen[-1] >= seeds.SELECTION.start:
         log.warning(
@@ -228,14 +228,14 @@ def evaluate(
         if "env.max_steps" in changes:
             engine.map(checker.describe, None, [factory])[0].require_reachable(factory)
         played, beliefs = play(saved.bundle)
-        result = summarised(engine, factory, request.seed, played, beliefs, opponent is not None)
+        result = summarise(engine, factory, request.seed, played, beliefs, opponent is not None)
         if free:
-            table = violations.compared(engine, saved.bundle, played, play(free)[0])
+            table = violations.count_violations(engine, saved.bundle, played, play(free)[0])
             result = replace(result, violations=table)
         return result
 
 
-def summarised(
+def summarise(
     engine: Engine,
     factory: EnvFactory,
     seed: int,

@@ -27,7 +27,7 @@ def unconstrained(bundle: PolicyBundle) -> PolicyBundle | None:
     return None if free == policy else replace(bundle, policy=free)
 
 
-def compared(engine: Engine, bundle: PolicyBundle, *played: RolloutResult) -> Table:
+def count_violations(engine: Engine, bundle: PolicyBundle, *played: RolloutResult) -> Table:
     """Count violations in the agent's recorded episodes, and in the unconstrained agent's."""
     shards = [episodes.concatenated(result.shards) for result in played]
     counts = engine.map(_count, cast(Constrained, bundle.policy), shards)

@@ -114,7 +114,7 @@ def _stepper(graph: _AgentGraph) -> tuple[_Step, int]:
         held_for = jnp.where(held_for < bundle.preprocessor.action_repeat, held_for, 0)
         values = graph.actions.values(cast(Array, kept[None, :size]), jnp)
         pairs = zip(parts_of(graph.actions.space), values, strict=True)
-        actions = [_inside(space, jnp.asarray(batch[0])) for (_, space), batch in pairs]
+        actions = [_clip_to_bounds(space, jnp.asarray(batch[0])) for (_, space), batch in pairs]
         return [*actions, jnp.concatenate([held_for, kept])]
 
     return step, 1 + size + blank.size
@@ -132,7 +132,7 @@ def _pooling(step: _Step, size: int, space: AnySpace) -> tuple[_Step, int]:
     return pooled, size + math.prod(space.shape or ())
 
 
-def _inside(space: AnySpace, action: jax.Array) -> jax.Array:
+def _clip_to_bounds(space: AnySpace, action: jax.Array) -> jax.Array:
     """Clip an action to its bounds, as a float64 bound may round outwards in float32."""
     if not isinstance(space, Box) or space.dtype != np.float64:
         return action

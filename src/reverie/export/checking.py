@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime
 
-from reverie.agents.agent import Agent
+from reverie.agents.agent import Agent, PoolingAgent
 from reverie.agents.policy import PolicyBundle
-from reverie.agents.pooling_agent import PoolingAgent
 from reverie.core.arrays import AnySpace, Array
 from reverie.core.errors import InputError
 from reverie.export.onnx_graph import port
-from reverie.export.samples import Samples
+from reverie.export.samples import ObservationSampler
 from reverie.spaces.actions import ActionCodec
 from reverie.spaces.parts import part_of, parts_of
 
@@ -79,7 +78,7 @@ def _named(name: str, space: AnySpace, value: object) -> Tensors:
 
 
 def check_agent(path: Path, bundle: PolicyBundle, pools: bool) -> None:
-    session, samples, preprocessor = _Session(path), Samples(bundle), bundle.preprocessor
+    session, samples, preprocessor = _Session(path), ObservationSampler(bundle), bundle.preprocessor
     if (team := preprocessor.team) and "state" not in session.inputs:
         pairs = zip(team.observation_spaces, map(ActionCodec, team.action_spaces), strict=True)
         members = dict(zip((f".{name}" for name in team.names), pairs, strict=True))
@@ -113,7 +112,12 @@ def check_agent(path: Path, bundle: PolicyBundle, pools: bool) -> None:
 
 def check_model(path: Path, bundle: PolicyBundle) -> None:
     """Each episode has two observations. A model with memory then goes on from its prediction."""
-    session, samples, model, steps = _Session(path), Samples(bundle), Agent(bundle).model, []
+    session, samples, model, steps = (
+        _Session(path),
+        ObservationSampler(bundle),
+        Agent(bundle).model,
+        [],
+    )
     space, codec = bundle.preprocessor.observations.space, bundle.preprocessor.actions
     assert model is not None
     for episode in range(_EPISODES):

@@ -44,7 +44,7 @@ def build(bundle: PolicyBundle) -> Any:
             imagined, state = given
             last_action, before, predicted = rebuild(state[1:])
             went_on = model.observe(weights, observation, before, last_action)
-            now = _either(state[0], _either(imagined, predicted, went_on), now)
+            now = _select(state[0], _select(imagined, predicted, went_on), now)
         after, reward, continues = model.imagine(weights, now, action)
         columns = {key: rows[0] for key, rows in model.decode(weights, after).items()}
         results = [*decoder.parts(cast(dict[str, Array], columns), jnp).values()]
@@ -68,5 +68,5 @@ def build(bundle: PolicyBundle) -> Any:
     return convert(step, inputs, outputs)
 
 
-def _either(condition: jax.Array, first: ModelState, second: ModelState) -> ModelState:
+def _select(condition: jax.Array, first: ModelState, second: ModelState) -> ModelState:
     return jax.tree.map(lambda *both: jnp.where(condition > 0, *both), first, second)

@@ -16,7 +16,7 @@ from reverie.spaces.parts import NUMERIC, KeyPath, assemble, clip_to, parts_of
 from reverie.spaces.readings import Reading
 
 
-class Samples:
+class ObservationSampler:
     """Draws observations around those of training, since far from them a network saturates."""
 
     def __init__(self, bundle: PolicyBundle) -> None:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from reverie.agents.agent_file import SavedAgent
-from reverie.agents.model import compiled, starts
+from reverie.agents.model import compiled, dream_env
 from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import compiled_step
 from reverie.agents.protocols import ActsInModel, HasModel, model_weights
@@ -34,7 +34,7 @@ class DreamingAgent:
         self.model = policy.world_model
         self.weights, self._parameters = jax.device_put((weights, saved.bundle.parameters))
         self.most_steps = -(-saved.episodes.step_limit // self.preprocessor.action_repeat)
-        self.starts = saved.episodes.starts or starts.average_observation(
+        self.starts = saved.episodes.starts or dream_env.average_observation(
             self.model, self.weights, self.preprocessor.observations
         )
         self._act = jax.jit(policy.act_in_model) if isinstance(policy, ActsInModel) else None

@@ -56,7 +56,7 @@ class Withholder:
                 is_network or f"{place}{key}={value}" in shown or keywords.is_harmless(key, value)
             )
 
-        for key in keywords.sifted(table.unwrap(), is_shown)[1]:
+        for key in keywords.split_keywords(table.unwrap(), is_shown)[1]:
             holder, names = table, [key] if key in table else key.split(".")
             for name in names[:-1]:
                 holder = holder[name]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeVar
 
-from reverie.envs.vector.info_totals import Info
+from reverie.envs.vector.info_totals import InfoSummary
 from reverie.rollouts.spec import RolloutResult
 
 V = TypeVar("V")
@@ -20,9 +20,9 @@ def averaged(reports: list[dict[str, float]]) -> dict[str, float]:
     return averages
 
 
-def averaged_info(episodes: Sequence[Info]) -> Info:
+def averaged_info(episodes: Sequence[InfoSummary]) -> InfoSummary:
     """An episode that never reported a name counts as 0 in its sum, and in all of a flag's."""
-    found: Info = {}
+    found: InfoSummary = {}
     for name in sorted({name for info in episodes for name in info}):
         own = [info[name] for info in episodes if name in info]
         is_flag = all(isinstance(one["max"], bool) for one in own)

@@ -11,7 +11,7 @@ import numpy as np
 from reverie.agents.policy import PolicyBundle
 from reverie.core.arrays import Array, Tree
 from reverie.envs.factory import EnvFactory, Keywords
-from reverie.envs.vector.info_totals import Info
+from reverie.envs.vector.info_totals import InfoSummary
 from reverie.nets import normalisation
 from reverie.nets.normalisation import RunningMeanStd
 from reverie.rollouts.action_sources import BehaviourPolicy
@@ -53,7 +53,7 @@ class EpisodeResult(NamedTuple):
     score: float  # in a team, the sum of its agents' returns
     steps: int
     metrics: dict[str, float]
-    info: Info
+    info: InfoSummary
 
 
 class RolloutResult(NamedTuple):
@@ -62,7 +62,7 @@ class RolloutResult(NamedTuple):
     metrics: list[dict[str, float]]
     shards: list[Shard]
     statistics: Statistics
-    info: Sequence[Info] = ()
+    info: Sequence[InfoSummary] = ()
     cut: bool = False  # the allowance of steps ran out before some episode did
 
 

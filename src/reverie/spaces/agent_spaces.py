@@ -47,7 +47,7 @@ class AgentSpaces:
             raise InputError(f"The observation of {self.names[agent]} is not in {space}.") from None
         return common
 
-    def own_action(self, agent: int, action: Array) -> Array:
+    def agent_action(self, agent: int, action: Array) -> Array:
         """An action of the common space, as that agent takes it."""
         if self._act_alike:
             return self._codecs[0].native(action)

@@ -29,18 +29,18 @@ class ObservationDecoder:
             else self._parts[path]
             for path, (_, place, _) in codec.places.items()
         }
-        self.space: AnySpace = _assembled(codec.space, self.spaces, as_space=True)
+        self.space: AnySpace = _assemble_used(codec.space, self.spaces, as_space=True)
 
     def decode(self, columns: Columns) -> Any:
         """Decode columns with any leading axes. Each part of the result has the same ones."""
-        return _assembled(self._codec.space, self.parts(columns))
+        return _assemble_used(self._codec.space, self.parts(columns))
 
     def decode_within_space(self, row: Columns) -> Any:
         """One observation that `space` contains."""
         leaves = {
-            path: _within(self.spaces[path], values) for path, values in self.parts(row).items()
+            path: _into_space(self.spaces[path], values) for path, values in self.parts(row).items()
         }
-        return _assembled(self._codec.space, leaves)
+        return _assemble_used(self._codec.space, leaves)
 
     def _stays_image(self, path: KeyPath) -> bool:
         """Whether a part decodes to an image. A grid of codes that kept all its cells does not."""
@@ -64,14 +64,14 @@ class ObservationDecoder:
             values, part = xp.array(columns[column][..., place]), self._parts[path]
             if not self._stays_image(path):
                 leading = values.shape[: -3 if column == "image" else -1]
-                rows = _numbers(values.reshape(math.prod(leading), -1), part, reading, xp)
+                rows = _decode_numbers(values.reshape(math.prod(leading), -1), part, reading, xp)
                 rows = rows + np.array(reading.offset) if reading.offset and xp is np else rows
                 values = rows.reshape((*leading, *(part.shape or ())))
             found[path] = values
         return found
 
 
-def _numbers(rows: Array, space: AnySpace, reading: Reading, xp: ModuleType) -> Array:
+def _decode_numbers(rows: Array, space: AnySpace, reading: Reading, xp: ModuleType) -> Array:
     if reading.kind == "codes":
         cells, first = rows.reshape(len(rows), math.prod(planes_shape(space)[:2]), -1), 0
         planes = []
@@ -88,20 +88,20 @@ def _numbers(rows: Array, space: AnySpace, reading: Reading, xp: ModuleType) -> 
     return (rows > 0.5).astype(space.dtype) if isinstance(space, spaces.MultiBinary) else rows
 
 
-def _within(space: AnySpace, values: Array) -> Any:
+def _into_space(space: AnySpace, values: Array) -> Any:
     if isinstance(space, spaces.Box):
         return clip_to(space, values)
     values = np.asarray(values, space.dtype)
     return values[()] if isinstance(space, spaces.Discrete) else values
 
 
-def _assembled(
+def _assemble_used(
     space: AnySpace, leaves: dict[KeyPath, Any], path: KeyPath = (), as_space: bool = False
 ) -> Any:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return leaves[path]
     parts = {
-        key: _assembled(part, leaves, (*path, key), as_space)
+        key: _assemble_used(part, leaves, (*path, key), as_space)
         for key, part in children(space)
         if any(leaf[: len(path) + 1] == (*path, key) for leaf in leaves)
     }

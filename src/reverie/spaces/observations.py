@@ -53,13 +53,13 @@ class ObservationCodec:
         self.places: dict[KeyPath, tuple[str, slice, Reading]] = {}  # in which column, and where
         parts = list(parts_of(space))
         if len(parts) != len(self.readings) or not all(
-            map(_suits, self.readings, dict(parts).values())
+            map(_reading_fits, self.readings, dict(parts).values())
         ):
             kinds = ", ".join(reading.kind for reading in self.readings)
             raise InputError(
                 f"The agent reads its observation as {kinds}, which {space} cannot be."
             )
-        self.settings = settings = _no_larger(settings, dict(parts).values(), self.readings)
+        self.settings = settings = _fit_image_size(settings, dict(parts).values(), self.readings)
         for (path, part), reading in zip(parts, self.readings, strict=True):
             self._add(path, part, reading)
         if not (self.channels or self.vector_size) and (
@@ -185,7 +185,7 @@ class ObservationCodec:
         return encoded
 
 
-def _no_larger(
+def _fit_image_size(
     settings: ObservationSettings, parts: Iterable[AnySpace], readings: Sequence[Reading]
 ) -> ObservationSettings:
     """Settle the image size, so that an agent keeps it in an environment with other images."""
@@ -201,7 +201,7 @@ def _no_larger(
     return settings.model_copy(update={"size": tuple(size.tolist()), "enlarge": True})
 
 
-def _suits(reading: Reading, part: AnySpace) -> bool:
+def _reading_fits(reading: Reading, part: AnySpace) -> bool:
     if reading.offset and not (
         reading.kind in ("numbers", "table")
         and len(reading.offset) == spaces.flatdim(part)

@@ -12,7 +12,6 @@ from pydantic import BaseModel, Field, NonNegativeInt
 from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
 from reverie.storage import files, logs, versions
-from reverie.storage.formats import Unreadable
 
 STATE, AGENT, BEST = "state.safetensors", "agent.safetensors", "best.safetensors"
 _MANIFEST = "manifest.json"
@@ -98,19 +97,17 @@ class Checkpoints:
     def manifest(self, iteration: int) -> Manifest | None:
         """A checkpoint's manifest, or None if that is damaged."""
         path = self.path(iteration) / _MANIFEST
-        try:
-            manifest = json.loads(path.read_bytes())
+
+        def parse(manifest: Manifest) -> Manifest | None:
             if manifest["checksum"] != _checksum(manifest):
                 return None
             manifest = versions.CHECKPOINT.read(manifest, path)
             form = _ManifestSchema.model_validate(manifest, strict=True)
-        except Unreadable:
-            raise
-        except (OSError, *files.MALFORMED):
-            return None
-        has_files = form.files.keys() | {BEST} == {STATE, AGENT, BEST}
-        valid = has_files and form.log_bytes.keys() <= logs.NAMES and form.iteration == iteration
-        return manifest if valid else None
+            has_files = form.files.keys() | {BEST} == {STATE, AGENT, BEST}
+            has_logs = form.log_bytes.keys() <= logs.NAMES
+            return manifest if has_files and has_logs and form.iteration == iteration else None
+
+        return files.read_json(path, parse)
 
     def newest_manifest(self) -> Manifest | None:
         """The newest undamaged manifest, whatever the state of the files that it lists."""

@@ -75,6 +75,11 @@ def first_rows(shard: Shard) -> Array:
     return np.cumsum(shard["lengths"]) - shard["lengths"]
 
 
+def episode_bounds(shard: Shard) -> Array:
+    """The first and the last row of each row's episode, as (2, rows)."""
+    return np.repeat([first_rows(shard), last_rows(shard)], shard["lengths"], axis=1)
+
+
 def action_rows(shard: Shard) -> Array:
     return np.delete(np.arange(shard["lengths"].sum()), last_rows(shard))
 

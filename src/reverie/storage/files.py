@@ -6,9 +6,10 @@ import itertools
 import json
 import os
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import safetensors
@@ -17,6 +18,8 @@ import safetensors.numpy
 from reverie.core.arrays import Array, Tree
 from reverie.core.errors import InputError
 from reverie.storage.formats import Format, Unreadable
+
+T = TypeVar("T")
 
 PARTIAL = ".partial"  # the suffix of anything still being written
 _ARRAY = "$array"
@@ -34,6 +37,16 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"Line {line} of {path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: Path, parse: Callable[[Tree], T]) -> T | None:
+    """Parse a JSON file's content, or return None if the file is missing or damaged."""
+    try:
+        return parse(json.loads(path.read_bytes()))
+    except Unreadable:
+        raise
+    except (OSError, *MALFORMED):
+        return None
 
 
 def write_durably(path: Path, content: bytes) -> None:

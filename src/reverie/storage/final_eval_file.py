@@ -7,7 +7,6 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
 from reverie.storage import files, versions
-from reverie.storage.formats import Unreadable
 from reverie.storage.run_folder import RunFolder
 
 VIDEOS = "agent.mp4", "dream.mp4"
@@ -76,15 +75,14 @@ class FinalEval(TypedDict, total=False):
 def read(folder: RunFolder) -> FinalEval:
     """Returns nothing if the file is missing or damaged, since it can be made again."""
     path = folder.report_files / _NAME
-    try:
-        content = versions.FINAL_EVAL.read(json.loads(path.read_bytes()), path)
-        found = TypeAdapter(FinalEval).validate_json(json.dumps(content), strict=True)
-    except Unreadable:
-        raise
-    except (OSError, *files.MALFORMED):
-        return {}
-    whole = all(first not in found or second in found for first, second in _TOGETHER)
-    return content if whole else {}
+
+    def parse(content: FinalEval) -> FinalEval:
+        content = versions.FINAL_EVAL.read(content, path)
+        TypeAdapter(FinalEval).validate_json(json.dumps(content), strict=True)
+        whole = all(first not in content or second in content for first, second in _TOGETHER)
+        return content if whole else {}
+
+    return files.read_json(path, parse) or {}
 
 
 def write(folder: RunFolder, content: FinalEval) -> None:

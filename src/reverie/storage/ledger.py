@@ -12,10 +12,9 @@ from pydantic import BaseModel, JsonValue, NonNegativeInt
 
 from reverie.runtime import step_count
 from reverie.storage import files, versions
-from reverie.storage.formats import Unreadable
 
 
-class Entries(BaseModel):
+class LedgerEntries(BaseModel):
     real_steps: NonNegativeInt = 0
     first_look: JsonValue = None
     closed_at: tuple[int, int | None] | None = None  # the iteration and `steps` of the last finish
@@ -25,17 +24,14 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self._path, self._tally = folder / "steps.json", folder / ".reverie-tally"
 
-    def read(self) -> Entries:
+    def read(self) -> LedgerEntries:
         """A missing or damaged ledger reads as blank."""
-        try:
-            content = versions.LEDGER.read(json.loads(self._path.read_bytes()), self._path)
-            entries = Entries.model_validate(content)
-        except Unreadable:
-            raise
-        except (OSError, *files.MALFORMED):
-            entries = Entries()
+        entries = files.read_json(self._path, self._parse) or LedgerEntries()
         entries.real_steps = max(entries.real_steps, step_count.left_in(self._tally))
         return entries
+
+    def _parse(self, content: object) -> LedgerEntries:
+        return LedgerEntries.model_validate(versions.LEDGER.read(content, self._path))
 
     def note(self, **changes: object) -> None:
         content = self.read().model_dump() | changes | versions.LEDGER.stamp()

@@ -3,11 +3,12 @@
 import errno
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
 from reverie.core.errors import InputError, RunError
 from reverie.storage import files, versions
@@ -16,11 +17,32 @@ from reverie.storage.episodes import ShardStore
 from reverie.storage.kept_agents import KeptAgents
 from reverie.storage.ledger import Ledger
 from reverie.storage.logs import Logs
-from reverie.storage.run_warnings import RunWarnings
 
 _MARKER, _LOCK = "run.json", ".reverie-lock"
 
 log = logging.getLogger(__name__)
+_BY_TOPIC = TypeAdapter(dict[str, list[str]])
+
+
+class RunWarnings:
+    """A run's warnings, kept for its report."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def read(self) -> list[str]:
+        return [text for texts in self._by_topic().values() for text in texts]
+
+    def replace(self, topic: str, texts: Sequence[str]) -> None:
+        """Put these warnings in the place of the earlier ones on their topic."""
+        before = self._by_topic()
+        now = {name: kept for name, kept in (before | {topic: list(texts)}).items() if kept}
+        if now != before:
+            self._path.parent.mkdir(exist_ok=True)
+            files.write_atomically(self._path, json.dumps(now, indent=1, sort_keys=True).encode())
+
+    def _by_topic(self) -> dict[str, list[str]]:
+        return files.read_json(self._path, _BY_TOPIC.validate_python) or {}
 
 
 class RunFolder:
@@ -39,10 +61,7 @@ class RunFolder:
         self.ledger = Ledger(path)
 
     def is_run(self) -> bool:
-        try:
-            marker = json.loads((self.path / _MARKER).read_bytes())
-        except (OSError, *files.MALFORMED):
-            return False
+        marker = files.read_json(self.path / _MARKER, lambda content: content)
         if not isinstance(marker, dict) or marker.get("format") != versions.RUN.stamp()["format"]:
             return False
         versions.RUN.check(marker, self.path)

@@ -12,6 +12,7 @@ from reverie.agents.model.world_model import ModelState, WorldModel
 from reverie.core.arrays import Array, Columns, Tree
 from reverie.core.errors import InputError
 from reverie.spaces.decoding import ObservationDecoder
+from reverie.spaces.observations import ObservationCodec
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.spaces.space_trees import Info
 
@@ -71,3 +72,13 @@ class DreamEnv(gymnasium.Env[Any, Any]):
         return self._decoder.decode_within_space(
             {key: column[0] for key, column in self._seen.items()}
         )
+
+
+def average_observation(model: WorldModel[Any], weights: Tree, codec: ObservationCodec) -> Columns:
+    """A start for the dreams of an agent that keeps no first observations."""
+    state = compiled.observe(model, weights, codec.blank())
+    state = {**state, "latents": np.zeros(state["latents"].shape, np.float32)}
+    seen = jax.device_get(dict(compiled.decode(model, weights, state)))
+    if "vector" in seen:
+        seen["vector"] = np.asarray(model.vector_scale(weights)["mean"])[None]
+    return seen

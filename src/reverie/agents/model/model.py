@@ -12,8 +12,7 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from reverie.agents.model import compiled
-from reverie.agents.model.dream_env import DreamEnv
-from reverie.agents.model.starts import average_observation
+from reverie.agents.model.dream_env import DreamEnv, average_observation
 from reverie.agents.model.world_model import Episodes, ModelState, WorldModel
 from reverie.core.arrays import AnySpace, Array, Columns, Env, Tree
 from reverie.core.errors import InputError

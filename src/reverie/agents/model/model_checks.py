@@ -7,7 +7,7 @@ from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 
-def examined_rows(shard: Shard, most: int) -> tuple[Array, Array]:
+def evaluation_rows(shard: Shard, most: int) -> tuple[Array, Array]:
     """Choose up to `most` evenly spaced decisions and every ending. Returns rows and weights."""
     rows, endings = episodes.action_rows(shard), np.flatnonzero(shard["terminated"])
     others = np.setdiff1d(rows, endings)

@@ -76,7 +76,7 @@ class Log(NamedTuple):
     def with_origin(self, **changes: Any) -> "Log":
         return self._replace(origin=self.origin._replace(**changes))
 
-    def noting(self, note: str) -> "Log":
+    def with_note(self, note: str) -> "Log":
         return self.with_origin(notes=(*self.origin.notes, note))
 
     def rows(self, chosen: Array | slice) -> "Log":

@@ -23,7 +23,7 @@ _ABOUT = "action_low", "action_high", "discrete", "version"  # these have no row
 _MOST_COLUMNS = 2**16
 
 
-class Arrays(Table):
+class NPZTable(Table):
     """An array of shape (T, N) is N columns. Only the arrays that have a role are loaded."""
 
     def __init__(self, path: Path, settings: ColumnSettings) -> None:

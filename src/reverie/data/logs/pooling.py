@@ -10,16 +10,17 @@ from reverie.data.logs.log import Log, space_between
 from reverie.data.logs.settings import ColumnSettings
 
 
-def harmonised(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
+def harmonise(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
     first = next(iter(logs.values()))
     for log in logs.values():
-        if _kind(log) != _kind(first):
+        if _spaces_of(log) != _spaces_of(first):
             odd = set(_keys(log, "observations")) ^ set(_keys(first, "observations"))
             more = (
                 f" Only one has the column {min(odd)!r}." if _is_named(log, first) and odd else ""
             )
             raise InputError(
-                f"{log.source} has {_kind(log)}, but {first.source} has {_kind(first)}.{more}"
+                f"{log.source} has {_spaces_of(log)}, "
+                f"but {first.source} has {_spaces_of(first)}.{more}"
             )
     named = next((log for log in logs.values() if _is_named(log)), first)
     logs = {name: _in_order_of(log, named) for name, log in logs.items()}
@@ -33,7 +34,7 @@ def extremes(log: Log) -> Array:
     return np.array([taken.min(axis=0), taken.max(axis=0)], float)
 
 
-def _kind(log: Log) -> str:
+def _spaces_of(log: Log) -> str:
     shape = log.observed.shape
     flat = shape and len(shape) == 1
     seen = f"{shape[0]} observed numbers" if shape and flat else f"observations in {log.observed}"
@@ -109,6 +110,6 @@ def _with_time_limit(logs: dict[str, Log]) -> dict[str, Log]:
         return logs
     note = f"an episode that is done after {limit - 1:,} steps is taken to have met a time limit"
     return logs | {
-        name: logs[name]._replace(terminated=(length > 0) & (length < limit)).noting(note)
+        name: logs[name]._replace(terminated=(length > 0) & (length < limit)).with_note(note)
         for name, length in lengths.items()
     }

@@ -12,7 +12,7 @@ _NOISY = 0.4  # filtering must leave less than this share of what a linear model
 _MATCHED = 500  # steps whose rewards are compared between logs
 
 
-def resampled(log: Log, period: float, periods: Array) -> tuple[Log, Array]:
+def resample(log: Log, period: float, periods: Array) -> tuple[Log, Array]:
     """Resample a log. `periods` has each row's period, or 0 in episodes that stay as they are.
 
     A step gets the mean action of the rows that it spans, and the sum of their rewards. In place of
@@ -28,7 +28,7 @@ def resampled(log: Log, period: float, periods: Array) -> tuple[Log, Array]:
     for start, length in zip(np.flatnonzero(log.episode_starts), log.lengths, strict=True):
         episode = log.rows(slice(start, start + length))
         if periods[start]:
-            part, smooth = _episode(episode, period, periods[start], widest)
+            part, smooth = _resample_episode(episode, period, periods[start], widest)
         else:
             part, smooth = episode._replace(times=np.ones(length)), _filtered(episode, widest)
         parts.append(part)
@@ -49,7 +49,9 @@ def _filtered(episode: Log, widest: Array) -> Array:
     return seen
 
 
-def _episode(log: Log, period: float, row_period: float, widest: Array) -> tuple[Log, Array]:
+def _resample_episode(
+    log: Log, period: float, row_period: float, widest: Array
+) -> tuple[Log, Array]:
     assert log.times is not None
     assert log.unseen is not None
     times, rows = log.times.copy(), np.arange(len(log.times))
@@ -67,7 +69,7 @@ def _episode(log: Log, period: float, row_period: float, widest: Array) -> tuple
 
     def totals(values: Array, at: Array) -> Array:
         """The sums of the rows before those places."""
-        return _between(np.cumsum(values, axis=0) - values, at)
+        return _interpolate(np.cumsum(values, axis=0) - values, at)
 
     intervals = np.diff(times, append=times[-1])[:, None]
     lasted = np.diff(totals(intervals, places), axis=0)
@@ -78,7 +80,7 @@ def _episode(log: Log, period: float, row_period: float, widest: Array) -> tuple
     seen, changes = log.observations, np.diff(log.observations, axis=0, append=0)
     changes[-1] = 0
     jumps = np.abs(changes) > widest
-    exact = np.where(jumps[places.astype(int)], seen[nearest], _between(seen, places))
+    exact = np.where(jumps[places.astype(int)], seen[nearest], _interpolate(seen, places))
     reach = np.minimum(period, np.minimum(grid - times[0], times[-1] - grid))
     around = [np.interp(grid + side * reach, times, rows) for side in (-1, 1)]
     before, after = (totals((seen + changes / 2) * intervals, at) for at in around)
@@ -102,13 +104,13 @@ def _episode(log: Log, period: float, row_period: float, widest: Array) -> tuple
     return part, np.where(unfit, exact, means)
 
 
-def _between(rows: Array, places: Array) -> Array:
+def _interpolate(rows: Array, places: Array) -> Array:
     below = places.astype(int)
     above = np.minimum(below + 1, len(rows) - 1)
     return rows[below] + (places - below)[:, None] * (rows[above] - rows[below])
 
 
-def without_noise(logs: dict[str, tuple[Log, Array]]) -> dict[str, Log]:
+def filter_noise(logs: dict[str, tuple[Log, Array]]) -> dict[str, Log]:
     """Filter, in every log alike, the features in which a faster log shows mostly noise.
 
     Once sampled, noise and vibration would pass for motion.
@@ -117,7 +119,9 @@ def without_noise(logs: dict[str, tuple[Log, Array]]) -> dict[str, Log]:
     found = {}
     for name, (log, filtered) in logs.items():
         for at in np.flatnonzero(noisy):
-            log = log.noting(f"the noise in {log.origin.columns['observations'][at]!r} is filtered")
+            log = log.with_note(
+                f"the noise in {log.origin.columns['observations'][at]!r} is filtered"
+            )
         log = log._replace(observations=np.where(noisy, filtered, log.observations))
         found[name] = log.without_empty_episodes()
     return found
@@ -134,7 +138,7 @@ def _noisy(log: Log, filtered: Array) -> Array:
     return (left < _NOISY * raw) & (raw > 0.1 * changes[0].var(axis=0))
 
 
-def with_rewards_joined(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
+def combine_rewards(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
     """Sum or average the rewards of a step's rows, as they are amounts or rates."""
     paid = {name: log for name, log in logs.items() if log.rewards is not None}
     if not any(log.origin.resampled_from for log in paid.values()):
@@ -145,7 +149,7 @@ def with_rewards_joined(logs: dict[str, Log], settings: ColumnSettings) -> dict[
         assert log.times is not None
         paid[name] = log._replace(rewards=log.rewards / log.times) if way == "mean" else log
     note = f"a step's reward is the {way} of its rows' (columns.resampled_reward)"
-    return logs | {name: log.noting(note) for name, log in paid.items()}
+    return logs | {name: log.with_note(note) for name, log in paid.items()}
 
 
 def _are_rates(logs: list[Log]) -> bool:

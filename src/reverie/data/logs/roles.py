@@ -58,13 +58,13 @@ def array_of(name: str) -> str:
     return re.sub(r"\[\d+\]$", "", name)
 
 
-def _shape(name: str) -> str:
+def _without_numbers(name: str) -> str:
     return re.sub(r"\d+", "#", key(name))
 
 
 def _in_order(found: list[int], names: Sequence[str]) -> list[int]:
     """Sort names that differ only in their numbers by those numbers."""
-    if len({_shape(names[at]) for at in found}) > 1:
+    if len({_without_numbers(names[at]) for at in found}) > 1:
         return found
     return sorted(found, key=lambda at: [int(number) for number in re.findall(r"\d+", names[at])])
 
@@ -79,7 +79,7 @@ def _matches(pattern: str, names: Sequence[str]) -> list[int]:
     return _in_order(found, names)
 
 
-def _fitting(patterns: Sequence[str], plain: dict[int, str]) -> list[int]:
+def _first_matching(patterns: Sequence[str], plain: dict[int, str]) -> list[int]:
     each = (
         [at for at, name in plain.items() if re.fullmatch(pattern, name)] for pattern in patterns
     )
@@ -96,7 +96,7 @@ def is_header(names: Sequence[str], settings: ColumnSettings) -> bool:
     return all(
         any(_matches(pattern, names) for pattern in getattr(settings, role))
         if getattr(settings, role)
-        else _fitting(_vector_patterns(role), plain)
+        else _first_matching(_vector_patterns(role), plain)
         for role in _STEMS
     )
 
@@ -114,22 +114,22 @@ def assign(names: Sequence[str], settings: ColumnSettings) -> Roles:
         return {at: _plain(name) for at, name in enumerate(names) if at not in taken}
 
     if "observations" not in found:
-        seen = _fitting(_vector_patterns("observations"), free())
+        seen = _first_matching(_vector_patterns("observations"), free())
         plain = {_without_next(names[at]) for at in seen if not _is_next(names[at])}
         seen = [
             at for at in seen if not (_is_next(names[at]) and _without_next(names[at]) in plain)
         ]
         found["observations"] = _unambiguous("observations", seen, names)
     if "actions" not in found:
-        acted = _fitting(_vector_patterns("actions"), free())
+        acted = _first_matching(_vector_patterns("actions"), free())
         found["actions"] = _unambiguous("actions", acted, names)
     if "next_observations" not in found:
-        found["next_observations"] = _following(found["observations"], free(), names, settings)
+        found["next_observations"] = _next_columns(found["observations"], free(), names, settings)
     if len(found["next_observations"]) not in (0, count := len(found["observations"])):
         raise InputError(f"columns.next_observations must name {count}, like the observation's.")
     for role, patterns in _USUAL.items():
         if role not in found:
-            found[role] = _fitting(patterns, free())
+            found[role] = _first_matching(patterns, free())
     if not (found["time"] or found["step"] or settings.step is not None):
         found["step"] = [0] if re.fullmatch(_ROW_INDEX, free().get(0, "taken")) else []
     _require_distinct(found, names)
@@ -182,7 +182,7 @@ def _unambiguous(role: str, found: list[int], names: Sequence[str]) -> list[int]
     return _in_order(found, names)
 
 
-def _following(
+def _next_columns(
     seen: list[int], free: dict[int, str], names: Sequence[str], settings: ColumnSettings
 ) -> list[int]:
     """For each column of the observation, the one whose name has "next" as well."""

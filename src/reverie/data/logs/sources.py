@@ -86,7 +86,7 @@ def read_all(source: LogSource) -> dict[str, Log]:
         if path.suffix.lower() in _TABLES and path not in paths.values():
             logger.warning("%s is not read: the folder's logs are its .npz files.", path)
     _require_effect(settings, paths, logs)
-    logs = timing.at_one_period(pooling.harmonised(logs, settings), settings)
+    logs = timing.unify_periods(pooling.harmonise(logs, settings), settings)
     for log in logs.values():
         if log.acted.sum() < 2:
             period = timing.duration(log.period or 0)
@@ -110,10 +110,12 @@ def read(path: Path, settings: ColumnSettings) -> Log:
 def _read_file(path: Path, settings: ColumnSettings) -> Log:
     try:
         if not (_is_npz(path) or zipfile.is_zipfile(path)):
-            from reverie.data.logs.csv_files.table_cells import Cells  # late, as it imports pandas
+            from reverie.data.logs.csv_files.table_cells import (
+                CSVTable,  # late, as it imports pandas
+            )
 
-            return read_rows(Cells(path, settings), path.name, settings)
-        log = read_rows(arrays := npz.Arrays(path, settings), path.name, settings)
+            return read_rows(CSVTable(path, settings), path.name, settings)
+        log = read_rows(arrays := npz.NPZTable(path, settings), path.name, settings)
         if (stated := arrays.action_space(pooling.extremes(log))) is not None:
             return log._replace(action_space=stated).with_origin(states_bounds=True)
         return log

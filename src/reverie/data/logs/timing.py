@@ -19,7 +19,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 
-def at_one_period(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
+def unify_periods(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
     timed = {name: log for name, log in logs.items() if np.isfinite(_intervals(log)).any()}
     if not timed:
         return {name: log._replace(period=settings.period) for name, log in logs.items()}
@@ -49,10 +49,10 @@ def at_one_period(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, L
                 f"{log.source} has no times, so it cannot be brought to the {duration(period)} of "
                 f"{logs[longest].source} like the others. Add them, or leave it out."
             )
-        found = resampling.without_noise(
-            {name: resampling.resampled(log, period, rows) for name, (log, rows) in cut.items()}
+        found = resampling.filter_noise(
+            {name: resampling.resample(log, period, rows) for name, (log, rows) in cut.items()}
         )
-        found = resampling.with_rewards_joined(found, settings)
+        found = resampling.combine_rewards(found, settings)
     return {
         name: found.get(name, log)._replace(period=period, times=None) for name, log in logs.items()
     }
@@ -69,7 +69,7 @@ def _intervals(log: Log) -> Array:
     return np.where(log.acted, np.diff(log.times, append=np.nan), np.nan)
 
 
-def _usual(intervals: Array) -> float:
+def _typical_interval(intervals: Array) -> float:
     """The mean interval, leaving out gaps. Jitter cancels in it."""
     intervals = intervals[np.isfinite(intervals)]
     middle = np.quantile(intervals, 0.5, method="lower")
@@ -79,10 +79,13 @@ def _usual(intervals: Array) -> float:
 def _periods(log: Log) -> Array:
     """Each row's period: that of its file, unless its episode plainly has another."""
     intervals = _intervals(log)
-    periods = np.full(len(intervals), usual := _usual(intervals))
+    periods = np.full(len(intervals), usual := _typical_interval(intervals))
     for start, length in zip(np.flatnonzero(log.episode_starts), log.lengths, strict=True):
         rows = slice(start, start + length)
-        if length > _ENOUGH + 1 and abs((period := _usual(intervals[rows])) - usual) > 0.2 * usual:
+        if (
+            length > _ENOUGH + 1
+            and abs((period := _typical_interval(intervals[rows])) - usual) > 0.2 * usual
+        ):
             periods[rows] = period
     return periods
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from reverie.core.arrays import Array, Columns, Tree
 from reverie.envs.factory import Keywords
-from reverie.envs.vector.info_totals import Info
+from reverie.envs.vector.info_totals import InfoSummary
 from reverie.envs.vector.parallel_vec_env import ParallelVecEnv
 from reverie.envs.vector.vec_env import NewSlots, Step, VecEnv, conditions, info
 from reverie.spaces.observation_settings import ObservationSettings
@@ -78,7 +78,7 @@ class ActionReplay:
     def metrics(self, index: int) -> dict[str, float]:
         return self._vec_env.metrics(index)
 
-    def info(self, index: int, steps: int) -> Info:
+    def info(self, index: int, steps: int) -> InfoSummary:
         return info(self._vec_env, index, steps)
 
     def conditions(self, slots: Array) -> Columns:

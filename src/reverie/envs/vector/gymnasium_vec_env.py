@@ -16,7 +16,7 @@ from reverie.core.errors import InputError
 from reverie.envs.factory import EnvFactory, EnvFunction, Keywords
 from reverie.envs.rendering import NoPicture, picture_of
 from reverie.envs.vector import step_results
-from reverie.envs.vector.info_totals import Info, InfoTotals
+from reverie.envs.vector.info_totals import InfoSummary, InfoTotals
 from reverie.envs.vector.vec_env import NewSlots, Step
 from reverie.runtime import step_count, watchdog
 from reverie.spaces import masks
@@ -192,7 +192,7 @@ class GymnasiumVecEnv:
     def metrics(self, index: int) -> dict[str, float]:
         return step_results.metrics_in(self._infos[index])
 
-    def info(self, index: int, _steps: int) -> Info:
+    def info(self, index: int, _steps: int) -> InfoSummary:
         return self._totals[index].summary()
 
     def close(self) -> None:

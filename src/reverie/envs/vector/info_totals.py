@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 
-Info = dict[str, dict[str, float]]
+InfoSummary = dict[str, dict[str, float]]
 """The `sum`, `mean`, `max` and `last` of each number. For a flag, the last two are bools."""
 
 
@@ -32,7 +32,7 @@ class InfoTotals:
             if value > totals[2]:
                 totals[2] = value
 
-    def summary(self) -> Info:
+    def summary(self) -> InfoSummary:
         found = {}
         for name, (total, count, highest) in self._values.items():
             lasts = [seen[name] for seen in self._last_seen.values() if name in seen]

@@ -158,7 +158,7 @@ class ParallelVecEnv(GymnasiumVecEnv):
         pairs = zip(slots.tolist(), actions, strict=True)
         for index, group in itertools.groupby(pairs, lambda pair: pair[0] // count):
             held = {
-                self._agents[slot % count]: self.team.own_action(slot % count, action)
+                self._agents[slot % count]: self.team.agent_action(slot % count, action)
                 for slot, action in group
             }
             totals, outcomes = dict.fromkeys(held, 0.0), {}

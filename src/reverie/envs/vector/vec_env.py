@@ -13,7 +13,7 @@ import numpy as np
 
 from reverie.core.arrays import Array, Columns
 from reverie.envs.factory import Keywords
-from reverie.envs.vector.info_totals import Info, InfoTotals
+from reverie.envs.vector.info_totals import InfoSummary, InfoTotals
 from reverie.spaces.actions import ActionCodec
 from reverie.spaces.masks import MaskCodec
 from reverie.spaces.parts import Observations
@@ -63,7 +63,7 @@ def conditions(vec_env: VecEnv, slots: Array) -> Columns:
     return method(slots) if (method := getattr(vec_env, "conditions", None)) else {}
 
 
-def info(vec_env: VecEnv, index: int, steps: int) -> Info:
+def info(vec_env: VecEnv, index: int, steps: int) -> InfoSummary:
     """The summary of `info` over a copy's episode, from the `VecEnv`'s method of this name.
 
     A `VecEnv` without that method reports only at the episode's end.

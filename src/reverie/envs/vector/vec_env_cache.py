@@ -18,7 +18,7 @@ def vec_env_for(factory: EnvFactory) -> VecEnv:
     """This process's shared `VecEnv`. It stays open, as some environments start slowly."""
     _forget_spoilt_episodes(factory)
     if factory.key not in _shared:
-        _shared[factory.key] = _new(factory)
+        _shared[factory.key] = _open(factory)
     return _shared[factory.key]
 
 
@@ -26,7 +26,7 @@ def reserved_vec_env(factory: EnvFactory, number: int) -> Restorable:
     """A `VecEnv` that only jobs with this number use, so that their episodes can wait in it."""
     _forget_spoilt_episodes(factory, spared=(factory.key, number))
     if (key := (factory.key, number)) not in _reserved:
-        vec_env = _new(factory)
+        vec_env = _open(factory)
         _reserved[key] = vec_env if isinstance(vec_env, Restorable) else ActionReplay(vec_env)
     return _reserved[key]
 
@@ -44,7 +44,7 @@ def _forget_spoilt_episodes(factory: EnvFactory, spared: tuple[str, int] | None 
             _reserved[key].clear()
 
 
-def _new(factory: EnvFactory) -> VecEnv:
+def _open(factory: EnvFactory) -> VecEnv:
     unwrapped = not (factory.rendered or factory.action_range or faults.KEYWORD in factory.kwargs)
     faster = unwrapped and registration.support_for(factory.id).vec_env
     vec_env = pkgutil.resolve_name(faster)(factory) if faster else open_vec_env(factory)

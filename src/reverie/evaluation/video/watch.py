@@ -23,7 +23,7 @@ from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
 
 
-class Recorded(NamedTuple):
+class RecordedEpisode(NamedTuple):
     path: Path | None
     env: str
     score: float
@@ -51,7 +51,7 @@ def watch(
     dream: bool,
     live: bool,
     opponent: str | None = None,
-) -> Recorded:
+) -> RecordedEpisode:
     seed = validate(_WatchRequest, {"seed": seed}).seed
     source = agent_file.locate(agent)
     command = ["reverie", "watch", agent, "--seed", str(seed)]
@@ -67,7 +67,7 @@ def watch(
         raise InputError(f"--out must be a file that ends in .gif or .mp4, not {out}.")
     saved, factory = eval_env.prepare(agent, env, settings, command)
     if opponent is not None:
-        saved = eval_env.against(saved, opponent, flatten(settings))
+        saved = eval_env.with_opponent(saved, opponent, flatten(settings))
     if dream:
         imagination.require_model(saved.bundle)
     job = VideoJob(factory, saved, seed, dream)
@@ -75,7 +75,7 @@ def watch(
     place = files.reserved(out) if out else contextlib.nullcontext()
     with place as file, LocalEngine(EngineOptions(workers=1, timeout=0, retries=0)) as engine:
         [(score, steps)] = engine.map(_record, job, [output.VideoTargets(file, suffix, window)])
-    return Recorded(out, job.factory.id, score, steps)
+    return RecordedEpisode(out, job.factory.id, score, steps)
 
 
 def clip(_: None, job: VideoJob) -> bytes:

@@ -8,15 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.agents.model.world_model import ModelState
-from reverie.agents.policy import (
-    RNG,
-    AnyPolicy,
-    Extras,
-    PolicyBundle,
-    held_keys,
-    new_rng,
-    next_keys,
-)
+from reverie.agents.policy import RNG, AnyPolicy, Extras, PolicyBundle, new_rng, next_keys
 from reverie.core.arrays import Array
 from reverie.methods.dreamer.model import (
     EncoderWeights,
@@ -118,3 +110,18 @@ def _typical(distribution: ActionDistribution) -> jax.Array:
     """
     mean = TanhGaussian(distribution.outputs, distribution.log_std).mean()
     return jnp.where(distribution.layout.continuous(), mean, distribution.mode())
+
+
+def held_keys(rng: RNG, longest: int) -> jax.Array:
+    """Keys that stay the same for some decisions, so that their noise is correlated in time.
+
+    Each block of `longest` decisions draws how many, log-uniformly.
+    """
+    time = rng["time"] + rng["seed"] % longest
+    within = time % longest
+
+    def keys(at: Tensor, purpose: int) -> jax.Array:
+        return jax.vmap(jax.random.fold_in, (0, None))(next_keys({**rng, "time": at})[0], purpose)
+
+    held = (longest + 1.0) ** jax.vmap(jax.random.uniform)(keys(time - within, 2))
+    return keys(time - within % held.astype(time.dtype), 3)

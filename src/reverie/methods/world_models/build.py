@@ -1,5 +1,6 @@
 """From a config to the agent's shape and first weights, fresh or taken from an earlier agent."""
 
+import math
 from dataclasses import replace
 from typing import cast
 
@@ -12,14 +13,16 @@ from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
 from reverie.methods.common import network_checks
 from reverie.methods.world_models.config import WorldModelConfig
-from reverie.methods.world_models.networks.conv_vae import ConvVAE
 from reverie.methods.world_models.networks.latent import LatentWeights, encoder_of
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
-from reverie.methods.world_models.networks.patch_vae import PatchVAE
+from reverie.methods.world_models.networks.vae import ConvVAE, PatchVAE
 from reverie.methods.world_models.policy import Controller, WorldModelParameters, WorldModelPolicy
 from reverie.nets.normalisation import unscaled
 from reverie.rollouts.action_sources import BehaviourPolicy
+from reverie.runtime.limits import require_memory
 from reverie.spaces.preprocessor import Preprocessor
+
+_COMPRESSED = 0.1  # of a frame's bytes; a hopeful guess, as real episodes are measured later
 
 
 def design(config: WorldModelConfig, preprocessor: Preprocessor) -> WorldModelPolicy:
@@ -50,7 +53,7 @@ def first_model(
     config: WorldModelConfig, policy: WorldModelPolicy, preprocessor: Preprocessor
 ) -> LatentWeights:
     if config.start.model:
-        earlier = _earlier("start.model", config.start.model, policy)
+        earlier = _earlier_agent("start.model", config.start.model, policy)
         if earlier.model is None:
             raise InputError(f"start.model: {config.start.model} does not hold its V and M.")
         return earlier.model
@@ -66,7 +69,7 @@ def first_parameters(
 ) -> WorldModelParameters:
     """The first controller. An earlier one keeps the model that it knows, until carried over."""
     if config.start.controller:
-        earlier = _earlier("start.controller", config.start.controller, policy).parameters
+        earlier = _earlier_agent("start.controller", config.start.controller, policy).parameters
         shapes = {key: earlier[key].shape for key in ("controller", "readout") if key in earlier}
         if shapes != policy.controller_shapes:
             raise InputError(
@@ -84,7 +87,7 @@ def with_model(controller: Controller, model: LatentWeights) -> WorldModelParame
     return {**controller, "encoder": encoder_of(model), "lstm": model["rnn"]["lstm"]}
 
 
-def _earlier(key: str, name: str, policy: WorldModelPolicy) -> PolicyBundle:
+def _earlier_agent(key: str, name: str, policy: WorldModelPolicy) -> PolicyBundle:
     theirs, bundle = agent_file.read_kind(WorldModelPolicy, key, name)
     for wanted, offered in ((policy.vae, theirs.vae), (policy.rnn, theirs.rnn)):
         if wanted != offered:
@@ -100,3 +103,30 @@ def behaviour_policy(name: str | None) -> BehaviourPolicy | None:
     if user_code.split(name):
         return user_code.bundle(name)
     return replace(loading.open_agent(name).bundle, model=None)
+
+
+def require_room(config: WorldModelConfig, policy: WorldModelPolicy) -> None:
+    """Estimate each stage's memory, so that a run which cannot finish does not start."""
+    collect, v, m, c = config.collect, config.vision, config.memory, config.controller
+    frame = math.prod(policy.vae.shape) if policy.vae else 0
+    episodes = max(collect.episodes, collect.held_out)
+    remedy = "Lower collect.episodes or .held_out."
+    require_memory(episodes * (1000.0 + frame), "An iteration's episodes", remedy)
+    if frame:
+        sample = v.steps * v.replicas * (100 + _COMPRESSED * frame)
+        remedy = "Lower vision.steps, .batch_size or .replicas."
+        require_memory(v.batch_size * (sample + 40.0 * frame), "Training V", remedy)
+    latents = policy.rnn.latents
+    sample = 32.0 * m.steps * m.replicas * (latents + policy.actions.size)
+    require_memory(
+        m.batch_size * (m.burn_in + m.window) * (sample + 64.0 * (m.hidden + m.mixtures * latents)),
+        "Training M",
+        "Lower memory.steps, .batch_size, .window, .burn_in, .replicas or its size.",
+    )
+    require_memory(1e4 * m.eval_horizon * latents, "Evaluating M", "Lower memory.eval_horizon.")
+    size = sum(map(math.prod, policy.controller_shapes.values()))
+    require_memory(
+        8.0 * max(c.population) * (4 + max(c.episodes)) * size + 40.0 * policy.features**2,
+        "A generation",
+        "Lower controller.population, controller.episodes or the model's size.",
+    )

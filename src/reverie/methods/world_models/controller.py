@@ -19,7 +19,7 @@ from reverie.search.strategy import AnyStrategy, Search
 _RIDGE = 0.01  # of the regression that carries a controller over to new features
 
 
-class Evolution(TypedDict):
+class ControllerSearch(TypedDict):
     whitening: Array  # (features + 1, features + 1): centres and decorrelates, and keeps the 1
     units: int  # of the first layer. The rest of a point in the search is the readout, if any.
     round: NotRequired[int]  # in which the search began, and whose scales it keeps
@@ -36,7 +36,7 @@ def begin(
     readout: Array | None,
     settings: ControllerSettings,
     round_: int,
-) -> Evolution:
+) -> ControllerSearch:
     """Start a search on new features, from the best imitation of the controller that played.
 
     `moments` sums x x' for x = (the features, 1, the outputs of that controller's first layer).
@@ -54,7 +54,7 @@ def begin(
     layers = [imitation] if readout is None else [imitation, readout]
     layers[-1] = layers[-1] / _scales(settings, round_, len(layers[-1]))
     point = np.concatenate(layers, axis=None)
-    return Evolution(
+    return ControllerSearch(
         whitening=whitening,
         units=len(imitation),
         round=round_,
@@ -65,7 +65,7 @@ def begin(
     )
 
 
-def weights(evolution: Evolution, points: Array, settings: ControllerSettings) -> Controller:
+def weights(evolution: ControllerSearch, points: Array, settings: ControllerSettings) -> Controller:
     """Map points of (..., parameters) in the search to controllers on the raw features."""
     whitening, units, leading = evolution["whitening"], evolution["units"], points.shape[:-1]
     first, rest = np.split(points, [units * len(whitening)], axis=-1)
@@ -83,7 +83,7 @@ def _scales(settings: ControllerSettings, round_: int, outputs: int) -> Array:
 
 def ask(
     strategy: AnyStrategy,
-    evolution: Evolution,
+    evolution: ControllerSearch,
     settings: ControllerSettings,
     round_: int,
     groups: int,
@@ -105,13 +105,13 @@ def groups_of(strategy: AnyStrategy, population: int, groups: int) -> Array:
 
 def tell(
     strategy: AnyStrategy,
-    evolution: Evolution,
+    evolution: ControllerSearch,
     candidates: Array,
     episodes: Array,
     returns: Array,
     settings: ControllerSettings,
     round_: int,
-) -> tuple[Evolution, Array]:
+) -> tuple[ControllerSearch, Array]:
     """Update the search from `returns` of (episodes, candidates). Also returns their fitness."""
     fitness = evolving.scores_of(returns, settings)
     group = groups_of(strategy, len(candidates), episodes.shape[1])

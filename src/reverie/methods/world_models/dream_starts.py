@@ -45,13 +45,13 @@ def gather(
     latents, spread = np.concatenate(firsts, axis=1)[:, :_KEPT]
     burn_in = settings.burn_in + settings.window // 2
     windows = Sampler(encoded).windows(_KEPT, 1, random, burn_in)
-    [later] = engine.map(_burnt_in, model, [windows])
+    [later] = engine.map(_burn_in, model, [windows])
     if not settings.sample_latents:
         later["spread"], spread = np.zeros_like(later["spread"]), np.zeros_like(spread)
     return DreamStarts(latents=latents, spread=spread, later=later)
 
 
-def _burnt_in(model: tuple[MDNRNN, Layer], windows: Columns) -> Columns:
+def _burn_in(model: tuple[MDNRNN, Layer], windows: Columns) -> Columns:
     return jax.device_get(_at_valid_row(*model, windows))
 
 

@@ -171,7 +171,7 @@ def feature_moments(shared: tuple[WorldModelPolicy, Layer], shard: Shard) -> Arr
     for time in range(decisions.max()):
         rows = first + np.minimum(time, decisions)
         latents, actions = shard["latents"][rows], shard["action"][rows]
-        features, carry = _replay(policy, lstm, carry, latents, actions)
+        features, carry = _replay_step(policy, lstm, carry, latents, actions)
         x = np.hstack([features, np.ones((len(rows), 1)), shard["outputs"][rows]])
         seen.append(x[time < decisions])
     x = np.concatenate(seen)
@@ -179,7 +179,7 @@ def feature_moments(shared: tuple[WorldModelPolicy, Layer], shard: Shard) -> Arr
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _replay(
+def _replay_step(
     policy: WorldModelPolicy, lstm: Layer, carry: LSTMState, latents: Tensor, actions: Tensor
 ) -> tuple[jax.Array, LSTMState]:
     features = policy.controller_inputs(latents, carry)

@@ -17,14 +17,7 @@ from reverie.data.sampler import Sampler
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.rounds import Position, first_of, position
-from reverie.methods.world_models import (
-    build,
-    controller,
-    curriculum,
-    jobs,
-    memory_estimate,
-    model_eval,
-)
+from reverie.methods.world_models import build, controller, curriculum, jobs, model_eval
 from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
 from reverie.methods.world_models.dream_starts import DreamStarts
 from reverie.methods.world_models.experience import Experience, Replay
@@ -51,7 +44,7 @@ class WorldModelState(TypedDict):
     # The agent keeps the model that its controller knows until that has moved to the new one.
     model: LatentWeights | None
     parameters: WorldModelParameters
-    evolution: controller.Evolution | None  # None when the model has changed since it began
+    evolution: controller.ControllerSearch | None  # None when the model has changed since it began
     curriculum: curriculum.Curriculum
     starts: DreamStarts | None
     dream_steps: int
@@ -66,7 +59,7 @@ class WorldModels(Method[WorldModelState]):
     def __init__(self, config: WorldModelConfig, context: RunContext) -> None:
         self.config, self.context = config, context
         self.policy = build.design(config, context.preprocessor)
-        memory_estimate.require_room(config, self.policy)
+        build.require_room(config, self.policy)
         size = sum(map(math.prod, self.policy.controller_shapes.values()))
         self.strategy = strategy_for(config.controller, size)
         self.experience = Experience(config, context)
@@ -278,7 +271,7 @@ class WorldModels(Method[WorldModelState]):
         return jobs.Encoding(self.policy, encoder_of(_model(state)), state["scales"]["reward"])
 
     def _with_evolution(
-        self, state: WorldModelState, evolution: controller.Evolution
+        self, state: WorldModelState, evolution: controller.ControllerSearch
     ) -> WorldModelState:
         """The agent acts with the search's mean."""
         weights = controller.weights(evolution, evolution["search"]["mean"], self.config.controller)

@@ -47,13 +47,14 @@ def errors(evaluated: EvaluatedModel, shard: Shard) -> Columns:
     if vae := policy.vae:
         rows = np.linspace(0, len(shard["reward"]) - 1, _FRAMES).astype(int)
         real = episodes.images(shard, rows, vae.shape) / 255
-        decoded = _pictures(vae, evaluated.model["vae"], encoded["latents"][rows, : vae.latents])
+        decoded = _decode_images(
+            vae, evaluated.model["vae"], encoded["latents"][rows, : vae.latents]
+        )
         for key, guess in ("error", np.asarray(decoded)), ("baseline", real.mean(axis=0)):
             squares = np.square(guess - real).mean(axis=(1, 2, 3))
             found[f"reconstruction_{key}"] = np.column_stack([squares, np.ones(_FRAMES)])
 
-    first = np.repeat(episodes.first_rows(shard), shard["lengths"])
-    last = np.repeat(episodes.last_rows(shard), shard["lengths"])
+    first, last = episodes.episode_bounds(shard)
 
     def predict(origins: Array) -> tuple[Array, _Predicted]:
         """The real latents around each origin, and the predictions from there."""
@@ -63,7 +64,7 @@ def errors(evaluated: EvaluatedModel, shard: Shard) -> Columns:
         guessed = _open_loop(policy.rnn, evaluated.model, latents, actions, rows >= first[origins])
         return latents.swapaxes(0, 1), jax.device_get(guessed)
 
-    rows, found["weights"] = model_checks.examined_rows(shard, _ORIGINS)
+    rows, found["weights"] = model_checks.evaluation_rows(shard, _ORIGINS)
     latents, predicted = in_chunks(lambda chosen: predict(rows[chosen]), len(rows), _ORIGINS)
     found |= {"reward": np.asarray(predicted.reward), "real_reward": encoded["reward"][rows]}
     found |= {"end": np.asarray(predicted.ending), "real_end": shard["terminated"][rows]}
@@ -81,7 +82,7 @@ def errors(evaluated: EvaluatedModel, shard: Shard) -> Columns:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _pictures(vae: VAE, weights: VAEWeights, latents: jax.Array) -> jax.Array:
+def _decode_images(vae: VAE, weights: VAEWeights, latents: jax.Array) -> jax.Array:
     return vae.decode(weights, latents)
 
 

@@ -11,10 +11,9 @@ import numpy as np
 from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import RNG, AnyPolicy, Extras, PolicyBundle, new_rng, normal
 from reverie.core.arrays import Array
-from reverie.methods.world_models.networks.conv_vae import ConvVAE
 from reverie.methods.world_models.networks.latent import Encoder, LatentModel, LatentWeights
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
-from reverie.methods.world_models.networks.patch_vae import PatchVAE
+from reverie.methods.world_models.networks.vae import ConvVAE, PatchVAE
 from reverie.nets.distributions import choose
 from reverie.nets.layers import LSTMState
 from reverie.nets.types import Layer, Observation, Tensor

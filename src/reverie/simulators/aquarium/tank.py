@@ -120,7 +120,7 @@ class Tank:
         }
         if rules["reward"] >= ZONE:
             figures["cooperative_kills"] = now["cooperative"]
-            figures["chance_cooperation_rate"] = _chance(rules)
+            figures["chance_cooperation_rate"] = _chance_of_cooperation(rules)
             for name, count in (("", "cooperative"), ("full_", "fully_cooperative")):
                 figures |= {f"{name}cooperation_rate": now[count] / eaten} if eaten else {}
         figures |= {"stuns": now["stuns"]} if rules["stun"] else {}
@@ -148,7 +148,7 @@ class Tank:
         return True
 
 
-def _chance(rules: Any) -> float:
+def _chance_of_cooperation(rules: Any) -> float:
     """The chance that another shark is in the zone, if all animals are placed at random."""
     steps = (np.arange(200) + 0.5) / 200
     if rules["torus"]:

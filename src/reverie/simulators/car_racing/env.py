@@ -22,7 +22,7 @@ _METADATA = {"render_modes": list(_RENDER_SHAPES), "render_fps": 50}
 _ONLY_SLOT = np.array([0])
 
 
-def _checked(render_mode: str | None) -> str | None:
+def _checked_render_mode(render_mode: str | None) -> str | None:
     if render_mode is not None and render_mode not in _RENDER_SHAPES:
         raise ValueError(f"render_mode must be one of {list(_RENDER_SHAPES)}, not {render_mode!r}")
     return render_mode
@@ -39,7 +39,7 @@ class CarRacing(gymnasium.Env[Array, Any]):
 
     def __init__(self, render_mode: str | None = None, **rules: Any) -> None:
         self.race = Race(1, **rules)
-        self.render_mode = _checked(render_mode)
+        self.render_mode = _checked_render_mode(render_mode)
         self.observation_space = self.race.observation_space
         self.action_space = self.race.action_space
 
@@ -68,7 +68,7 @@ class CarRacingVector(VectorEnv[Array, Array, Array]):
     def __init__(self, num_envs: int = 1, render_mode: str | None = None, **rules: Any) -> None:
         self.race = Race(num_envs, **rules)
         self.num_envs = num_envs
-        self.render_mode = _checked(render_mode)
+        self.render_mode = _checked_render_mode(render_mode)
         self.single_observation_space = self.race.observation_space
         self.single_action_space = self.race.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)

@@ -31,7 +31,7 @@ _PRECISE = 8  # characters of a number, after which no cut matters
 logger = logging.getLogger(__name__)
 
 
-class Cells(Table):
+class CSVTable(Table):
     def __init__(self, path: Path, settings: ColumnSettings) -> None:
         require_room(0, 0, _COPIES * path.stat().st_size)
         text = files.read_text(path)
