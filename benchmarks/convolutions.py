@@ -22,7 +22,7 @@ def ours(images: np.ndarray) -> Callable[[], object]:
     net = ConvVAE((64, 64), 3, LATENTS, CHANNELS)
     learner, loss = (
         new_train_state(net.init(np.random.default_rng(0))),
-        VAELoss(net, VisionSettings()),
+        VAELoss(net, VisionSettings(emphasis=0)),
     )
     batch = {"image": images, "noise": np.ones((BATCH, LATENTS), np.float32)}
     return lambda: train_steps(loss, learner, [batch] * STEPS, [1e-4] * STEPS)

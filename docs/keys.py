@@ -13,34 +13,49 @@ from reverie.methods.common.config import parse_config
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Config keys
 
-`python docs/keys.py` writes this page from the types. A preset may change these defaults:
-`reverie presets NAME` shows its values. `ga` has the keys of `dip`.
+`python docs/keys.py` writes this page from the types. The defaults are the tuned values, and a
+blank one is unset. `reverie presets NAME` shows a preset's values. `ga` has the keys of `dip`.
 """
 
 
-def rows(settings: Settings, prefix: str = "") -> Iterator[str]:
+def rows(settings: Settings, prefix: str = "") -> Iterator[tuple[str, str, str]]:
+    """Yield each key with its help text and its default."""
     values = settings.model_dump(mode="json")
     for name, field in type(settings).model_fields.items():
         if isinstance(table := getattr(settings, name), Settings):
             yield from rows(table, f"{prefix}{name}.")
             continue
-        value = values[name]
+        value = None if name == "method" else values[name]
         text = "{}" if value == {} else "" if value is None else tomlkit.item(value).as_string()
-        default = f"`{text}`" if text and name != "method" else ""
-        yield f"| `{prefix}{name}` | {default} | {field.description.replace('|', '&#124;')} |"
+        meaning = " ".join(field.description.split()).replace("|", "&#124;")
+        yield prefix + name, meaning, f"`{text}`" if text else ""
+
+
+def described(defaults: dict[str, list[str]]) -> str:
+    """Name the methods that have each default, unless it is the one that most of them share."""
+    ranked = sorted(defaults.items(), key=lambda item: -len(item[1]))
+    if len(ranked) == 1:
+        return ranked[0][0]
+    parts = [f"{', '.join(methods)}: {default or 'unset'}" for default, methods in ranked]
+    if len(ranked[0][1]) > len(ranked[1][1]):
+        parts[0] = ranked[0][0] or "unset"
+    return "; ".join(parts)
 
 
 def page() -> str:
-    users, sections = defaultdict(list), defaultdict(list)
+    keys, sections = defaultdict(lambda: defaultdict(list)), defaultdict(list)
     for method in METHODS:
-        for row in rows(parse_config({"method": method})):
-            users[row].append(f"`{method}`")
-    for row, methods in users.items():
-        title = "Every method" if len(methods) == len(METHODS) else ", ".join(methods)
-        sections[title].append(row)
+        for key, meaning, default in rows(parse_config({"method": method})):
+            keys[key, meaning][default].append(method)
+    for (key, meaning), defaults in keys.items():
+        users = [
+            f"`{name}`" for name in METHODS if any(name in names for names in defaults.values())
+        ]
+        title = "Every method" if len(users) == len(METHODS) else ", ".join(users)
+        sections[title].append(f"| `{key}` | {described(defaults)} | {meaning} |\n")
     return OPENING + "".join(
-        f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n" + "\n".join(own) + "\n"
-        for title, own in sections.items()
+        f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{''.join(lines)}"
+        for title, lines in sections.items()
     )
 
 

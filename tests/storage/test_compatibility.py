@@ -5,6 +5,7 @@ import shutil
 
 import pins
 import pytest
+import tomlkit
 from helpers import outcome
 
 import reverie
@@ -87,6 +88,27 @@ def test_a_stored_config_gives_the_runs_settings_however_it_is_named(name, tmp_p
     assert cell.config == stored
 
 
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("0.2.0/ppo", "ppo.target_kl"),
+        ("0.2.0/pbt", "ppo.usual_inputs"),
+        ("0.2.0/ppo", "eval.steps"),
+        ("0.2.0/sac", "eval.max_evals"),
+        ("0.2.0/dream", "eval.max_evals"),
+        ("0.2.0/dream", "dream.max_steps"),
+        ("0.2.0/world-model", "controller.parent_share"),
+    ],
+)
+def test_a_key_that_a_stored_run_left_unset_stays_unset(name, key, tmp_path):
+    folder, (table, field) = RunFolder(tmp_path), key.split(".")
+    shutil.copy(pins.STORED / name / "run.json", tmp_path)
+    stored = tomlkit.parse((pins.STORED / name / "config.toml").read_text())
+    stored[table].pop(field, None)
+    folder.config.write_text(tomlkit.dumps(stored))
+    assert flatten(request.resolve(tmp_path, None, {}).config.model_dump())[key] is None
+
+
 def test_a_runs_config_is_refused_if_it_is_newer_or_damaged_and_may_lose_its_first_line(tmp_path):
     changes = TINY | {"env.train_kwargs.g": 3}
     run = reverie.train("es", env="Pendulum-v1", out=tmp_path, iterations=0, settings=changes)
@@ -143,10 +165,8 @@ def test_every_format_can_be_upgraded_from_each_earlier_version():
 
 @pytest.fixture
 def change_preset(tmp_path, monkeypatch):
-    def change(name, old, new):
-        text = reading.PRESETS[name].read_text()
-        assert old in text
-        (tmp_path / f"{name}.toml").write_text(text.replace(old, new))
+    def change(name, lines):
+        (tmp_path / f"{name}.toml").write_text(reading.PRESETS[name].read_text() + lines)
         monkeypatch.setitem(reading.PRESETS, name, tmp_path / f"{name}.toml")
 
     monkeypatch.chdir(tmp_path)
@@ -161,7 +181,7 @@ def test_a_run_keeps_its_values_when_defaults_change(change_preset, tmp_path, ca
 
     whole = train(3, out="whole")
     train(1)
-    change_preset("es", "step_size = 0.3", "step_size = 0.5\nepisodes = 1\n[env.kwargs]\ng = 3.0")
+    change_preset("es", "search = {step_size = 0.5, episodes = 1}\nenv.kwargs.g = 3.0")
     assert not caplog.messages
     found, expected = outcome(train(3).path), outcome(whole.path)
     for _, contents in found, expected:
@@ -192,7 +212,7 @@ def test_a_released_run_keeps_its_values_too_but_another_preset_is_a_change(
     change_preset, tmp_path
 ):
     folder = shutil.copytree(pins.STORED / "0.1.0/dip", tmp_path / "run")
-    change_preset("dip", "normalise = 3", "normalise = 9")
+    change_preset("dip", "network.normalise = 9")
     for iterations in (3, 4):  # from a checkpoint of format 1, and then from a newer one
         with pytest.raises(reverie.InputError, match=r"evolution\.reset_age is"):
             reverie.train("ga", env="Pendulum-v1", out=folder, iterations=9)

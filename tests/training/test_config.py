@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 import reverie
 from reverie import InputError
 from reverie.core import seeds
-from reverie.methods.common.config import parse_config
+from reverie.core.registry import METHODS
+from reverie.core.settings import flatten, nest
+from reverie.methods.common.config import RunConfig, parse_config
 from reverie.methods.common.rounds import position
 from reverie.presets import catalogue
-from reverie.presets.reading import PRESETS, parse_assignments
+from reverie.presets.reading import PRESETS, parse_assignments, read
 from reverie.presets.writing import to_toml
 from reverie.training.request import resolve
 
@@ -80,6 +82,33 @@ def test_a_printed_preset_is_the_same_config_and_explains_every_key(name, tmp_pa
     lines = text.splitlines()
     for above, line in zip(lines, lines[1:], strict=False):  # noqa: RUF007
         assert not re.match(r"\w+ = ", line) or re.match(r"# \w", above)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_methods_defaults_are_its_preset_but_for_the_budget(method):
+    tuned, preset = parse_config({"method": method}), config_of(method, "env.id=X")
+    rest = {"notes", "env", *RunConfig.BUDGET}
+    assert tuned.model_dump(exclude=rest) == preset.model_dump(exclude=rest)
+
+
+@pytest.mark.parametrize("name", sorted(PRESETS.keys() - {"auto"}))
+def test_a_preset_says_only_what_differs(name):
+    written = flatten(tomllib.loads(PRESETS[name].read_text()))
+    parent = written.get("extends")
+    below = read(parent, Path()).values if parent else {"method": written["method"]}
+    configs = (parse_config(nest(values)) for values in (below, read(name, Path()).values))
+    before, after = (flatten(config.model_dump()) for config in configs)
+    keys = written.keys() & before.keys() - {"method"}
+    assert not [key for key in keys if before[key] == after[key]]
+
+
+def test_a_shared_table_keeps_its_methods_defaults_beside_a_given_key_and_none_unsets():
+    config = config_of("tdmpc", "env.id=X", "planner.passes=2")
+    assert (config.planner.horizon, config.planner.passes) == (3, 2)
+    config = config_of("ppo", "env.id=X", 'ppo.target_kl="None"', "eval.every=5")
+    assert (config.ppo.target_kl, config.eval.steps) == (None, 4000)
+    assert config_of("ppo", "env.id=X", "eval.episodes=5").eval.steps is None
+    assert config_of("mpc", "data=logs", 'columns.reward="none"').columns.reward == "none"
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)

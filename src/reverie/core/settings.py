@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import (
@@ -20,6 +21,9 @@ from reverie.core.errors import InputError, suggestion
 Values = Mapping[str, object]
 """Settings that have not been checked yet."""
 
+UNSET = "none"
+"""The word that unsets a key, since TOML has no null. A key that holds text is unset by default."""
+
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
 
@@ -29,17 +33,28 @@ log = logging.getLogger(__name__)
 class Settings(BaseModel):
     """A table of config keys. A key's docstring is its help text.
 
-    TOML has no null, so a key that may be unset must have None as its default.
+    A config changes some of a table's defaults by giving the table a default of its own, as in
+    `eval: EvalSettings = EvalSettings(every=50)`. They hold for the keys that the user leaves out.
     """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    def under(self, given: Values) -> Values:
+        """Return the values of a table that has this one as its default, and the given keys."""
+        return {**self.model_dump(exclude_unset=True), **given}
+
     @field_validator("*", mode="before")
     @classmethod
-    def _choices_in_any_case(cls, value: object, info: ValidationInfo) -> object:
-        if not _is_choice(cls.model_fields[info.field_name or ""].annotation):
+    def _as_written(cls, value: object, info: ValidationInfo) -> object:
+        field = cls.model_fields[info.field_name or ""]
+        if isinstance(field.default, Settings) and isinstance(value, Mapping):
+            return field.default.under(value)
+        kinds = get_args(field.annotation)
+        if isinstance(value, str) and value.lower() == UNSET and NoneType in kinds:
+            return value if str in kinds else None
+        if not _is_choice(field.annotation):
             return value
         if isinstance(value, list | tuple):
             return [part.lower() if isinstance(part, str) else part for part in value]
@@ -62,12 +77,12 @@ class Unused(NamedTuple):
     harmless: bool = False  # they only size what the run does not have, or what the user turned off
 
     def covers(self, key: str) -> bool:
-        listed = f"{key}.".startswith(tuple(f"{own}." for own in self.keys.split()))
+        listed = f"{key}.".startswith(tuple(f"{name}." for name in self.keys.split()))
         return self.applies and listed and key != self.but
 
 
 def asks_for_nothing(value: object) -> bool:
-    """To turn off what is not there is no mistake."""
+    """Whether the value turns something off, which is no mistake even if the run lacks it."""
     return not value or value == "off"
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reverie.core import user_code
 from reverie.core.errors import InputError, suggestion
-from reverie.core.settings import Settings, Values, flatten
+from reverie.core.settings import UNSET, Settings, Values, flatten
 from reverie.data.logs.settings import is_minari_id
 from reverie.envs.factory import without_digest
 from reverie.storage import config_file, files
@@ -123,10 +123,7 @@ def _overlay(source: Source, above: Values, base: Path) -> dict[str, object]:
         dropped += _BUDGET
     if "eval.episodes" in above:  # else fewer could be played than were asked for
         dropped += ("eval.steps",)
-    evaluates_once = below.get("eval.max_evals") == 1 and "eval.max_evals" not in source.named
-    if "eval.every" in above and evaluates_once:  # else there would be none to space out
-        dropped += ("eval.max_evals",)
-    before, after = (str(own.get("env.id", "")) for own in (below, below | above))
+    before, after = (str(values.get("env.id", "")) for values in (below, below | above))
     if "env.train_id" in below and before not in ("", after, without_digest(after)):
         dropped += ("env.train_id", "env.train_kwargs")  # they were for another environment
     if below.get("env.train_id") and above.get("env.train_id", "kept") is None:
@@ -166,6 +163,6 @@ def parse_assignments(assignments: list[str]) -> dict[str, object]:
                 raise InputError(
                     f"--set {assignment} has curly quotes. Type straight ones."
                 ) from None
-            value = {"none": None, "true": True, "false": False}.get(text.lower(), text)
+            value = {UNSET: None, "true": True, "false": False}.get(text.lower(), text)
         values[key] = value if isinstance(value, int | float | list | dict | str | None) else text
     return values

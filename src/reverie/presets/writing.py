@@ -3,12 +3,12 @@
 import tomlkit
 from tomlkit.items import InlineTable, Table
 
-from reverie.core.settings import Settings
+from reverie.core.settings import UNSET, Settings
 
 
 def to_toml(config: Settings) -> str:
     document = tomlkit.document()
-    _fill(document, config)
+    _fill(document, config, type(config).model_construct())
     return tomlkit.dumps(document)
 
 
@@ -18,7 +18,7 @@ def _inline(values: dict[str, object]) -> InlineTable:
     return inline
 
 
-def _fill(table: tomlkit.TOMLDocument | Table, settings: Settings) -> None:
+def _fill(table: tomlkit.TOMLDocument | Table, settings: Settings, defaults: Settings) -> None:
     values, sections = settings.model_dump(mode="json"), {}
     for name, field in type(settings).model_fields.items():
         value = values[name]
@@ -26,7 +26,9 @@ def _fill(table: tomlkit.TOMLDocument | Table, settings: Settings) -> None:
             sections[name] = section
             continue
         table.add(tomlkit.comment(field.description or ""))
-        if value is None:
+        if value is None and getattr(defaults, name) is not None:
+            table.add(name, UNSET)
+        elif value is None:
             table.add(tomlkit.comment(f"{name} is unset"))
         elif isinstance(value, dict):
             table.add(name, _inline(value))
@@ -40,5 +42,5 @@ def _fill(table: tomlkit.TOMLDocument | Table, settings: Settings) -> None:
     for name, section in sections.items():
         inner = tomlkit.table()
         inner.comment(type(section).__doc__ or "")
-        _fill(inner, section)
+        _fill(inner, section, getattr(defaults, name))
         table.add(name, inner)

@@ -10,6 +10,7 @@ import numpy as np
 
 from reverie.core.arrays import Array, Tree
 from reverie.core.errors import InputError
+from reverie.core.settings import Values
 from reverie.storage import files
 from reverie.storage.formats import Format
 
@@ -21,6 +22,28 @@ _RENAMED_AFTER_1 = {
     "model": {"judge": "reward_hidden"},
     "planner": {"wariness": "ood_penalty"},
     "ppo": {"decisions": "n_steps"},
+}
+_PPO_UNTIL_2 = {
+    "averaging": 0.0,
+    "eval.steps": "none",
+    "policy.activation": "tanh",
+    "policy.critic": "local",
+    "ppo.advantage_floor": 0.0,
+    "ppo.estimates": 1,
+    "ppo.kl_weight": 0.0,
+    "ppo.novelty": 0.0,
+    "ppo.optimiser": "adam",
+    "ppo.target_kl": "none",
+    "ppo.usual_inputs": "none",
+    "self_play.mode": "off",
+}
+# What a key meant where a stored config lacks it, since it was unset or did not exist yet.
+_DEFAULTS_UNTIL_2: dict[str, Values] = {
+    "ppo": _PPO_UNTIL_2,
+    "pbt": _PPO_UNTIL_2,
+    "world-model": {"controller.parent_share": "none"},
+    "dream": {"eval.max_evals": "none", "dream.max_steps": "none"},
+    **{method: {"eval.max_evals": "none"} for method in ("dreamer", "sac", "tdmpc")},
 }
 
 
@@ -82,6 +105,9 @@ def manifest_from_1(manifest: Tree, path: Path) -> Tree:
 
 
 def agent_from_2(agent: Tree, _: Path) -> Tree:
+    if agent["kind"] == "actor-critic":
+        for network in agent["policy"]["networks"]:
+            network.setdefault("activation", "tanh")
     return agent | {"env": json.dumps(_unpooled(json.loads(agent["env"]))), "withheld": []}
 
 
@@ -92,7 +118,7 @@ def manifest_from_2(manifest: Tree, _: Path) -> Tree:
 def config_file_from_1(config: Tree, _: Path) -> Tree:
     """A run's config.toml that gives no version may be from release 0.1.0 or 0.2.0."""
     if "pool_frames" in config.get("env", {}):  # a later file, whose first line was removed
-        return config
+        return _with_former_defaults(config)
     return _config_from_2(_respelled(config))
 
 
@@ -104,7 +130,14 @@ def metrics_row(row: Tree) -> Tree:
 def _config_from_2(config: Tree) -> Tree:
     env = _unpooled(config.get("env", {}))
     env |= {} if env.get("train_id") else {"train_kwargs": {}}  # they were not passed on
-    return _with_logs_as_read(config) | {"env": env}
+    return _with_logs_as_read(_with_former_defaults(config)) | {"env": env}
+
+
+def _with_former_defaults(config: Tree) -> Tree:
+    for key, value in _DEFAULTS_UNTIL_2.get(config.get("method"), {}).items():
+        table, _, name = key.rpartition(".")
+        (config.setdefault(table, {}) if table else config).setdefault(name, value)
+    return config
 
 
 def _with_logs_as_read(config: Tree) -> Tree:

@@ -24,7 +24,7 @@ from reverie.core.settings import (
 from reverie.engines import mpi_ranks
 from reverie.envs.factory import CALLABLE, EnvFunction, name_of, without_digest
 from reverie.envs.settings import NO_ENVIRONMENT
-from reverie.methods.common.config import RunConfig, parse_config
+from reverie.methods.common.config import RunConfig, config_class, parse_config
 from reverie.presets import reading
 from reverie.storage.run_folder import RunFolder
 from reverie.training import stored_values, unused_settings
@@ -91,7 +91,7 @@ def resolve(
                 if stored and stored["preset"] == reading.AUTO
                 else auto.choose(asked, examiner or auto.Examiner())
             )
-        asked = asked._replace(values=asked.values | _inherited(asked))
+        asked = _with_inherited(asked)
     preset, kept = asked.preset, ""
     if stored and stored_values.is_same_start(stored, asked):
         config = _parse(stored_values.under(stored, asked), os.fspath(source), changes)
@@ -145,21 +145,18 @@ def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
             )
         source, home = str(folder.config), folder.path
     asked = reading.read(source, Path.cwd()).under(flatten(changes), Path.cwd())
-    return asked._replace(values=asked.values | _inherited(asked)), home
+    return _with_inherited(asked), home
 
 
-def _inherited(asked: reading.Source) -> dict[str, object]:
-    """The layers of an earlier PPO agent, as far as the user names no others."""
-    name, found = asked.values.get("start.agent"), {}
-    if isinstance(name, str) and asked.values.get("method") in ("ppo", "pbt"):
-        from reverie.agents import agent_file  # late, as they import JAX
-        from reverie.methods.ppo import policy as actor_critic_policy  # late, as they import JAX
-
-        with contextlib.suppress(InputError):  # the method will say what is wrong with it
-            policy, _ = agent_file.read_kind(actor_critic_policy.ActorCriticPolicy, "", name)
-            net = policy.networks[0]
-            found = {"policy.hidden": list(net.hidden), "policy.activation": net.activation}
-    return {key: own for key, own in found.items() if key not in asked.named}
+def _with_inherited(asked: reading.Source) -> reading.Source:
+    """Add the values that come with an earlier agent, where the user names no others."""
+    try:
+        kind = config_class(asked.values.get("method"))
+    except InputError:  # `auto` has yet to choose, or parsing will say what is wrong
+        return asked
+    inherited = kind.inherited(asked.values)
+    unnamed = {key: value for key, value in inherited.items() if key not in asked.named}
+    return asked._replace(values=asked.values | unnamed)
 
 
 def _parse(values: Values, source: str, changes: Values) -> RunConfig:

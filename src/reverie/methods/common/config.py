@@ -37,6 +37,15 @@ class EvalSettings(Settings):
     max_evals: Count | None = None
     """The most agents that a run evaluates, the last of them at its end."""
 
+    def under(self, given: Values) -> Values:
+        """A method's own limits give way where they would defeat what the user asks for."""
+        lifted: dict[str, object] = {}
+        if "episodes" in given:
+            lifted["steps"] = None
+        if "every" in given and self.max_evals == 1:
+            lifted["max_evals"] = None
+        return super().under({**lifted, **given})
+
 
 class CheckpointSettings(Settings):
     """Saving the state of the run."""
@@ -117,9 +126,14 @@ class RunConfig(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     report: ReportSettings = ReportSettings()
 
+    @classmethod
+    def inherited(cls, values: Values) -> Values:
+        """Return the keys that come with the agent that a run starts from. All keys are dotted."""
+        return {}
+
     @property
     def logs(self) -> LogSource | None:
-        """Where the logs are, if the run learns from those."""
+        """The logs that the run learns from, if any."""
         return None
 
     @property
@@ -155,12 +169,17 @@ class UserNetworkSettings(Settings):
         return self
 
 
+def config_class(method: object) -> type[RunConfig]:
+    if method is None:
+        raise InputError('The config names no method. Add a line such as method = "ppo".')
+    name, methods = str(method).lower(), registry.METHODS
+    if name not in methods:
+        raise InputError(f"There is no method {method!r}. {suggestion(name, methods)}")
+    kind: type[RunConfig] = pkgutil.resolve_name(methods[name].config)
+    return kind
+
+
 def parse_config(values: Values) -> RunConfig:
-    """From nested tables, as the config of the method that they name."""
-    name, methods = values.get("method"), registry.METHODS
-    if name is None:
-        raise InputError('The config names no method. Add a line such as extends = "world-model".')
-    name = name.lower() if isinstance(name, str) else name
-    if not isinstance(name, str) or name not in methods:
-        raise InputError(f"There is no method {name!r}. {suggestion(str(name), methods)}")
-    return validate(pkgutil.resolve_name(methods[name].config), {**values, "method": name})
+    """Check nested tables against the config of the method that they name."""
+    method = values.get("method")
+    return validate(config_class(method), {**values, "method": str(method).lower()})

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, NonNegative, Positive, Settings, Share
-from reverie.methods.common.config import LogsConfig
+from reverie.methods.common.config import EvalSettings, LogsConfig
 
 
 class OnlineCollectSettings(Settings):
@@ -37,6 +37,7 @@ class OnlineConfig(LogsConfig):
     """Updates in an iteration."""
     averaging: Share = 0.05
     """The trained agent's weights are a running average over about this last share of the run."""
+    eval: EvalSettings = EvalSettings(every=50, episodes=1, max_evals=1)
     collect: OnlineCollectSettings = OnlineCollectSettings()
     replay: ReplaySettings = ReplaySettings()
 

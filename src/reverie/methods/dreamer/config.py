@@ -5,7 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, NonNegative, Positive, Series, Settings, Share, Whole
+from reverie.methods.common.config import EvalSettings, ReportSettings
 from reverie.methods.common.online_config import OnlineCollectSettings, OnlineConfig
+from reverie.spaces.observation_settings import ObservationSettings
 
 FEW_FEATURES = 1500  # an image with no more values goes straight into the dense layer
 
@@ -98,6 +100,9 @@ class ImaginationSettings(Settings):
 class DreamerConfig(OnlineConfig):
     updates: Count = 32
     """Updates of the model in an iteration, and as many of the actor and the critic."""
+    observation: ObservationSettings = ObservationSettings(size=(48, 48), enlarge=False)
+    eval: EvalSettings = EvalSettings(every=50, episodes=2, max_evals=1)
+    report: ReportSettings = ReportSettings(episodes=4)
     collect: GrowingCollectSettings = GrowingCollectSettings()
     model: RSSMSettings = RSSMSettings()
     imagination: ImaginationSettings = ImaginationSettings()

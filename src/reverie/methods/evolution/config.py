@@ -16,6 +16,7 @@ from reverie.core.settings import (
 )
 from reverie.methods.common.config import RunConfig, UserNetworkSettings
 from reverie.search.settings import Decay, StrategySettings
+from reverie.spaces.observation_settings import ObservationSettings
 
 Few = Annotated[Count, Field(le=10_000)]
 Module = Literal["vision", "memory", "controller"]
@@ -51,7 +52,7 @@ class SearchSettings(StrategySettings):
     """Episodes for each candidate."""
     shared_episodes: bool = True
     """All candidates play the same seeds. If false, only mirrored pairs do."""
-    step_size: Positive = 0.1
+    step_size: Positive = 0.3
     """The spread of the first generation's weights (sigma)."""
     patience: Whole = 0
     """Give up a training episode after this many steps without a positive reward. 0: never."""
@@ -93,6 +94,7 @@ class EvolutionSettings(Settings):
 
 
 class NetworkConfig(RunConfig):
+    observation: ObservationSettings = ObservationSettings(size=(32, 32))
     network: NetworkSettings = NetworkSettings()
 
 
@@ -101,4 +103,5 @@ class ESConfig(NetworkConfig):
 
 
 class DIPConfig(NetworkConfig):
+    network: NetworkSettings = NetworkSettings(hidden=(16,), memory=16, normalise=3)
     evolution: EvolutionSettings = EvolutionSettings()

@@ -8,6 +8,7 @@ from reverie.core.settings import Count, Positive, Schedule, Series, Settings, S
 from reverie.envs.faults import Situation
 from reverie.methods.common.online_config import ReplaySettings
 from reverie.methods.planning.config import (
+    FitSettings,
     ModelBasedConfig,
     ModelSettings,
     RandomSettings,
@@ -83,7 +84,8 @@ class FAMLEConfig(ModelBasedConfig):
     """Rounds of collecting and meta-training."""
     situations: Series[Situation] = ()
     """Tables of faults, kwargs and a name. Empty: healthy, and each motor dead or reversed."""
-    model: EmbeddingSettings = EmbeddingSettings()
+    model: EmbeddingSettings = EmbeddingSettings(activation="relu")
+    fit: FitSettings = FitSettings(steps=300)
     collect: SituationCollectSettings = SituationCollectSettings()
     joint: JointSettings = JointSettings()
     meta: MetaSettings = MetaSettings()

@@ -7,6 +7,7 @@ from reverie.methods.planning.config import (
     RandomSettings,
     UnadaptedSettings,
 )
+from reverie.methods.planning.settings import PlannerSettings
 
 
 class WarmUpSettings(RandomSettings):
@@ -17,5 +18,8 @@ class WarmUpSettings(RandomSettings):
 
 
 class MPCConfig(UnadaptedSettings, ModelBasedConfig):
+    job_size: Count = 1
+    """Episodes that a worker plays side by side."""
+    planner: PlannerSettings = PlannerSettings(horizon=25, regulator=True, ood_penalty=0.05)
     model: EnsembleSettings = EnsembleSettings()
     collect: WarmUpSettings = WarmUpSettings()

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, Positive, Series, Settings, Share, Whole
-from reverie.methods.common.config import LogsConfig
+from reverie.methods.common.config import EvalSettings, LogsConfig
 from reverie.methods.planning.settings import ONLY_AFTER_LOGS, AdaptSettings, MPCSettings
 
 Width = Annotated[Count, Field(le=4096)]
@@ -74,17 +74,13 @@ class PlanningSettings(MPCSettings):
 class UnadaptedSettings(PlanningSettings):
     adapt: AdaptSettings = AdaptSettings(mode="off")
 
-    @field_validator("adapt", mode="before")
-    @classmethod
-    def _off_unless_asked(cls, table: object) -> object:
-        return {"mode": "off"} | table if isinstance(table, dict) else table
-
 
 class ModelBasedConfig(PlanningSettings, LogsConfig):
     data: str | None = None
     """Logs to learn from, in place of playing: a CSV or .npz file, a folder, or Minari's."""
     find_angles: bool = True
     """In those logs, find the features that are angles, as if `model.angles` named them."""
+    eval: EvalSettings = EvalSettings(every=1000, episodes=4)  # real steps are scarce
     model: ModelSettings = ModelSettings()
     fit: FitSettings = FitSettings()
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from reverie.core.errors import InputError
 from reverie.core.settings import (
     Count,
     NonNegative,
@@ -14,9 +15,11 @@ from reverie.core.settings import (
     Series,
     Settings,
     Share,
+    Values,
     Whole,
 )
-from reverie.methods.common.config import RunConfig, UserNetworkSettings
+from reverie.methods.common.config import EvalSettings, RunConfig, UserNetworkSettings
+from reverie.spaces.observation_settings import ObservationSettings
 
 Tunable = Literal["learning_rate", "clip", "entropy_weight"]
 
@@ -26,13 +29,13 @@ class PolicySettings(Settings):
 
     networks: Literal["shared", "separate"] | None = None
     """One network for all agents, or one each. Unset: shared, unless their spaces differ."""
-    hidden: Annotated[Schedule[Annotated[Count, Field(le=4096)]], Field(max_length=16)] = (64, 64)
+    hidden: Annotated[Schedule[Annotated[Count, Field(le=4096)]], Field(max_length=16)] = (128, 128)
     """Units in each layer."""
-    activation: Literal["relu", "swish", "tanh"] = "tanh"
-    """Of those layers."""
+    activation: Literal["relu", "swish", "tanh"] = "swish"
+    """What follows each of those layers."""
     memory: Annotated[Whole, Field(le=4096)] = 0
     """Units in a recurrent core (a GRU), for a task whose observation leaves something out."""
-    critic: Literal["local", "central", "auto"] = "local"
+    critic: Literal["local", "central", "auto"] = "auto"
     """Whether a team's critic sees the whole state (MAPPO). auto: where that suits the game."""
     shared_trunk: bool = False
     """The action and the value come from the same layers."""
@@ -40,7 +43,7 @@ class PolicySettings(Settings):
     """Normalise each layer's outputs."""
     normalise: bool = True
     """Standardise observed numbers by all that training has seen."""
-    log_std: Annotated[Number, Field(ge=-10, le=10)] = 0
+    log_std: Annotated[Number, Field(ge=-10, le=10)] = -0.5
     """The logarithm of the first spread of continuous actions, whose range is -1 to 1."""
     deterministic: bool = True
     """The trained agent takes its likeliest action. Training always samples."""
@@ -59,39 +62,39 @@ class PolicySettings(Settings):
 class UpdateSettings(Settings):
     """An update: a segment of rollouts in every copy of the environment, then gradient steps."""
 
-    envs: Annotated[Count, Field(le=100_000)] = 16
+    envs: Annotated[Count, Field(le=100_000)] = 32
     """Copies of the environment (n_envs)."""
-    n_steps: Count = 128
+    n_steps: Count = 64
     """Decisions in a segment, in each copy."""
-    epochs: Annotated[Count, Field(le=1000)] | Literal["auto"] = 10
+    epochs: Annotated[Count, Field(le=1000)] | Literal["auto"] = "auto"
     """Passes over the segment. auto: 6, or 3 in a short game of several agents."""
-    batch_size: Annotated[Count, Field(ge=2)] = 64
+    batch_size: Annotated[Count, Field(ge=2)] = 256
     """Decisions in a gradient step (the minibatch size)."""
-    estimates: Count = 1
+    estimates: Count = 3
     """How often the advantages are estimated, evenly among those passes, by the newest critic."""
     window: Count = 16
     """With memory: the decisions in a row that a gradient passes through."""
     phase: Count = 100
     """Updates in a phase."""
-    optimiser: Literal["adam", "soap"] = "adam"
+    optimiser: Literal["adam", "soap"] = "soap"
     """soap is Adam in a basis in which a layer's gradients are uncorrelated."""
-    learning_rate: Schedule[Positive] = (3e-4,)
+    learning_rate: Schedule[Positive] = (4e-3,)
     """The learning rate, by phase."""
-    usual_inputs: Count | None = None
+    usual_inputs: Count | None = 20
     """With more observed floats than this, the learning rate falls in proportion, to a fifth."""
-    target_kl: Positive | None = None
+    target_kl: Positive | None = 0.03
     """The learning rate is lowered for as long as updates move the policy further than this."""
-    discount: Schedule[Share] | Literal["auto"] = (0.99,)
+    discount: Schedule[Share] | Literal["auto"] = "auto"
     """The discount for each decision (gamma), by phase. auto: it follows the time limit."""
-    novelty: NonNegative = 0
+    novelty: NonNegative = 1
     """A reward for unusual observations, for as long as the environment's has never varied."""
-    entropy_weight: Schedule[NonNegative] = (0,)
+    entropy_weight: Schedule[NonNegative] = (0.005,)
     """Weight of the entropy bonus (ent_coef), by phase."""
-    kl_weight: NonNegative = 0
+    kl_weight: NonNegative = 0.5
     """Weight of a penalty on the divergence from the policy that collected the segment."""
-    advantage_floor: Share = 0
+    advantage_floor: Share = 0.7
     """Advantages are divided by their spread, but by at least this share of its mean so far."""
-    gae_lambda: Share | Literal["auto"] = 0.95
+    gae_lambda: Share | Literal["auto"] = "auto"
     """Lambda of generalised advantage estimation (GAE). auto: 0.85, or 0.4 in such a game."""
     clip: Positive = 0.2
     """How far an action's probability ratio may move from 1 and still gain (clip_range)."""
@@ -108,7 +111,7 @@ class UpdateSettings(Settings):
 class SelfPlaySettings(Settings):
     """Playing against past selves, and choosing the best agent by its rating."""
 
-    mode: Literal["off", "on", "auto"] = "off"
+    mode: Literal["off", "on", "auto"] = "auto"
     """auto: if random play shows that what one player wins, the others lose."""
     share: Share = 0.2
     """The share of games against a past self. In the others, the learner takes every seat."""
@@ -161,8 +164,10 @@ class PopulationSettings(Settings):
 
 
 class PPOConfig(RunConfig):
-    averaging: Share = 0
+    averaging: Share = 0.05
     """The agent's weights are averaged over about this share of the updates so far. 0: the last."""
+    observation: ObservationSettings = ObservationSettings(size=(32, 32))
+    eval: EvalSettings = EvalSettings(every=50, episodes=256, steps=4000)
     policy: PolicySettings = PolicySettings()
     network: UserNetworkSettings = UserNetworkSettings()
     ppo: UpdateSettings = UpdateSettings()
@@ -170,6 +175,20 @@ class PPOConfig(RunConfig):
     curriculum: StageSettings = StageSettings()
     start: StartAgentSettings = StartAgentSettings()
 
+    @classmethod
+    def inherited(cls, values: Values) -> Values:
+        if not isinstance(name := values.get("start.agent"), str):
+            return {}
+        from reverie.agents import agent_file  # late, as they import JAX
+        from reverie.methods.ppo.policy import ActorCriticPolicy
+
+        try:
+            network = agent_file.read_kind(ActorCriticPolicy, "start.agent", name)[0].networks[0]
+        except InputError:  # the method will say what is wrong with it
+            return {}
+        return {"policy.hidden": list(network.hidden), "policy.activation": network.activation}
+
 
 class PBTConfig(PPOConfig):
+    eval: EvalSettings = EvalSettings(every=1, episodes=256, steps=4000)
     population: PopulationSettings = PopulationSettings()

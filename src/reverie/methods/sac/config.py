@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, NonNegative, Number, Positive, Series, Settings, Share
+from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.discounts import usual_discount
 from reverie.methods.common.online_config import OnlineConfig
 
@@ -26,7 +27,6 @@ class ActorSettings(Settings):
     """The entropy's weight at first (alpha), in typical rewards."""
     temperature_rate: Share = 0.01
     """How fast its logarithm moves, in order to hold the entropy at that target. 0: it is fixed."""
-
     imitation: NonNegative = 0
     """The pull towards the replayed actions, as a share of the critics' pull. For a planner's."""
 
@@ -60,6 +60,7 @@ class CriticSettings(Settings):
 
 
 class SACConfig(OnlineConfig):
+    report: ReportSettings = ReportSettings(episodes=8)
     actor: ActorSettings = ActorSettings()
     critic: CriticSettings = CriticSettings()
 

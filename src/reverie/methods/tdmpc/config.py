@@ -5,8 +5,11 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, Positive, Settings
+from reverie.methods.common.config import ReportSettings
+from reverie.methods.common.online_config import OnlineCollectSettings
 from reverie.methods.planning.config import EnsembleSettings, UnadaptedSettings
-from reverie.methods.sac.config import SACConfig
+from reverie.methods.planning.settings import PlannerSettings
+from reverie.methods.sac.config import ActorSettings, SACConfig
 
 
 class OnlineFitSettings(Settings):
@@ -21,7 +24,11 @@ class OnlineFitSettings(Settings):
 
 
 class TDMPCConfig(UnadaptedSettings, SACConfig):
-    model: EnsembleSettings = EnsembleSettings()
+    report: ReportSettings = ReportSettings(episodes=4)
+    collect: OnlineCollectSettings = OnlineCollectSettings(per_update=0.5)
+    actor: ActorSettings = ActorSettings(imitation=0.3)
+    planner: PlannerSettings = PlannerSettings(horizon=3, samples=64, spread=0.3)
+    model: EnsembleSettings = EnsembleSettings(hidden=(200, 200), reward_hidden=(64, 64), members=1)
     fit: OnlineFitSettings = OnlineFitSettings()
 
     @model_validator(mode="after")

@@ -16,33 +16,32 @@ from reverie.core.settings import (
     at,
 )
 from reverie.methods.common import network_checks
-from reverie.methods.common.config import RunConfig
+from reverie.methods.common.config import EvalSettings, RunConfig
 from reverie.search.settings import StrategySettings
 
 
 class CollectSettings(Settings):
     """Recording episodes with the current agent, plus noise."""
 
-    iterations: Schedule[Whole] = (1,)
+    iterations: Schedule[Whole] = (1, 0, 1)
     """Iterations of collecting, by round."""
-    episodes: Count = 64
+    episodes: Count = 48
     """Episodes in an iteration."""
     held_out: Count = 8
     """Further episodes in each round, on which V and M are evaluated and never trained."""
     policy: str | None = None
     """What plays the first round, without noise: file.py:policy, or an earlier agent."""
-    noise: Schedule[NonNegative] = (1.0, 0.3)
+    noise: Schedule[NonNegative] = (1.5, 0.3)
     """Spread of the noise added to the controller's outputs, by round."""
     noise_persistence: Annotated[Share, Field(lt=1)] = 0.8
     """Correlation of the noise between one decision and the next."""
 
 
 class DescentSettings(Settings):
-    iterations: Schedule[Whole] = (10,)
-    """Iterations of training, by round."""
+    iterations: Schedule[Whole]
     steps: Count = 100
     """Gradient steps in an iteration."""
-    replicas: Count = 1
+    replicas: Count = 2
     """Copies that each take those steps on a worker of their own, and are then averaged."""
     batch_size: Count = 32
     """Examples in a gradient step."""
@@ -57,9 +56,11 @@ class DescentSettings(Settings):
 class VisionSettings(DescentSettings):
     """V, the variational autoencoder. Unused when the observation has no image."""
 
+    iterations: Schedule[Whole] = (8, 0, 15)
+    """Iterations of training, by round."""
     layers: Literal["patches", "convolutions"] = "patches"
     """Fast patches, or the paper's convolutions, which ignore vision.patches and vision.hidden."""
-    latents: Count = 32
+    latents: Count = 12
     """Size of z."""
     patches: Schedule[Count] = (4, 2, 2)
     """Side of the square of cells that each layer merges."""
@@ -71,7 +72,7 @@ class VisionSettings(DescentSettings):
     """Slope of the patch layers' activation below zero. At 0, units may die and blur V."""
     kl_weight: NonNegative = 0.25
     """Weight of the KL divergence beside the summed squared error (beta)."""
-    emphasis: NonNegative = 0
+    emphasis: NonNegative = 30
     """Extra weight on unusual pixels, so that V keeps small things such as a ball or a shot."""
     kl_floor: NonNegative = 0
     """Nats for each latent below which an image's total KL divergence costs nothing."""
@@ -80,7 +81,9 @@ class VisionSettings(DescentSettings):
 class MemorySettings(DescentSettings):
     """M, the MDN-RNN: an LSTM with a mixture for each latent."""
 
-    hidden: Count = 64
+    iterations: Schedule[Whole] = (3, 0, 8)
+    """Iterations of training, by round."""
+    hidden: Count = 32
     """Size of h."""
     head: Whole = 0
     """Width of a layer between the LSTM and its predictions, for a sharper dream. 0: none."""
@@ -105,7 +108,7 @@ class MemorySettings(DescentSettings):
 def _by_round(scales: object) -> object:
     """A plain list is one for all rounds."""
     nested = isinstance(scales, list | tuple) and any(
-        isinstance(own, list | tuple) for own in scales
+        isinstance(part, list | tuple) for part in scales
     )
     return scales if nested else (scales,)
 
@@ -119,11 +122,11 @@ class ControllerSettings(StrategySettings):
     """Units in a tanh layer. 0: C is linear."""
     bins: tuple[int, ...] = ()
     """Discrete actions, in order, for equal bins of a single output. Empty: an output for each."""
-    iterations: Schedule[Whole] = (50,)
+    iterations: Schedule[Whole] = (80, 40, 100)
     """Generations, by round. Those of the last round go on until the budget ends."""
-    population: Schedule[Annotated[Count, Field(ge=4)]] = (32,)
+    population: Schedule[Annotated[Count, Field(ge=4)]] = (16, 32)
     """Candidates in a generation, by round."""
-    episodes: Schedule[Count] = (2,)
+    episodes: Schedule[Count] = (1, 2, 4)
     """Episodes for each candidate, by round. All the candidates of a group play the same seeds."""
     group_size: Annotated[Count, Field(ge=4)] | None = None
     """Candidates that share seeds, and are compared with each other. Unset, and in a dream: all."""
@@ -137,7 +140,7 @@ class ControllerSettings(StrategySettings):
     """A factor for each output on the search's steps, or a list of such lists by round."""
     score_clip: Schedule[NonNegative] = (0,)
     """A score counts as at most this far from the median of its group, by round. 0: no limit."""
-    whitening_floor: Positive = 0.01
+    whitening_floor: Positive = 0.3
     """Variance added to every direction of the features before they are whitened."""
     initial_bias: tuple[Number, ...] = ()
     """The outputs of the untrained controller. Empty: zeros."""
@@ -180,7 +183,7 @@ class DreamSettings(Settings):
     """The share of dreams that start at an episode's first frame. The rest start at any frame."""
     start_noise: NonNegative = 0
     """Spread of the noise added to the latents of the real frame that a dream starts from."""
-    max_steps: Count | None = None
+    max_steps: Count | None = 500
     """A cap on a dream's length, in steps. Unset: the environment's time limit."""
     job_size: Count = 4
     """Dreams in a job. The whole population plays each."""
@@ -189,12 +192,15 @@ class DreamSettings(Settings):
 
 
 class WorldModelConfig(RunConfig):
-    rounds: Count = 2
+    job_size: Count = 8
+    """Episodes that a worker plays side by side."""
+    rounds: Count = 3
     """Rounds of collecting, training V, training M and evolving C."""
+    eval: EvalSettings = EvalSettings(every=15, episodes=16)
     collect: CollectSettings = CollectSettings()
     vision: VisionSettings = VisionSettings()
     memory: MemorySettings = MemorySettings()
-    controller: ControllerSettings = ControllerSettings()
+    controller: ControllerSettings = ControllerSettings(parent_share=0.25)
     curriculum: CurriculumSettings = CurriculumSettings()
     start: StartSettings = StartSettings()
 
@@ -225,4 +231,17 @@ class WorldModelConfig(RunConfig):
 
 
 class DreamConfig(WorldModelConfig):
+    job_size: Count = 16
+    """Episodes that a worker plays side by side."""
+    rounds: Count = 4
+    """Rounds of collecting, training V, training M and evolving C."""
+    eval: EvalSettings = EvalSettings(every=40, max_evals=20)
+    collect: CollectSettings = CollectSettings(iterations=(1,), episodes=128, noise=(1.5, 0.5))
+    vision: VisionSettings = VisionSettings(iterations=(20, 10), latents=32)
+    memory: MemorySettings = MemorySettings(
+        iterations=(20, 15), hidden=64, head=128, learning_rate=5e-3, reward_weight=5
+    )
+    controller: ControllerSettings = ControllerSettings(
+        hidden=8, iterations=(140,), population=(32,), episodes=(8,), whitening_floor=0.1
+    )
     dream: DreamSettings = DreamSettings()

@@ -14,6 +14,7 @@ from reverie.envs.factory import EnvFunction
 from reverie.envs.probe import traits
 from reverie.envs.probe.traits import Traits
 from reverie.methods.common.config import RunConfig, parse_config
+from reverie.methods.dreamer.config import DreamerConfig
 from reverie.presets import reading
 from reverie.presets.reading import AUTO, Source
 from reverie.runtime import step_count
@@ -65,7 +66,7 @@ def common_settings(values: Values) -> RunConfig:
 
 def observation_of(config: RunConfig) -> ObservationSettings:
     """As `dreamer` would have it, since the advice turns on what its images cost."""
-    usual = common_settings(reading.read("dreamer", Path.cwd()).values).observation
+    usual = DreamerConfig(method="dreamer").observation
     named = config.observation
     return usual.model_copy(update={key: getattr(named, key) for key in named.model_fields_set})
 
