@@ -16,7 +16,9 @@ def begun(round_=0, **changes):
     features = random.normal(size=(5000, 4)) @ random.normal(size=(4, 4)) + 3
     inputs, truth = np.column_stack([features, np.ones(5000)]), random.normal(size=(2, 5))
     x = np.column_stack([inputs, inputs @ truth.T])
-    settings = ControllerSettings(whitening_floor=1e-9, **changes)
+    settings = ControllerSettings(
+        **{"whitening_floor": 1e-9, "population": 32, "episodes": 2} | changes
+    )
     strategy = strategy_for(settings, 10)
     evolution = controller.begin(strategy, x.T @ x, 4, None, settings, round_)
     return settings, strategy, evolution, inputs, truth

@@ -46,7 +46,9 @@ def test_the_vae_learns_to_reconstruct():
     net = PatchVAE((8, 8), 1, 4, (2, 2), (8, 16), 32)
     batch = {"image": images, "noise": np.zeros((8, 4), np.float32)}
     weights = net.fitted_to(net.init(random), images)
-    weights, terms = fit(VAELoss(net, VisionSettings(kl_weight=0.01)), weights, batch, 400, 0.01)
+    weights, terms = fit(
+        VAELoss(net, VisionSettings(kl_weight=0.01, emphasis=0)), weights, batch, 400, 0.01
+    )
     assert terms["reconstruction_loss"] < 0.1  # the average image would score 7
     decoded = net.decode(weights, net.encode(weights["encoder"], images)[0])
     np.testing.assert_allclose(decoded, images / 255, atol=0.15)

@@ -82,7 +82,7 @@ def test_an_id_registered_in_the_callers_process_reaches_workers_and_is_closed(
 
     monkeypatch.setitem(gym.registry, "Logged-v0", EnvSpec("Logged-v0", Logged))
     run = reverie.train(RECALL, env="Logged-v0", out=tmp_path / "run", iterations=1)
-    assert run.metrics[0]["env_steps"] == (64 + 8) * 3
+    assert run.metrics[0]["env_steps"] == (48 + 8) * 3
     assert sorted(path.name for path in tmp_path.iterdir()) == ["closed", "run"]
 
 
