@@ -117,7 +117,10 @@ def test_the_loss_has_its_known_value(clip_values, value_loss):
         "value": np.float32([0, 0.1, -0.7, -0.7]),  # the last two are held at -0.5
         "target": np.full(4, 0.5, np.float32),
     }
-    settings, rates = UpdateSettings(clip_values=clip_values), update.Rates(0, 0, 0.1, 0.2)
+    settings, rates = (
+        UpdateSettings(clip_values=clip_values, kl_weight=0),
+        update.Rates(0, 0, 0.1, 0.2),
+    )
     total, terms = update.loss(net, settings, rates, weights, batch)
     wanted = {
         "policy_loss": -(1.2 + 0.5 - 2 - 0.8) / 4,
