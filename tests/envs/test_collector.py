@@ -108,14 +108,6 @@ def test_a_cap_cuts_episodes_short():
     ]
 
 
-def test_a_blank_last_frame_is_not_recorded():
-    [shard] = collect_episodes(
-        spec_for("Fading", record=True), EpisodeJob(np.array([0]), {})
-    ).shards
-    frames = episodes.images(shard, range(4), (64, 64, 3))
-    assert frames[:, 0, 0, 0].tolist() == [90, 60, 30, 30]
-
-
 def test_the_users_policy_collects_from_raw_observations():
     behaviour = user_code.bundle(f"{TOYS}:count_up")
     played = collect_episodes(

@@ -1,6 +1,5 @@
 """What is found out about games: who opposes whom, when they end, and what is on the screen."""
 
-import contextlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +12,9 @@ from helpers import TASKS
 import reverie
 from reverie.agents import agent_file
 from reverie.envs.factory import EnvFactory
-from reverie.envs.probe import checker, survey
+from reverie.envs.probe.description import describe
+from reverie.envs.probe.examination import Plan, examine
 from reverie.envs.settings import EnvSettings
-from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.storage import migrations
 
@@ -23,9 +22,7 @@ TOYS, ASTEROIDS = f"{TASKS}/task_toys.py", "ALE/Asteroids-v5"
 
 
 def test_each_player_draws_for_itself_so_a_symmetric_game_is_seen_to_be_opposed():
-    name = "classic/rps-v2"
-    with contextlib.closing(open_vec_env(EnvFactory(name))) as vec_env:
-        assert survey.survey(vec_env, name, ObservationSettings(), False).rules.competitive
+    assert examine(Plan(ObservationSettings()), EnvFactory("classic/rps-v2")).rules.competitive
 
 
 @pytest.mark.usefixtures("inline")
@@ -53,7 +50,7 @@ def test_the_last_moves_of_a_truncated_game_are_learned_from(tmp_path):
     ids=lambda own: str(own)[-20:],
 )
 def test_a_games_own_limit_is_read_without_playing(name, keywords, limit):
-    found = checker.describe(None, EnvFactory(name, keywords))
+    found = describe(None, EnvFactory(name, keywords))
     assert (found.own_step_limit, found.step_limit) == (limit, limit or 2000)
 
 

@@ -15,7 +15,8 @@ from tiny import tiny
 import reverie
 from reverie.agents import loading
 from reverie.envs.factory import EnvFactory
-from reverie.envs.probe import checker
+from reverie.envs.probe.description import describe
+from reverie.envs.probe.examination import Plan, examine
 from reverie.envs.rendering import picture_of
 from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.export.writing import export
@@ -35,7 +36,7 @@ def train(toy, folder, method="ppo", **changes):
 
 def codec_of(toy, **settings):
     settings = ObservationSettings(**settings)
-    found, _ = checker.examine(checker.Examination(2, settings, False), EnvFactory(f"{ODD}:{toy}"))
+    found = examine(Plan(settings), EnvFactory(f"{ODD}:{toy}"))
     return ObservationCodec(getattr(odd_toys, toy).observation_space, settings, found.readings)
 
 
@@ -82,8 +83,8 @@ def test_a_run_and_its_agent_keep_the_reading_that_they_began_with(tmp_path, mon
         earlier.setattr(readings, "decide", lambda space, *_: readings.declared(space))
         train("Tiles", tmp_path, iterations=1)
     run = train("Tiles", tmp_path, iterations=2)
-    assert "read as they were when training began" in caplog.text
     heir = train("Tiles", tmp_path / "heir", iterations=1, **{"start.agent": str(run.path)})
+    assert "read as they were when training began" in caplog.text
     for agent in run, heir:
         assert loading.open_agent(agent).bundle.preprocessor.observations.vector_size == 7 * 7 * 3
 
@@ -172,7 +173,7 @@ def test_a_zero_sum_game_keeps_its_newest_agent_and_says_so(tmp_path, capsys):
     ],
 )
 def test_an_environments_own_time_limit_counts_unless_it_is_changed(name, asked, limit):
-    assert checker.describe(None, EnvFactory(name, max_steps=asked)).step_limit == limit
+    assert describe(None, EnvFactory(name, max_steps=asked)).step_limit == limit
 
 
 def test_a_limit_that_cannot_be_raised_is_refused():
@@ -191,6 +192,7 @@ def test_a_timeout_in_vizdoom_is_no_ending():
     step = vec_env.step(slots, np.zeros(1, int), 1000)
     vec_env.close()
     assert (step.terminated[0], step.truncated[0]) == (False, True)
+    assert step.observations[0]["screen"].any()  # the game itself ends on a blank frame
 
 
 def test_a_number_too_large_for_32_bits_is_refused_and_not_learned():
@@ -224,7 +226,7 @@ def test_a_helper_that_no_fingerprint_covers_is_named(tmp_path):
 
 
 def test_pettingzoo_resolves_its_own_ids():
-    assert checker.describe(None, EnvFactory("mpe/simple_spread")).team
+    assert describe(None, EnvFactory("mpe/simple_spread")).team
     with pytest.raises(reverie.InputError, match="pursuit") as refusal:
         EnvFactory("sisl/pursuit-v1").make()
     assert "Namespace" not in str(refusal.value)

@@ -127,21 +127,6 @@ class Unseeded(Recall):
         return np.random.default_rng().random(2, np.float32), {}
 
 
-class Fading(gym.Env):
-    """Three steps, the last of which returns a blank frame."""
-
-    observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
-    action_space = spaces.Box(-1, 1, (1,), np.float32)
-
-    def reset(self, *, seed=None, options=None):
-        self.level = 90
-        return np.full((8, 8, 3), self.level, np.uint8), {}
-
-    def step(self, action):
-        self.level -= 30
-        return np.full((8, 8, 3), self.level, np.uint8), 0, self.level == 0, False, {}
-
-
 def count_up(observation):
     return [observation[1] / 10]
 

@@ -1,13 +1,15 @@
 import tomllib
+from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
+from gymnasium.spaces import Box, Discrete
 from helpers import HERE, outcome
 
 import reverie
 from reverie.envs.factory import EnvFactory
-from reverie.envs.probe import traits
-from reverie.envs.probe.game_rules import Rules
+from reverie.envs.probe.description import Description
+from reverie.envs.probe.examination import Examination, Plan, examine
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.training import check, request
 from reverie.training.auto import advice
@@ -17,9 +19,14 @@ from reverie.training.sweeps import grid
 
 pytestmark = pytest.mark.usefixtures("inline")
 BLIND = f"{HERE.parent}/benchmarks/hidden_velocities.py:cartpole"
-PLAIN = traits.Traits(1, Rules(), False, False, 500, 2e-5, 30, True, 0.3, False)
-VIDEO = {"images": True, "image_values": 64 * 64 * 3, "step_seconds": 1e-3}
+VIDEO = {"image_values": 64 * 64 * 3, "step_seconds": 1e-3}
 QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
+
+
+def examined(action_space=None, team=None, fps=30, **found):
+    description = Description(Box(-1, 1), action_space or Discrete(2), 500, 500, team, fps)
+    usual = {"step_seconds": 2e-5, "ends_early": True, "step_size": 0.3}
+    return Examination(description, **usual | found)
 
 
 @pytest.mark.parametrize(
@@ -29,15 +36,21 @@ QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
         ({}, 20_000, None, "dreamer", {}),
         ({}, 2000, None, "mpc", {}),
         ({"step_seconds": 0.05}, None, 10, "dreamer", {}),
-        ({"players": 3}, 2000, None, "ppo", {}),
+        ({"team": SimpleNamespace(names="abc")}, 2000, None, "ppo", {}),
         ({"needs_memory": True}, 200_000, None, "ppo", {"policy.memory": 64}),
-        ({"continuous": True}, 100_000, None, "sac", {}),
-        ({"continuous": True}, None, 3, "ppo", {}),
-        ({"continuous": True, "step_seconds": 0.01}, None, 10, "sac", {}),
-        ({"continuous": True, "step_seconds": 0.2}, None, 10, "mpc", {}),
-        ({"continuous": True, "ends_early": False}, 10**5, None, "tdmpc", {"action_repeat": 2}),
+        ({"action_space": Box(-1, 1)}, 100_000, None, "sac", {}),
+        ({"action_space": Box(-1, 1)}, None, 3, "ppo", {}),
+        ({"action_space": Box(-1, 1), "step_seconds": 0.01}, None, 10, "sac", {}),
+        ({"action_space": Box(-1, 1), "step_seconds": 0.2}, None, 10, "mpc", {}),
         (
-            {"images": True, "fps": 50, "step_seconds": 0.01},
+            {"action_space": Box(-1, 1), "ends_early": False},
+            10**5,
+            None,
+            "tdmpc",
+            {"action_repeat": 2},
+        ),
+        (
+            {"image_values": 100, "fps": 50, "step_seconds": 0.01},
             None,
             30,
             "dreamer",
@@ -51,12 +64,12 @@ QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
         (VIDEO | {"step_seconds": 1e-4}, None, 30, "dreamer", {"collect.per_update": 32}),
         (VIDEO, 2 * 10**7, None, "ppo", {}),
         (VIDEO, 200_000, None, "dreamer", {}),
-        ({"images": True}, 10**7, None, "ppo", {}),
-        ({"images": True}, 500, None, "dreamer", {"collect.warm_up": 100}),
+        ({"image_values": 100}, 10**7, None, "ppo", {}),
+        ({"image_values": 100}, 500, None, "dreamer", {"collect.warm_up": 100}),
     ],
 )
 def test_the_choice_follows_the_environment_and_the_budget(found, steps, minutes, preset, settings):
-    seen, budget = PLAIN._replace(**found), Budget(steps, minutes, 2)
+    seen, budget = examined(**found), Budget(steps, minutes, 2)
     choice = next(advice.choices(seen, budget))
     assert choice[:2] == (preset, settings)
     assert advice.explained(seen, budget, choice).count("\n") == 1
@@ -67,7 +80,7 @@ def test_the_choice_follows_the_environment_and_the_budget(found, steps, minutes
     [(BLIND, True, True), ("CartPole-v1", False, True), ("Pendulum-v1", False, False)],
 )
 def test_random_play_shows_hidden_velocities_and_early_endings(env, hidden, ends):
-    found = traits.measure(ObservationSettings(), EnvFactory(env))
+    found = examine(Plan(ObservationSettings(), timed=True), EnvFactory(env))
     assert (found.needs_memory, found.ends_early) == (hidden, ends)
 
 
@@ -82,7 +95,7 @@ def test_random_play_shows_hidden_velocities_and_early_endings(env, hidden, ends
 )
 def test_an_image_is_as_large_as_dreamer_would_see_it(env, named, values):
     config = auto.common_settings({"env.id": env} | named)
-    assert auto.Examiner().measured(config)[0].image_values == values
+    assert auto.Examiner().examined(config)[0].image_values == values
 
 
 def test_the_choice_is_stored_so_that_the_run_resumes_exactly(tmp_path, monkeypatch, capsys):

@@ -41,12 +41,15 @@ class StockScenario(Wrapper):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         game = self.get_wrapper_attr("game")
         with contextlib.nullcontext() if game.is_running() else leaving_no_files(game):
-            return self.env.reset(seed=seed, options=options)
+            self._seen, info = self.env.reset(seed=seed, options=options)
+        return self._seen, info
 
     def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, Info]:
-        """ViZDoom reports a timeout as terminated too, which is corrected here."""
+        """ViZDoom calls a timeout terminated, and ends on a blank frame. Both are corrected."""
         observation, reward, terminated, truncated, info = self.env.step(action)
+        game = self.get_wrapper_attr("game")
+        if not game.is_episode_finished():
+            self._seen = observation
         if terminated and truncated:
-            game = self.get_wrapper_attr("game")
             terminated = game.is_player_dead() or not game.is_episode_timeout_reached()
-        return observation, reward, terminated, truncated, info
+        return self._seen, reward, terminated, truncated, info

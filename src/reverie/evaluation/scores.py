@@ -33,7 +33,7 @@ from reverie.engines import Engine, EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs import registration
 from reverie.envs.factory import EnvFactory, EnvFunction
-from reverie.envs.probe import checker
+from reverie.envs.probe.description import describe
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.envs.vector.info_totals import InfoSummary
 from reverie.evaluation import deployment, eval_env, violations
@@ -226,7 +226,7 @@ def evaluate(
 
     with stopping.deferred(), LocalEngine(options) as engine:
         if "env.max_steps" in changes:
-            engine.map(checker.describe, None, [factory])[0].require_reachable(factory)
+            engine.map(describe, None, [factory])[0].require_reachable(factory)
         played, beliefs = play(saved.bundle)
         result = summarise(engine, factory, request.seed, played, beliefs, opponent is not None)
         if free:
@@ -274,7 +274,7 @@ def summarise(
 def _cut_off(engine: Engine, factory: EnvFactory, lengths: Array) -> int:
     if lengths.max() < (factory.max_steps or DEFAULT_STEP_LIMIT):
         return 0
-    [found] = engine.map(checker.describe, None, [factory])
+    [found] = engine.map(describe, None, [factory])
     if found.own_step_limit == found.step_limit:
         return 0
     return int((lengths >= found.step_limit).sum())

@@ -12,7 +12,6 @@ from reverie.envs.factory import Keywords
 from reverie.envs.vector.parallel_vec_env import ParallelVecEnv
 from reverie.envs.vector.vec_env import NewSlots, VecEnv, conditions, info
 from reverie.envs.vector.vec_env_cache import vec_env_for
-from reverie.rollouts import recording
 from reverie.rollouts.action_sources import ActionSource, BehaviourActions, PolicyActions
 from reverie.rollouts.early_stopping import EarlyStopping
 from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
@@ -123,7 +122,6 @@ class Collector:
             row |= {"reward": step.rewards.astype(np.float32), "terminated": step.terminated}
             row |= {"truncated": step.truncated} if "turn" in row else {}
             self._recorder.add(live, before | row | {"action": actions})
-            recording.replace_blank_endings(before, self.observations, ended)
         ended |= (slots.steps >= slots.caps)[live]
         if self._stopping:
             ended |= self._stopping.stop(step.rewards, ended)

@@ -28,14 +28,6 @@ class EpisodeRecorder:
         return self._writer.shard()
 
 
-def replace_blank_endings(before: Columns, after: Columns, ended: Array) -> None:
-    """Some games, such as ViZDoom's, end on a blank frame that is no part of their world."""
-    for row in np.flatnonzero(ended) if "image" in before else ():
-        if not after["image"][row].any():
-            for part, rows in after.items():
-                rows[row] = before[part][row]
-
-
 class StatisticsRecorder:
     def __init__(self) -> None:
         self._statistics: Statistics = {}

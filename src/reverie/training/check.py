@@ -1,6 +1,7 @@
 """`reverie check`: what an environment is like, what is wrong with it, and what suits it."""
 
 import contextlib
+import functools
 import textwrap
 from collections.abc import Iterator
 
@@ -10,7 +11,9 @@ from reverie.core.errors import EnvError, RunError
 from reverie.core.settings import Values, asks_for_nothing, flatten, require_effect
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
-from reverie.envs.probe import checker, traits
+from reverie.envs.probe.description import Description
+from reverie.envs.probe.examination import Plan, examine
+from reverie.envs.probe.unaided import raw_behaviour
 from reverie.envs.settings import EnvSettings
 from reverie.evaluation import eval_env
 from reverie.spaces.preprocessor import Preprocessor
@@ -38,34 +41,30 @@ def check(env: str, settings: Values) -> str:
     changes = flatten(settings)
     shared = [key for key in changes if key.split(".")[0] in _NOT_THE_ENVIRONMENTS]
     config = auto.common_settings({key: changes.pop(key) for key in shared})
-    observation = config.observation
     factory = eval_env.factory_for(EnvSettings(), env, changes, [])
-    how = checker.Examination(_STEPS, observation, draw_codes=False)
+    vet = functools.partial(Description.require_reachable, factory=factory)
+    plan = Plan(auto.observation_of(config), repeated_steps=_STEPS, timed=True, vet=vet)
     with _failure_reported(factory.id), LocalEngine(EngineOptions(workers=1, retries=0)) as engine:
-        [description] = engine.map(checker.describe, None, [factory])
-        description.require_reachable(factory)
-        [(survey, behaviour)] = engine.map(checker.examine, how, [factory])
+        [examined] = engine.map(examine, plan._replace(whole_episodes=True), [factory])
+        description = examined.description
         spaces = description.observation_space, description.action_space
-        preprocessor = Preprocessor(*spaces, observation, 1, readings=survey.readings)
-        given = [key for key, own in flatten(settings).items() if not asks_for_nothing(own)]
+        preprocessor = Preprocessor(*spaces, config.observation, 1, readings=examined.readings)
+        given = [key for key, value in flatten(settings).items() if not asks_for_nothing(value)]
         require_effect(given, unused_settings.of_observations(preprocessor))
-        [speed] = engine.map(checker.speed, None, [factory])
-        [measured] = engine.map(traits.measure, auto.observation_of(config), [factory])
-        [raw] = engine.map(checker.raw_behaviour, _STEPS, [factory])
+        [raw] = engine.map(raw_behaviour, _STEPS, [factory])
 
-    budget = auto.budget_of(config)
-    chosen = advice.explained(measured, budget, next(advice.choices(measured, budget)))
+    budget, speed = auto.budget_of(config), 1 / examined.step_seconds
+    chosen = advice.explained(examined, budget, next(advice.choices(examined, budget)))
     applies = {
         "unlimited": not (description.own_step_limit or factory.max_steps),
-        "seedable": behaviour.repeatable and not raw.follows_seed,
-        "unseeded": not behaviour.repeatable,
-        "interfering": behaviour.copies_interfere,
-        "sharing": behaviour.shares_state,
+        "seedable": examined.repeatable and not raw.follows_seed,
+        "unseeded": not examined.repeatable,
+        "interfering": examined.copies_interfere,
+        "sharing": examined.shares_state,
         "reusing": raw.reuses_buffer,
-        "sleeping": behaviour.sleeps,
+        "sleeping": examined.sleeps,
     }
-    found = survey.findings + [text for name, text in _FINDINGS.items() if applies[name]]
-    found += behaviour.untracked_findings()
+    found = [*examined.findings, *(text for name, text in _FINDINGS.items() if applies[name])]
     if raw.no_picture:
         found.append(
             f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that "
@@ -79,7 +78,7 @@ def check(env: str, settings: Values) -> str:
             f"{preprocessor.observations}",
             *(f"  - {text}" for text in preprocessor.observations.explained()),
             f"Actions: {_shown(description.action_space)}",
-            *(f"  - {text}" for text in survey.rules.explained()),
+            *(f"  - {text}" for text in examined.rules.explained()),
             f"Episodes: at most {description.step_limit:,} steps",
             f"Speed: {speed:,.0f} steps/s on one core",
             "Findings:" if found else "Findings: none",
@@ -94,7 +93,7 @@ def check(env: str, settings: Values) -> str:
 
 @contextlib.contextmanager
 def _failure_reported(name: str) -> Iterator[None]:
-    """With the last place in its traceback, and no more."""
+    """Report the environment's error with only the last place in its traceback."""
     try:
         yield
     except EnvError:
@@ -108,7 +107,7 @@ def _failure_reported(name: str) -> Iterator[None]:
 
 
 def _shown(space: AnySpace) -> str:
-    """On one line, though it has an array of bounds."""
+    """The space on one line, though it may have an array of bounds."""
     return textwrap.shorten(str(space), 400, placeholder=" ...")
 
 

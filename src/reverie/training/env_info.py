@@ -13,21 +13,21 @@ from pydantic import BaseModel, ValidationError
 from reverie.core import registry
 from reverie.core.errors import InputError
 from reverie.core.settings import flatten
-from reverie.data import logged
 from reverie.data.logs import sources
 from reverie.data.logs.log import Log
 from reverie.engines import Engine
 from reverie.envs.factory import EnvFactory, EnvFunction
-from reverie.envs.probe import checker
+from reverie.envs.probe import examination
+from reverie.envs.probe.description import Description, describe
+from reverie.envs.probe.examination import Examination, Plan
 from reverie.envs.probe.game_rules import Rules
-from reverie.envs.probe.survey import Survey
 from reverie.methods.common.config import RunConfig
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.spaces.readings import READINGS, Reading
 from reverie.storage.checkpoints import Manifest
 from reverie.training import shares
 
-_STEPS = 20
+_REPEATED_STEPS = 20
 _EARLIER_AGENTS = "start.agent", "start.model", "start.controller"
 
 
@@ -43,7 +43,7 @@ class FirstLook(BaseModel, frozen=True):
 
 class EnvInfo(NamedTuple):
     factory: EnvFactory  # of the environment to train in. A run on logs alone never makes it.
-    preprocessor: Preprocessor  # to the environment that scores
+    preprocessor: Preprocessor  # fitted to the environment that scores
     step_limit: int
     job_size: int
     scoring: EnvFactory | None
@@ -66,43 +66,16 @@ def examine(
     """
     logs = sources.read_all(config.logs) if config.logs else {}
     if logs and not config.env.id:
-        first = next(iter(logs.values()))
-        preprocessor = _reading(
-            config,
-            stored,
-            None if stored else logged.readings_of(first),
-            functools.partial(
-                Preprocessor,
-                *(first.observed, first.action_space, config.observation, config.action_repeat),
-                None,
-            ),
-        )
-        logged.note_in(preprocessor, logs, alone=True)
-        return EnvInfo(EnvFactory(""), preprocessor, 0, config.job_size, None, logs=logs)
+        return _from_logs(config, stored, logs)
     factory, scoring = config.env.training(function), config.env.scoring(function)
-    scored, trained = engine.map(checker.describe, None, [scoring, factory])
-    entry = registry.METHODS[config.method]
-    if scored.team and not entry.teams:
-        raise InputError(
-            f"{config.env.id} has several agents, and {config.method} trains one. Use "
-            + " or ".join(name for name, entry in registry.METHODS.items() if entry.teams)
-            + "."
-        )
-    if not stored:
-        scored.require_reachable(scoring)
-
-    look, measured = _validated(stored_look if stored else None), None
-    if look is None:
-        cap = config.steps or math.inf
-        allowance = max(min(shares.FIRST_LOOK * cap, cap - taken), 0)
-        alike = trained.observation_space == scored.observation_space
-        factories = [factory] + [scoring] * (not alike)
-        how = checker.Examination(
-            _STEPS, config.observation, entry.draws_codes, allowance / len(factories)
-        )
-        (survey, found), *other = engine.map(checker.examine, how, factories)
-        look = _first_look(factory, trained, survey, found)
-        measured = other[0][0].readings if other else survey.readings
+    measured = None
+    if look := _validated(stored_look if stored else None):
+        factories = [scoring] if scoring.key == factory.key else [scoring, factory]
+        described = engine.map(describe, None, factories)
+        scored, trained = described[0], described[-1]
+    else:
+        found, scored, measured = _examined(config, engine, factory, scoring, not stored, taken)
+        look, trained = _first_look(factory, found), found.description
     masked = look.rules.masked
     if look.rules.turn_based and config.action_repeat > 1:
         raise InputError(f"The players of {factory.id} take turns, so action_repeat must be 1.")
@@ -110,12 +83,7 @@ def examine(
     def read_as(readings: Sequence[Reading] | None) -> Preprocessor:
         spaces = scored.observation_space, scored.action_space
         return Preprocessor(
-            *spaces,
-            config.observation,
-            config.action_repeat,
-            scored.team,
-            readings,
-            masked,
+            *spaces, config.observation, config.action_repeat, scored.team, readings, masked
         )
 
     preprocessor = _reading(config, stored, measured, read_as)
@@ -126,10 +94,58 @@ def examine(
             f"read them otherwise: {' '.join(read_as(measured).observations.explained())}"
         )
         look = look.model_copy(update={"warnings": (*look.warnings, text)})
-    logged.note_in(preprocessor, logs, alone=False)
+    if logs:
+        from reverie.data import logged  # late, as it imports JAX
+
+        logged.note_in(preprocessor, logs, alone=False)
     job_size = 1 if look.copies_interfere else config.job_size
     factory = replace(factory, shares_state=look.shares_state)
     return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, logs, look)
+
+
+def _examined(
+    config: RunConfig,
+    engine: Engine,
+    training: EnvFactory,
+    scoring: EnvFactory,
+    is_new: bool,
+    taken: int,
+) -> tuple[Examination, Description, Sequence[Reading]]:
+    """The examination of the environment to train in, and what an agent needs of the other."""
+    cap = config.steps or math.inf
+    allowance = max(min(shares.FIRST_LOOK * cap, cap - taken), 0)
+    draws_codes = registry.METHODS[config.method].draws_codes
+    plan = Plan(config.observation, draws_codes, allowance, _REPEATED_STEPS)
+    vet = functools.partial(Description.require_trainable, factory=scoring, method=config.method)
+    if training.key == scoring.key:
+        plan = plan._replace(vet=vet if is_new else None)
+        [found] = engine.map(examination.examine, plan, [training])
+        return found, found.description, found.readings
+    scored, trained = engine.map(describe, None, [scoring, training])
+    if is_new:
+        vet(scored)
+    alike = trained.observation_space == scored.observation_space
+    factories = [training] if alike else [training, scoring]
+    plan = plan._replace(allowance=allowance / len(factories))
+    examined = engine.map(examination.examine, plan, factories)
+    return examined[0], scored, examined[-1].readings
+
+
+def _from_logs(config: RunConfig, stored: Manifest | None, logs: Mapping[str, Log]) -> EnvInfo:
+    from reverie.data import logged  # late, as it imports JAX
+
+    first = next(iter(logs.values()))
+    read_as = functools.partial(
+        Preprocessor,
+        first.observed,
+        first.action_space,
+        config.observation,
+        config.action_repeat,
+        None,
+    )
+    preprocessor = _reading(config, stored, None if stored else logged.readings_of(first), read_as)
+    logged.note_in(preprocessor, logs, alone=True)
+    return EnvInfo(EnvFactory(""), preprocessor, 0, config.job_size, None, logs)
 
 
 def _reading(
@@ -159,9 +175,8 @@ def _validated(stored_look: object) -> FirstLook | None:
         return None
 
 
-def _first_look(
-    factory: EnvFactory, trained: checker.Description, survey: Survey, found: checker.Behaviour
-) -> FirstLook:
+def _first_look(factory: EnvFactory, found: Examination) -> FirstLook:
+    trained = found.description
     warnings = {
         f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": (
             not (trained.own_step_limit or factory.max_steps)
@@ -172,15 +187,15 @@ def _first_look(
             "has copies that share their state, so episodes that go on from one iteration to the "
             "next are played in a single copy"
         ): found.shares_state,
-        f"sleeps, and makes only {found.steps_per_second:.0f} steps a second": found.sleeps,
+        f"sleeps, and makes only {1 / found.step_seconds:.0f} steps a second": found.sleeps,
     }
     texts = [f"{factory.id} {text}." for text, applies in warnings.items() if applies]
     return FirstLook(
-        rules=survey.rules,
+        rules=found.rules,
         repeats=found.repeatable,
         copies_interfere=found.copies_interfere,
         shares_state=found.shares_state,
-        warnings=(*texts, *survey.findings, *found.untracked_findings()),
+        warnings=(*texts, *found.findings),
     )
 
 
@@ -189,7 +204,7 @@ def _kind(reading: Reading) -> tuple[str, bool, bool]:
 
 
 def _earlier_readings(config: RunConfig) -> Sequence[Reading]:
-    """Those of an agent whose weights the run starts from, unless the config says otherwise."""
+    """The readings of the agent that the run starts from, unless the config says otherwise."""
     values = flatten(config.model_dump())
     name = next(filter(None, map(values.get, _EARLIER_AGENTS)), None)
     if name and not (config.observation.kind or config.observation.range):

@@ -24,13 +24,13 @@ class Rules(NamedTuple):
 
 
 def is_competitive(rewards: Sequence[Array], turn_based: bool) -> bool:
-    """From the players' rewards in each step.
+    """Whether the players are opponents, judging by their rewards in each step.
 
-    They must sum to zero. A turn-based game may pay only at an end that random play has not
+    Those must sum to zero. A turn-based game may pay only at an end that random play has not
     reached, or pay only the winner, so it is enough that its players never gain or lose together.
     """
-    shared = [own for own in rewards if len(own) > 1]
+    shared = [paid for paid in rewards if len(paid) > 1]
     if turn_based:
-        return bool(shared) and not any((own > 0).all() or (own < 0).all() for own in shared)
-    balanced = all(abs(own.sum()) <= 1e-6 * np.abs(own).sum() for own in rewards)
-    return balanced and any(own.any() for own in shared)
+        return bool(shared) and not any((paid > 0).all() or (paid < 0).all() for paid in shared)
+    balanced = all(abs(paid.sum()) <= 1e-6 * np.abs(paid).sum() for paid in rewards)
+    return balanced and any(paid.any() for paid in shared)

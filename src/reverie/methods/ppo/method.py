@@ -8,7 +8,7 @@ from reverie.agents.policy import PolicyBundle
 from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
-from reverie.envs.probe import checker
+from reverie.envs.probe.description import describe
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.ppo import metrics, rating
 from reverie.methods.ppo.config import PPOConfig
@@ -41,7 +41,7 @@ class OnPolicyMethod(Method[S]):
             replace(factory, kwargs={**factory.kwargs, **one.kwargs})
             for one in config.curriculum.stages
         ]
-        for stage in context.engine.map(checker.describe, None, stages):
+        for stage in context.engine.map(describe, None, stages):
             if agents_per_env(stage) > context.preprocessor.agents:
                 raise InputError("A stage of the curriculum has more agents than env.kwargs gives.")
             context.preprocessor.fitted_to("a stage of the curriculum", stage)

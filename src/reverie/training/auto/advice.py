@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from reverie.core.settings import Values
-from reverie.envs.probe.traits import Traits
+from reverie.envs.probe.examination import Examination
 from reverie.methods.dreamer.config import FEW_FEATURES, GrowingCollectSettings
+from reverie.spaces.actions import ActionCodec
+from reverie.spaces.preprocessor import agents_per_env
 
 DEFAULT_MINUTES = 10.0
 
@@ -42,45 +44,46 @@ class Choice(NamedTuple):
     why: str
 
 
-def choices(traits: Traits, budget: Budget) -> Iterator[Choice]:
-    """The best first. The rest are for settings that only another method has."""
-    repeat = _action_repeat(traits)
+def choices(found: Examination, budget: Budget) -> Iterator[Choice]:
+    """The choices, the best first. The rest are for settings that only another method has."""
+    repeat = _action_repeat(found)
     held = {"action_repeat": repeat} if repeat > 1 else {}
-    for preset, why in _ranked(traits, budget, repeat):
-        settings = dict[str, object](held if traits.images or preset != "ppo" else {})
-        if preset == "ppo" and traits.needs_memory:
+    for preset, why in _ranked(found, budget, repeat):
+        settings = dict[str, object](held if found.image_values or preset != "ppo" else {})
+        if preset == "ppo" and found.needs_memory:
             settings["policy.memory"] = _MEMORY
         if preset == "mpc":
             settings = {}
         if preset == "dreamer":
-            decisions = affordable(preset, traits, budget, repeat) / repeat
-            settings |= (
-                {"collect.warm_up": math.ceil(decisions / 5)} if decisions < _HANDFUL else {}
-            )
-            if (per_update := _per_update(traits, budget, repeat)) != _USUAL_PER_UPDATE:
+            decisions = affordable(preset, found, budget, repeat) / repeat
+            if decisions < _HANDFUL:
+                settings["collect.warm_up"] = math.ceil(decisions / 5)
+            if (per_update := _per_update(found, budget, repeat)) != _USUAL_PER_UPDATE:
                 settings["collect.per_update"] = per_update
         yield Choice(preset, settings, why)
 
 
-def _ranked(traits: Traits, budget: Budget, repeat: int) -> Iterator[tuple[str, str]]:
+def _ranked(found: Examination, budget: Budget, repeat: int) -> Iterator[tuple[str, str]]:
     def steps(preset: str) -> float:
-        return affordable(preset, traits, budget, repeat if traits.images or preset != "ppo" else 1)
+        holds_actions = found.image_values or preset != "ppo"
+        return affordable(preset, found, budget, repeat if holds_actions else 1)
 
     def about(preset: str) -> str:
         return f"about {_rounded(steps(preset)):,.0f} steps"
 
-    if traits.players > 1:
-        yield "ppo", "it trains several agents" + ", by self-play" * traits.rules.competitive
+    if _players(found) > 1:
+        how = ", by self-play" if found.rules.competitive else ""
+        yield "ppo", f"it trains several agents{how}"
         return
-    numbers = not (traits.images or traits.needs_memory)
-    frugal = "sac" if traits.continuous and numbers else "dreamer"
-    kind = "images" if traits.images else "continuous" if frugal == "sac" else "choices"
-    kind = "large images" if _large_images(traits) else kind
+    numbers = not (found.image_values or found.needs_memory)
+    frugal = "sac" if _is_continuous(found) and numbers else "dreamer"
+    kind = "images" if found.image_values else "continuous" if frugal == "sac" else "choices"
+    kind = "large images" if _large_images(found) else kind
     leads = steps("ppo") >= _PPO_LEAD * steps(frugal)
-    endless = frugal == "sac" and not traits.ends_early and steps("sac") >= _SAC_ENOUGH
-    decisions = steps("ppo") / (repeat if traits.images else 1)
+    endless = frugal == "sac" and not found.ends_early and steps("sac") >= _SAC_ENOUGH
+    decisions = steps("ppo") / (repeat if found.image_values else 1)
     plenty = decisions >= _PPO_ENOUGH[kind] and not (frugal == "sac" and budget.minutes)
-    gradual = traits.continuous or traits.step_size < 1
+    gradual = _is_continuous(found) or found.step_size < 1
     if numbers and gradual and steps(frugal) <= _HANDFUL and not leads:
         yield "mpc", f"the budget allows {about('mpc')}, and planning needs the fewest"
     if plenty or (leads and not endless):
@@ -92,62 +95,75 @@ def _ranked(traits: Traits, budget: Budget, repeat: int) -> Iterator[tuple[str, 
         yield preset, "it has the settings that you named"
 
 
-def affordable(preset: str, traits: Traits, budget: Budget, repeat: int) -> float:
-    """Real steps. PPO collects and learns in turn, and the others do both at once if they can."""
+def affordable(preset: str, found: Examination, budget: Budget, repeat: int) -> float:
+    """The real steps that fit. PPO collects and learns in turn, and the others try both at once."""
     start, learning = _COSTS[preset]
-    if preset == "dreamer" and _large_images(traits):
-        learning = _IMAGE_UPDATE / _per_update(traits, budget, repeat)
-    learning *= (2 if traits.images and preset == "ppo" else 1) / repeat
+    if preset == "dreamer" and _large_images(found):
+        learning = _IMAGE_UPDATE / _per_update(found, budget, repeat)
+    learning *= (2 if found.image_values and preset == "ppo" else 1) / repeat
     if preset == "ppo":
-        each = traits.step_seconds / min(budget.cores, 2) + learning
+        each = found.step_seconds / min(budget.cores, 2) + learning
     else:
-        each = (max if budget.cores > 1 else sum)([traits.step_seconds, learning])
+        each = (max if budget.cores > 1 else sum)([found.step_seconds, learning])
     seconds = 60 * (budget.minutes or math.inf)
     return min(budget.steps or math.inf, max(seconds - start, seconds / 20) / each)
 
 
-def _large_images(traits: Traits) -> bool:
-    return traits.image_values > FEW_FEATURES
+def _players(found: Examination) -> int:
+    return agents_per_env(found.description)
 
 
-def _per_update(traits: Traits, budget: Budget, repeat: int) -> float:
+def _is_continuous(found: Examination) -> bool:
+    return ActionCodec(found.description.action_space).layout.kind == "range"
+
+
+def _large_images(found: Examination) -> bool:
+    return found.image_values > FEW_FEATURES
+
+
+def _per_update(found: Examination, budget: Budget, repeat: int) -> float:
     """Dreamer's decisions for each update, so that collecting and updating take about as long."""
-    if not budget.minutes or not _large_images(traits):
+    if not budget.minutes or not _large_images(found):
         return _USUAL_PER_UPDATE
-    meanwhile = _IMAGE_UPDATE / (repeat * traits.step_seconds + _ACTING)
+    meanwhile = _IMAGE_UPDATE / (repeat * found.step_seconds + _ACTING)
     allowed = (budget.steps or math.inf) / repeat / (60 * budget.minutes / _IMAGE_UPDATE)
     # A power of two, so that a slightly busier machine mostly makes the same choice.
     return 1 << max(round(math.log2(min(meanwhile, allowed, _MOST_PER_UPDATE))), 0)
 
 
-def _action_repeat(traits: Traits) -> int:
-    if traits.players > 1 or traits.rules.masked:
+def _action_repeat(found: Examination) -> int:
+    if _players(found) > 1 or found.rules.masked:
         return 1
-    if traits.images:
-        return _FRAME_SKIP if traits.fps >= _FAST_FPS else 1
-    smooth = traits.step_size < _FINE and traits.step_limit >= 500 and not traits.ends_early
-    return 2 if traits.continuous and smooth else 1
+    if found.image_values:
+        return _FRAME_SKIP if found.description.fps >= _FAST_FPS else 1
+    smooth = (
+        found.step_size < _FINE and found.description.step_limit >= 500 and not found.ends_early
+    )
+    return 2 if _is_continuous(found) and smooth else 1
 
 
 def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def explained(traits: Traits, budget: Budget, choice: Choice) -> str:
+def explained(found: Examination, budget: Budget, choice: Choice) -> str:
     """Two lines: what was found, and what follows."""
+    players, mask = _players(found), " with a mask" if found.rules.masked else ""
     facts = [
-        *[f"{traits.players} players"] * (traits.players > 1),
-        "images" if traits.images else "numbers",
-        *["a state that is partly hidden"] * traits.needs_memory,
-        f"{'continuous' if traits.continuous else 'discrete'} actions"
-        + " with a mask" * traits.rules.masked,
-        f"episodes of up to {traits.step_limit:,} steps",
-        f"{_rounded(1000 * traits.step_seconds):g} ms a step",
+        f"{players} players" if players > 1 else "",
+        "images" if found.image_values else "numbers",
+        "a state that is partly hidden" if found.needs_memory else "",
+        f"{'continuous' if _is_continuous(found) else 'discrete'} actions{mask}",
+        f"episodes of up to {found.description.step_limit:,} steps",
+        f"{_rounded(1000 * found.step_seconds):g} ms a step",
     ]
-    limits = [f"{budget.steps:,} steps" if budget.steps else "", f"{budget.minutes or 0:g} min"]
-    spent = " or ".join(filter(None, limits[: 1 + bool(budget.minutes)]))
-    changed = ", ".join(f"{key} = {own}" for key, own in choice.settings.items())
+    limits = [
+        f"{budget.steps:,} steps" if budget.steps else "",
+        f"{budget.minutes:g} min" if budget.minutes else "",
+    ]
+    changed = ", ".join(f"{key} = {value}" for key, value in choice.settings.items())
     return (
-        f"Found {', '.join(facts)}. The budget is {spent}.\n"
-        f"Chose {choice.preset}{f' with {changed}' * bool(changed)}: {choice.why}."
+        f"Found {', '.join(filter(None, facts))}. "
+        f"The budget is {' or '.join(filter(None, limits))}.\n"
+        f"Chose {choice.preset}{f' with {changed}' if changed else ''}: {choice.why}."
     )

@@ -1,6 +1,5 @@
 """The preset `auto`: from the user's settings and a look at the environment to another preset."""
 
-import functools
 import math
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +10,7 @@ from reverie.core.errors import InputError
 from reverie.core.settings import Values, flatten, nest, validate
 from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFunction
-from reverie.envs.probe import traits
-from reverie.envs.probe.traits import Traits
+from reverie.envs.probe.examination import Examination, Plan, examine
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.methods.dreamer.config import DreamerConfig
 from reverie.presets import reading
@@ -22,7 +20,7 @@ from reverie.spaces.observation_settings import ObservationSettings
 from reverie.storage.checkpoints import Manifest
 from reverie.training import shares, unused_settings
 from reverie.training.auto import advice
-from reverie.training.auto.advice import Budget, Choice
+from reverie.training.auto.advice import Budget
 
 
 class Chosen(NamedTuple):
@@ -32,22 +30,19 @@ class Chosen(NamedTuple):
 
 
 class Examiner:
-    """It measures each environment once, so that the seeds of a sweep get the same method."""
+    """It examines each environment once, so that the seeds of a sweep get the same method."""
 
     def __init__(self, function: EnvFunction | None = None) -> None:
-        self._function, self._found = function, dict[str, tuple[Traits, int]]()
+        self._function, self._found = function, dict[str, tuple[Examination, int]]()
 
-    def measured(self, config: RunConfig) -> tuple[Traits, int]:
-        """With the steps that it took."""
-        seen = observation_of(config)
+    def examined(self, config: RunConfig) -> tuple[Examination, int]:
+        """The examination, and the steps that it took."""
         allowance = shares.CHOICE * (config.steps or math.inf)
-        key = f"{config.env.model_dump_json()} {seen.model_dump_json()} {allowance}"
-        if key not in self._found:
-            factory = config.env.training(self._function)
+        plan = Plan(observation_of(config), allowance=allowance, timed=True)
+        if (key := f"{config.env.model_dump_json()} {plan}") not in self._found:
             options = config.engine_options._replace(workers=1, devices=())
-            measure = functools.partial(traits.measure, allowance=allowance)
             with step_count.counting(), LocalEngine(options) as engine:
-                [found] = engine.map(measure, seen, [factory])
+                [found] = engine.map(examine, plan, [config.env.training(self._function)])
                 self._found[key] = found, step_count.total()
         return self._found[key]
 
@@ -57,15 +52,15 @@ def is_asked(asked: Source) -> bool:
 
 
 def common_settings(values: Values) -> RunConfig:
-    """Those that every method has."""
+    """The settings that every method has."""
     shared = {
-        key: own for key, own in values.items() if key.split(".")[0] in RunConfig.model_fields
+        key: value for key, value in values.items() if key.split(".")[0] in RunConfig.model_fields
     }
     return validate(RunConfig, nest(shared | {"method": AUTO}))
 
 
 def observation_of(config: RunConfig) -> ObservationSettings:
-    """As `dreamer` would have it, since the advice turns on what its images cost."""
+    """The settings that `dreamer` would have, since the advice turns on what its images cost."""
     usual = DreamerConfig(method="dreamer").observation
     named = config.observation
     return usual.model_copy(update={key: getattr(named, key) for key in named.model_fields_set})
@@ -84,17 +79,18 @@ def choose(asked: Source, examiner: Examiner) -> Chosen:
         return Chosen(
             source, "Found logs, and no environment.\nChose mpc: it learns from logs alone."
         )
-    (found, steps), budget = examiner.measured(common), budget_of(common)
-    limits = {key: own for key in RunConfig.BUDGET if (own := getattr(common, key)) is not None}
+    (found, steps), budget = examiner.examined(common), budget_of(common)
+    limits = common.model_dump(include=set(RunConfig.BUDGET), exclude_none=True)
     limits |= {} if limits.keys() - {"target"} else {"minutes": advice.DEFAULT_MINUTES}
     errors: list[InputError] = []
     for choice in advice.choices(found, budget):
         if errors:
             choice = choice._replace(why="it is the best that takes the settings that you named")
-        own = {key: value for key, value in choice.settings.items() if key not in named}
-        reason = advice.explained(found, budget, Choice(choice.preset, own, choice.why))
+        advised = {key: value for key, value in choice.settings.items() if key not in named}
+        reason = advice.explained(found, budget, choice._replace(settings=advised))
         preset = reading.read(choice.preset, Path.cwd())
-        source = _beneath(preset.under(own | limits | {"notes": reason}, Path.cwd()).values, named)
+        preset = preset.under(advised | limits | {"notes": reason}, Path.cwd())
+        source = _beneath(preset.values, named)
         try:
             config = parse_config(nest(source.values))
             unused_settings.check(config, unused_settings.given_keys(config, asked))
@@ -110,15 +106,15 @@ def as_stored(asked: Source, stored: Manifest) -> Chosen:
     lasting = RunConfig.BUDGET | {"notes", "report"}
     dropped = RunConfig.FREE_ON_RESUME - lasting
     values = {
-        key: own
-        for key, own in flatten(stored["config"]).items()
+        key: value
+        for key, value in flatten(stored["config"]).items()
         if key.split(".")[0] not in dropped
     }
     return Chosen(_beneath(values, _named(asked)))
 
 
 def _named(asked: Source) -> Values:
-    return {key: own for key, own in asked.values.items() if key in asked.named - {"method"}}
+    return {key: value for key, value in asked.values.items() if key in asked.named - {"method"}}
 
 
 def _beneath(values: Values, named: Values) -> Source:
