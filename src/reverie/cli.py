@@ -11,7 +11,7 @@ import typer
 
 from reverie.core import seeds
 from reverie.core.errors import InputError, RunError
-from reverie.runtime import stopping
+from reverie.runtime import compile_cache, imports, stopping
 
 app = typer.Typer(
     help="Reinforcement learning with learned models and populations.",
@@ -98,7 +98,8 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Train an agent. The same command continues a stopped run."""
-    from reverie.training import run
+    with imports.without_collecting():
+        from reverie.training import run
 
     run.train(
         source,
@@ -172,7 +173,8 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score an agent on unseen episodes of the unmodified environment."""
-    from reverie.evaluation import scores
+    with imports.without_collecting():
+        from reverie.evaluation import scores
 
     result = scores.evaluate(
         agent,
@@ -230,7 +232,8 @@ def play(
     """Play inside an agent's learned model, in a browser."""
     from reverie.play.command import play
 
-    play(agent, port, not no_browser, env, _settings(assignments))
+    with compile_cache.for_jax():
+        play(agent, port, not no_browser, env, _settings(assignments))
 
 
 @app.command()
@@ -279,7 +282,8 @@ def export(
     """Write an agent as an ONNX graph, from raw observation to action, and print its path."""
     from reverie.export.writing import export
 
-    print(export(agent, out, _settings(assignments), model))
+    with compile_cache.for_jax():
+        print(export(agent, out, _settings(assignments), model))
 
 
 @app.command()

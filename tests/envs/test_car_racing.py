@@ -1,9 +1,6 @@
 """The fast CarRacing beside the installed Gymnasium's."""
 
-import shutil
-
 import gymnasium as gym
-import numba
 import numpy as np
 import pytest
 from gymnasium.error import InvalidAction
@@ -13,7 +10,6 @@ import reverie  # noqa: F401 (registers the environment)
 from reverie.envs.factory import EnvFactory
 from reverie.envs.vector.vec_env_cache import vec_env_for
 from reverie.simulators.car_racing import track
-from reverie.simulators.compiling import cached
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.spaces.observations import ObservationCodec
 
@@ -203,18 +199,3 @@ def test_bad_actions_are_refused(continuous, action):
     env.reset(seed=0)
     with pytest.raises(InvalidAction):
         env.step(action)
-
-
-def test_compiled_code_runs_where_its_cache_cannot_be_written(tmp_path, monkeypatch):
-    def double(value):
-        return 2 * value
-
-    def treble(value):
-        return 3 * value
-
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
-    on_a_failing_disk = cached(double)
-    shutil.rmtree(tmp_path / "cache")
-    (tmp_path / "cache").touch()
-    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
-    assert (on_a_failing_disk(2), cached(treble)(2)) == (4, 6)

@@ -59,13 +59,3 @@ def test_a_disk_without_locks_can_hold_a_run(number, tmp_path, monkeypatch, capl
     with RunFolder(tmp_path).claim():
         assert RunFolder(tmp_path).is_run()
     assert "has no locks" in caplog.text
-
-
-def test_a_damaged_cache_of_compiled_code_is_made_again(tmp_path):
-    source = "from reverie.simulators.compiling import cached\nprint(cached(lambda x: x + 1)(1))\n"
-    (tmp_path / "one.py").write_text(source)
-    for _ in range(2):
-        assert subprocess.check_output([sys.executable, tmp_path / "one.py"]) == b"2\n"
-        [index] = tmp_path.rglob("*.nbi")
-        assert index.stat().st_size
-        index.write_bytes(b"")

@@ -1,6 +1,6 @@
 """Where jobs run. Every engine offers the same `map`, and none may change a result."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
 EngineName = Literal["local", "ray", "mpi"]
@@ -25,6 +25,9 @@ class Engine(Protocol):
     @property
     def workers(self) -> int: ...
 
+    def import_ahead(self, modules: Sequence[str]) -> None:
+        """Import these while the next `map` runs: here, and in workers that have nothing to do."""
+
     def map(
         self,
         function: Callable[[Shared, Job], Result],
@@ -44,7 +47,7 @@ class Engine(Protocol):
 
 
 def run_all(engine: Engine, jobs: Iterable[Callable[[], Result]], sticky: int = 0) -> list[Result]:
-    """`map`, for jobs of different kinds."""
+    """Run jobs of different kinds, as `map` would."""
     return engine.map(_call, None, jobs, sticky=sticky)
 
 

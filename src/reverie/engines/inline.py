@@ -1,6 +1,6 @@
 """Jobs in this very process: where it has a GPU, or is itself a worker that runs a whole run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from reverie.engines import Job, Result, Shared
 from reverie.runtime import stopping, watchdog
@@ -8,6 +8,9 @@ from reverie.runtime import stopping, watchdog
 
 class InlineEngine:
     workers = 1
+
+    def import_ahead(self, modules: Sequence[str]) -> None:
+        pass
 
     def map(
         self,

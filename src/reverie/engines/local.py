@@ -1,7 +1,9 @@
 """Persistent worker processes on this machine."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import loky
 
@@ -11,6 +13,7 @@ from reverie.engines.process import Process
 from reverie.runtime import limits
 
 _FILES_PER_WORKER, _OTHER_FILES = 10, 256
+_STARTED_AHEAD = 8  # any further workers start with their first job, which may never come
 
 
 def _cores(workers: int) -> list[int | None]:
@@ -26,7 +29,7 @@ def _cores(workers: int) -> list[int | None]:
 
 
 class LocalEngine(Pool):
-    """By default, one worker for each core that affinity and the container's quota allow."""
+    """By default it has one worker for each core that affinity and the container's quota allow."""
 
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
@@ -41,6 +44,13 @@ class LocalEngine(Pool):
 
     def _available(self) -> list[Worker]:
         return self._all
+
+    def _while_waiting(self, jobs: Collection[Future[Any]]) -> None:
+        if self._to_import:
+            for process, worker in zip(self._processes[:_STARTED_AHEAD], self._all, strict=False):
+                process.import_ahead(list(self._to_import), self._device_of(worker))
+        super()._while_waiting(jobs)
+        self._to_import.clear()
 
     def _abandon(self, workers: list[Worker]) -> None:
         if workers:

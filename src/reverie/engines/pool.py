@@ -5,7 +5,7 @@ import logging
 import pickle
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self
 from reverie.core.errors import RunError
 from reverie.engines import EngineOptions, Job, Result, Shared, serialization
 from reverie.engines.worker import Crash, JobRequest, Outcome
-from reverie.runtime import step_count, stopping
+from reverie.runtime import imports, step_count, stopping
 
 TICK = 0.1  # the longest wait, in seconds, between looks at the stop signal
 _MOST_LOSSES = 20
@@ -67,6 +67,7 @@ def _counted_by(worker: Worker) -> int:
 class Pool(ABC):
     def __init__(self, options: EngineOptions) -> None:
         self._options = options
+        self._to_import: deque[str] = deque()
 
     def __enter__(self) -> Self:
         return self
@@ -76,15 +77,27 @@ class Pool(ABC):
 
     @abstractmethod
     def _available(self) -> list[Worker]:
-        """Those that can take jobs now."""
+        """The workers that can take jobs now."""
 
     @property
     def workers(self) -> int:
         return max(len(self._available()), 1)
 
+    def import_ahead(self, modules: Sequence[str]) -> None:
+        self._to_import.extend(modules)
+
     def _wait(self, jobs: Collection[Future[Any]]) -> Iterable[Future[Any]]:
         """The jobs that are done, as soon as there is one, or after a tick."""
         return concurrent.futures.wait(jobs, TICK, concurrent.futures.FIRST_COMPLETED).done
+
+    def _while_waiting(self, jobs: Collection[Future[Any]]) -> None:
+        """Import one module at a time, so that a job's error need not wait for them all."""
+        while self._to_import and not (stopping.requested() or any(job.done() for job in jobs)):
+            imports.load(self._to_import.popleft())
+
+    def _device_of(self, worker: Worker) -> int | None:
+        devices = self._options.devices
+        return devices[worker.number % len(devices)] if devices else None
 
     def _abandon(self, workers: list[Worker]) -> None:
         for worker in workers:
@@ -114,15 +127,16 @@ class Pool(ABC):
                 busy = {worker for worker, _ in running.values()}
                 for place, worker in enumerate(workers := self._available()):
                     if worker not in busy and any_ready():
-                        own = (
-                            one
-                            for one in ready
-                            if one.position >= sticky or one.position % len(workers) == place
+                        suitable = (
+                            task
+                            for task in ready
+                            if task.position >= sticky or task.position % len(workers) == place
                         )
-                        if chosen := next(own, None):
+                        if chosen := next(suitable, None):
                             ready.remove(chosen)
                             running[self._launch(worker, chosen, common)] = worker, chosen
                 any_ready()  # the next job is packed while the workers are busy
+                self._while_waiting(running)
                 done = self._wait(running)
                 stopping.check()
                 for future in done:
@@ -143,12 +157,11 @@ class Pool(ABC):
         return [results[position] for position in range(len(results))]
 
     def _launch(self, worker: Worker, task: _Task, common: serialization.Payload) -> Future[Any]:
-        devices, renew = self._options.devices, worker.jobs == self._options.worker_jobs
-        if renew:
+        if renew := worker.jobs == self._options.worker_jobs:
             worker.jobs, worker.sent = 0, serialization.SentBlobs()
         worker.jobs += 1
         message = worker.sent.deliver(task.payload, common)
-        device = devices[worker.number % len(devices)] if devices else None
+        device = self._device_of(worker)
         tally, timeout = step_count.place_for(worker.number), self._options.timeout
         task.counted = tally.read() if tally else 0
         return worker.handle.submit(

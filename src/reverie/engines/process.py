@@ -14,7 +14,7 @@ import loky
 
 from reverie.engines import worker
 from reverie.engines.worker import Crash, JobRequest, Outcome
-from reverie.runtime import step_count
+from reverie.runtime import imports, step_count
 
 SECONDS_TO_CLOSE = 3
 _FRAMES_SHOWN = 4
@@ -44,10 +44,17 @@ class Process:
     def submit(self, request: JobRequest) -> Future[Any]:
         if request.renew:
             self.retire()
+        return self._queue(request.device, worker.run, request)
+
+    def import_ahead(self, modules: list[str], device: int | None) -> None:
+        """Start the process if need be, and have it import these once its present job is done."""
+        self._queue(device, imports.load, *modules)
+
+    def _queue(self, device: int | None, *call: object) -> Future[Any]:
         try:
             if self._executor is None:
-                self._start(request.device)
-            self._job: Future[Any] = self._executor.submit(worker.run, request)
+                self._start(device)
+            self._job: Future[Any] = self._executor.submit(*call)
         except loky.BrokenProcessPool as error:  # it died while idle
             self._job = Future()
             self._job.set_exception(error)
@@ -103,7 +110,7 @@ class Process:
 
 
 class HostedProcess(Process):
-    """One for a run whose tally may be on another machine. Its steps go back with each outcome."""
+    """A process whose run's tally may be on another machine. Its steps return with each outcome."""
 
     def submit(self, request: JobRequest) -> Future[Any]:
         self._open = contextlib.ExitStack()
@@ -116,7 +123,7 @@ class HostedProcess(Process):
 
 
 def without_steps(answer: tuple[Outcome, int], tally: step_count.Place | None) -> Outcome:
-    """From a `HostedProcess`, whose steps are entered in the run's tally."""
+    """Enter the steps of a `HostedProcess` in the run's tally, and return its outcome."""
     outcome, steps = answer
     if tally:
         tally.add(steps)

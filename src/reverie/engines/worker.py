@@ -2,8 +2,10 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -15,7 +17,7 @@ import psutil
 
 from reverie.core.errors import InputError, RunError
 from reverie.engines import serialization
-from reverie.runtime import step_count, watchdog
+from reverie.runtime import compile_cache, step_count, watchdog
 
 # One maths thread each. Besides sharing the cores fairly, this is what makes results exact:
 # XLA adds up gradients in an order that depends on how many threads it has.
@@ -72,7 +74,6 @@ def environment(device: int | None) -> dict[str, str]:
 
 
 def require_gpu(devices: tuple[int, ...], _: int) -> None:
-    """A job."""
     import jax
 
     if jax.default_backend() == "cpu":
@@ -122,6 +123,14 @@ def kill_tree(pid: int) -> None:
         psutil.Process(pid).kill()
 
 
+@functools.cache
+def _use_compile_cache() -> contextlib.ExitStack:
+    """Use it for the rest of this process's life."""
+    stack = contextlib.ExitStack()
+    stack.enter_context(compile_cache.for_jax())
+    return stack
+
+
 def run(request: JobRequest) -> Outcome:
     try:
         (function, job), shared = serialization.receive(request.message)
@@ -130,6 +139,8 @@ def run(request: JobRequest) -> Outcome:
             f"A worker cannot import {error.name}. Install it on every node, or name the "
             "environment as file.py:factory, which is sent to the workers."
         )
+    if "jax" in sys.modules:
+        _use_compile_cache()
     watchdog.configure(request.timeout, request.attempt)
     try:
         with step_count.counting_at(request.tally, request.wasted):

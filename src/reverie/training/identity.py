@@ -5,7 +5,6 @@ import platform
 from pathlib import Path
 
 import gymnasium
-from llvmlite import binding
 
 from reverie.core import user_code
 from reverie.core.errors import InputError
@@ -15,6 +14,7 @@ from reverie.envs import callables
 from reverie.envs.factory import CALLABLE, without_digest
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets.reading import code_in
+from reverie.runtime.compile_cache import processor
 from reverie.storage.checkpoints import Manifest
 
 _PACKAGES = ("reverie", "jax", "jaxlib", "numpy", "numba", "optax", "gymnasium")
@@ -33,7 +33,7 @@ def describe(config: RunConfig) -> Manifest:
 def platform_of(config: RunConfig, accelerator: str) -> dict[str, str]:
     return {
         "Python": platform.python_version(),
-        "CPU": f"{platform.machine()} {binding.get_host_cpu_name()}",
+        "CPU": f"{platform.machine()} {processor()[0]}",
         "the device for gradients": accelerator,
         "the workers' device": "gpu" if config.devices else "cpu",
         **{name: importlib.metadata.version(name) for name in _PACKAGES},

@@ -6,12 +6,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from reverie.core import registry
 from reverie.core.errors import InputError
 from reverie.core.settings import Values
 from reverie.engines import Engine, worker
 from reverie.engines.choice import open_engine
 from reverie.envs.factory import EnvFunction
-from reverie.runtime import step_count, stopping
+from reverie.runtime import imports, step_count, stopping
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
 from reverie.training import env_info, identity, request, unused_settings
@@ -110,12 +111,15 @@ def train_on(
     if config.devices:
         engine.map(worker.require_gpu, config.devices, range(engine.workers), sticky=engine.workers)
     look, taken = (folder.ledger.read().first_look, folder.real_steps()) if stored else (None, 0)
+    method_module = registry.METHODS[config.method].method.partition(":")[0]
+    engine.import_ahead(["jax", method_module])
     with step_count.counting():
         info = env_info.examine(config, function, engine, stored, look, taken)
         looked = asked.looked + step_count.total()
     unused_settings.check_for_task(config, asked.given, info.preprocessor, info.look.rules)
     for text in info.look.warnings:
         log.warning("%s", text)
-    from reverie.training.session import run_session  # after the checks, as it imports JAX
+    with imports.without_collecting():
+        from reverie.training.session import run_session  # after the checks, as it imports JAX
 
     return Run(asked.folder.path.absolute(), *run_session(asked, engine, info, options, looked))

@@ -22,7 +22,7 @@ from reverie.methods.common.method import AnyMethod, RunContext, build_method
 from reverie.presets.reading import code_in
 from reverie.presets.writing import to_toml
 from reverie.rollouts.runner import RolloutRunner
-from reverie.runtime import step_count
+from reverie.runtime import compile_cache, step_count
 from reverie.runtime.progress import ProgressBar, clock
 from reverie.storage import config_file, files
 from reverie.storage.checkpoints import Manifest
@@ -49,6 +49,7 @@ _UNCHECKED = (
 log = logging.getLogger(__name__)
 
 
+@compile_cache.for_jax()
 def run_session(
     asked: RunRequest, engine: Engine, info: EnvInfo, options: SessionOptions, looked: int
 ) -> tuple[int, str, float, int]:

@@ -1,0 +1,27 @@
+"""Importing large modules quickly."""
+
+import contextlib
+import gc
+import importlib
+from collections.abc import Iterator
+
+
+def load(*modules: str) -> None:
+    with without_collecting():
+        for module in modules:
+            importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """Imports make many objects and no garbage, and looking for some takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # else thawing would undo the program's own freeze
+            gc.freeze()
+            gc.unfreeze()  # which puts the new objects in the oldest generation, unexamined
+        if was_enabled:
+            gc.enable()
