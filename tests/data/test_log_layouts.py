@@ -95,7 +95,7 @@ def assert_holds(table, rows, following=True):
     ],
 )
 def test_a_row_for_each_step_keeps_every_reward_and_ending(marks, suffix, steps, tmp_path):
-    more = {own.split("=")[0]: steps[own.split("=")[-1]] for own in marks.split()}
+    more = {mark.split("=")[0]: steps[mark.split("=")[-1]] for mark in marks.split()}
     logs = read(saved(steps[STEP].assign(**more), tmp_path, suffix))
     whole, last = tables(logs)
     assert_holds(whole, steps[~steps.done])
@@ -108,7 +108,7 @@ def test_a_row_for_each_step_keeps_every_reward_and_ending(marks, suffix, steps,
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_next_observations_are_read_in_any_order(shuffled, name, suffix, steps, tmp_path):
     rows = steps.sample(frac=1, random_state=0) if shuffled else steps
-    names = {own: name.format(at) for at, own in enumerate(NEXT)}
+    names = {column: name.format(at) for at, column in enumerate(NEXT)}
     frame = rows[["step", *STEP, "terminated", *NEXT[::-1]]].rename(columns=names)
     whole, last = tables(read(saved(frame, tmp_path, suffix)))
     assert_holds(whole, rows)

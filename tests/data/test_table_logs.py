@@ -216,7 +216,7 @@ def test_a_table_and_a_data_set_of_the_same_episodes_train_the_same_model(
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_images_in_a_data_set_reach_the_replay_buffer_in_pieces(data_set, tmp_path, monkeypatch):
     def stack(seen):
-        eyes, ears = zip(*((own["eye"], own["ear"][0]) for own in seen), strict=True)
+        eyes, ears = zip(*((row["eye"], row["ear"][0]) for row in seen), strict=True)
         return {"eye": np.array(eyes), "ear": (np.array(ears),)}
 
     monkeypatch.setattr(logged, "_PIECE", 7)
@@ -228,7 +228,7 @@ def test_images_in_a_data_set_reach_the_replay_buffer_in_pieces(data_set, tmp_pa
     )
     shards = logged.for_replay(logs, preprocessor)
     memory.follow(ReplayBuffer(ShardStore(tmp_path), []).extended("a", shards))
-    assert sum(len(episodes.action_rows(own)) for own in shards) == 60
+    assert sum(len(episodes.action_rows(shard)) for shard in shards) == 60
     assert len(memory) == 63
     wanted = preprocessor.observations.encode(next(played(env))[0][:8])["image"]
     np.testing.assert_equal(episodes.images(shards[0], range(8), wanted.shape[1:]), wanted)
@@ -258,7 +258,7 @@ def test_logs_that_cannot_fill_a_replay_buffer_are_refused(text, env, message, t
 def test_a_data_set_may_lack_a_final_observation_and_be_used_in_part(data_format, short, data_set):
     folder = folder_of(data_set(Slider(), np.array, short, data_format=data_format))
     log = sources.read(folder, ColumnSettings(max_episodes=2))
-    rewards = np.concatenate([own[2] for own in played(Slider())])
+    rewards = np.concatenate([episode[2] for episode in played(Slider())])
     np.testing.assert_allclose(log.rewards[log.acted], rewards[:40])
     assert np.flatnonzero(log.unseen).tolist() == [41] * len(short)
 

@@ -47,7 +47,7 @@ def test_the_last_moves_of_a_truncated_game_are_learned_from(tmp_path):
         (f"{TOYS}:Year", {}, 8760),
         (f"{TOYS}:Endless", {}, None),
     ],
-    ids=lambda own: str(own)[-20:],
+    ids=lambda value: str(value)[-20:],
 )
 def test_a_games_own_limit_is_read_without_playing(name, keywords, limit):
     found = describe(None, EnvFactory(name, keywords))

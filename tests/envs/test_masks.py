@@ -22,7 +22,7 @@ from reverie.training import check
 pytestmark = pytest.mark.usefixtures("inline")
 
 LANES = f"{TASKS}/game_toys.py:Lanes"
-OTHERS = [name for name, own in registry.METHODS.items() if own.choices and not own.teams]
+OTHERS = [name for name, entry in registry.METHODS.items() if entry.choices and not entry.teams]
 
 
 def train(folder, method, source, **changes):
@@ -68,7 +68,7 @@ def test_every_other_method_obeys_it(method, tmp_path):
     changes = {"iterations": 3} if method == "dreamer" else {}
     run = train(tmp_path, method, "info", **changes)
     agent = reverie.load(run)
-    assert [agent.act([1], mask=own) for own in np.eye(6)] == [*range(10, 16)]
+    assert [agent.act([1], mask=mask) for mask in np.eye(6)] == [*range(10, 16)]
 
 
 def test_a_forbidden_action_has_no_chance_and_adds_no_entropy():

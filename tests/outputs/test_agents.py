@@ -34,8 +34,8 @@ def test_a_lone_agent_file_scores_in_the_users_loop_what_evaluate_says(unbroken,
     result = reverie.evaluate(path, env=toys.beacon, episodes=5, seed=40)
     agent = reverie.load(path)
     assert agent.observation_space == toys.beacon().observation_space
-    own = [play(agent, toys.beacon(), seed)[0] for seed in range(40, 45)]
-    assert result.returns == pytest.approx(own, abs=1e-5)
+    returns = [play(agent, toys.beacon(), seed)[0] for seed in range(40, 45)]
+    assert result.returns == pytest.approx(returns, abs=1e-5)
     low, high = stats.ttest_1samp(result.returns, 0).confidence_interval()
     assert (result.mean, result.ci95) == pytest.approx(((low + high) / 2, (high - low) / 2))
     alone = reverie.evaluate(path, env=toys.beacon, episodes=1, seed=43, workers=1)

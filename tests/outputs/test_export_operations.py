@@ -33,19 +33,21 @@ def scanned(x):
 
 
 def nested(x):
-    def step(at, own):
-        return lax.cond(own[at] > 0, halved, lambda own: own.at[at].set(1.5), own)
+    def step(at, carry):
+        return lax.cond(carry[at] > 0, halved, lambda carry: carry.at[at].set(1.5), carry)
 
-    def halved(own):
-        return lax.while_loop(lambda own: jnp.abs(own).sum() > 1, lambda own: own / 2, own)
+    def halved(carry):
+        return lax.while_loop(
+            lambda carry: jnp.abs(carry).sum() > 1, lambda carry: carry / 2, carry
+        )
 
     return lax.fori_loop(0, 4, step, x)
 
 
 RIGHT = {
     "scan": scanned,
-    "fori_loop": lambda x: lax.fori_loop(0, 5, lambda at, own: 0.9 * own + at * x, x),
-    "varying loop": lambda x: lax.fori_loop(0, jnp.argmax(x), lambda at, own: own + x[at], x),
+    "fori_loop": lambda x: lax.fori_loop(0, 5, lambda at, carry: 0.9 * carry + at * x, x),
+    "varying loop": lambda x: lax.fori_loop(0, jnp.argmax(x), lambda at, carry: carry + x[at], x),
     "loops in branches in a loop": nested,
     "switch": lambda x: lax.switch(wild(x), [jnp.sin, jnp.cos, jnp.tanh], x),
     "looking up": lambda x: x[jnp.argmax(x)] + x[wild(x)] + jnp.asarray(TABLE)[jnp.argmin(x)],

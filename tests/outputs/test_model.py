@@ -100,7 +100,7 @@ def test_a_state_suits_only_the_weights_that_made_it():
     state = agent.model.observe(agent.observation_space.sample())
     np.testing.assert_equal(agent.model.decode(state), reverie.load(STORED[0]).model.decode(state))
     saved = agent_file.read(agent_file.locate(STORED[0]))
-    weights = jax.tree.map(lambda own: own * 2, model_weights(saved.bundle))
+    weights = jax.tree.map(lambda leaf: leaf * 2, model_weights(saved.bundle))
     other = reverie.Model(
         saved.bundle.policy.world_model, weights, saved.bundle.preprocessor, saved.episodes
     )

@@ -97,7 +97,7 @@ def test_a_changed_header_is_refused_or_gives_an_agent_that_acts(
         ("carracing", ["preprocessor", "observation_space", "shape"], [20000, 8, 8]),
         ("arm-famle", ["policy", "settings", "adapt", "steps"], 2 * 10**9),
     ],
-    ids=lambda own: str(own)[:30],
+    ids=lambda value: str(value)[:30],
 )
 def test_an_absurd_file_is_called_damaged(name, place, value, tmp_path):
     with pytest.raises(reverie.InputError, match="damaged"):

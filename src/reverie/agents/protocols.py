@@ -81,7 +81,7 @@ class Constrained(Protocol):
         """This policy without its constraint and its limits."""
 
     def violations(self, shard: Columns, rows: Array) -> dict[str, Array]:
-        """For each of its limits, whether the decision in each of these rows broke it.
+        """Say for each of its limits whether the decision in each of these rows broke it.
 
         The shard may have a column `goal`.
         """

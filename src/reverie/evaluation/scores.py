@@ -66,7 +66,7 @@ class Evaluation:
     metrics: dict[str, float]
     """Means of the numbers that the environment reported in the last `info` of each episode."""
     beliefs: list[dict[str, float]] = field(default_factory=list)
-    """In a deployment: the agent's belief in each situation, at the end of each round."""
+    """The agent's belief in each situation, at the end of each round of a deployment."""
     cut_off: int = 0
     """How many episodes ran until `env.max_steps`, short of any limit of the environment's own."""
     violations: dict[str, dict[str, float]] = field(default_factory=dict)

@@ -14,8 +14,8 @@ from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 Table = dict[str, dict[str, float]]
-"""For "constrained" and "unconstrained": the mean return, the decisions, and how many of those
-broke each limit."""
+"""The mean return, the decisions, and how many of those broke each limit, under "constrained"
+and "unconstrained"."""
 
 _SIDES = "constrained", "unconstrained"
 

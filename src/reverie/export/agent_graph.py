@@ -95,7 +95,7 @@ def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
 
 
 def _stepper(graph: _AgentGraph) -> tuple[_Step, int]:
-    """One step, and the size of its state: the steps held, the action held, and the carry."""
+    """Build one step, and size its state: the steps held, the action held, and the carry."""
     bundle, size = graph.bundle, graph.actions.layout.size
     first = bundle.initial_carry(np.zeros(1, int))
     blank, rebuild = ravel_pytree(first)

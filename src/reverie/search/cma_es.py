@@ -73,7 +73,7 @@ def _init(mean: Array, step_size: float, separable: bool) -> CMASearch:
 
 
 def _update(search: CMASearch, candidates: Array, fitness: Array, parents: int) -> CMASearch:
-    """One generation of the tutorial's figure 6. `candidates` is (population, n)."""
+    """Update the mean, covariance and step size. `candidates` is (population, n)."""
     population, n = candidates.shape
     generation, axes, scales = search["generation"] + 1, search["axes"], search["scales"]
     weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = _rates(n, population, parents, axes is None)

@@ -185,7 +185,7 @@ def _unambiguous(role: str, found: list[int], names: Sequence[str]) -> list[int]
 def _next_columns(
     seen: list[int], free: dict[int, str], names: Sequence[str], settings: ColumnSettings
 ) -> list[int]:
-    """For each column of the observation, the one whose name has "next" as well."""
+    """Find for each column of the observation the one whose name has "next" as well."""
     offered = {_without_next(names[at]): at for at in free if _is_next(names[at])}
     found = [offered.get(_without_next(names[at])) for at in seen]
     if None not in found:

@@ -1,4 +1,4 @@
-"""From a table's rows to a log: where its episodes begin and end, and what belongs to each step."""
+"""Making a log of a table: where its episodes begin and end, and what belongs to each step."""
 
 import numpy as np
 from gymnasium.spaces import Box

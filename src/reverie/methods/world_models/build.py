@@ -1,4 +1,4 @@
-"""From a config to the agent's shape and first weights, fresh or taken from an earlier agent."""
+"""The agent's shape, memory needs and first weights, which may come from an earlier agent."""
 
 import math
 from dataclasses import replace
