@@ -18,7 +18,7 @@ from harness import built
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.sampler import Sampler
 from reverie.engines.inline import InlineEngine
-from reverie.methods.dreamer import behaviour_update, model_update
+from reverie.methods.dreamer.update import Draws, Imagination, train_behaviour, train_model
 
 ROWS, STEPS = 64, 500
 
@@ -49,17 +49,17 @@ def main(preset: str = "doom-dreamer", env: str = "") -> None:
     peer, rssm = Peer(policy, config, model_job, behaviour_job), policy.model.rssm
 
     def update() -> int:
-        model_update.train_model(policy.model, config, model_job)
-        behaviour_update.train_behaviour(policy, config, behaviour_job)
+        train_model(policy.model, config, model_job)
+        train_behaviour(policy, config, behaviour_job)
         return config.updates
 
     def imagining(rows: int) -> dict[str, turns.Work]:
-        imagination = behaviour_update.Imagination(policy, config.imagination)
+        imagination = Imagination(policy, config.imagination)
         rollout, shape = jax.jit(imagination.rollout), (config.imagination.horizon, rows)
         noise = np.ones((*shape, policy.actions.size), np.float32)
-        draws = behaviour_update.Draws(rssm.blank(rows), np.ones((*shape, rssm.z_size)), noise)
+        draws = Draws(rssm.blank(rows), np.ones((*shape, rssm.z_size)), noise)
         actor = state["behaviour"]["train_state"]["weights"]["actor"]
-        given = jax.device_put((actor, behaviour_job.dynamics.rssm, draws, noise))
+        given = jax.device_put((actor, behaviour_job.model.rssm, draws, noise))
         count = STEPS // shape[0]
 
         def ours() -> int:

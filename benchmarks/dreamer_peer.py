@@ -10,7 +10,7 @@ from torch.distributions import Normal, OneHotCategoricalStraightThrough, kl_div
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from reverie.methods.dreamer import model_update
+from reverie.methods.dreamer.update import ModelLoss, batches
 
 
 def dense(layer: dict, rows: Tensor) -> Tensor:
@@ -128,7 +128,7 @@ class Peer:
             steps.append((h, z, logits))
         h, z, logits = map(torch.cat, zip(*steps, strict=True))
         features = torch.cat([h, z], 1)
-        stride = model_update.ModelLoss(self.model, self.config.model).stride
+        stride = ModelLoss(self.model, self.config.model).stride
 
         def decoded(rows: Tensor) -> Tensor:
             return rows.reshape(*batch["first"].shape, -1)[::stride].flatten(0, 1)
@@ -178,7 +178,7 @@ class Peer:
             optimiser.step()
 
     def updates(self) -> int:
-        for batch in model_update.batches(self.model, self.job):
+        for batch in batches(self.model, self.job):
             self.update(batch)
         for optimiser in self.optimisers:
             optimiser.renew_bases()
@@ -186,5 +186,5 @@ class Peer:
 
     def flops(self) -> int:
         with FlopCounterMode(display=False) as counter:
-            self.update(next(model_update.batches(self.model, self.job)))
+            self.update(next(batches(self.model, self.job)))
         return counter.get_total_flops()

@@ -15,8 +15,7 @@ from reverie.agents import loading
 from reverie.envs.probe.game_rules import is_competitive
 from reverie.envs.vector import vec_env_cache
 from reverie.export import agent_graph
-from reverie.methods.ppo.rating import performance_rating
-from reverie.methods.ppo.turns import own_turns
+from reverie.methods.ppo.games import own_turns, performance_rating
 from reverie.training import check, session
 
 pytestmark = pytest.mark.usefixtures("inline")

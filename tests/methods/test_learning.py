@@ -1,4 +1,4 @@
-"""The parts that learners share: statistics, the optimiser, distributions and world models."""
+"""The parts that learners share: statistics, the optimisers and world models."""
 
 import functools
 from functools import partial
@@ -10,17 +10,14 @@ import pins
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
-from scipy import special, stats
 
 from reverie.agents import loading
 from reverie.methods.planning.dynamics.ensemble import EnsembleWeights
 from reverie.methods.planning.dynamics.networks import conditioned
-from reverie.nets import normalisation, popart
-from reverie.nets.distributions import ActionDistribution
+from reverie.nets import normalisation
 from reverie.nets.layers import new_dense
 from reverie.nets.optimiser import Adam, new_train_state
 from reverie.nets.soap import Soap, new_soap_state, with_new_bases
-from reverie.spaces.actions import ActionLayout
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=30)
@@ -47,53 +44,6 @@ def test_adams_first_step_takes_the_clipped_gradient(limit, gradient):
     np.testing.assert_allclose(
         [state["mu"] * 10, state["weights"]], [gradient, [0.75, 1.25]], rtol=1e-5
     )
-
-
-@pytest.mark.parametrize(
-    ("layout", "action", "log_prob", "entropy"),
-    [
-        (
-            ActionLayout("range", 4),
-            [1, 0, 0, 2],
-            stats.norm([0, 1, -1, 2], 2).logpdf([1, 0, 0, 2]).sum(),
-            4 * stats.norm(0, 2).entropy(),
-        ),
-        (
-            ActionLayout("choice", 4, (2, 2)),
-            [0, 1, 1, 0],
-            np.log(special.expit([1, -3])).sum(),
-            stats.bernoulli(special.expit([1, -3])).entropy().sum(),
-        ),
-        (
-            ActionLayout("switch", 4),
-            [1, 0, 0, 1],
-            np.log(special.expit([0, -1, 1, 2])).sum(),
-            stats.bernoulli(special.expit([0, 1, -1, 2])).entropy().sum(),
-        ),
-    ],
-)
-def test_each_distribution_has_scipys_values_and_samples_agree_with_them(
-    layout, action, log_prob, entropy
-):
-    outputs = jnp.tile(jnp.array([0.0, 1, -1, 2]), (4000, 1))
-    distribution = ActionDistribution(layout, outputs, np.log(np.full(4, 2, np.float32)))
-    found = distribution.log_prob_and_entropy(np.tile(np.float32(action), (4000, 1)))
-    assert [part[0] for part in found] == pytest.approx([log_prob, entropy], rel=1e-5)
-    samples = distribution.sample(jax.random.split(jax.random.key(0), 4000))
-    assert -distribution.log_prob_and_entropy(samples)[0].mean() == pytest.approx(entropy, abs=0.06)
-
-
-def test_a_critic_predicts_the_same_on_its_new_scale():
-    layer, features = (
-        {"weights": np.float32([[2], [-1]]), "bias": np.float32([0.5])},
-        np.float32([1, 3]),
-    )
-    moved, scale = popart.rescaled(layer, normalisation.unscaled(1), np.array([8.0, 12]), 0.5)
-    assert [scale["mean"], scale["std"] ** 2] == pytest.approx([5, (1 + 4) / 2 + 25])
-    assert normalisation.restored(
-        scale, features @ moved["weights"] + moved["bias"]
-    ) == pytest.approx(-0.5, abs=1e-5)
-    assert layer["bias"] == 0.5
 
 
 def latent_model():

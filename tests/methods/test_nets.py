@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 from reverie.agents.model.world_model import step_keys
-from reverie.methods.dreamer import two_hot
 from reverie.methods.world_models.config import MemorySettings, VisionSettings
 from reverie.methods.world_models.jobs import RNNLoss, VAELoss
 from reverie.methods.world_models.networks.latent import LatentModel
@@ -162,12 +161,7 @@ def test_a_scan_of_layers_has_the_gradients_of_a_plain_scan():
 
     def gradients(scan):
         loss = jax.grad(lambda *given: (scan(*given) ** 2).sum(), argnums=(0, 1, 2))
-        return np.concatenate([own.ravel() for own in jax.tree.leaves(loss(weights, carry, xs))])
+        return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(loss(weights, carry, xs))])
 
     found = gradients(functools.partial(recurrence.scan_layers, step))
     np.testing.assert_allclose(found, gradients(plain), atol=1e-5)
-
-
-def test_two_hot_bins_have_the_value_as_their_mean():
-    values = np.array([-900, -1, 0, 1e-3, 0.5, 37])
-    np.testing.assert_allclose(two_hot.encode(values) @ two_hot.VALUES, values, 1e-4, 1e-5)

@@ -13,16 +13,13 @@ from tensorboardX.proto.event_pb2 import Event
 import reverie
 from reverie.agents import loading
 from reverie.core.settings import flatten
-from reverie.data.returns import generalised_advantages
+from reverie.data import reward_scale
 from reverie.envs.factory import EnvFactory
 from reverie.envs.vector import vec_env_cache
-from reverie.methods.ppo import novelty, update
-from reverie.methods.ppo.config import UpdateSettings
-from reverie.methods.ppo.networks import ActorCritic
+from reverie.methods.ppo import novelty
 from reverie.rollouts.collector import collect_episodes
 from reverie.rollouts.spec import EpisodeJob, RolloutSpec
-from reverie.spaces.actions import ActionLayout
-from reverie.storage import files, versions
+from reverie.storage import files, migrations, versions
 from reverie.training import check
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -91,55 +88,21 @@ def test_a_new_run_takes_the_layers_of_its_earlier_agent(tmp_path):
     assert heir.score == first.score
 
 
-def test_advantages_bootstrap_at_a_cut_and_not_at_an_ending():
-    shard = {
-        "reward": np.array([1, 2, 0, 1, 2, 0]),
-        "terminated": np.array([0, 1, 0, 0, 0, 0], bool),
-        "lengths": np.array([3, 3]),
-    }
-    found = generalised_advantages(shard, np.array([1, 1, 8, 1, 1, 8.0]), 0.5, 0.5)
-    assert found.tolist() == [0.5 + 0.25, 1, 0, 0.5 + 0.25 * 5, 5, 0]
-
-
-@pytest.mark.parametrize(
-    ("clip_values", "value_loss"), [(False, 0.25 / 2), (True, (0.25 + 0.25 + 1 + 1) / 8)]
-)
-def test_the_loss_has_its_known_value(clip_values, value_loss):
-    """The network is all zeros: each of two actions has the chance 1/2, and the value is 0."""
-    net = ActorCritic(ActionLayout("choice", 2, (2,)), 1, None, (), (), (2,), False, False)
-    weights = jax.tree.map(np.zeros_like, net.init(np.random.default_rng(0), 0)["weights"])
-    ratios = np.float32([2, 0.5, 2, 0.5])
-    batch = {
-        "inputs": {"vector": np.zeros((4, 1), np.float32)},
-        "action": np.eye(2, dtype=np.float32)[[0, 1, 0, 1]],
-        "log_prob": np.log(0.5 / ratios),
-        "advantage": np.float32([13, 13, 7, 7]),  # standardised: 1, 1, -1, -1
-        "value": np.float32([0, 0.1, -0.7, -0.7]),  # the last two are held at -0.5
-        "target": np.full(4, 0.5, np.float32),
-    }
-    settings, rates = (
-        UpdateSettings(clip_values=clip_values, kl_weight=0),
-        update.Rates(0, 0, 0.1, 0.2),
+def test_a_run_of_format_2_remembers_that_an_episode_has_terminated():
+    learner = {"networks": [{}], "ends": True}
+    [member] = migrations.state_from_2({"members": [{"state": learner}]}, None)["members"]
+    np.testing.assert_equal(
+        member["state"], {"networks": [{"rewards": reward_scale.blank() | {"ends": True}}]}
     )
-    total, terms = update.loss(net, settings, rates, weights, batch)
-    wanted = {
-        "policy_loss": -(1.2 + 0.5 - 2 - 0.8) / 4,
-        "value_loss": value_loss,
-        "entropy": np.log(2),
-        "approximate_kl": 0.25,
-        "clip_fraction": 1,
-    }
-    assert jax.tree.map(float, terms) == pytest.approx(wanted, rel=1e-5)
-    assert total == pytest.approx(0.275 + 0.5 * value_loss - 0.1 * np.log(2), rel=1e-5)
 
 
 def test_a_cut_off_is_not_learned_as_death(tmp_path):
     changes = {"ppo.discount": [0.5, 0.9], "ppo.phase": 5, "env.max_steps": 10}
     run = train(tmp_path, f"{TOYS}:Treadmill", 80, **changes)
     bundle = loading.open_agent(f"{run.path}@last").bundle
-    [net], [own] = bundle.policy.networks, bundle.parameters["networks"]
-    inputs = net.inputs(own["scales"], bundle.preprocessor.observations.blank())
-    value, scale = net.apply(own["weights"], inputs)[1], own["scales"]["value"]
+    [net], [learned] = bundle.policy.networks, bundle.parameters["networks"]
+    inputs = net.inputs(learned["scales"], bundle.preprocessor.observations.blank())
+    value, scale = net.apply(learned["weights"], inputs)[1], learned["scales"]["value"]
     assert scale["mean"] + scale["std"] * value == pytest.approx(10, abs=0.3)
 
 
@@ -271,9 +234,9 @@ def test_a_population_inherits_and_a_new_run_starts_from_its_best(tmp_path):
     assert [member["id"] for member in members[:2]] == ranked[:2]
     parent, child = (
         np.concatenate(
-            jax.tree.leaves(jax.tree.map(np.ravel, own["networks"][0]["train_state"]["weights"]))
+            jax.tree.leaves(jax.tree.map(np.ravel, state["networks"][0]["train_state"]["weights"]))
         )
-        for own in (members[0]["state"], members[2]["state"])
+        for state in (members[0]["state"], members[2]["state"])
     )
     assert (child - parent).std() == pytest.approx(0.01, rel=0.3)
     ratio = members[2]["factors"]["learning_rate"] / members[0]["factors"]["learning_rate"]

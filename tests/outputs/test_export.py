@@ -19,7 +19,7 @@ from reverie.export.writing import export
 from reverie.methods.evolution.config import NetworkSettings
 from reverie.methods.evolution.genome import GenomeLayout
 from reverie.methods.ppo.config import PPOConfig
-from reverie.methods.ppo.learner import Learner
+from reverie.methods.ppo.learner import PPOLearner
 from reverie.methods.world_models import build
 from reverie.spaces.agent_spaces import AgentSpaces
 from reverie.spaces.observation_settings import ObservationSettings
@@ -54,7 +54,10 @@ def evolved(actions):
 
 def learned(preprocessor, **policy):
     config = PPOConfig(method="ppo", policy={"hidden": 8, "patches": 4, "channels": 2} | policy)
-    learner, random = Learner.design(config, preprocessor, Rules(), 100), np.random.default_rng(0)
+    learner, random = (
+        PPOLearner.design(config, preprocessor, Rules(), 100),
+        np.random.default_rng(0),
+    )
     parameters = learner.agent(learner.init(random)).parameters
     perturbed = jax.tree.map(
         lambda leaf: leaf + np.float32(random.random(leaf.shape) / 4), parameters

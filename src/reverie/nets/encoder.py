@@ -60,7 +60,7 @@ class PatchEncoder(NamedTuple):
         return values.reshape(len(pixels), -1)
 
     def mirrored(self, layers: Sequence[Layer], rows: jax.Array) -> jax.Array:
-        """Back from each row to nested pixels, through layers in the opposite order."""
+        """Decode each row into nested pixels, through layers in the opposite order."""
         values = rows
         for layer in layers[:-1]:
             values = self.activate(dense(layer, values))

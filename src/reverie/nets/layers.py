@@ -30,7 +30,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 def require_room(inputs: int, outputs: int) -> None:
-    """For a layer's weights, their gradients and moments, and the copies that travel."""
+    """Refuse a layer whose weights, gradients, moments and copies would not fit in memory."""
     layer = f"Training a layer of {inputs:,} by {outputs:,}"
     require_memory(48.0 * inputs * outputs, layer, "Make the network or the image smaller.")
 
@@ -50,7 +50,7 @@ def new_orthogonal(random: np.random.Generator, inputs: int, outputs: int, gain:
 
 
 def dense(layer: Layer, inputs: Tensor) -> jax.Array:
-    """Cuts `inputs` into rows of the layer's width: XLA on a CPU is fastest with plain matrices.
+    """Apply a layer to `inputs`, cut into rows of its width: a CPU is fastest with matrices.
 
     In a population the layer has a slot axis, and each slot's outputs are one row.
     """

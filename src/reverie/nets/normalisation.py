@@ -20,7 +20,7 @@ _NOISE = 1e-5  # a feature that strays less is at rest, and its rare movements a
 
 
 class RunningMeanStd(TypedDict):
-    """Of each feature, over all the rows so far, in doubles. Outliers count as the mean."""
+    """Each feature's moments over all the rows so far, in doubles. Outliers count as the mean."""
 
     count: float
     mean: Array
@@ -36,7 +36,7 @@ class Scale(TypedDict):
 
 
 def moments_of(rows: Array) -> RunningMeanStd:
-    """Outliers and all."""
+    """The moments of the rows as they are, with any outliers."""
     mean, variance = rows.mean(axis=0, dtype=float), rows.var(axis=0, dtype=float)
     return RunningMeanStd(count=float(len(rows)), mean=mean, variance=variance)
 
@@ -50,13 +50,13 @@ def no_statistics(size: int) -> RunningMeanStd:
 
 
 def statistics_behind(scale: Scale, count: float) -> RunningMeanStd:
-    """As if the scale had been measured on this many rows."""
+    """The moments that `count` rows with this scale would have."""
     mean, std = scale["mean"].astype(float), scale["std"].astype(float)
     return RunningMeanStd(count=count, mean=mean, variance=std**2)
 
 
 def merged(first: RunningMeanStd, second: RunningMeanStd) -> RunningMeanStd:
-    """Those of both sets of rows, after Chan, Golub and LeVeque (1979)."""
+    """The moments of both sets of rows, after Chan, Golub and LeVeque (1979)."""
     if not first["count"]:
         return second
     count = first["count"] + second["count"]
@@ -66,12 +66,12 @@ def merged(first: RunningMeanStd, second: RunningMeanStd) -> RunningMeanStd:
 
 
 def updated(before: RunningMeanStd, rows: Array) -> RunningMeanStd:
-    """With these rows too. A few wild readings do not hide the variation of the sound ones."""
+    """Add rows to the moments. A few wild readings do not hide the variation of the sound ones."""
     return with_inliers(before, rows)[0]
 
 
 def with_inliers(before: RunningMeanStd, rows: Array) -> tuple[RunningMeanStd, Array]:
-    """`updated`, and the rows with their outliers replaced.
+    """The `updated` moments, and the rows with their outliers replaced.
 
     An outlier lies far from the earlier values. Where there are none to go by, or such values have
     become common, it lies far from the other rows.
@@ -109,7 +109,7 @@ def scale_of(statistics: RunningMeanStd) -> Scale:
 
 
 def measured(parts: Iterable[Array]) -> Scale:
-    """From rows that come in any number of parts."""
+    """The scale of rows that come in any number of parts."""
     first = next(parts := iter(parts))
     return scale_of(functools.reduce(updated, parts, statistics_of(first)))
 
@@ -127,7 +127,7 @@ def restored(scale: Scale, values: jax.Array) -> jax.Array:
 
 
 def symlog(values: Tensor) -> jax.Array:
-    """Like the identity near zero, and like a logarithm far from it."""
+    """A function that is like the identity near zero, and like a logarithm far from it."""
     return jnp.sign(values) * jnp.log(1 + jnp.abs(values))
 
 
@@ -140,11 +140,3 @@ def rescale_inputs(layer: Layer, start: int, old: Scale, new: Scale) -> None:
     rows = layer["weights"][..., start : start + len(old["std"]), :]
     layer["bias"] += ((new["mean"] - old["mean"]) / old["std"]) @ rows
     rows *= (new["std"] / old["std"])[:, None]
-
-
-def rescale_outputs(layer: Layer, old: Scale, new: Scale) -> None:
-    """Change a layer in place, so that its first outputs mean the same on the new scale."""
-    ratio, size = old["std"] / new["std"], len(old["std"])
-    layer["weights"][..., :size] *= ratio
-    layer["bias"][..., :size] *= ratio
-    layer["bias"][..., :size] += (old["mean"] - new["mean"]) / new["std"]

@@ -39,6 +39,11 @@ def new_train_state(weights: W) -> TrainState[W]:
     return {"weights": weights, "count": np.array(0, np.int32), "mu": zeros, "nu": zeros}
 
 
+def weighted_sum(terms: Terms, scales: Mapping[str, float]) -> jax.Array:
+    """The total of a loss. A term that has no scale is only a diagnostic."""
+    return jnp.asarray(sum(scale * terms[name] for name, scale in scales.items()))
+
+
 def descended(weights: W, directions: W, rate: float | jax.Array) -> W:
     return jax.tree.map(lambda old, direction: old - rate * direction, weights, directions)
 

@@ -42,19 +42,19 @@ def loss(outputs: jax.Array, targets: Tensor) -> jax.Array:
 
 
 def with_layer(state: S, inputs: int, factor: float) -> S:
-    """With a layer named `penalty` in its weights. What it predicted is multiplied by `factor`."""
-    found: dict[str, Any] = dict(state)
-    if "penalty" not in found["weights"]:
+    """Add a layer named `penalty`, or multiply what that layer predicts by `factor`."""
+    changed: dict[str, Any] = dict(state)
+    if "penalty" not in changed["weights"]:
         added: Any = new_soap_state(new_layer(inputs))
-        for key in found.keys() - {"count"}:
-            found[key] = {**found[key], "penalty": added[key]}
+        for key in changed.keys() - {"count"}:
+            changed[key] = {**changed[key], "penalty": added[key]}
     elif factor:
-        layer = found["weights"]["penalty"]
+        layer = changed["weights"]["penalty"]
         layer = {**layer, "bias": layer["bias"] + shift(factor)}
-        found["weights"] = {**found["weights"], "penalty": layer}
-    return cast(S, found)
+        changed["weights"] = {**changed["weights"], "penalty": layer}
+    return cast(S, changed)
 
 
 def shift(factor: float | Array) -> float:
-    """Added to the output, it multiplies a small prediction by this factor."""
+    """The addend to the output that multiplies a small prediction by this factor."""
     return math.log(factor) / _GAIN

@@ -1,41 +1,39 @@
-"""Training a critic whose outputs are in standard units."""
+"""PopArt (van Hasselt et al., 2016): outputs in standard units, on a scale that moves.
+
+A prediction is `std * output + mean`. The scale follows the targets, and the last layer changes
+with it, so that no prediction does.
+"""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from reverie.core.arrays import Array
-from reverie.nets import normalisation
 from reverie.nets.normalisation import (
     RunningMeanStd,
     Scale,
+    merged,
     moments_of,
-    rescale_outputs,
     scale_of,
     statistics_behind,
 )
-from reverie.nets.types import Layer, Tensor
+from reverie.nets.types import Layer
 
 
-def rescaled(output: Layer, scale: Scale, targets: Array, kept: float) -> tuple[Layer, Scale]:
-    """Move the scale towards the targets', and keep the predictions (van Hasselt et al., 2016).
-
-    `kept` is the weight of the old scale.
-    """
+def adapted(scale: Scale, targets: Array, kept: float) -> Scale:
+    """The scale of a mixture of the old one, which has the weight `kept`, and the targets."""
     recent: RunningMeanStd = {**moments_of(targets), "count": 1 - kept}
-    moved = scale_of(normalisation.merged(statistics_behind(scale, kept), recent))
-    moved = jax.tree.map(np.atleast_1d, moved)
-    output = jax.tree.map(np.array, output)
-    rescale_outputs(output, scale, moved)
-    return output, moved
+    return jax.tree.map(np.atleast_1d, scale_of(merged(statistics_behind(scale, kept), recent)))
 
 
-def value_loss(
-    values: jax.Array, targets: Tensor, before: Tensor, clip: float | jax.Array | None
-) -> jax.Array:
-    """Half the mean squared error. With `clip`, moving further from `before` gains nothing."""
-    errors = jnp.square(values - targets)
-    if clip is not None:
-        clipped = jnp.clip(values - before, -clip, clip) + before
-        errors = jnp.maximum(errors, jnp.square(clipped - targets))
-    return errors.mean() / 2
+def preserved(output: Layer, old: Scale, new: Scale) -> Layer:
+    """A last layer that predicts on the new scale what `output` did on the old. NumPy or JAX."""
+    ratio, shift = old["std"] / new["std"], (old["mean"] - new["mean"]) / new["std"]
+    return Layer(weights=output["weights"] * ratio, bias=output["bias"] * ratio + shift)
+
+
+def rescale_outputs(layer: Layer, old: Scale, new: Scale) -> None:
+    """Apply `preserved` in place, to as many of the layer's first outputs as the scales have."""
+    size = len(old["std"])
+    first = Layer(weights=layer["weights"][..., :size], bias=layer["bias"][..., :size])
+    moved = preserved(first, old, new)
+    first["weights"][:], first["bias"][:] = moved["weights"], moved["bias"]

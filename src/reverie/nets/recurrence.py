@@ -18,7 +18,7 @@ X = TypeVar("X")
 Y = TypeVar("Y")
 
 Apply = Callable[[str, Tensor], jax.Array]
-"""Passes rows through the layer of that name."""
+"""A function that passes rows through the layer of that name."""
 
 _Layers = dict[str, Layer]
 _ByLayer = dict[str, Tensor]
@@ -48,7 +48,7 @@ def scan_layers(step: Callable[[Apply, C, X], tuple[C, Y]], layers: _Layers, car
         return run(layers, {}, carry, xs)[0]
 
     def forward(layers: _Layers, carry: C, xs: X) -> tuple[Y, Any]:
-        offsets = {name: jnp.zeros((*shape, len(own["bias"]))) for name, own in layers.items()}
+        offsets = {name: jnp.zeros((*shape, len(layers[name]["bias"]))) for name in layers}
         ys, pull_back, inputs = jax.vjp(
             lambda *rest: run(layers, *rest), offsets, carry, xs, has_aux=True
         )
@@ -57,9 +57,10 @@ def scan_layers(step: Callable[[Apply, C, X], tuple[C, Y]], layers: _Layers, car
     def backward(saved: Any, cotangents: Y) -> tuple[Any, C, X]:
         pull_back, inputs = saved
         of_outputs, of_carry, of_xs = pull_back(cotangents)
+        slopes = jax.tree.map(_rows, of_outputs)
         gradients = {
-            name: {"weights": _rows(inputs[name]).T @ _rows(own), "bias": _rows(own).sum(axis=0)}
-            for name, own in of_outputs.items()
+            name: {"weights": _rows(inputs[name]).T @ slope, "bias": slope.sum(axis=0)}
+            for name, slope in slopes.items()
         }
         return gradients, of_carry, of_xs
 

@@ -32,7 +32,7 @@ class SoapState(TrainState[W]):
 
 
 def new_soap_state(weights: W) -> SoapState[W]:
-    sides = jax.tree.map(lambda own: len(_upright(own)) if own.ndim == 2 else 0, weights)
+    sides = jax.tree.map(lambda leaf: len(_upright(leaf)) if leaf.ndim == 2 else 0, weights)
     return {
         **new_train_state(weights),
         "bases": jax.tree.map(lambda side: np.eye(side, dtype=np.float32), sides),
@@ -48,7 +48,7 @@ class Soap(Adam):
 
     def directions(self, gradients: W, state: SoapState[W]) -> tuple[W, AdamState[W]]:  # type: ignore[override]
         bases = state["bases"]
-        rotated = jax.tree.map(lambda own, basis: _rotated(own, basis.T), gradients, bases)
+        rotated = jax.tree.map(lambda leaf, basis: _rotated(leaf, basis.T), gradients, bases)
         directions, moments = super().directions(rotated, state)
         slowing = jax.lax.rsqrt(1 + state["count"] / _SLOWING)
 
@@ -59,7 +59,7 @@ class Soap(Adam):
 
 
 def with_new_bases(state: SoapState[W]) -> SoapState[W]:
-    """After adding the momentum to the covariances. The moments move into the new bases."""
+    """Add the momentum to the covariances, and move the moments into their new eigenvectors."""
 
     def renewed(basis: Array, variances: Array, mu: Array, nu: Array) -> dict[str, Array]:
         turn = basis

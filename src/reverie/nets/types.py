@@ -9,11 +9,11 @@ from pydantic import BeforeValidator, Field
 from reverie.core.arrays import Array
 
 Tensor = jax.Array | Array
-"""NumPy's where it is stored or sent, and JAX's inside compiled code."""
+"""An array that is NumPy's where it is stored or sent, and JAX's inside compiled code."""
 
 Observation = Mapping[str, Tensor]
-"""Preprocessed, with a row for each: `image` and `vector`, if any, and in a team `agent`. A policy
-may also be given `mask` and `turn`, as `envs.vec_env.conditions` describes them."""
+"""Preprocessed observations in rows: `image` and `vector`, if any, and in a team `agent`. A policy
+may also be given `mask` and `turn`, as `envs.vector.vec_env.conditions` describes them."""
 
 ImageShape = tuple[int, int, int]
 Terms = dict[str, jax.Array]  # the parts of a loss, by name

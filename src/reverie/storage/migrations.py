@@ -161,6 +161,11 @@ def state_from_2(state: Tree, path: Path) -> Tree:
     """The learner's part of an online method's state is set apart from the collector's."""
     if "shards" in state and "behaviour" in state:
         return state | {"behaviour": state_from_2(state["behaviour"], path)}
+    if "members" in state:
+        members = [each | {"state": _with_ends(each["state"])} for each in state["members"]]
+        return state | {"members": members}
+    if "networks" in state:
+        return _with_ends(state)
     if "first_observations" not in state:
         return state
     outer = {"replay", "collectors", "first_observations", "average"} & state.keys()
@@ -170,6 +175,15 @@ def state_from_2(state: Tree, path: Path) -> Tree:
     if "model_statistics" in learner:
         learner["sac"] = {key: learner.pop(key) for key in ("networks", "statistics")}
     return {key: state[key] for key in outer} | {"learner": learner}
+
+
+def _with_ends(learner: Tree) -> Tree:
+    """PPO noted a termination in a flag of its own, and kept no statistics of rewards."""
+    if not learner.pop("ends", False):
+        return learner
+    paid = {"count": 0.0, "mean": np.zeros(1), "variance": np.zeros(1)}
+    rewards = {"paid": paid, "zeros": 0, "low": 0.0, "high": 0.0, "ends": True, "offset": True}
+    return learner | {"networks": [net | {"rewards": rewards} for net in learner["networks"]]}
 
 
 def _with_reward_statistics(old: Tree) -> Tree:

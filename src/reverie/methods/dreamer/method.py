@@ -18,19 +18,21 @@ from reverie.data.sampler import Sampler
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online import OnlineMethod
-from reverie.methods.dreamer import build, statistics, two_hot
-from reverie.methods.dreamer.behaviour_update import (
-    Behaviour,
+from reverie.methods.dreamer import design, statistics, two_hot
+from reverie.methods.dreamer.config import DreamerConfig
+from reverie.methods.dreamer.networks import RSSMModelWeights, RSSMNetworks, RSSMScales
+from reverie.methods.dreamer.policy import DreamerParameters
+from reverie.methods.dreamer.update import (
     BehaviourJob,
-    Dynamics,
+    BehaviourState,
+    FrozenModel,
+    ImaginationStarts,
+    ModelJob,
     new_behaviour,
     rescaled,
     train_behaviour,
+    train_model,
 )
-from reverie.methods.dreamer.config import DreamerConfig
-from reverie.methods.dreamer.model import Networks, RSSMModelWeights, RSSMScales
-from reverie.methods.dreamer.model_update import ModelJob, Starts, train_model
-from reverie.methods.dreamer.policy import DreamerParameters
 from reverie.nets.soap import SoapState, new_soap_state
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
@@ -39,9 +41,9 @@ _GROWTH, _GROWTH_WITH_PATCHES = 1.0, 0.02
 
 
 class DreamerState(TypedDict):
-    model: SoapState[Networks]
-    behaviour: Behaviour
-    starts: Starts | None
+    model: SoapState[RSSMNetworks]
+    behaviour: BehaviourState
+    starts: ImaginationStarts | None
     statistics: statistics.DreamerStatistics
 
 
@@ -69,7 +71,7 @@ class Dreamer(OnlineMethod):
 class DreamerLearner(Learner[DreamerState]):
     def __init__(self, config: DreamerConfig, preprocessor: Preprocessor) -> None:
         self.config, self.preprocessor = config, preprocessor
-        self.policy = build.design(config, preprocessor)
+        self.policy = design.policy_for(config, preprocessor)
 
     def init(self) -> DreamerState:
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
@@ -122,7 +124,7 @@ class DreamerLearner(Learner[DreamerState]):
             networks = state["model"]["weights"]
             best, centre = np.array([span[1], rewards.centre / rewards.unit], np.float32)
             centred: RSSMScales = {**scales, "reward_values": two_hot.values_within(*span)}
-            dynamics = Dynamics(networks["rssm"], networks["outcome"], centred, best, centre)
+            dynamics = FrozenModel(networks["rssm"], networks["outcome"], centred, best, centre)
             dreams = BehaviourJob(state["behaviour"], dynamics, starts, second)
             updates.append(functools.partial(train_behaviour, self.policy, config, dreams))
         return updates

@@ -10,8 +10,8 @@ import numpy as np
 from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import RNG, AnyPolicy, Extras, PolicyBundle, new_rng, next_keys
 from reverie.core.arrays import Array
-from reverie.methods.dreamer.model import (
-    EncoderWeights,
+from reverie.methods.dreamer.networks import (
+    RSSMEncoderWeights,
     RSSMModel,
     RSSMModelWeights,
     RSSMScales,
@@ -28,7 +28,7 @@ _LEAST_STD = 0.1
 
 class DreamerParameters(TypedDict):
     scales: RSSMScales
-    encoder: EncoderWeights
+    encoder: RSSMEncoderWeights
     rssm: RSSMWeights
     actor: list[Layer]
 

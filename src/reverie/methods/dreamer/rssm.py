@@ -5,7 +5,6 @@ them with the help of an observation. A row of `z` is (classes, latents) flatten
 works on the same class of many latents at once.
 """
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict, cast
 
@@ -30,8 +29,8 @@ class RSSMWeights(TypedDict):
 
 
 class RSSMState(NamedTuple):
-    h: Tensor
-    z: Tensor
+    h: Tensor  # (rows, memory)
+    z: Tensor  # (rows, classes * latents), one-hot
 
     @property
     def features(self) -> jax.Array:
@@ -39,7 +38,7 @@ class RSSMState(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Each is (time, batch, ...)."""
+    """The inputs along replayed sequences. Each is (time, batch, ...)."""
 
     embedding: Tensor
     action: Tensor  # the one that led to the observation
@@ -79,7 +78,7 @@ class RSSM:
         return weights
 
     def blank(self, rows: int) -> RSSMState:
-        return RSSMState(*(np.zeros((rows, own), np.float32) for own in (self.memory, self.z_size)))
+        return RSSMState(*(np.zeros((rows, n), np.float32) for n in (self.memory, self.z_size)))
 
     def noise(self, keys: jax.Array) -> jax.Array:
         return jax.vmap(lambda key: jax.random.exponential(key, (self.z_size,)))(keys)
@@ -118,7 +117,7 @@ class RSSM:
             both = self._observe(apply, state, now.action * kept, now.embedding, now.noise)
             return both[0], both
 
-        layers = {name: own for name, own in weights.items() if not name.startswith("prior")}
+        layers = {name: layer for name, layer in weights.items() if not name.startswith("prior")}
         return scan_layers(step, cast(dict[str, Layer], layers), state, steps)
 
     def _advance(self, apply: Apply, state: RSSMState, action: Tensor) -> jax.Array:
@@ -146,7 +145,7 @@ class RSSM:
         return (1 - _UNIFORM) * shares.reshape(logits.shape) + _UNIFORM / self.classes
 
     def _draw(self, probabilities: jax.Array, noise: Tensor | None) -> jax.Array:
-        """One-hot, with the gradient of the probabilities."""
+        """A one-hot draw, which has the gradient of the probabilities."""
         fixed = jax.lax.stop_gradient(probabilities)
         scores = (fixed if noise is None else fixed / noise).reshape(-1, self.classes, self.latents)
         # Not `scores == scores.max()`: XLA may compute the two sides with different rounding.
@@ -163,8 +162,5 @@ _straight_through.defjvps(lambda tangent, *_: tangent, None)
 
 
 def _applier(weights: RSSMWeights) -> Apply:
-    return functools.partial(_apply, cast(dict[str, Layer], weights))
-
-
-def _apply(layers: dict[str, Layer], name: str, inputs: Tensor) -> jax.Array:
-    return dense(layers[name], inputs)
+    layers = cast(dict[str, Layer], weights)
+    return lambda name, inputs: dense(layers[name], inputs)

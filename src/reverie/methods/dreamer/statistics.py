@@ -7,7 +7,7 @@ import numpy as np
 from reverie.data import reward_scale
 from reverie.data.reward_scale import RewardScale, RewardStatistics
 from reverie.methods.dreamer import two_hot
-from reverie.methods.dreamer.model import PIXEL_GAIN, RSSMModel, RSSMScales
+from reverie.methods.dreamer.networks import PIXEL_GAIN, RSSMModel, RSSMScales
 from reverie.nets import normalisation
 from reverie.nets.normalisation import RunningMeanStd, merged, moments_of, no_statistics, scale_of
 from reverie.storage import episodes

@@ -10,7 +10,7 @@ from reverie.nets.types import Tensor
 BINS = 47
 _GRID = np.linspace(-7, 7, BINS)
 VALUES = (np.sign(_GRID) * np.expm1(np.abs(_GRID))).astype(np.float32)
-"""They are evenly spaced after symlog."""
+"""The bins' values, which are evenly spaced after symlog."""
 
 
 def _stretched(low: float, high: float) -> Array:

@@ -1,16 +1,20 @@
 """From a config and an environment to PPO's networks, and to the way that it plays."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from reverie.agents import agent_file
 from reverie.core.errors import InputError
 from reverie.envs.probe.game_rules import Rules
 from reverie.methods.common import network_checks
 from reverie.methods.ppo.config import PPOConfig
-from reverie.methods.ppo.networks import ActorCritic
+from reverie.methods.ppo.networks import ActorCritic, ActorCriticParameters
 from reverie.methods.ppo.policy import ActorCriticPolicy
+from reverie.nets.normalisation import unscaled
 from reverie.rollouts.spec import Central
 from reverie.runtime.limits import require_memory
 from reverie.spaces.preprocessor import Preprocessor
@@ -47,7 +51,7 @@ def tuning(config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_lim
         epochs if settings.epochs == "auto" else settings.epochs,
         gae_lambda if settings.gae_lambda == "auto" else settings.gae_lambda,
         _rate_share(config, preprocessor),
-        entropy * plays_itself(config, preprocessor, rules),
+        entropy if plays_itself(config, preprocessor, rules) else 0.0,
     )
 
 
@@ -104,9 +108,9 @@ def policy_for(
     require_memory(rows * (row + 8 * epochs), "An update", "Lower ppo.envs or ppo.n_steps.")
 
     vector = seen.vector_size + 2 * len(settings.angles)
-    own = network_checks.user_network(config.network, seen.image_shape, vector)
+    user_network = network_checks.user_network(config.network, seen.image_shape, vector)
     patches = network_checks.patch_layers(
-        "policy", settings.patches, settings.channels, None if own else seen.image_shape
+        "policy", settings.patches, settings.channels, None if user_network else seen.image_shape
     )
     separate = team and (unlike or settings.networks == "separate")
     networks = tuple(
@@ -121,7 +125,7 @@ def policy_for(
             settings.angles,
             settings.heading,
             settings.half_turn,
-            own,
+            user_network,
             settings.memory,
             state,
             settings.activation,
@@ -129,3 +133,28 @@ def policy_for(
         for layout in (team.layouts if team and separate else [preprocessor.actions.layout])
     )
     return ActorCriticPolicy(networks, settings.deterministic)
+
+
+def inherited(name: str, ours: tuple[ActorCritic, ...]) -> list[ActorCriticParameters]:
+    """The parameters that `start.agent` gives each network. A shared one can start several."""
+    policy, bundle = agent_file.read_kind(ActorCriticPolicy, "start.agent", name)
+    theirs = policy.networks
+    sources = [number % len(theirs) for number in range(len(ours))]
+    pairs = zip(ours, sources, strict=True)
+    if ours != tuple(replace(theirs[source], state=net.state) for net, source in pairs):
+        raise InputError(f"start.agent: {name} has {theirs[0]}, but this run needs {ours[0]}.")
+    earlier = bundle.parameters["networks"]
+    return [_with_state(earlier[source], theirs[0].state, ours[0].state) for source in sources]
+
+
+def _with_state(earlier: ActorCriticParameters, old: int, new: int) -> ActorCriticParameters:
+    """Give the critic a state of another size, which it ignores at first."""
+    if old == new:
+        return earlier
+    copy: ActorCriticParameters = jax.tree.map(np.array, earlier)
+    first = copy["weights"]["trunks"][-1]["layers"][0]
+    first["weights"] = np.pad(first["weights"][: len(first["weights"]) - old], [(0, new), (0, 0)])
+    copy["scales"].pop("state", None)
+    if new:
+        copy["scales"]["state"] = unscaled(new)
+    return copy

@@ -1,27 +1,37 @@
-"""`ppo`, whose iteration is one update."""
+"""`ppo`. An iteration collects a segment with the newest weights, and then learns from it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypedDict, TypeVar, cast
+
+import numpy as np
 
 from reverie.agents.match_policy import matched
 from reverie.agents.policy import PolicyBundle
 from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
+from reverie.engines import Engine
+from reverie.envs.factory import Keywords
 from reverie.envs.probe.description import describe
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
-from reverie.methods.ppo import metrics, rating
-from reverie.methods.ppo.config import PPOConfig
-from reverie.methods.ppo.learner import Learner, LearnerState
+from reverie.methods.ppo import games, metrics
+from reverie.methods.ppo.config import PPOConfig, StageSettings
+from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState, newest
+from reverie.rollouts import spec
+from reverie.rollouts.runner import RolloutRunner
+from reverie.rollouts.segments import NOT_EXACT, Segment
 from reverie.rollouts.spec import RolloutResult
 from reverie.spaces.preprocessor import agents_per_env
+from reverie.storage import episodes
+from reverie.storage.episodes import Shard
 
 
 class Rated(TypedDict, total=False):
-    anchors: list[rating.Anchor]
+    anchors: list[games.Anchor]
 
 
-class PPOState(LearnerState, Rated):
+class PPOState(PPOLearnerState, Rated):
     pass
 
 
@@ -30,16 +40,82 @@ S = TypeVar("S", bound=Rated)
 _SHORTEST_SEGMENT = 8  # decisions
 
 
+def iterate(
+    learner: PPOLearner,
+    state: PPOLearnerState,
+    done: int,
+    random: np.random.Generator,
+    runner: RolloutRunner,
+    engine: Engine,
+    factors: Mapping[str, float],
+) -> tuple[PPOLearnerState, StepLog]:
+    """Make iteration number `done` + 1. `factors` multiply some of the learner's rates."""
+    state, segments = _collect(learner, state, done, random, runner)
+    result = spec.joined([segment.result for segment in segments])
+    shard = _own_decisions(learner, episodes.concatenated(result.shards))
+    state, terms = learner.learn(state, shard, done, random, engine, factors)
+
+    log = metrics.of_update(result, shard, terms, learner.policy.networks[0])
+    if not all(segment.exact for segment in segments):
+        log = log._replace(warnings={"replay": NOT_EXACT})
+    if learner.self_play:  # the players' sum says nothing
+        log.metrics.pop("score", None)
+    return state, log._replace(env_steps=sum(segment.steps for segment in segments))
+
+
+def _collect(
+    learner: PPOLearner,
+    state: PPOLearnerState,
+    done: int,
+    random: np.random.Generator,
+    runner: RolloutRunner,
+) -> tuple[PPOLearnerState, list[Segment]]:
+    config, parameters = learner.config, newest(state)
+    players = PolicyBundle(learner.policy.with_determinism(False), parameters, learner.preprocessor)
+    if learner.self_play:
+        pool = games.renewed_pool(config.self_play, state.get("pool", []), parameters, done, random)
+        opponent = replace(players, parameters=pool[random.integers(len(pool))])
+        players = matched(players, opponent, config.self_play.share)
+        state = {**state, "pool": pool}
+    jobs = runner.segment_jobs(
+        players,
+        config.ppo.envs,
+        config.ppo.n_steps,
+        state["collectors"],
+        random,
+        _stage_keywords(config.curriculum, done),
+        central=learner.central,
+    )
+    segments = runner.collect_segments(jobs)
+    return {**state, "collectors": [segment.state for segment in segments]}, segments
+
+
+def _stage_keywords(curriculum: StageSettings, done: int) -> list[Keywords]:
+    """The environment's keywords, from which each new episode draws one set."""
+    stages = sorted(curriculum.stages, key=lambda stage: stage.update)
+    reached: list[Keywords] = [stage.kwargs for stage in stages if stage.update <= done]
+    return (reached if curriculum.random else reached[-1:]) or [{}]
+
+
+def _own_decisions(learner: PPOLearner, shard: Shard) -> Shard:
+    """The shard without the decisions of past selves, and without the waits between turns."""
+    if learner.self_play:
+        shard = episodes.only(shard, shard["own"][episodes.first_rows(shard)])
+    return games.own_turns(shard) if learner.turn_based and len(shard["lengths"]) else shard
+
+
 class OnPolicyMethod(Method[S]):
+    """The base of `ppo` and `pbt`."""
+
     def __init__(self, config: PPOConfig, context: RunContext) -> None:
         self.context, self.seed = context, config.seed
-        self.learner = Learner.design(
+        self.learner = PPOLearner.design(
             config, context.preprocessor, context.rules, context.step_limit
         )
         factory = context.runner.factory
         stages = [
-            replace(factory, kwargs={**factory.kwargs, **one.kwargs})
-            for one in config.curriculum.stages
+            replace(factory, kwargs={**factory.kwargs, **stage.kwargs})
+            for stage in config.curriculum.stages
         ]
         for stage in context.engine.map(describe, None, stages):
             if agents_per_env(stage) > context.preprocessor.agents:
@@ -62,7 +138,7 @@ class OnPolicyMethod(Method[S]):
         if not self.learner.self_play:
             return state, log
         agent, held_out = self.agent(state), seeds.for_selection(len(result.returns))
-        anchors, rated = rating.rated(
+        anchors, rated = games.rated(
             self.context.runner, agent, cast(Rated, state).get("anchors", []), held_out, result
         )
         return cast(S, {**state, "anchors": anchors}), log.joined(rated)
@@ -74,8 +150,8 @@ class PPO(OnPolicyMethod[PPOState]):
 
     def step(self, state: PPOState, iteration: int) -> tuple[PPOState, StepLog]:
         random, context = seeds.stream(self.seed, Purpose.PPO, iteration), self.context
-        learned, log = self.learner.update(
-            state, iteration - 1, random, context.runner, context.accelerated, {}
+        learned, log = iterate(
+            self.learner, state, iteration - 1, random, context.runner, context.accelerated, {}
         )
         return {**state, **learned}, log
 

@@ -22,9 +22,9 @@ def of_episodes(result: RolloutResult, purpose: str) -> StepLog:
     means[f"{purpose}/steps"] = float(result.steps.mean())
     histograms = {
         f"{purpose}/{name}": Histogram(
-            np.arange(max(own) + 2) - 0.5, np.bincount(list(own), list(own.values()))
+            np.arange(max(bar) + 2) - 0.5, np.bincount(list(bar), list(bar.values()))
         )
-        for name, own in bars.items()
+        for name, bar in bars.items()
     }
     rows = [
         {"purpose": purpose, "return": score, "steps": steps, "metrics": metrics}
@@ -41,9 +41,8 @@ def of_update(
     """The losses are averaged over the networks."""
     means = {"score": float(result.returns.mean())} if len(result.returns) else {}
     means |= info_metrics("train", result)
-    means |= {
-        name: float(np.mean([own[name] for own in terms])) for name in (terms[0] if terms else ())
-    }
+    for name in terms[0] if terms else ():
+        means[name] = float(np.mean([of_network[name] for of_network in terms]))
     histograms = {}
     if net.actions.kind == "range":
         raw = shard["raw_action"][episodes.action_rows(shard)].clip(-3, 3)

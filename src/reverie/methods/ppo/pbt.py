@@ -15,10 +15,10 @@ from reverie.envs.factory import EnvFactory
 from reverie.envs.vector import vec_env_cache
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Demand, RunContext, StepLog
-from reverie.methods.ppo import rating
+from reverie.methods.ppo import games
 from reverie.methods.ppo.config import PBTConfig
-from reverie.methods.ppo.learner import Learner, LearnerState
-from reverie.methods.ppo.method import OnPolicyMethod, Rated
+from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState
+from reverie.methods.ppo.method import OnPolicyMethod, Rated, iterate
 from reverie.methods.ppo.update import NetworkState
 from reverie.rollouts.runner import Played, RolloutRunner
 from reverie.rollouts.spec import RolloutResult
@@ -30,7 +30,7 @@ _FITNESS_SHARE = 1 / 3  # of a member's steps, that are kept for its held-out ep
 
 class Member(TypedDict):
     id: int
-    state: LearnerState
+    state: PPOLearnerState
     factors: dict[str, float]  # of the settings that the population tunes
 
 
@@ -39,12 +39,12 @@ class Population(Rated):
 
 
 class _Generation(NamedTuple):
-    learner: Learner
+    learner: PPOLearner
     factory: EnvFactory
     job_size: int
     updates: range
     held_out: Array
-    anchors: list[rating.Anchor]
+    anchors: list[games.Anchor]
     allowance: float  # of steps, for each member
 
 
@@ -87,7 +87,9 @@ class PBT(OnPolicyMethod[Population]):
             *self.context.engine.map(_train_member, generation, jobs), strict=True
         )
 
-        runner.played += [Played(own.returns, own.steps, not own.cut, own.cut) for own in results]
+        runner.played += [
+            Played(result.returns, result.steps, not result.cut, result.cut) for result in results
+        ]
         fitness = np.array([result.returns.mean() for result in results])
         order = np.argsort(-fitness, kind="stable")
         kept = order[: max(round(settings.parent_share * settings.size), 1)]
@@ -97,26 +99,24 @@ class PBT(OnPolicyMethod[Population]):
             for number, parent in enumerate(parents)
         ]
 
-        rates = [self.learner.rates(own["state"], updates[0], own["factors"]) for own in members]
+        rates = [self.learner.rates(updates[0], member["factors"]) for member in members]
         ranking = evolving.generation_log(
             fitness,
             settings.noise,
             float(np.mean([result.steps for result in results])),
             id=np.array([member["id"] for member in members]),
             rank=np.argsort(order) + 1,
-            **{name: np.array([getattr(own, name) for own in rates]) for name in settings.tuned},
+            **{name: np.array([getattr(rate, name) for rate in rates]) for name in settings.tuned},
         )
         births = [
             {"id": child["id"], "parent": parent["id"]}
             for child, parent in zip(children, parents, strict=True)
         ]
-        steps = sum(log.env_steps for log in logs) + sum(
-            int(result.steps.sum()) for result in results
-        )
+        steps = sum(log.env_steps for log in logs)
+        steps += sum(int(result.steps.sum()) for result in results)
         log = logs[order[0]].joined(ranking).joined(StepLog({}, tables={"lineage": births}))
-        return {**state, "members": [members[at] for at in kept] + children}, log._replace(
-            env_steps=steps
-        )
+        survivors = [members[at] for at in kept]
+        return {**state, "members": survivors + children}, log._replace(env_steps=steps)
 
     def demand(self, iteration: int) -> Demand:
         update, settings = super().demand(iteration), self.settings
@@ -131,9 +131,10 @@ class PBT(OnPolicyMethod[Population]):
             return weights + np.float32(random.normal(0, self.settings.noise, weights.shape))
 
         networks: list[NetworkState] = []
-        for own in parent["state"]["networks"]:
-            weights = jax.tree.map(perturbed, own["train_state"]["weights"])
-            networks.append({**own, "train_state": {**own["train_state"], "weights": weights}})
+        for network in parent["state"]["networks"]:
+            trained = network["train_state"]
+            weights = jax.tree.map(perturbed, trained["weights"])
+            networks.append({**network, "train_state": {**trained, "weights": weights}})
         factors = {
             name: factor * self.settings.factor ** int(random.choice([-1, 1]))
             for name, factor in sorted(parent["factors"].items())
@@ -162,12 +163,12 @@ def _train_member(
     for done in generation.updates:
         if logs and runner.left < logs[-1].env_steps:
             break
-        state, log = learner.update(state, done, random, runner, engine, member["factors"])
+        state, log = iterate(learner, state, done, random, runner, engine, member["factors"])
         logs.append(log)
     runner.allow(allowance - (step_count.own() - began), episodes)
     agent, held_out = learner.agent(state), generation.held_out
     if learner.self_play:
-        result = rating.against_all(runner, agent, generation.anchors, held_out)
+        result = games.against_all(runner, agent, generation.anchors, held_out)
     else:
         result = runner.collect_episodes(agent, held_out)
     return {**member, "state": state}, functools.reduce(StepLog.joined, logs), result

@@ -14,7 +14,7 @@ from reverie.nets.types import Observation, Tensor
 from reverie.nets.user_network import UserNetwork
 
 
-class Networks(TypedDict):
+class TeamParameters(TypedDict):
     networks: list[ActorCriticParameters]
 
 
@@ -44,10 +44,10 @@ class ActorCriticPolicy:
     def with_determinism(self, deterministic: bool) -> Self:
         return replace(self, deterministic=deterministic)
 
-    def graphs(self, parameters: Networks) -> list[tuple[AnyPolicy, Networks]]:
+    def graphs(self, parameters: TeamParameters) -> list[tuple[AnyPolicy, TeamParameters]]:
         return [
-            (replace(self, networks=(net,)), {"networks": [own]})
-            for net, own in zip(self.networks, parameters["networks"], strict=True)
+            (replace(self, networks=(net,)), {"networks": [learned]})
+            for net, learned in zip(self.networks, parameters["networks"], strict=True)
         ]
 
     @property
@@ -62,7 +62,7 @@ class ActorCriticPolicy:
         return carry
 
     def step(
-        self, parameters: Networks, carry: ActorCriticCarry, observation: Observation
+        self, parameters: TeamParameters, carry: ActorCriticCarry, observation: Observation
     ) -> tuple[jax.Array, ActorCriticCarry, Extras]:
         """The extras are what an update needs in order to repeat the step: the action before it is
         clipped to its range, the mask, and the memory before and after."""
@@ -72,19 +72,18 @@ class ActorCriticPolicy:
             carry = {**carry, "rng": rng}
         owner = jnp.reshape(observation.get("agent", 0) % len(self.networks), (-1, 1))
         raw = h = jnp.zeros(())
-        for number, (net, own) in enumerate(
-            zip(self.networks, parameters["networks"], strict=True)
-        ):
-            found = net.apply(own["weights"], net.inputs(own["scales"], {**observation, **memory}))
-            distribution = found.distribution
+        pairs = zip(self.networks, parameters["networks"], strict=True)
+        for number, (net, learned) in enumerate(pairs):
+            inputs = net.inputs(learned["scales"], {**observation, **memory})
+            distribution, _, next_h, _ = net.apply(learned["weights"], inputs)
             action = distribution.mode() if self.deterministic else distribution.sample(keys)
             action = jnp.pad(action, [(0, 0), (0, self._width - net.actions.size)])
             raw = jnp.where(owner == number, action, raw) if number else action
-            h = jnp.where(owner == number, found.h, h) if number else found.h
+            h = jnp.where(owner == number, next_h, h) if number else next_h
         action, extras = jnp.clip(raw, -1, 1), {"raw_action": raw}
         if not all(net.actions.continuous().all() for net in self.networks):
             extras["mask"] = jnp.asarray(observation.get("mask", np.ones(raw.shape, bool)))
         if memory:
             carry = {**carry, "h": h, "previous": action}
-            extras |= {key: jnp.asarray(own) for key, own in memory.items()} | {"next_h": h}
+            extras |= {key: jnp.asarray(value) for key, value in memory.items()} | {"next_h": h}
         return action, carry, extras

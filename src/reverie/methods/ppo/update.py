@@ -1,4 +1,16 @@
-"""The job that improves one network on one segment of rollouts."""
+"""One PPO update of one network: a function of its state and a segment of rollouts.
+
+`update_network` is the textbook's: estimate the advantages with GAE, then take several epochs of
+gradient steps on `losses.loss`. These are the departures, whose code is at the end of the file:
+
+- Observations are standardised (`policy.normalise`), and so are values (`normalise_values`).
+- An untrained critic starts from the value of what every step pays anyway.
+- The advantages are estimated again between epochs (`estimates`), and are divided by at least a
+  share of their usual spread (`advantage_floor`).
+- The learning rate falls while updates move the policy too far (`target_kl`).
+- The optimiser may be SOAP (`optimiser`).
+- Rare, large penalties have a critic's output of their own, as `nets.penalty` describes.
+"""
 
 import functools
 from typing import NamedTuple, NotRequired, TypedDict, cast
@@ -10,8 +22,10 @@ import numpy as np
 from reverie.core.arrays import Array, Columns
 from reverie.data import reward_scale
 from reverie.data.returns import generalised_advantages
+from reverie.methods.ppo import losses
 from reverie.methods.ppo.config import UpdateSettings
 from reverie.methods.ppo.design import Tuning
+from reverie.methods.ppo.losses import Coefficients, Minibatch, Predictions
 from reverie.methods.ppo.networks import (
     ActorCritic,
     ActorCriticParameters,
@@ -26,25 +40,26 @@ from reverie.nets.types import Observation, Tensor, Terms
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
-_CHUNK = 512
+_CHUNK = 512  # rows in a forward pass
 _VALUE_MEMORY = 0.95  # how much of the value's old scale an update keeps
 _KL_GAIN, _LEAST_FACTOR = 0.25, 0.02
 _DEVIATION_RATE = 10  # of `log_std`, in learning rates, once a penalty has been met
-_SoapState = soap.SoapState[ActorCriticWeights]
-_TERMS = "policy_loss", "value_loss", "entropy", "approximate_kl", "clip_fraction"
+
+_TrainState = TrainState[ActorCriticWeights]
 
 
 class NetworkState(TypedDict):
-    train_state: TrainState[ActorCriticWeights]
+    train_state: _TrainState
     scales: ActorCriticScales
     statistics: RunningMeanStd  # of all the vectors that it has observed
-    state_statistics: NotRequired[RunningMeanStd]
+    state_statistics: NotRequired[RunningMeanStd]  # of all that a central critic was given
     rate_factor: NotRequired[float]  # that keeps updates within `target_kl`
     advantages: NotRequired[RunningMeanStd]  # of each segment's spread of them
     rewards: NotRequired[reward_scale.RewardStatistics]
 
 
 def parameters_of(state: NetworkState) -> ActorCriticParameters:
+    """What acting needs of the state."""
     weights = state["train_state"]["weights"].copy()
     weights.pop("penalty", None)
     return {"weights": weights, "scales": state["scales"]}
@@ -57,7 +72,7 @@ class Rates(NamedTuple):
     discount: float
     entropy_weight: float
     clip: float
-    least_spread: float = 0  # that advantages are divided by
+    least_spread: float = 0.0  # advantages are divided by at least this
 
 
 class UpdateJob(NamedTuple):
@@ -71,64 +86,204 @@ class UpdateJob(NamedTuple):
     random: np.random.Generator
 
 
-class Decisions(TypedDict):
-    """With the log-probability and the standardised value under the weights that made them."""
+class _ForwardPass(NamedTuple):
+    """What some weights make of each row of a segment."""
 
-    inputs: Observation
-    action: Tensor
-    log_prob: Tensor
-    value: Tensor
-    penalty: NotRequired[Tensor]  # the discounted sum that is expected, or in a batch its target
+    inputs: Observation  # (rows, ...)
+    action: Tensor  # (rows, entries)
+    log_prob: Tensor  # (rows,)
+    value: Tensor  # (rows,), in standard units
+    penalty: Tensor | None  # (rows,), the discounted sum of them that is expected
 
 
-class Batch(Decisions):
-    advantage: Tensor
-    target: Tensor
+class _Estimates(NamedTuple):
+    """Each is (decisions,). The values and returns are in the rewards' units, penalties aside."""
+
+    values: Array
+    returns: Array
+    advantages: Array
+    penalty_returns: Array | None = None
 
 
 def update_network(
     settings: UpdateSettings, job: UpdateJob
 ) -> tuple[NetworkState, dict[str, float]]:
-    net, shard, state = job.net, job.shard, _with_rewards(job)
-    acted, factor = episodes.action_rows(shard), state.get("rate_factor", 1.0)
-    rates = job.rates._replace(learning_rate=factor * job.rates.learning_rate)
-    penalised = (shard["reward"][acted] < reward_scale.scale_of(state["rewards"]).floor).any()
-    order, each = _minibatches(settings, _window(net, settings), job, len(acted))
-    first = _decisions(net, state, shard)
-    epochs = job.tuning.epochs
-    passes = np.array_split(np.arange(epochs), min(settings.estimates, epochs))
+    """The network's next state, and the update's metrics."""
+    state = _with_rewards(job)
+    old = _forward_pass(job, state)
+    estimates = _estimates(job, state, old)
+    explained = _explained_variance(estimates)
+    state = _with_target_scales(settings, job, state, estimates)
+
+    order, stretches = _minibatches(settings, job)
     history: list[Terms] = []
-    explained: list[float] = []
-    for own in passes:
-        latest = _decisions(net, state, shard) if history else first
-        state, table, share = _estimated(settings, job, state, first, latest, not history)
-        explained.append(share)
-        if penalised:  # a minibatch that has none of them would be all noise
-            rates = rates._replace(least_spread=float(np.std(table["advantage"])))
-        elif settings.advantage_floor and not history:
-            spread = moments_of(np.std(table["advantage"]).reshape(1, 1))
-            state["advantages"] = normalisation.merged(state.get("advantages", spread), spread)
-            least = settings.advantage_floor * float(state["advantages"]["mean"][0])
-            rates = rates._replace(least_spread=least)
-        steps = own[0] * each, (own[-1] + 1) * each
-        train_state, terms = jax.device_get(
-            _train(net, settings, state["train_state"], table, order, steps, rates)
+    for steps in stretches:  # whole epochs, between which the advantages are estimated again
+        if history:
+            estimates = _estimates(job, state, _forward_pass(job, state))
+        table = _table(job, state, old, estimates)
+        rates = _adapted_rates(settings, job, state, estimates)
+        state["train_state"], terms = jax.device_get(
+            _gradient_steps(job.net, settings, state["train_state"], table, order, steps, rates)
         )
-        state = {**state, "train_state": train_state}
         history.append(terms)
-    metrics = averaged(history) | {"explained_variance": explained[0]}
-    if settings.optimiser == "soap":
-        state["train_state"] = soap.with_new_bases(cast(_SoapState, state["train_state"]))
+
+    metrics = averaged(history) | {"explained_variance": explained}
     if settings.target_kl:
-        excess = history[-1]["approximate_kl"] / settings.target_kl
-        factor *= float(np.clip(excess, 0.25, 4)) ** -_KL_GAIN
-        state["rate_factor"] = min(max(factor, _LEAST_FACTOR), 1.0)
         metrics["learning_rate"] = rates.learning_rate
-    return _with_new_scales(state, job, acted) if job.normalise else state, metrics
+    return _for_next_update(settings, job, state, history[-1]), metrics
+
+
+def _estimates(job: UpdateJob, state: NetworkState, critic: _ForwardPass) -> _Estimates:
+    acted, scale = episodes.action_rows(job.shard), state["scales"]["value"]
+    reward = reward_scale.scale_of(state["rewards"])
+    penalties = reward.split(job.shard["reward"])[1]
+    values = scale["mean"] + scale["std"] * np.asarray(critic.value, float)
+    advantages = _gae(job, job.shard["reward"] + reward.penalty * penalties, values)
+    estimates = _Estimates(values[acted], (values + advantages)[acted], advantages[acted])
+    if critic.penalty is None:
+        return estimates
+    return _with_penalties(job, estimates, penalties, critic.penalty, reward.penalty)
+
+
+def _gae(job: UpdateJob, rewards: Array, values: Array) -> Array:
+    shard = job.shard | {"reward": rewards}
+    return generalised_advantages(shard, values, job.rates.discount, job.tuning.gae_lambda)
+
+
+def _explained_variance(estimates: _Estimates) -> float:
+    variance = estimates.returns.var()
+    return float(1 - (estimates.returns - estimates.values).var() / variance) if variance else 0.0
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _gradient_steps(
+    net: ActorCritic,
+    settings: UpdateSettings,
+    state: _TrainState,
+    table: Minibatch,
+    order: Array,
+    steps: tuple[int, int],
+    rates: Rates,
+) -> tuple[_TrainState, Terms]:
+    """Take a step on the rows `order[i]` of the table, for each i in `range(*steps)`."""
+    kind = soap.Soap if settings.optimiser == "soap" else Adam
+    optimiser, count = kind(1e-5, max_norm=settings.gradient_norm), steps[1] - steps[0]
+    coefficients = Coefficients(
+        clip=rates.clip,
+        value_weight=settings.value_weight,
+        entropy_weight=rates.entropy_weight,
+        kl_weight=settings.kl_weight,
+        least_spread=rates.least_spread,
+        clip_values=settings.clip_values,
+    )
+
+    def objective(weights: ActorCriticWeights, batch: Minibatch) -> tuple[jax.Array, Terms]:
+        outputs = net.apply(weights, batch["inputs"], _window(net, settings))
+        log_prob, entropy = outputs.distribution.log_prob_and_entropy(batch["action"])
+        new = Predictions(log_prob, entropy, outputs.value)
+        if outputs.penalty is None:
+            return losses.loss(new, batch, coefficients)
+        return losses.loss_with_penalties(new, outputs.penalty, batch, coefficients)
+
+    def step(at: int, carry: tuple[_TrainState, Terms]) -> tuple[_TrainState, Terms]:
+        (before, means), batch = carry, rows_of(table, order[at])
+        after, _, terms = optimiser.step(objective, before, batch, rates.learning_rate)
+        means = {name: means[name] + term / count for name, term in terms.items()}
+        return _with_faster_deviation(before, after), means
+
+    return jax.lax.fori_loop(*steps, step, (state, dict.fromkeys(losses.TERMS, jnp.zeros(()))))
+
+
+# From a segment to minibatches. Every update has the same shapes, so that it compiles once.
+
+
+def _forward_pass(job: UpdateJob, state: NetworkState) -> _ForwardPass:
+    net, shard, count = job.net, job.shard, len(job.shard["reward"])
+    weights, scales = jax.device_put((state["train_state"]["weights"], state["scales"]))
+    extras: Columns = {key: shard[key] for key in ("mask", "state") if key in shard}
+    extras |= _memory(shard) if net.memory else {}
+
+    def compute(rows: Array) -> _ForwardPass:
+        observation = episodes.observations(shard, rows, net.image) | rows_of(extras, rows)
+        action = shard["raw_action"][rows, : net.actions.size]
+        return _compiled_pass(net, weights, scales, observation, action)
+
+    result = in_chunks(compute, count, _CHUNK)
+    if not net.memory:
+        return result
+    begins = np.isin(np.arange(count), episodes.first_rows(shard))
+    return result._replace(inputs={**result.inputs, "begins": begins})
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled_pass(
+    net: ActorCritic,
+    weights: ActorCriticWeights,
+    scales: ActorCriticScales,
+    observation: Observation,
+    action: Tensor,
+) -> _ForwardPass:
+    inputs = net.inputs(scales, observation)
+    outputs = net.apply(weights, inputs)
+    log_prob, _ = outputs.distribution.log_prob_and_entropy(action)
+    expected = None if outputs.penalty is None else penalty.expected(outputs.penalty)
+    return _ForwardPass(inputs, action, log_prob, outputs.value, expected)
+
+
+def _memory(shard: Shard) -> Columns:
+    """The recurrent inputs of each row. An episode's last has those that the row before left."""
+    h, previous, last = shard["h"].copy(), shard["previous"].copy(), episodes.last_rows(shard)
+    h[last], previous[last] = shard["next_h"][last - 1], shard["action"][last - 1]
+    return {"h": h, "previous": previous}
+
+
+def _table(
+    job: UpdateJob, state: NetworkState, old: _ForwardPass, estimates: _Estimates
+) -> Minibatch:
+    """All the decisions, from which the minibatches take their rows."""
+    rows, scale = np.resize(episodes.action_rows(job.shard), job.capacity), state["scales"]["value"]
+    table = Minibatch(
+        inputs=rows_of(old.inputs, rows),
+        action=old.action[rows],
+        log_prob=old.log_prob[rows],
+        value=_filled(job, (estimates.values - scale["mean"]) / scale["std"]),
+        target=_filled(job, (estimates.returns - scale["mean"]) / scale["std"]),
+        advantage=_filled(job, estimates.advantages),
+    )
+    if estimates.penalty_returns is not None:
+        table["penalty"] = _filled(job, estimates.penalty_returns)
+    return table
+
+
+def _filled(job: UpdateJob, column: Array) -> Array:
+    """The column in singles, repeated up to the segment's capacity."""
+    return np.resize(column.astype(np.float32), job.capacity)
+
+
+def _window(net: ActorCritic, settings: UpdateSettings) -> int:
+    return min(settings.window, settings.batch_size) if net.memory else 1
+
+
+def _minibatches(settings: UpdateSettings, job: UpdateJob) -> tuple[Array, list[tuple[int, int]]]:
+    """The rows of each gradient step, in whole windows, and the steps that follow each estimate."""
+    window, epochs = _window(job.net, settings), job.tuning.epochs
+    decisions = len(episodes.action_rows(job.shard))
+    windows, room = -(-decisions // window), -(-job.capacity // window)
+    size = min(settings.batch_size // window, room)
+    per_epoch, most_per_epoch = -(-windows // size), -(-room // size)
+    shuffles = [np.resize(job.random.permutation(windows), per_epoch * size) for _ in range(epochs)]
+    order = np.resize(np.concatenate(shuffles), (epochs * most_per_epoch, 1, size))
+    rows = (order * window + np.arange(window)[:, None]) % decisions
+    groups = np.array_split(np.arange(epochs), min(settings.estimates, epochs))
+    stretches = [(group[0] * per_epoch, (group[-1] + 1) * per_epoch) for group in groups]
+    return rows.reshape(len(rows), -1).astype(np.int32), stretches
+
+
+# The departures from the textbook.
 
 
 def _with_rewards(job: UpdateJob) -> NetworkState:
-    """An untrained critic starts from the value of what every step pays anyway."""
+    """The state with the segment's rewards counted, and with a critic that is ready for them."""
     state, value, trained = job.state, job.state["scales"]["value"], job.state["train_state"]
     before = state.get("rewards", reward_scale.blank())
     rewards = reward_scale.updated(before, job.shard)
@@ -142,174 +297,77 @@ def _with_rewards(job: UpdateJob) -> NetworkState:
     return {**state, "train_state": trained, "rewards": rewards, "scales": scales}
 
 
-def _estimated(
-    settings: UpdateSettings,
-    job: UpdateJob,
-    state: NetworkState,
-    decisions: Decisions,
-    latest: Decisions,
-    rescale: bool,
-) -> tuple[NetworkState, Batch, float]:
-    """The advantages that the `latest` values give, and the share of the returns' variance that
-    those explain."""
-    scales, train_state = state["scales"].copy(), state["train_state"]
-    acted, scale = episodes.action_rows(job.shard), reward_scale.scale_of(state["rewards"])
-
-    def advantages_of(rewards: Array, values: Array) -> Array:
-        shard = job.shard | {"reward": rewards}
-        return generalised_advantages(shard, values, job.rates.discount, job.tuning.gae_lambda)
-
-    penalties = scale.split(job.shard["reward"])[1]
-    values = scales["value"]["mean"] + scales["value"]["std"] * np.asarray(latest["value"], float)
-    advantages = advantages_of(job.shard["reward"] + scale.penalty * penalties, values)[acted]
-    values = values[acted]
-    targets = values + advantages
-    explained = 1 - advantages.var() / targets.var() if targets.var() > 0 else 0
-    if "penalty" in latest:
-        expected = np.asarray(latest["penalty"], float)
-        excess = advantages_of(penalties, expected)
-        decisions = {**decisions, "penalty": (expected + excess).astype(np.float32)}
-        # Where none was met, the critic's errors about them would be all that this adds.
-        advantages -= scale.penalty * excess[acted] * penalties[acted].any()
-    if settings.normalise_values and rescale:
-        weights, kept = train_state["weights"], _VALUE_MEMORY * bool(train_state["count"])
-        critic, scales["value"] = popart.rescaled(weights["critic"], scales["value"], targets, kept)
-        train_state = {**train_state, "weights": {**weights, "critic": critic}}
-
-    # Rows repeat up to the capacity, so that every update has the same shapes.
-    filled = np.resize(np.arange(len(acted)), job.capacity)
-    mean, std = scales["value"]["mean"], scales["value"]["std"]
-    table: Batch = {
-        **rows_of(decisions, acted[filled]),
-        "value": ((values[filled] - mean) / std).astype(np.float32),
-        "target": ((targets[filled] - mean) / std).astype(np.float32),
-        "advantage": advantages[filled].astype(np.float32),
-    }
-    return {**state, "train_state": train_state, "scales": scales}, table, float(explained)
+def _with_target_scales(
+    settings: UpdateSettings, job: UpdateJob, state: NetworkState, estimates: _Estimates
+) -> NetworkState:
+    """The state with the scales of the returns and of the advantages brought up to date."""
+    state = state.copy()
+    if settings.normalise_values:
+        trained, old = state["train_state"], state["scales"]["value"]
+        new = popart.adapted(old, estimates.returns, _VALUE_MEMORY if trained["count"] else 0.0)
+        critic = popart.preserved(trained["weights"]["critic"], old, new)
+        state["train_state"] = {**trained, "weights": {**trained["weights"], "critic": critic}}
+        state["scales"] = {**state["scales"], "value": new}
+    if settings.advantage_floor and not _has_penalty(job, state):
+        spread = moments_of(_filled(job, estimates.advantages).std().reshape(1, 1))
+        state["advantages"] = normalisation.merged(state.get("advantages", spread), spread)
+    return state
 
 
-def _with_new_scales(state: NetworkState, job: UpdateJob, acted: Array) -> NetworkState:
-    state = {**state, "scales": state["scales"].copy()}
-    if job.net.vector:
+def _adapted_rates(
+    settings: UpdateSettings, job: UpdateJob, state: NetworkState, estimates: _Estimates
+) -> Rates:
+    least_spread = 0.0
+    if _has_penalty(job, state):  # a minibatch that has none of them would be all noise
+        least_spread = float(_filled(job, estimates.advantages).std())
+    elif settings.advantage_floor:
+        least_spread = settings.advantage_floor * float(state["advantages"]["mean"][0])
+    learning_rate = state.get("rate_factor", 1.0) * job.rates.learning_rate
+    return job.rates._replace(learning_rate=learning_rate, least_spread=least_spread)
+
+
+def _for_next_update(
+    settings: UpdateSettings, job: UpdateJob, state: NetworkState, last_terms: Terms
+) -> NetworkState:
+    """The state with new bases for SOAP, a new learning rate, and new scales for the inputs."""
+    state, acted = {**state, "scales": state["scales"].copy()}, episodes.action_rows(job.shard)
+    if settings.optimiser == "soap":
+        trained = cast(soap.SoapState[ActorCriticWeights], state["train_state"])
+        state["train_state"] = soap.with_new_bases(trained)
+    if settings.target_kl:
+        excess = float(np.clip(last_terms["approximate_kl"] / settings.target_kl, 0.25, 4))
+        factor = state.get("rate_factor", 1.0) * excess**-_KL_GAIN
+        state["rate_factor"] = min(max(factor, _LEAST_FACTOR), 1.0)
+    if job.normalise and job.net.vector:
         state["statistics"] = normalisation.updated(state["statistics"], job.shard["vector"][acted])
         state["scales"]["vector"] = scale_of(state["statistics"])
-    if job.net.state:
+    if job.normalise and job.net.state:
         seen = job.shard["state"][acted]
         state["state_statistics"] = normalisation.updated(state["state_statistics"], seen)
         state["scales"]["state"] = scale_of(state["state_statistics"])
     return state
 
 
-def _window(net: ActorCritic, settings: UpdateSettings) -> int:
-    return min(settings.window, settings.batch_size) if net.memory else 1
+def _has_penalty(job: UpdateJob, state: NetworkState) -> bool:
+    rewards = job.shard["reward"][episodes.action_rows(job.shard)]
+    return bool((rewards < reward_scale.scale_of(state["rewards"]).floor).any())
 
 
-def _minibatches(
-    settings: UpdateSettings, window: int, job: UpdateJob, decisions: int
-) -> tuple[Array, int]:
-    """The rows of each gradient step, in whole windows, and how many steps make an epoch."""
-    windows, room = -(-decisions // window), -(-job.capacity // window)
-    size = min(settings.batch_size // window, room)
-    each, most = -(-windows // size), -(-room // size)
-    passes = [job.random.permutation(windows) for _ in range(job.tuning.epochs)]
-    order = np.concatenate([np.resize(one, each * size) for one in passes])
-    order = np.resize(order, (len(passes) * most, 1, size))
-    rows = (order * window + np.arange(window)[:, None]) % decisions
-    return rows.reshape(len(rows), -1).astype(np.int32), each
+def _with_penalties(
+    job: UpdateJob, estimates: _Estimates, penalties: Array, expected: Tensor, largest: float
+) -> _Estimates:
+    """`penalties` and their `expected` discounted sums are (rows,), as shares of the `largest`."""
+    acted, values = episodes.action_rows(job.shard), np.asarray(expected, float)
+    excess = _gae(job, penalties, values)[acted]
+    estimates = estimates._replace(penalty_returns=values[acted] + excess)
+    if not penalties[acted].any():  # the critic's errors about them would be all that they add
+        return estimates
+    return estimates._replace(advantages=estimates.advantages - largest * excess)
 
 
-def _memory(shard: Shard) -> Columns:
-    """As it was before each row, which for an episode's last is as the one before left it."""
-    h, previous, last = shard["h"].copy(), shard["previous"].copy(), episodes.last_rows(shard)
-    h[last], previous[last] = shard["next_h"][last - 1], shard["action"][last - 1]
-    return {"h": h, "previous": previous}
-
-
-def _decisions(net: ActorCritic, state: NetworkState, shard: Shard) -> Decisions:
-    parameters = jax.device_put(parameters_of(state) | {"weights": state["train_state"]["weights"]})
-    beside: Columns = {key: shard[key] for key in ("mask", "state") if key in shard}
-    beside |= _memory(shard) if net.memory else {}
-
-    def compute(rows: Array) -> Decisions:
-        observation = episodes.observations(shard, rows, net.image)
-        observation |= rows_of(beside, rows)
-        return _replayed(
-            net, parameters, observation, shard["raw_action"][rows, : net.actions.size]
-        )
-
-    found = in_chunks(compute, len(shard["reward"]), _CHUNK)
-    if net.memory:
-        begins = np.isin(np.arange(len(shard["reward"])), episodes.first_rows(shard))
-        found["inputs"] = {**found["inputs"], "begins": begins}
-    return found
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _replayed(
-    net: ActorCritic, parameters: ActorCriticParameters, observation: Observation, action: Tensor
-) -> Decisions:
-    inputs = net.inputs(parameters["scales"], observation)
-    distribution, value, _, output = net.apply(parameters["weights"], inputs)
-    log_prob, _ = distribution.log_prob_and_entropy(action)
-    found = Decisions(inputs=inputs, action=action, log_prob=log_prob, value=value)
-    return found if output is None else {**found, "penalty": penalty.expected(output)}
-
-
-def loss(
-    net: ActorCritic,
-    settings: UpdateSettings,
-    rates: Rates,
-    weights: ActorCriticWeights,
-    batch: Batch,
-) -> tuple[jax.Array, Terms]:
-    distribution, value, _, output = net.apply(weights, batch["inputs"], _window(net, settings))
-    log_prob, entropy = distribution.log_prob_and_entropy(batch["action"])
-    spread = jnp.maximum(batch["advantage"].std(), rates.least_spread)
-    advantage = (batch["advantage"] - batch["advantage"].mean()) / (spread + 1e-8)
-    log_ratio = log_prob - batch["log_prob"]
-    ratio = jnp.exp(log_ratio)
-    clipped = jnp.clip(ratio, 1 - rates.clip, 1 + rates.clip)
-    if output is not None:  # or a draw in the tail could be made only a little less likely
-        clipped = jnp.minimum(ratio, 1 + rates.clip)
-    value_clip = rates.clip if settings.clip_values else None
-    terms = {
-        "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage).mean(),
-        "value_loss": popart.value_loss(value, batch["target"], batch["value"], value_clip),
-        "entropy": entropy.mean(),
-        "approximate_kl": (ratio - 1 - log_ratio).mean(),
-        "clip_fraction": (jnp.abs(ratio - 1) > rates.clip).mean(),
-    }
-    if output is not None:
-        terms["value_loss"] += penalty.loss(output, batch["penalty"]).mean()
-    total = terms["policy_loss"] + settings.value_weight * terms["value_loss"]
-    if settings.kl_weight:
-        total += settings.kl_weight * terms["approximate_kl"]
-    return total - rates.entropy_weight * terms["entropy"], terms
-
-
-_Totals = tuple[TrainState[ActorCriticWeights], Terms]
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _train(
-    net: ActorCritic,
-    settings: UpdateSettings,
-    state: TrainState[ActorCriticWeights],
-    table: Batch,
-    order: Array,
-    steps: tuple[int, int],
-    rates: Rates,
-) -> _Totals:
-    kind = soap.Soap if settings.optimiser == "soap" else Adam
-    optimiser = kind(1e-5, max_norm=settings.gradient_norm)
-    objective, count = functools.partial(loss, net, settings, rates), steps[1] - steps[0]
-
-    def step(at: int, before: _Totals) -> _Totals:
-        batch = rows_of(table, order[at])
-        after, _, terms = optimiser.step(objective, before[0], batch, rates.learning_rate)
-        if "penalty" in (weights := after["weights"]):
-            moved = weights["log_std"] - before[0]["weights"]["log_std"]
-            weights["log_std"] += (_DEVIATION_RATE - 1) * moved
-        return after, {name: before[1][name] + term / count for name, term in terms.items()}
-
-    return jax.lax.fori_loop(*steps, step, (state, dict.fromkeys(_TERMS, jnp.zeros(()))))
+def _with_faster_deviation(before: _TrainState, after: _TrainState) -> _TrainState:
+    """Lengthen the step of `log_std` once a penalty has been met, so that wild draws soon stop."""
+    if "penalty" in (weights := after["weights"]):
+        moved = weights["log_std"] - before["weights"]["log_std"]
+        weights["log_std"] += (_DEVIATION_RATE - 1) * moved
+    return after

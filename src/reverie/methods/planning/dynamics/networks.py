@@ -16,7 +16,7 @@ import numpy as np
 import optax
 
 from reverie.core.arrays import Array
-from reverie.nets import normalisation, penalty
+from reverie.nets import normalisation, penalty, popart
 from reverie.nets.layers import mlp, new_layers
 from reverie.nets.normalisation import Scale, restored, standardised
 from reverie.nets.optimiser import S
@@ -224,10 +224,10 @@ class Dynamics:
         weights = jax.tree.map(np.array, weights)
         layers, head = weights["members"]["layers"], weights["reward_head"]
         normalisation.rescale_inputs(layers[0], 0, old["inputs"], new["inputs"])
-        normalisation.rescale_outputs(layers[-1], old["change"], new["change"])
+        popart.rescale_outputs(layers[-1], old["change"], new["change"])
         normalisation.rescale_inputs(head[0], 0, old["inputs"], new["inputs"])
         normalisation.rescale_inputs(head[0], self.inputs, old["change"], new["change"])
-        normalisation.rescale_outputs(head[-1], old["reward"], new["reward"])
+        popart.rescale_outputs(head[-1], old["reward"], new["reward"])
         if "penalty" in old and "penalty" in new:
             head[-1]["bias"][2] += penalty.shift(
                 old["penalty"]["largest"] / new["penalty"]["largest"]

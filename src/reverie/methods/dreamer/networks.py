@@ -30,27 +30,27 @@ class RSSMScales(TypedDict):
     ends: Array  # 1 if any episode has terminated
 
 
-class EncoderWeights(TypedDict):
+class RSSMEncoderWeights(TypedDict):
     image: NotRequired[list[Layer]]
     vector: NotRequired[Layer]
     output: Layer
 
 
-class DecoderWeights(TypedDict):
+class RSSMDecoderWeights(TypedDict):
     hidden: Layer
     image: NotRequired[list[Layer]]
     vector: NotRequired[Layer]
 
 
-class Networks(TypedDict):
-    encoder: EncoderWeights
+class RSSMNetworks(TypedDict):
+    encoder: RSSMEncoderWeights
     rssm: RSSMWeights
-    decoder: DecoderWeights
+    decoder: RSSMDecoderWeights
     outcome: list[Layer]  # the logits of the reward's bins, and then that of the ending
 
 
 class RSSMModelWeights(TypedDict):
-    networks: Networks
+    networks: RSSMNetworks
     scales: RSSMScales
 
 
@@ -77,10 +77,10 @@ class RSSMModel:
     def classes(self) -> int:
         return self.rssm.classes
 
-    def init(self, random: np.random.Generator) -> Networks:
+    def init(self, random: np.random.Generator) -> RSSMNetworks:
         rssm, width, patches = self.rssm, self.width, self.patch_encoder
-        encoder = EncoderWeights(output=new_dense(random, width, rssm.hidden))
-        decoder = DecoderWeights(hidden=new_dense(random, rssm.features, width))
+        encoder = RSSMEncoderWeights(output=new_dense(random, width, rssm.hidden))
+        decoder = RSSMDecoderWeights(hidden=new_dense(random, rssm.features, width))
         if self.image:
             shapes = [*patches.shapes, (patches.features, width)]
             encoder["image"] = [new_dense(random, *shape, RELU_GAIN) for shape in shapes]
@@ -94,7 +94,9 @@ class RSSMModel:
             encoder["vector"]["bias"] += random.normal(0, 1, width)
             decoder["vector"] = new_dense(random, width, self.vector, 0.1)
         outcome = new_layers(random, [rssm.memory, rssm.hidden, two_hot.BINS + 1], 1.0)
-        return Networks(encoder=encoder, rssm=rssm.init(random), decoder=decoder, outcome=outcome)
+        return RSSMNetworks(
+            encoder=encoder, rssm=rssm.init(random), decoder=decoder, outcome=outcome
+        )
 
     def scaled(self, scales: RSSMScales, observation: Observation) -> dict[str, jax.Array]:
         """What the encoder takes and the decoder gives. Images in rows are nested already."""
@@ -109,14 +111,14 @@ class RSSMModel:
             parts["vector"] = symlog((observation["vector"] - scale["mean"]) / scale["std"])
         return parts
 
-    def embed(self, encoder: EncoderWeights, scaled: Observation) -> jax.Array:
+    def embed(self, encoder: RSSMEncoderWeights, scaled: Observation) -> jax.Array:
         parts = [dense(encoder["vector"], scaled["vector"])] if self.vector else []
         if self.image:
             *layers, last = encoder["image"]
             parts.append(dense(last, self.patch_encoder.apply(layers, scaled["image"])))
         return dense(encoder["output"], normed_silu(sum(parts[1:], parts[0])))
 
-    def reconstruct(self, decoder: DecoderWeights, features: jax.Array) -> dict[str, jax.Array]:
+    def reconstruct(self, decoder: RSSMDecoderWeights, features: jax.Array) -> dict[str, jax.Array]:
         hidden = normed_silu(dense(decoder["hidden"], features))
         parts = {"vector": dense(decoder["vector"], hidden)} if self.vector else {}
         if self.image:

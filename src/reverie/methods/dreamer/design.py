@@ -4,7 +4,7 @@ import math
 
 from reverie.methods.common import network_checks
 from reverie.methods.dreamer.config import FEW_FEATURES, DreamerConfig
-from reverie.methods.dreamer.model import RSSMModel
+from reverie.methods.dreamer.networks import RSSMModel
 from reverie.methods.dreamer.policy import DreamerPolicy
 from reverie.methods.dreamer.rssm import RSSM
 from reverie.nets.types import ImageShape
@@ -14,7 +14,7 @@ from reverie.spaces.preprocessor import Preprocessor
 _LAYERS = (4, 16), (2, 32), (2, 64)  # the patch and the channels of each that an image may get
 
 
-def design(config: DreamerConfig, preprocessor: Preprocessor) -> DreamerPolicy:
+def policy_for(config: DreamerConfig, preprocessor: Preprocessor) -> DreamerPolicy:
     settings, seen, layout = config.model, preprocessor.observations, preprocessor.actions.layout
     if settings.patches is None or settings.channels is None:
         layers = _patch_layers(seen.image_shape)
@@ -31,13 +31,13 @@ def design(config: DreamerConfig, preprocessor: Preprocessor) -> DreamerPolicy:
 def _patch_layers(image: ImageShape | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
     height, width, depth = image or (0, 0, 0)
     patches, channels = list[int](), list[int]()
-    for largest, own in _LAYERS:
+    for largest, layer_depth in _LAYERS:
         patch = math.gcd(largest, height, width)
         if height * width * depth <= FEW_FEATURES or patch == 1:
             break
         patches.append(patch)
-        channels.append(own)
-        height, width, depth = height // patch, width // patch, own
+        channels.append(layer_depth)
+        height, width, depth = height // patch, width // patch, layer_depth
     return tuple(patches), tuple(channels)
 
 
