@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import sys
 from collections.abc import Iterator
 
 
@@ -10,6 +11,19 @@ def load(*modules: str) -> None:
     with without_collecting():
         for module in modules:
             importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def hiding(module: str) -> Iterator[None]:
+    """Inside this block the module seems not to be installed, unless it has been imported."""
+    if module in sys.modules:
+        yield
+        return
+    sys.modules[module] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[module]
 
 
 @contextlib.contextmanager

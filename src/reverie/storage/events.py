@@ -1,11 +1,13 @@
 """TensorBoard's records. They are plain bytes here, so that resuming can cut the file back."""
 
 import struct
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from reverie.core.arrays import Array
+from reverie.runtime import imports
 
 
 class Histogram(NamedTuple):
@@ -15,6 +17,9 @@ class Histogram(NamedTuple):
 
 def record(metrics: Mapping[str, Any], histograms: Mapping[str, Histogram], first: bool) -> bytes:
     """One iteration's numbers. The first record of a file also says what the file is."""
+    if "tensorboardX" not in sys.modules:
+        with imports.hiding("torch"):  # which it would import, in seconds, for a type hint
+            imports.load("tensorboardX")
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
 
