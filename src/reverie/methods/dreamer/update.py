@@ -63,7 +63,7 @@ class ModelResult(NamedTuple):
     metrics: dict[str, float]
 
 
-class SequenceBatch(TypedDict):
+class ModelBatch(TypedDict):
     image: NotRequired[Array]  # (window * batch, pixels), in nested order
     vector: NotRequired[Array]  # (window * batch, size)
     action: Array  # (window, batch, entries)
@@ -74,7 +74,7 @@ class SequenceBatch(TypedDict):
 
 
 class _ModelInputs(NamedTuple):
-    batch: SequenceBatch
+    batch: ModelBatch
     carry: RSSMState  # where the batch before left each sequence
     scales: RSSMScales
     error_weights: dict[str, float]
@@ -154,11 +154,11 @@ def _model_step(
     return state, terms
 
 
-def batches(model: RSSMModel, job: ModelJob) -> Iterator[SequenceBatch]:
+def batches(model: RSSMModel, job: ModelJob) -> Iterator[ModelBatch]:
     sequences, shape = job.sequences, job.may_start.shape[1:]
     noise = _exponential_noise(job.random, (*shape, model.rssm.z_size))
     for number in range(len(job.may_start)):
-        batch = SequenceBatch(
+        batch = ModelBatch(
             action=sequences["action"][number],
             first=sequences["first"][number].astype(np.float32),
             reward=two_hot.encode(sequences["reward"][number], *job.reward_range),
