@@ -1,6 +1,8 @@
 """The time that `ppo` takes to reach a score, beside Stable-Baselines3 with its Zoo's settings.
 
 Both use one core: Reverie's coordinator and its one worker share it. Reverie's preset is untouched.
+A short run of each comes first, so that this process has its imports and the compiled code is kept.
+Starting the worker counts.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import time_to_score
 from time_to_score import Goal
 from turns import use_one_core
 
+import reverie
 from reverie.training.sweeps import grid
 
 # The score, and the settings that rl-baselines3-zoo has tuned for the task.
@@ -37,15 +40,19 @@ def peer(env: str, seed: int, normalize: bool = False, **settings):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0")
-    seeds = grid.parse_seeds(parser.parse_args().seeds)
+    parser.add_argument("--envs", nargs="+", choices=TASKS, default=list(TASKS))
+    arguments = parser.parse_args()
+    tasks = {env: TASKS[env] for env in arguments.envs}
     use_one_core()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for seed in seeds:
-            for env, (score, settings) in TASKS.items():
-                goal, make = (
-                    Goal(score, 50, 1_000_000),
-                    functools.partial(peer, env, seed, **settings),
-                )
+        for env, (_, settings) in tasks.items():
+            quiet = {"report.page": False, "progress": False}
+            reverie.train("ppo", env=env, iterations=10, workers=1, settings=quiet)
+            peer(env, 0, **settings).learn(1)
+        for seed in grid.parse_seeds(arguments.seeds):
+            for env, (score, settings) in tasks.items():
+                goal = Goal(score, 50, 1_000_000)
+                make = functools.partial(peer, env, seed, **settings)
                 ours = time_to_score.ours("ppo", env, goal, seed)
                 ratio = ours / time_to_score.theirs("Stable-Baselines3", make, goal)
                 print(f"{env}, seed {seed}: Reverie takes {ratio:.2f} of the time", flush=True)

@@ -153,6 +153,22 @@ def test_a_request_is_checked_without_jax():
     assert subprocess.check_output([sys.executable, "-c", code]) == b"False\n"
 
 
+def test_logging_does_not_import_pytorch_and_a_report_needs_no_cache(tmp_path):
+    (tmp_path / "torch.py").write_text("print('imported')")
+    code = """
+import reverie.reporting.report
+from reverie.storage import events
+events.record({"iteration": 1}, {}, first=True)
+print("logged")
+import torch
+"""
+    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "torch.py")}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("logged\nimported\n", "")
+
+
 def test_every_worker_imports_ahead_but_not_before_its_job():
     def job(module, _):
         return module in sys.modules

@@ -29,7 +29,7 @@ def _cores(workers: int) -> list[int | None]:
 
 
 class LocalEngine(Pool):
-    """By default it has one worker for each core that affinity and the container's quota allow."""
+    """A pool with by default one worker for each core that affinity and any quota allow."""
 
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)

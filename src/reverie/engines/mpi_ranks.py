@@ -30,7 +30,7 @@ _KILL, _RETIRE, _LEAVE = "kill", "retire", "leave"
 
 @functools.cache
 def join() -> Any:
-    """Returns the communicator on rank 0. Any other rank serves until rank 0 exits, and exits."""
+    """Return the communicator on rank 0. Any other rank serves until rank 0 exits, and exits."""
     if not any(name in os.environ for name in _LAUNCHER_VARIABLES):
         extras.require("mpi4py", ".[mpi]", "--engine mpi")
         command = shlex.join(["mpiexec", "-n", str(loky.cpu_count()), *sys.orig_argv])

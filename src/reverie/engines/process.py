@@ -22,7 +22,7 @@ _FRAMES_SHOWN = 4
 
 @contextlib.contextmanager
 def _usr1_blocked() -> Iterator[None]:
-    """Launchers send it to a whole group, and it would kill the processes that start in here."""
+    """Block SIGUSR1, which launchers send to a whole group. It would kill a starting process."""
     if not hasattr(signal, "SIGUSR1"):
         yield
         return
@@ -34,7 +34,7 @@ def _usr1_blocked() -> Iterator[None]:
 
 
 class Process:
-    """It starts on first use, and has its own executor, so that its death harms no other."""
+    """A worker that starts on first use. It has its own executor, so its death harms no other."""
 
     def __init__(self, core: int | None = None, grace: float = 0) -> None:
         self._core, self._grace = core, grace

@@ -73,7 +73,7 @@ class _Actor:
 
 
 class RayEngine(Pool):
-    """Uses this process's Ray if it has one, or joins `RAY_ADDRESS`, or starts a private one."""
+    """A pool on this process's Ray if it has one, else on `RAY_ADDRESS`, else on a private Ray."""
 
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
@@ -147,7 +147,7 @@ class RayEngine(Pool):
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would go on trying for many minutes, deaf to signals."""
+    """Fail early, as Ray itself would go on trying for many minutes, deaf to signals."""
     if parts := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:([0-9]{1,5})", address):
         try:
             socket.create_connection((parts[1], int(parts[2])), _SECONDS_TO_CONNECT).close()

@@ -107,7 +107,7 @@ class SentBlobs:
 
 
 def receive(message: Message) -> tuple[Any, Any]:
-    """In a worker: the task and the shared value."""
+    """Unpack the task and the shared value, in a worker."""
     global _shared
     for digest in message.forget:
         del _arrived[digest]

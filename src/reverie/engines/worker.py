@@ -125,7 +125,7 @@ def kill_tree(pid: int) -> None:
 
 @functools.cache
 def _use_compile_cache() -> contextlib.ExitStack:
-    """Use it for the rest of this process's life."""
+    """Use the cache for the rest of this process's life."""
     stack = contextlib.ExitStack()
     stack.enter_context(compile_cache.for_jax())
     return stack

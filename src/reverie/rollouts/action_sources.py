@@ -26,7 +26,7 @@ _ROWS_STEP = 8
 
 class ActionSource(Protocol):
     def note(self, slots: Array, raw: Observations) -> None:
-        """These slots' newest observations, as the environment gave them."""
+        """Take note of these slots' newest observations, as the environment gave them."""
 
     def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
         """The live slots are now these rows of the last ones and then the `new`, in this order."""
@@ -54,7 +54,7 @@ class PolicyActions:
 
     @property
     def carry(self) -> Tree:
-        """Of the live slots."""
+        """The carry of the live slots."""
         return _rows(self._carry, np.arange(len(self._slots.live)))
 
     @carry.setter

@@ -25,7 +25,7 @@ _NO_ROWS = np.arange(0)
 
 
 def collect_episodes(spec: RolloutSpec, job: EpisodeJob) -> RolloutResult:
-    """A job: whole episodes, one for each seed."""
+    """Play a whole episode on each seed, as a job."""
     vec_env, indices = vec_env_for(spec.factory), list(range(len(job.seeds)))
     slots = new_slots(spec, vec_env, len(indices))
     source: ActionSource
@@ -53,7 +53,10 @@ def new_slots(spec: RolloutSpec, vec_env: VecEnv, envs: int) -> Slots:
 
 
 class Collector:
-    """`restart` is given the slots that go on, and may begin new episodes in the other copies."""
+    """The loop that steps the live slots of a `VecEnv` together, and records them.
+
+    `restart` is given the slots that go on, and may begin new episodes in the other copies.
+    """
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Collector:
             self._recorder.begin(self._slots.live)
 
     def play(self, until: float, decisions: float = math.inf) -> None:
-        """Until no slot is live, or `step_count.own` would pass `until`."""
+        """Step until no slot is live, or `step_count.own` would pass `until`."""
         done = 0
         while len(self._slots.live) and done < decisions:
             if not self._fits(until - step_count.own()):
@@ -95,7 +98,7 @@ class Collector:
             done += 1
 
     def _fits(self, steps: float) -> bool:
-        """Whether the next decision is sure to take no more."""
+        """Whether the next decision is sure to take at most so many steps."""
         slots, repeat = self._slots, self._preprocessor.action_repeat
         if len(slots.live) * repeat <= steps:
             return True
@@ -139,7 +142,7 @@ class Collector:
 
     def regroup(self, new: list[NewSlots], kept: Array = _NO_ROWS) -> None:
         """Keep these rows of the live slots and add the new ones, in the order of their slots."""
-        live = np.concatenate([self._slots.live[kept], *(one.slots for one in new)])
+        live = np.concatenate([self._slots.live[kept], *(started.slots for started in new)])
         order = np.argsort(live)
         self._slots.live = live[order]
         if not len(live):
@@ -154,7 +157,7 @@ class Collector:
         self.observations = {
             key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]
         }
-        self._source.regroup(kept, [one.slots for one in new], order)
+        self._source.regroup(kept, [started.slots for started in new], order)
 
     def recorded_slots(self) -> Array:
         return np.array(self._recorder.slots if self._recorder else [], int)
@@ -164,7 +167,7 @@ class Collector:
         returns = slots.by_env(slots.returns)[index]
         if team := self._vec_env.team:
             each = zip(team.names, returns.tolist(), strict=True)
-            metrics |= {f"return of {name}": own for name, own in each}
+            metrics |= {f"return of {name}": score for name, score in each}
         steps = int(slots.by_env(slots.steps)[index].max())
         return EpisodeResult(
             float(returns.sum()), steps, metrics, info(self._vec_env, index, steps)

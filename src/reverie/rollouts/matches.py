@@ -18,15 +18,16 @@ def from_own_side(bundle: PolicyBundle, seeds: Array, result: RolloutResult) -> 
     """
     if not (isinstance(bundle.policy, MatchPolicy) and (team := bundle.preprocessor.team)):
         return result
-    if any({f"return of {name}" for name in team.names} - own.keys() for own in result.metrics):
+    keys = [f"return of {name}" for name in team.names]
+    if any(keys - game.keys() for game in result.metrics):
         raise InputError(f"A match needs the players that the agent knows: {team.names}.")
-    each = np.array([[own[f"return of {name}"] for name in team.names] for own in result.metrics])
+    each = np.array([[game[key] for key in keys] for game in result.metrics])
     returns = each[np.arange(len(each)), seat_of(seeds, len(team.names))]
     others = (each.sum(axis=1) - returns) / (len(team.names) - 1)
     signs = np.where(np.isclose(returns, others, 1e-9, 1e-9), 0, np.sign(returns - others))
     metrics = [
-        own | {f"{name}_rate": bool(sign == 1 - at) for at, name in enumerate(OUTCOMES)}
-        for own, sign in zip(result.metrics, signs, strict=True)
+        game | {f"{name}_rate": bool(sign == 1 - at) for at, name in enumerate(OUTCOMES)}
+        for game, sign in zip(result.metrics, signs, strict=True)
     ]
     return result._replace(returns=returns, metrics=metrics)
 
@@ -37,4 +38,4 @@ def seat_of(seeds: Array, seats: int) -> Array:
 
 def points(result: RolloutResult) -> float:
     """The mean of 1 for a win, a half for a draw and 0 for a loss."""
-    return float(np.mean([own["win_rate"] + own["draw_rate"] / 2 for own in result.metrics]))
+    return float(np.mean([game["win_rate"] + game["draw_rate"] / 2 for game in result.metrics]))

@@ -24,17 +24,18 @@ def averaged_info(episodes: Sequence[InfoSummary]) -> InfoSummary:
     """An episode that never reported a name counts as 0 in its sum, and in all of a flag's."""
     found: InfoSummary = {}
     for name in sorted({name for info in episodes for name in info}):
-        own = [info[name] for info in episodes if name in info]
-        is_flag = all(isinstance(one["max"], bool) for one in own)
+        reports = [info[name] for info in episodes if name in info]
+        is_flag = all(isinstance(report["max"], bool) for report in reports)
         found[name] = {
-            key: sum(one[key] for one in own) / len(episodes if is_flag or key == "sum" else own)
-            for key in own[0]
+            key: sum(report[key] for report in reports)
+            / len(episodes if is_flag or key == "sum" else reports)
+            for key in reports[0]
         }
     return found
 
 
 def info_metrics(purpose: str, *played: RolloutResult) -> dict[str, float]:
-    """For a row of metrics.jsonl, under names such as train/cost/sum."""
+    """Entries for a row of metrics.jsonl, under names such as train/cost/sum."""
     plain, _ = with_bars(averaged_info([info for result in played for info in result.info]))
     return {
         f"{purpose}/{name}/{key}": value for name in plain for key, value in plain[name].items()

@@ -32,7 +32,7 @@ class Played(NamedTuple):
 
 
 class RolloutRunner:
-    """Collects in one environment on an engine, `job_size` copies of it to a job."""
+    """The rollouts in one environment, on an engine, with `job_size` copies of it to a job."""
 
     def __init__(self, engine: Engine, factory: EnvFactory, job_size: int) -> None:
         self._engine, self.factory, self.job_size = engine, factory, job_size
@@ -132,9 +132,9 @@ class RolloutRunner:
         replays = replays if replays and may_replay else [0] * len(cuts)
         for number, (cut, stream) in enumerate(zip(cuts, random.spawn(len(cuts)), strict=True)):
             state = states[number] if states else None
-            own = Copies(copies.keywords[cut], _rows(copies.members, cut)) if copies else None
+            part = Copies(copies.keywords[cut], _rows(copies.members, cut)) if copies else None
             allowance = replays[number] + (left - sum(replays)) * len(shares[cut]) / envs
-            job = SegmentJob(number, shares[cut], n_steps, state, stream, choices, own)
+            job = SegmentJob(number, shares[cut], n_steps, state, stream, choices, part)
             jobs.append(job._replace(allowance=allowance, may_replay=may_replay))
         shared = RolloutSpec(self.factory, bundle, record=True, central=central)
         return [functools.partial(collect_segment, shared, job) for job in jobs]
@@ -145,12 +145,12 @@ class RolloutRunner:
         return segments
 
     def note(self, segments: Sequence[Segment]) -> None:
-        """Add their episodes to `played`."""
-        for own in segments:
-            if len(own.result.returns):
-                self.played.append(Played(own.result.returns, own.result.steps, whole=True))
-            copies = len(own.state["seeds"])
-            returns, steps = own.state["returns"], own.state["steps"]
+        """Add the segments' episodes to `played`."""
+        for segment in segments:
+            if len(segment.result.returns):
+                self.played.append(Played(segment.result.returns, segment.result.steps, whole=True))
+            copies = len(segment.state["seeds"])
+            returns, steps = segment.state["returns"], segment.state["steps"]
             going = returns.reshape(copies, -1).sum(axis=1), steps.reshape(copies, -1).max(axis=1)
             self.played.append(Played(*going, whole=False))
 

@@ -95,7 +95,7 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
     source, state = PolicyActions(spec.bundle, slots, job.copies and job.copies.members), job.state
     collector = Collector(spec, vec_env, slots, source, restart)
     room = until - step_count.own() - envs * spec.bundle.preprocessor.action_repeat
-    if state and _restored(vec_env, state["envs"], room * job.may_replay):
+    if state and _restored(vec_env, state["envs"], room if job.may_replay else 0):
         slots.live, slots.seeds = state["live"], state["seeds"].copy()
         slots.returns, slots.steps = state["returns"].copy(), state["steps"].copy()
         slots.caps, source.carry, exact = state["caps"].copy(), state["carry"], True
@@ -132,7 +132,7 @@ def _restored(vec_env: Restorable, snapshot: Tree, room: float) -> bool:
 
 
 def with_streams(segments: Sequence[Segment]) -> Shard:
-    """Their recordings as one shard, with what it takes to join it to those before and after.
+    """The segments' recordings as one shard, which can be joined to those before and after.
 
     `stream` numbers the slots of all the jobs, and `first` marks an episode's first observation.
     """
@@ -148,7 +148,7 @@ def with_streams(segments: Sequence[Segment]) -> Shard:
 
 
 def begun_anew(shard: Shard) -> Shard:
-    """One of `with_streams`, that is joined to no shard before it."""
+    """The shard from `with_streams`, marked so that it continues no earlier one."""
     first = shard["first"].copy()
     first[np.unique(shard["stream"], return_index=True)[1]] = True
     return shard | {"first": first}

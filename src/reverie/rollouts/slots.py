@@ -8,7 +8,7 @@ from reverie.envs.vector.vec_env import NewSlots
 
 
 class Slots:
-    """A column with an entry for each slot, as `envs.vec_env` numbers them."""
+    """Columns with an entry for each slot, numbered as in a `VecEnv`."""
 
     def __init__(self, envs: int, agents: int, cap: int) -> None:
         self.agents, self.count = agents, envs * agents
@@ -30,7 +30,7 @@ class Slots:
         return self.by_env(self.steps).max(axis=1)
 
     def join(self, new: NewSlots) -> list[NewSlots]:
-        """Agents that enter in mid-episode, but for those whose episode has just been cut off."""
+        """Admit the agents that enter in mid-episode, unless it has just been cut off."""
         self.steps[new.slots] = self.episode_steps()[new.slots // self.agents]
         rows = np.flatnonzero((self.steps < self.caps)[new.slots]).tolist()
         return [NewSlots(new.slots[rows], [new.observations[row] for row in rows])] if rows else []

@@ -68,8 +68,8 @@ class RolloutResult(NamedTuple):
 
 def merged_statistics(first: Statistics, second: Statistics) -> Statistics:
     return first | {
-        part: normalisation.merged(first[part], own) if part in first else own
-        for part, own in second.items()
+        part: normalisation.merged(first[part], added) if part in first else added
+        for part, added in second.items()
     }
 
 

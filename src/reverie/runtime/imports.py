@@ -28,7 +28,7 @@ def hiding(module: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_collecting() -> Iterator[None]:
-    """Imports make many objects and no garbage, and looking for some takes a fifth of the time."""
+    """Pause the garbage collector, as imports make many objects and next to no garbage."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

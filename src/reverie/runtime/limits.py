@@ -14,7 +14,7 @@ _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
-    """`size` is in bytes. It may be at most half of what this process may use."""
+    """Refuse a `size` in bytes that is over half of what this process may use."""
     total = min([psutil.virtual_memory().total, *_quotas()])
     if size > total / 2:
         raise InputError(
@@ -24,21 +24,21 @@ def require_memory(size: float, what: str, remedy: str) -> None:
 
 
 def _quotas() -> Iterator[float]:
-    """Those of `ulimit`, and of this process's control groups and all above them."""
+    """The memory limits of `ulimit`, and of this process's control groups and all above them."""
     soft = resource.getrlimit(resource.RLIMIT_AS)[0]
     yield math.inf if soft == resource.RLIM_INFINITY else soft
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         if not controllers or "memory" in controllers.split(","):
             root, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-            own = Path(path.lstrip("/"))
-            for group in own, *own.parents:
+            innermost = Path(path.lstrip("/"))
+            for group in innermost, *innermost.parents:
                 with contextlib.suppress(OSError, ValueError):
                     yield int((_CGROUPS / root / group / name).read_text())
 
 
 def allow_open_files(count: int) -> None:
-    """Raise the soft limit to this, as far as the hard one goes."""
+    """Raise the soft limit to this count, as far as the hard one goes."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
     if soft != resource.RLIM_INFINITY and soft < wanted:

@@ -55,7 +55,7 @@ def own() -> int:
 
 
 def total() -> int:
-    """In the process that opened a tally, that of all. Elsewhere it is `own`."""
+    """The count of all processes, in the one that opened a tally. Elsewhere it is `own`."""
     place = _counter.get().place
     return sum(_mapped(place.path)) if place and not place.number else own()
 
@@ -74,7 +74,7 @@ def claim_wasted() -> int:
 
 
 def place_for(worker: int) -> Place | None:
-    """None unless this process has opened a tally."""
+    """A worker's place in the tally that this process has opened, if it has opened one."""
     if not (place := _counter.get().place):
         return None
     with place.path.open("ab") as file:
@@ -107,6 +107,6 @@ def temporary_tally() -> Iterator[Place]:
 
 @contextmanager
 def counting() -> Iterator[None]:
-    """From 0, for as long as the block lasts."""
+    """Count from 0, for as long as the block lasts."""
     with temporary_tally() as place, counting_at(place):
         yield

@@ -27,7 +27,7 @@ def install(report: IO[str]) -> None:
 
 
 def configure(timeout: float | None, attempt: int) -> None:
-    """0 is no limit. None follows the pauses measured so far, and doubles with each attempt."""
+    """A timeout of 0 is none. None follows the pauses so far, and doubles with each attempt."""
     global _timeout, _attempt
     _timeout, _attempt = timeout, attempt
 

@@ -18,7 +18,7 @@ _LONGER = 4  # times the longest training episode, which an evaluation's may las
 
 
 class StepBudget:
-    """Without `steps`, every allowance is infinite."""
+    """The allowances of steps. Without `steps`, every one is infinite."""
 
     def __init__(self, config: RunConfig, method: AnyMethod) -> None:
         self._config, self._method, self._cap = config, method, config.steps or math.inf
@@ -29,7 +29,7 @@ class StepBudget:
         return max(self._cap - step_count.total(), 0)
 
     def require_enough(self) -> None:
-        """For a new run to train its agent at all."""
+        """Refuse a budget in which a new run would not train its agent at all."""
         if (least := self._least_after(0)) > TRAINING * self._cap:
             raise InputError(
                 f"steps is {self._cap:,}, and {self._config.method} needs at least "
@@ -39,7 +39,7 @@ class StepBudget:
             )
 
     def for_iteration(self, progress: Progress) -> float | None:
-        """What the next one may take, or None if the run has to end."""
+        """The steps that the next iteration may take, or None if the run has to end."""
         iteration, repeat = progress.iteration + 1, self._config.action_repeat
         demand = self._method.demand(iteration)
         if self._cap == math.inf:
@@ -56,7 +56,7 @@ class StepBudget:
         return None
 
     def for_evaluation(self, progress: Progress, share: float = 1) -> float:
-        """One before the end, from that share of the steps that are left. 0 if none fits."""
+        """The steps for an evaluation in mid-run, from a share of the rest. 0 if none fits."""
         return self._fitting(progress, share * self._before_closing(progress))
 
     def for_closing(self, progress: Progress) -> float:
@@ -85,7 +85,7 @@ class StepBudget:
         return max(self.left - games * min(wanted, fitting), 0)
 
     def _has_more_to_do(self, progress: Progress) -> bool:
-        """Past a last stage that takes no steps: another budget, or evaluations that are due."""
+        """Whether another budget, or a due evaluation, keeps a stage without steps going."""
         config = self._config
         if config.iterations is not None or config.minutes is not None:
             return True
@@ -96,5 +96,5 @@ class StepBudget:
         return self._method.demand(iteration).least(self._limit, self._config.action_repeat)
 
     def _least_after(self, iteration: int) -> int:
-        """What it takes from there to an agent that has been trained."""
+        """The fewest steps from that iteration to an agent that has been trained."""
         return sum(map(self._least, range(iteration + 1, self._useful + 1)))

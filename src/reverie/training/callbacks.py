@@ -11,14 +11,14 @@ Callback = Callable[[Row], object]
 
 
 class CallbackError(Exception):
-    """Carries the callback's error past the code that would take it for one of the run's own."""
+    """The callback's error, wrapped so that no code takes it for one of the run's own."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
 def asks_to_stop(callback: Callback | None, row: Row) -> bool:
-    """Only True does. A lambda around `file.write` returns a number without meaning to."""
+    """Whether it returns True. A lambda around `file.write` returns a number by accident."""
     try:
         with step_count.counting_at(None):  # what it plays is no part of the run
             answer = callback(dict(row)) if callback else None

@@ -37,14 +37,14 @@ _FACTS = [fact.name for fact in fields(Progress) if fact.name not in ("state", "
 
 
 def to_resume_from(folder: RunFolder) -> Manifest | None:
-    """None for a new run. It refuses to begin again from nothing over weights that were trained."""
+    """The newest intact manifest, or None for a new run. It never starts a trained run anew."""
     manifest, store = folder.checkpoints.newest_intact(), folder.checkpoints
     if manifest and manifest["iteration"]:
         return manifest
     trained = any(store.iterations()) or kept_agents.iteration_of(folder.agent)
     rows = folder.logs.metrics.exists() and folder.logs.metrics.stat().st_size
     if trained or (not manifest and (rows or store.iterations())):
-        loads = ", and its agent still loads" * bool(kept_agents.iteration_of(folder.agent))
+        loads = ", and its agent still loads" if kept_agents.iteration_of(folder.agent) else ""
         raise InputError(
             f"{folder.path} cannot continue, as every checkpoint from its training is missing or "
             f"damaged. Nothing has been changed{loads}. Restore a checkpoint, choose another "
@@ -78,7 +78,7 @@ class Checkpointer:
         return time.monotonic() >= self._due_at
 
     def save(self, progress: Progress, agent: bytes, leader: bytes, shards: list[str]) -> None:
-        """`agent` is the present one, and `leader` the one that the folder stands for."""
+        """Save a checkpoint with the present `agent`, and make `leader` the folder's agent."""
         began = time.monotonic()
         self._folder.logs.cut(progress.log_bytes)
         if progress.iteration != self._saved_iteration:

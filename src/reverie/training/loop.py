@@ -95,7 +95,7 @@ class Loop:
         return self._selector.has_score(progress) or self._folder.ledger.read().closed_at == now
 
     def _close(self, progress: Progress, reason: str, options: SessionOptions) -> LoopResult:
-        """The newest agent gets its chance too. Checkpoints omit this, as a longer run skips it."""
+        """Evaluate the newest agent too. Checkpoints omit this, as a longer run skips it."""
         closed, closing, config = progress, StepLog({}), self._config
         if not self._is_closed(progress):
             has_model = model_weights(self._method.agent(progress.state)) is not None
@@ -163,7 +163,7 @@ class Loop:
             latest=_latest(self._runner.played, progress.latest),
             iteration_seconds=self._seconds() - began,
         )
-        if any(own.cut for own in self._runner.played):
+        if any(batch.cut for batch in self._runner.played):
             log = log.joined(StepLog({}, warnings={"cut": _CUT}))
         self._say(log)
         every, most = self._config.eval.every, self._config.eval.max_evals or math.inf
@@ -203,11 +203,11 @@ class Loop:
 
 
 def _latest(played: list[Played], before: Latest | None) -> Latest | None:
-    whole = [own for own in played if own.whole]
+    whole = [batch for batch in played if batch.whole]
     if not whole and (not played or (before and before["whole"])):
         return before
-    returns = np.concatenate([own.returns for own in whole or played])
-    steps = np.concatenate([own.steps for own in whole or played])
+    returns = np.concatenate([batch.returns for batch in whole or played])
+    steps = np.concatenate([batch.steps for batch in whole or played])
     return Latest(
         score=float(returns.mean()),
         std=float(returns.std()),

@@ -102,7 +102,7 @@ class Selector:
         return functools.reduce(self._better, self._contenders(progress), None)
 
     def _contenders(self, progress: Progress) -> list[Scored]:
-        """The older first."""
+        """The agents that may be handed out, the older first."""
         found = {}
         if progress.best_score is not None:
             at, rating = progress.best_iteration, progress.best_rating
@@ -118,7 +118,7 @@ class Selector:
         if old.rating is not None and new.rating is not None:
             return new if new.rating >= old.rating else old
         comparable = new.source == "evaluation" or (new.source == "training" and not old.rating)
-        tolerance = _ROUNDING * (self._method.context.preprocessor.agents > 1)
+        tolerance = _ROUNDING if self._method.context.preprocessor.agents > 1 else 0
         return new if comparable and new.score >= old.score - tolerance else old
 
     def evaluate(
@@ -154,7 +154,7 @@ class Selector:
         if constant:
             review = review.joined(StepLog({}, warnings={"selection": _CONSTANT}))
         if rating is None or progress.best_rating is None:
-            better = before is None or score >= before - _ROUNDING * constant
+            better = before is None or score >= before - (_ROUNDING if constant else 0)
         else:
             better = rating >= progress.best_rating
         if better:
@@ -215,7 +215,7 @@ class Selector:
         if leader.source is None and self._method.as_scored(present) is not present:
             return progress, StepLog({})  # it would need a rating
         note = ""
-        for agent in [leader, *(own for own in contenders if own is not leader)]:
+        for agent in [leader, *(other for other in contenders if other is not leader)]:
             if (result := self._played_again(agent, progress)) is None:
                 break
             score = float(result.returns.mean())
@@ -263,18 +263,18 @@ class Selector:
         return self._newest.get(agent.iteration)
 
     def chosen(self, progress: Progress) -> Scored:
-        """When the run ends. The present agent competes, with whatever score it has."""
-        contenders = {own.iteration: own for own in self._contenders(progress)}
+        """The agent with which the run ends. The present one competes, with any score it has."""
+        contenders = {agent.iteration: agent for agent in self._contenders(progress)}
         at, row = progress.iteration, self._tests.get(progress.iteration)
         present = contenders.get(at) or _tested(Scored(self.agent_file(progress), at), row)
         if present.source is None and (latest := progress.latest):
+            source: Source = "training" if latest["whole"] else "unfinished"
             present = present._replace(
-                score=latest["score"], std=latest["std"], episodes=latest["episodes"]
+                score=latest["score"], std=latest["std"], episodes=latest["episodes"], source=source
             )
-            present = present._replace(source="training" if latest["whole"] else "unfinished")
         if row or not self.has_score(progress) or not contenders:
             contenders[at] = present
-        scored = [own for _, own in sorted(contenders.items()) if own.source]
+        scored = [agent for _, agent in sorted(contenders.items()) if agent.source]
         return functools.reduce(self._better, scored, None) or present
 
 

@@ -10,7 +10,7 @@ import jax
 from threadpoolctl import threadpool_limits
 
 from reverie.core.errors import InputError, Stopped
-from reverie.data.logs import summary as log_summary
+from reverie.data.logs import summary
 from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
 from reverie.envs import keywords
@@ -35,11 +35,7 @@ from reverie.training.loop import Loop, LoopResult
 from reverie.training.request import RunRequest, SessionOptions
 from reverie.training.selection import Scored, Selector
 
-_NAMED_AGAIN = (
-    "network.file",
-    "reward.function",
-    "constraint.function",
-)  # in order to load the agent
+_NAMED_AGAIN = "network.file", "reward.function", "constraint.function"  # to load the agent
 _UNCHECKED = (
     "The environment is a Python callable, so edits to it are unchecked. Name it as "
     "file.py:factory to have them noticed."
@@ -53,9 +49,9 @@ log = logging.getLogger(__name__)
 def run_session(
     asked: RunRequest, engine: Engine, info: EnvInfo, options: SessionOptions, looked: int
 ) -> tuple[int, str, float, int]:
-    """Returns the iteration and the stage reached, the best score, and all the run's real steps.
+    """Return the iteration and the stage reached, the best score, and all the run's real steps.
 
-    `looked` are those that this command has taken so far.
+    `looked` counts the steps that this command has taken so far.
     """
     config, folder = asked.config, asked.folder
     accelerator, fresh = jax.default_backend(), options.fresh
@@ -129,7 +125,7 @@ def _resumed(
     manifest: Manifest,
     now: Manifest,
 ) -> Progress:
-    """With the episodes that are left. If it refuses, nothing has been written."""
+    """Restore the run with the episodes that are left, or refuse before writing anything."""
     state, inexact = checkpointer.read_state(manifest), identity.inexact(manifest, now)
     if lost := folder.episodes.damaged(manifest["shards"]):
         damage = (
@@ -157,7 +153,7 @@ def _introduce(
     folder.ledger.note(first_look=info.look.model_dump(mode="json"))
     folder.warnings.replace("environment", info.look.warnings)
     explained = info.preprocessor.observations.explained() + info.look.rules.explained()
-    bar.say("\n".join([*log_summary.lines(info.logs), *explained, _devices(config)]))
+    bar.say("\n".join([*summary.lines(info.logs), *explained, _devices(config)]))
     is_new = not folder.checkpoints.iterations()
     if info.preprocessor.observations.channels and is_new:
         job = info.factory, shares.PREVIEW * (config.steps or math.inf)
@@ -169,7 +165,7 @@ def _introduce(
 def _devices(config: RunConfig) -> str:
     kind = jax.default_backend()
     device = "the CPU" if kind == "cpu" else f"the {kind.upper()} ({jax.devices()[0].device_kind})"
-    workers = f" Workers use the GPUs {list(config.devices)}." * bool(config.devices)
+    workers = f" Workers use the GPUs {list(config.devices)}." if config.devices else ""
     return f"Networks train on {device}.{workers}"
 
 
@@ -234,7 +230,7 @@ def _summary(
         str(folder.path),
         *(["--env", env_id] if is_user_code(env_id) else []),
         *eval_env.options(code),
-        *["--opponent", "random"] * (best.rating is not None),
+        *([] if best.rating is None else ["--opponent", "random"]),
     ]
     how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
     trained_in = config.env.train_id or env_id
@@ -244,7 +240,7 @@ def _summary(
 
 
 def _standing(best: Scored, env_id: str) -> str:
-    episodes = f"{best.episodes} episode{'s' * (best.episodes != 1)}"
+    episodes = f"{best.episodes} episode{'' if best.episodes == 1 else 's'}"
     if best.source == "evaluation":
         chosen = (
             f"scored {best.score:.1f} on the {episodes} of {env_id} that chose it"
@@ -257,7 +253,7 @@ def _standing(best: Scored, env_id: str) -> str:
     )
     if best.source is None:
         return f"{unscored}, so it has no score."
-    unfinished = ", unfinished" * (best.source == "unfinished")
+    unfinished = ", unfinished" if best.source == "unfinished" else ""
     return (
         f"{unscored}, so its score of {best.score:.1f} is that of the latest training episodes "
         f"({episodes}{unfinished})."

@@ -96,7 +96,7 @@ def _ranked(found: Examination, budget: Budget, repeat: int) -> Iterator[tuple[s
 
 
 def affordable(preset: str, found: Examination, budget: Budget, repeat: int) -> float:
-    """The real steps that fit. PPO collects and learns in turn, and the others try both at once."""
+    """The real steps that fit. PPO collects and learns in turn, and the others in parallel."""
     start, learning = _COSTS[preset]
     if preset == "dreamer" and _large_images(found):
         learning = _IMAGE_UPDATE / _per_update(found, budget, repeat)

@@ -30,7 +30,7 @@ class Chosen(NamedTuple):
 
 
 class Examiner:
-    """It examines each environment once, so that the seeds of a sweep get the same method."""
+    """One examination of each environment, so that the seeds of a sweep get the same method."""
 
     def __init__(self, function: EnvFunction | None = None) -> None:
         self._function, self._found = function, dict[str, tuple[Examination, int]]()
