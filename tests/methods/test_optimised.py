@@ -1,0 +1,22 @@
+"""Every method trains as it did with XLA's optimisations on, which the other tests turn off."""
+
+import json
+
+import pins
+import pytest
+
+from reverie.core.registry import METHODS
+
+pytestmark = pytest.mark.xdist_group("optimised")
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return pins.optimised_rows(METHODS)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_its_preset_gives_the_pinned_metrics(method, trained):
+    pinned = json.loads(pins.FILE.read_text())["optimised"][method]
+    for row, wanted in zip(trained[method], pinned, strict=True):
+        assert {key: row.get(key) for key in wanted} == pytest.approx(wanted, **pins.TOLERANCE)

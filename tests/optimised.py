@@ -1,0 +1,36 @@
+"""Trains each named method's preset at a tiny size, and prints the rows of its metrics as JSON.
+
+`pins.optimised_rows` runs it in a process of its own, since XLA reads its flags only once.
+"""
+
+import contextlib
+import gc
+import json
+import sys
+import tempfile
+from unittest import mock
+
+from helpers import TOYS
+from stored.record import COMMON, RUNS
+
+import reverie
+from reverie.engines.inline import InlineEngine
+
+CHEAPER = {"reverie/CarRacing-v0": f"{TOYS}:beacon"}  # its simulator would have to be compiled
+
+
+def rows(method):
+    env, iterations, settings = RUNS[method]
+    settings = COMMON | settings | {"report.page": False, "progress": False}
+    del settings["report.episodes"]
+    with tempfile.TemporaryDirectory() as out:
+        env = CHEAPER.get(env, env)
+        run = reverie.train(method, env=env, out=out, iterations=iterations, settings=settings)
+        return [row | {"seconds": 0} for row in run.metrics]
+
+
+if __name__ == "__main__":
+    gc.set_threshold(50_000)  # tracing makes many objects, and few cycles
+    inline = contextlib.nullcontext(InlineEngine())
+    with mock.patch("reverie.training.run.open_engine", return_value=inline):
+        print(json.dumps({method: rows(method) for method in sys.argv[1:]}))
