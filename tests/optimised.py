@@ -17,6 +17,7 @@ import reverie
 from reverie.engines.inline import InlineEngine
 
 CHEAPER = {"reverie/CarRacing-v0": f"{TOYS}:beacon"}  # its simulator would have to be compiled
+UNPINNED = {"seconds", "eval_std"}  # the spread of two close scores magnifies their rounding
 
 
 def rows(method):
@@ -26,7 +27,7 @@ def rows(method):
     with tempfile.TemporaryDirectory() as out:
         env = CHEAPER.get(env, env)
         run = reverie.train(method, env=env, out=out, iterations=iterations, settings=settings)
-        return [row | {"seconds": 0} for row in run.metrics]
+        return [{key: row[key] for key in row.keys() - UNPINNED} for row in run.metrics]
 
 
 if __name__ == "__main__":

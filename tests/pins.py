@@ -20,8 +20,6 @@ from reverie.core.registry import METHODS
 HERE = Path(__file__).parent
 FILE, STORED = HERE / "pins.json", HERE / "stored"
 MORE_ITERATIONS = 2
-# Another kind of CPU rounds differently. Other random numbers, or another formula, do far more.
-TOLERANCE = {"rel": 2e-3, "abs": 1e-5}
 RUNS = sorted(str(marker.parent.relative_to(STORED)) for marker in STORED.glob("*/*/run.json"))
 AGENTS = sorted(str(file.relative_to(STORED)) for file in STORED.glob("*/*.safetensors"))
 AGENTS += [f"zoo:{name}" for name in ("aquarium-coop", "arm-famle", "carracing", "doom-dream")]

@@ -10,6 +10,8 @@ from reverie.core import seeds
 from reverie.reporting.report import report
 
 PINS = json.loads(pins.FILE.read_text())
+# Another kind of CPU rounds differently. Other random numbers, or another formula, do far more.
+TOLERANCE = {"rel": 2e-3, "abs": 1e-5}
 pytestmark = pytest.mark.xdist_group("tiny")
 
 
@@ -22,7 +24,7 @@ def assert_same_rows(found, pinned):
     for row, wanted in zip(found, pinned, strict=True):
         numbers = {key: wanted[key] for key in wanted.keys() - {"stage", "seconds"}}
         assert (row["stage"], "eval_mean" in row) == (wanted["stage"], "eval_mean" in wanted)
-        assert {key: row[key] for key in numbers} == pytest.approx(numbers, **pins.TOLERANCE)
+        assert {key: row[key] for key in numbers} == pytest.approx(numbers, **TOLERANCE)
 
 
 def test_every_released_method_preset_has_a_stored_run():

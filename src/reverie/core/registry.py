@@ -106,7 +106,7 @@ METHODS = {
 }
 
 SCRIPTED_POLICIES: dict[str, str] = {}
-"""Those that no method trains. A simulator adds its own."""
+"""The kinds of policy that no method trains. A simulator adds its own."""
 
 
 def policies() -> dict[str, str]:

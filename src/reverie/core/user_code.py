@@ -146,7 +146,7 @@ def bundle(reference: str) -> Bundle | None:
 
 
 def receive(bundles: Iterable[Bundle]) -> None:
-    """In a worker that runs a whole run: let these stand for the files that they came from."""
+    """Let these stand for the files that they came from, in a worker that has a whole run."""
     _received.update({code.reference: code for code in bundles})
 
 
@@ -158,7 +158,7 @@ def _content(path: Path) -> bytes | None:
 
 
 def _root_of(file: Path) -> Path:
-    """Its own folder, or the one that holds its package if it has relative imports."""
+    """The file's folder, or the one that holds its package if it has relative imports."""
     statements = _parsed(_content(file) or b"").body
     level = max((node.level for node in statements if isinstance(node, ast.ImportFrom)), default=0)
     root = file.parents[min(level, len(file.parents) - 1)]

@@ -1,4 +1,4 @@
-"""From a preset or a TOML file to flat, flatten settings."""
+"""Reads a preset or a TOML file as flat settings with dotted keys."""
 
 import contextlib
 import re
@@ -40,7 +40,7 @@ class Source(NamedTuple):
     given: frozenset[str] = frozenset()  # those of `named` that are not from a run's stored config
 
     def under(self, above: Values, base: Path) -> "Source":
-        """With the user's settings laid over it. Files that they name are relative to `base`."""
+        """Lay the user's settings over these. Files that they name are relative to `base`."""
         named, given = self.named.union(above), self.given.union(above)
         return Source(_overlay(self, above, base), named, self.preset, given)
 
@@ -88,7 +88,7 @@ def _lookalike(text: str, error: tomllib.TOMLDecodeError) -> str:
 
 
 def _plain(character: str) -> str:
-    """What to do about it, if it is such a character."""
+    """Advice on what to type in place of a lookalike character. It is empty for any other."""
     kind, name = unicodedata.category(character), unicodedata.name(character, "")
     if character.isascii() and (character.isprintable() or character == "\t"):
         return ""

@@ -31,21 +31,21 @@ class StrategySettings(Settings):
     step_decay: Decay = 0.999
     """The step size is multiplied by this in each generation. CMA-ES adapts its own instead."""
     step_floor: NonNegative = 0.01
-    """Where that decay stops."""
+    """The step size at which the decay stops."""
     step_rate: NonNegative = 0.2
     """pepg and simple-es: the learning rate of each weight's own step size."""
     step_change: Annotated[Share, Field(lt=1)] = 0.2
-    """The largest share by which that may change in a generation."""
+    """The largest share by which a weight's step size may change in a generation."""
     learning_rate: Positive = 0.03
     """pepg and open-es: Adam's learning rate."""
     rate_decay: Decay = 1
     """The learning rate is multiplied by this in each generation."""
     rate_floor: NonNegative = 0.001
-    """Where that decay stops."""
+    """The learning rate at which the decay stops."""
     beta1: Momentum = 0.9
     """Adam's memory of the gradient."""
     beta2: Momentum = 0.999
-    """Adam's memory of its square."""
+    """Adam's memory of the squared gradient."""
 
 
 def decayed(start: float, decay: float, floor: float, generations: int) -> float:

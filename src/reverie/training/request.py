@@ -1,4 +1,4 @@
-"""From what the user asked for to a checked config and a folder. Nothing is written yet."""
+"""Turns what the user asked for into a checked config and a folder. Nothing is written yet."""
 
 import contextlib
 import logging
@@ -62,7 +62,7 @@ class _Naming(Settings):
 def changes_from(settings: Values | None, env: str | EnvFunction | None, **named: object) -> Values:
     """Config keys from `--set`, under those from the options that were given."""
     named["env.id"] = None if env is None else name_of(env)
-    changes = flatten(settings) | {key: own for key, own in named.items() if own is not None}
+    changes = flatten(settings) | {key: value for key, value in named.items() if value is not None}
     if str(changes.get("engine")).lower() == "mpi":
         mpi_ranks.join()  # before any file is read, and so that only one rank reports an error
     return changes
@@ -114,7 +114,7 @@ def resolve(
 
 
 def default_folder(source: str, changes: Values) -> Path:
-    """Where that run would be, found without a look at the environment."""
+    """The folder that a run would have, found without a look at the environment."""
     asked, home = _read(source, changes)
     path = home or _default_folder(Path(source).stem, asked)
     return path or resolve(source, None, changes, alone=False).folder.path  # which says why not
@@ -122,8 +122,8 @@ def default_folder(source: str, changes: Values) -> Path:
 
 def _from_nothing(config: RunConfig, home: Path) -> str:
     """Training one run's settings in another folder is easily taken for fine-tuning."""
-    starts = {key: own for key, own in flatten(config.model_dump()).items() if key[:6] == "start."}
-    if named := [f"{key} = {own}" for key, own in starts.items() if own]:
+    starts = flatten(config.model_dump(include={"start"}))
+    if named := [f"{key} = {value}" for key, value in starts.items() if value]:
         return f"This is a new run with the settings of {home}. It starts from {', '.join(named)}."
     how = f"{config.method} cannot start from another run's agent."
     if starts:
@@ -180,7 +180,7 @@ def _lines_named(source: str, changes: Values) -> Iterator[None]:
 
 
 def _default_folder(name: str, asked: reading.Source) -> Path | None:
-    """None if the settings that name it are wrong, which parsing them all will explain."""
+    """Return None if the settings that name it are wrong. Parsing them all will explain why."""
     logs = asked.values.get("data")
     try:
         naming = validate(

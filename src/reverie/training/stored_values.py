@@ -26,21 +26,21 @@ def is_same_start(stored: Manifest, asked: Source) -> bool:
 
 def under(stored: Manifest, asked: Source) -> Values:
     """The stored settings, under those that the user named and those that may change freely."""
-    kept = {key: own for key, own in flatten(stored["config"]).items() if _is_kept(key, asked)}
-    return kept | {key: own for key, own in asked.values.items() if not _is_kept(key, asked)}
+    kept = {key: value for key, value in flatten(stored["config"]).items() if _is_kept(key, asked)}
+    return kept | {key: value for key, value in asked.values.items() if not _is_kept(key, asked)}
 
 
 def note(config: RunConfig, asked: Source) -> str:
-    """Empty if a new run would have the same values."""
+    """A line that lists the stored values which a new run would not have, if there are any."""
     values = flatten(config.model_dump(mode="json"))
     try:
-        anew: Values = flatten(parse_config(nest(asked.values)).model_dump(mode="json"))
+        fresh: Values = flatten(parse_config(nest(asked.values)).model_dump(mode="json"))
     except InputError:  # today's defaults need not go with what the user named
-        anew = values | asked.values
+        fresh = values | asked.values
     parts = [
-        f"{key} = {_shown(values.get(key))} (a new run: {_shown(anew.get(key))})"
-        for key in sorted(values.keys() | anew.keys())
-        if values.get(key) != anew.get(key) and _is_kept(key, asked)
+        f"{key} = {_shown(values.get(key))} (a new run: {_shown(fresh.get(key))})"
+        for key in sorted(values.keys() | fresh.keys())
+        if values.get(key) != fresh.get(key) and _is_kept(key, asked)
     ]
     if not parts:
         return ""
@@ -50,7 +50,9 @@ def note(config: RunConfig, asked: Source) -> str:
 
 
 def _is_kept(key: str, asked: Source) -> bool:
-    named = any(f"{key}.".startswith(f"{own}.") or own.startswith(f"{key}.") for own in asked.named)
+    named = any(
+        f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.") for name in asked.named
+    )
     return not named and key.partition(".")[0] not in RunConfig.FREE_ON_RESUME
 
 

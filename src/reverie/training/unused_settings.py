@@ -38,12 +38,13 @@ def given_keys(config: RunConfig, asked: reading.Source) -> frozenset[str]:
 
     A file that extends no preset may be a printed copy of any.
     """
-    values, preset = _flat(config), config.method if asked.preset == reading.AUTO else asked.preset
-    usual = _presets(config.method, preset)
+    values, name = _flat(config), config.method if asked.preset == reading.AUTO else asked.preset
+    usual = _presets(config.method, name)
     return frozenset(
         key
         for key in asked.given & values.keys()
-        if not asks_for_nothing(values[key]) and all(own.get(key) != values[key] for own in usual)
+        if not asks_for_nothing(values[key])
+        and all(preset.get(key) != values[key] for preset in usual)
     )
 
 
@@ -51,12 +52,12 @@ def given_keys(config: RunConfig, asked: reading.Source) -> frozenset[str]:
 def _presets(method: str, only: str | None) -> list[Flat]:
     names = [only] if only in reading.PRESETS else reading.PRESETS
     sources = [reading.read(name, Path()).values for name in names]
-    own = [values for values in sources if values.get("method") == method]
-    return [_flat(parse_config(nest(values))) for values in own or [{"method": method}]]
+    matching = [values for values in sources if values.get("method") == method]
+    return [_flat(parse_config(nest(values))) for values in matching or [{"method": method}]]
 
 
 def check(config: RunConfig, given: Collection[str]) -> None:
-    """As far as the config alone shows it."""
+    """Refuse the given keys that the config alone shows to have no effect."""
     cases = list(in_config(config))
     harmless = {key for key in given for case in cases if case.harmless and case.covers(key)}
     require_effect({*given} - harmless, cases)
@@ -99,9 +100,12 @@ def _of_any_run(values: Flat) -> Iterator[Unused]:
         "the run has fewer iterations than eval.every",
         harmless=True,
     )
-    own, replaced = bool(values["network.file"]), "network.file takes the place of those layers"
-    yield Unused(f"{_LAYERS} {_PATCHES}", own, replaced, harmless=True)
-    yield Unused("policy.activation policy.layer_norm", own, replaced)
+    has_file, replaced = (
+        bool(values["network.file"]),
+        "network.file takes the place of those layers",
+    )
+    yield Unused(f"{_LAYERS} {_PATCHES}", has_file, replaced, harmless=True)
+    yield Unused("policy.activation policy.layer_norm", has_file, replaced)
 
 
 def _of_evolution(values: Flat) -> Iterator[Unused]:
@@ -152,7 +156,7 @@ def _of_world_models(values: Flat) -> Iterator[Unused]:
 
 def _of_ppo(values: Flat) -> Iterator[Unused]:
     schedules = (values[f"ppo.{key}"] for key in ("learning_rate", "discount", "entropy_weight"))
-    phased = any(isinstance(own, list) and len(own) > 1 for own in schedules)
+    phased = any(isinstance(schedule, list) and len(schedule) > 1 for schedule in schedules)
     yield Unused("ppo.phase", not phased, "no setting has a value for each phase")
     yield Unused("ppo.window", not values["policy.memory"], "policy.memory is 0")
     yield Unused(
@@ -200,7 +204,7 @@ def of_observations(preprocessor: Preprocessor) -> Iterator[Unused]:
     yield Unused(
         f"{shaping} vision memory.sample_latents controller.sample_latents", not seen.channels, why
     )
-    yield Unused("observation.range", all(own.kind != "image" for own in seen.readings), why)
+    yield Unused("observation.range", all(part.kind != "image" for part in seen.readings), why)
     yield Unused(
         "ppo.novelty ppo.usual_inputs", not seen.vector_size, "the observation is only images"
     )
@@ -210,7 +214,7 @@ def _in_task(values: Flat, preprocessor: Preprocessor, rules: Rules) -> Iterator
     yield from of_observations(preprocessor)
     layout = preprocessor.actions.layout
     layouts = preprocessor.team.layouts if preprocessor.team else [layout]
-    choices = not any(own.continuous().any() for own in layouts)
+    choices = not any(part.continuous().any() for part in layouts)
     yield Unused("policy.log_std", choices, "no action is continuous")
     yield Unused("planner.regulator", layout.kind != "range", "not all actions are continuous")
     yield Unused(

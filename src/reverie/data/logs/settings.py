@@ -10,27 +10,27 @@ class ColumnSettings(Settings):
     """How logs are read. Names of columns match in any letter case, and * stands for any text."""
 
     observations: Series[str] = ()
-    """Those of the observation, in order. Empty: obs*, or else state*."""
+    """The columns of the observation, in order. Empty: obs*, or else state*."""
     actions: Series[str] = ()
-    """Those of the action, in order. Empty: action*."""
+    """The columns of the action, in order. Empty: action*."""
     next_observations: Series[str] = ()
-    """Those of the observation after the action. Empty: the observation's with "next", if any."""
+    """The columns of the next observation. Empty: the observation's with "next", if any."""
     reward: str | None = None
-    """That of the reward. Unset, like the next six: one with a usual name, if any. "": none."""
+    """The reward's column. Unset, like the next six: one with a usual name, if any. "": none."""
     terminated: str | None = None
-    """That which says whether the row's action ended the episode, other than by a time limit."""
+    """The column that says whether the row's action ended the episode, time limits aside."""
     truncated: str | None = None
-    """That which says whether the episode was cut short after the row's action."""
+    """The column that says whether the episode was cut short after the row's action."""
     done: str | None = None
-    """That which says whether either of those happened."""
+    """The column that says whether the episode was terminated or truncated."""
     episode: str | None = None
-    """That which changes when a new episode begins."""
+    """The column that changes when a new episode begins."""
     step: str | None = None
-    """That which counts the steps."""
+    """The column that counts the steps."""
     time: str | None = None
-    """That of the time, as a number or a date."""
+    """The column of the time, as a number or a date."""
     time_unit: Literal["days", "s", "ms", "us", "ns"] | None = None
-    """The unit of those numbers. Unset: as the name or the size shows, or else seconds."""
+    """The unit of the times. Unset: as the name or the size shows, or else seconds."""
     period: Positive | None = None
     """Seconds between decisions, to which logs with times are resampled. Unset: their longest."""
     resampled_reward: Literal["sum", "mean"] | None = None

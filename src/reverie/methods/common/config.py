@@ -62,7 +62,7 @@ class ReportSettings(Settings):
     """The page that a run ends with, report.html. Its time is on top of the budget."""
 
     page: bool = True
-    """Write it. If false, nothing is played after training either."""
+    """Write the page. If false, nothing is played after training either."""
     episodes: Annotated[Whole, Field(le=100_000)] = 100
     """The most unseen episodes for its score, and for random play beside that. 0: none."""
     seconds: NonNegative = 10
@@ -158,7 +158,7 @@ class UserNetworkSettings(Settings):
     file: str | None = None
     """A Python file with `init` and `apply`, in place of the patch layers and the hidden layers."""
     kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """Keywords for its `init`."""
+    """Keywords for the network's `init`."""
 
     @model_validator(mode="after")
     def _kwargs_are_used(self) -> Self:

@@ -23,9 +23,9 @@ class ReplaySettings(Settings):
     """The replay buffer. When it is full, its oldest decisions go."""
 
     capacity: Count = 1_000_000
-    """The most decisions that it holds."""
+    """The most decisions that the buffer holds."""
     megabytes: Positive = 800
-    """The most memory that it takes, and about the most disk."""
+    """The most memory that the buffer takes, and about the most disk."""
     recency: NonNegative = 1
     """A decision is drawn in proportion to its place, from 0 (oldest) to 1, to this power."""
 

@@ -22,9 +22,9 @@ class GrowingCollectSettings(OnlineCollectSettings):
     per_update: Positive = 3
     """Decisions that are collected for each update, at first."""
     growth: NonNegative | None = None
-    """It grows by this times (updates so far / 1,000)^1.5. Unset: 1, or 0.02 for large images."""
+    """per_update grows by this x (updates / 1,000)^1.5. Unset: 1, or 0.02 for large images."""
     most_per_update: Positive = 64
-    """Where it stops growing."""
+    """The value at which per_update stops growing."""
     hold: Annotated[Count, Field(le=100_000)] = 16
     """The most decisions for which the noise in the actions stays the same. At 1 it never does."""
 
@@ -35,11 +35,11 @@ class RSSMSettings(Settings):
     memory: Count = 160
     """Units of the GRU (h)."""
     hidden: Count = 128
-    """Width of the layers around it."""
+    """Width of the layers around the GRU."""
     latents: Count = 32
     """Categorical latents (z)."""
     classes: Annotated[Count, Field(ge=2)] = 4
-    """Classes of each."""
+    """Classes of each latent."""
     width: Count = 160
     """Width of the encoder's last hidden layer, and of the decoder's first."""
     patches: Series[Count] | None = None
@@ -49,9 +49,9 @@ class RSSMSettings(Settings):
     batch_size: Count = 32
     """Sequences in an update."""
     window: Count = 12
-    """Decisions of each in an update, through which gradients flow."""
+    """Decisions of each sequence in an update, through which gradients flow."""
     decode_every: Count = 3
-    """Of images that pass through patches, only one in this many is reconstructed, for speed."""
+    """For speed, only one image in this many is reconstructed, if images pass through patches."""
     context: Count = 64
     """Decisions for which a sequence goes on, across updates, before its memory is cleared."""
     learning_rate: Positive = 6e-3
@@ -76,13 +76,13 @@ class ImaginationSettings(Settings):
     starts: Count = 64
     """Replayed states from which an update imagines."""
     horizon: Count = 15
-    """Decisions that it imagines from each."""
+    """Decisions that are imagined from each start."""
     burn_in: Whole = 3
     """Decisions that the model must have seen before a start, unless the episode is younger."""
     hidden: Series[Count] = (128, 64)
     """Widths of the hidden layers of the actor, and of the critic."""
     discount: Share = 0.99
-    """For each decision (gamma)."""
+    """The discount for each decision (gamma)."""
     return_lambda: Share = 0.95
     """How far returns rely on imagined rewards, and not on the critic (lambda)."""
     learning_rate: Positive = 2e-3
@@ -92,7 +92,7 @@ class ImaginationSettings(Settings):
     least_deviation: Positive = 0.02
     """Advantages are divided by at least this, in typical rewards, so that noise stays small."""
     gradient: Literal["dynamics", "reinforce"] = "dynamics"
-    """For continuous actions: through the model, or by REINFORCE as for all others."""
+    """How continuous actions learn: through the model, or by REINFORCE as all others do."""
     deterministic: bool = True
     """Whether the trained agent takes its likeliest latents and typical actions, or draws them."""
 

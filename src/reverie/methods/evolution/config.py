@@ -30,7 +30,7 @@ class NetworkSettings(UserNetworkSettings):
     memory: Whole = 0
     """Units in an LSTM on z and the action. 0: none."""
     patches: Series[Count] = (4, 2, 2)
-    """For images: the side of the square of cells that each first layer merges."""
+    """Side of the square of cells that each layer of images merges."""
     channels: Series[Count] = (4, 8, 8)
     """Channels after each of those layers."""
     binary_latents: bool = False
@@ -38,7 +38,7 @@ class NetworkSettings(UserNetworkSettings):
     bins: tuple[int, ...] = ()
     """Discrete actions, in order, for equal bins of a single output. Empty: an output for each."""
     initial_bias: tuple[Number, ...] = ()
-    """Added to the outputs of the untrained network. Empty: zeros."""
+    """Offsets for the outputs of the untrained network. Empty: zeros."""
     normalise: Whole = 100
     """Generations over which observations are measured, to standardise them. 0: use them raw."""
 
@@ -66,7 +66,7 @@ class EvolutionSettings(Settings):
     population: Annotated[Count, Field(ge=2)] = 32
     """Parents. Each generation makes as many children, and all of them play."""
     episodes: Schedule[Few] = (2,)
-    """Episodes for each, by phase. All play the same seeds."""
+    """Episodes for each member, by phase. All play the same seeds."""
     phase: Count = 100
     """Generations in a phase."""
     patience: Whole = 0
@@ -74,13 +74,13 @@ class EvolutionSettings(Settings):
     step_size: Positive = 0.03
     """The spread of the noise that a mutation adds to each weight (sigma)."""
     step_decay: Decay = 1
-    """That is multiplied by this in each generation."""
+    """The step size is multiplied by this in each generation."""
     step_floor: NonNegative = 0.01
-    """Where that decay stops."""
+    """The step size at which the decay stops."""
     mutable: Annotated[Series[Module], Field(min_length=1)] = ("vision", "memory", "controller")
     """The modules that may mutate."""
     mutate: Literal["one", "all"] = "one"
-    """Whether a child differs from its parent in one of those, or in all."""
+    """Whether a child differs from its parent in one mutable module, or in all."""
     reset_age: Series[Module] = ("vision", "memory")
     """A mutation of these modules makes a child young again. Empty: no protection."""
     random_age: Count | None = None
@@ -90,7 +90,7 @@ class EvolutionSettings(Settings):
     elite_candidates: Count = 3
     """How many of the highest-scoring survivors play again, beside the elite, for its place."""
     elite_episodes: Few = 8
-    """Fresh episodes for each of them."""
+    """Fresh episodes for each candidate for the elite's place."""
 
 
 class NetworkConfig(RunConfig):

@@ -29,7 +29,7 @@ class SituationCollectSettings(RandomSettings):
     episodes: Schedule[Count] = (20,)
     """Episodes in each situation, by round."""
     cap: Count | None = None
-    """Cut those episodes at this many steps."""
+    """Cut the episodes at this many steps."""
 
 
 class MetaSettings(Settings):
@@ -42,24 +42,24 @@ class MetaSettings(Settings):
     step_size: Annotated[Positive, Field(le=1)] = 0.3
     """How far the weights move towards the adapted ones, at the start of a round."""
     embedding_step_size: Annotated[Positive, Field(le=1)] | None = None
-    """The same for an embedding. Unset: as for the weights."""
+    """How far an embedding moves towards the adapted one. Unset: as the weights do."""
     final_share: Share = 0.02
-    """The share of those that is left at the end of a round."""
+    """The share of the step sizes that is left at the end of a round."""
     inner_steps: Count = 150
     """Plain gradient steps on one situation in a meta-update."""
     batch_size: Annotated[Count, Field(le=100_000)] = 32
-    """Transitions in such a step."""
+    """Transitions in an inner step."""
     learning_rate: Positive = 1e-4
-    """Its rate, on the squared error summed over the batch and the features."""
+    """The inner steps' rate, on the squared error summed over the batch and the features."""
 
 
 class BehaviourSettings(Settings):
     """Learning a policy and a value for the planner, by `sac` in all the situations at once."""
 
     iterations: Whole = 0
-    """Iterations of it, before the first round. 0, or with `data`: the planner has neither."""
+    """Iterations before the first round. 0, or with `data`: the planner has no policy or value."""
     updates: Count = 240
-    """Updates in each."""
+    """Updates in an iteration."""
     warm_up: Count = 10_000
     """Random decisions before the first update, in all."""
     per_update: Positive = 8
@@ -70,9 +70,9 @@ class JointSettings(Settings):
     """Fitting the model to all situations at once by Adam, before Reptile."""
 
     iterations: Whole = 0
-    """Iterations of it in each round. If any, the embeddings start from the faults' numbers."""
+    """Iterations in each round. If any, the embeddings start from the faults' numbers."""
     steps: Annotated[Count, Field(le=10_000_000)] = 4000
-    """Gradient steps in each."""
+    """Gradient steps in an iteration."""
     batch_size: Annotated[Count, Field(le=100_000)] = 256
     """Transitions in a step."""
     learning_rate: Positive = 3e-3

@@ -15,15 +15,15 @@ class ModelSettings(Settings):
     """The network that predicts the change of state, and the one for reward and ending."""
 
     hidden: Annotated[Series[Width], Field(min_length=1, max_length=16)] = (64, 64)
-    """Units in each layer of the first."""
+    """Units in each layer of the network that predicts the change of state."""
     reward_hidden: Annotated[Series[Width], Field(min_length=1, max_length=16)] = (32, 32)
-    """Units in each layer of the second."""
+    """Units in each layer of the network for reward and ending."""
     activation: Literal["relu", "swish", "tanh"] = "swish"
-    """What follows each of those layers."""
+    """The activation of each hidden layer."""
     angles: Series[Whole] | None = None
     """Places in the observation of angles that wrap. Unset: those whose bounds are one turn."""
     degrees: bool = False
-    """Those places hold degrees, not radians."""
+    """The angles are in degrees, not radians."""
 
 
 class EnsembleSettings(ModelSettings):
@@ -79,7 +79,7 @@ class ModelBasedConfig(PlanningSettings, LogsConfig):
     data: str | None = None
     """Logs to learn from, in place of playing: a CSV or .npz file, a folder, or Minari's."""
     find_angles: bool = True
-    """In those logs, find the features that are angles, as if `model.angles` named them."""
+    """Find the features of the logs that are angles, as if `model.angles` named them."""
     eval: EvalSettings = EvalSettings(every=1000, episodes=4)  # real steps are scarce
     model: ModelSettings = ModelSettings()
     fit: FitSettings = FitSettings()

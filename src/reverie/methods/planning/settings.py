@@ -63,7 +63,7 @@ class RewardSettings(Settings):
     function: str | None = None
     """file.py:function, or "reach" to bring the last features to the goal. Unset: as learned."""
     goal: Series[Number] = ()
-    """Passed to that function. `agent.goal` changes it."""
+    """The goal that the reward function is passed. `agent.goal` changes it."""
 
 
 class ConstraintSettings(Settings):
@@ -72,7 +72,7 @@ class ConstraintSettings(Settings):
     function: str | None = None
     """file.py:function, with the arguments of a reward. A result above 0 is a violation."""
     margin: NonNegative = 0
-    """Plans keep that result this far below 0, to allow for the model's error."""
+    """Plans keep the function's result this far below 0, to allow for the model's error."""
 
 
 class LimitSettings(Settings):
@@ -98,7 +98,7 @@ class AdaptSettings(Settings):
     steps: Annotated[Whole, Field(le=1_000_000)] = 200
     """Adam's steps in a fit. 0: only choose an embedding."""
     slice: Annotated[Count, Field(le=1_000_000)] = 40
-    """The most of those in one call of `act`."""
+    """The most steps of a fit in one call of `act`."""
     batch_size: Annotated[Count, Field(le=100_000)] = 32
     """Transitions in a step."""
     learning_rate: Positive = 1e-3

@@ -19,7 +19,7 @@ _BY_KIND = {
 def of_planner(
     values: Mapping[str, Any], adapts: bool, has_policy: bool = False, situations: bool = True
 ) -> Iterator[Unused]:
-    """`adapts` is whether it does so unless told not to. `situations`: its model has several."""
+    """`adapts` says that it adapts by default, and `situations` that its model has several."""
     kind, mode = values["planner.kind"], values["adapt.mode"]
     chosen = f'planner.kind is "{kind}"'
     yield Unused(_BY_KIND[kind], True, chosen, but="planner.kind")

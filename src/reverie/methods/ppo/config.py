@@ -32,7 +32,7 @@ class PolicySettings(Settings):
     hidden: Annotated[Schedule[Annotated[Count, Field(le=4096)]], Field(max_length=16)] = (128, 128)
     """Units in each layer."""
     activation: Literal["relu", "swish", "tanh"] = "swish"
-    """What follows each of those layers."""
+    """The activation of each hidden layer."""
     memory: Annotated[Whole, Field(le=4096)] = 0
     """Units in a recurrent core (a GRU), for a task whose observation leaves something out."""
     critic: Literal["local", "central", "auto"] = "auto"
@@ -48,15 +48,15 @@ class PolicySettings(Settings):
     deterministic: bool = True
     """The trained agent takes its likeliest action. Training always samples."""
     patches: Series[Count] = (4, 2, 2)
-    """For images: the side of the square of cells that each first layer merges."""
+    """Side of the square of cells that each layer of images merges."""
     channels: Series[Count] = (16, 32, 32)
     """Channels after each of those layers."""
     angles: Series[Whole] = ()
     """Places of angles in the observation. The network is also given their sines and cosines."""
     heading: Whole | None = None
-    """The place of the agent's own heading, from which those are then measured."""
+    """The place of the agent's own heading, from which the angles are then measured."""
     half_turn: Positive = math.pi
-    """What half a turn is in their units."""
+    """What half a turn is in the angles' units."""
 
 
 class UpdateSettings(Settings):
@@ -73,7 +73,7 @@ class UpdateSettings(Settings):
     estimates: Count = 3
     """How often the advantages are estimated, evenly among those passes, by the newest critic."""
     window: Count = 16
-    """With memory: the decisions in a row that a gradient passes through."""
+    """Decisions in a row that a gradient passes through, if the policy has memory."""
     phase: Count = 100
     """Updates in a phase."""
     optimiser: Literal["adam", "soap"] = "soap"
@@ -95,7 +95,7 @@ class UpdateSettings(Settings):
     advantage_floor: Share = 0.7
     """Advantages are divided by their spread, but by at least this share of its mean so far."""
     gae_lambda: Share | Literal["auto"] = "auto"
-    """Lambda of generalised advantage estimation (GAE). auto: 0.85, or 0.4 in such a game."""
+    """Lambda of generalised advantage estimation. auto: 0.85, or 0.4 in a short game."""
     clip: Positive = 0.2
     """How far an action's probability ratio may move from 1 and still gain (clip_range)."""
     clip_values: bool = False
@@ -116,11 +116,11 @@ class SelfPlaySettings(Settings):
     share: Share = 0.2
     """The share of games against a past self. In the others, the learner takes every seat."""
     entropy_weight: NonNegative | Literal["auto"] = "auto"
-    """Added to ppo.entropy_weight. auto: 0.2 where players take turns, and otherwise 0.1."""
+    """An addition to ppo.entropy_weight. auto: 0.2 where players take turns, and else 0.1."""
     every: Count = 10
     """Updates between the snapshots that join the pool of past selves."""
     pool: Annotated[Count, Field(ge=2, le=1000)] = 10
-    """The most snapshots in it. The first, which plays at random, always stays."""
+    """The most snapshots in the pool. The first, which plays at random, always stays."""
 
 
 class CurriculumStage(Settings):
@@ -160,7 +160,7 @@ class PopulationSettings(Settings):
     tuned: Series[Tunable] = ()
     """Settings that a copy also changes: learning_rate, clip or entropy_weight."""
     factor: Annotated[Positive, Field(ge=1, le=10)] = 1.25
-    """Each of those is multiplied or divided by this."""
+    """Each tuned setting is multiplied or divided by this."""
 
 
 class PPOConfig(RunConfig):

@@ -22,13 +22,13 @@ class ActorSettings(Settings):
     every: Annotated[Count, Field(le=1000)] = 3
     """Updates of the critics for each of the actor."""
     target_entropy: Annotated[Number, Field(lt=0.69)] = -0.5
-    """For each entry of the action, on a range of -1 to 1. Uniform actions have 0.69."""
+    """The entropy of each entry of the action, on a range of -1 to 1. A uniform one has 0.69."""
     temperature: Positive = 0.1
     """The entropy's weight at first (alpha), in typical rewards."""
     temperature_rate: Share = 0.01
-    """How fast its logarithm moves, in order to hold the entropy at that target. 0: it is fixed."""
+    """How fast the temperature's logarithm moves to hold the target entropy. 0: it is fixed."""
     imitation: NonNegative = 0
-    """The pull towards the replayed actions, as a share of the critics' pull. For a planner's."""
+    """The pull towards the replayed actions, such as a planner's, as a share of the critics'."""
 
     def require_whole_groups(self, key: str, updates: int) -> None:
         if updates % self.every:
@@ -49,7 +49,7 @@ class CriticSettings(Settings):
     learning_rate: Positive = 3e-3
     """The learning rate, at first."""
     discount: Annotated[Share, Field(lt=1)] | None = None
-    """For each decision (gamma). Unset: from the time limit, and whether episodes terminate."""
+    """The discount for a decision (gamma). Unset: by the time limit and any termination."""
     n_steps: Annotated[Count, Field(le=100)] = 3
     """Real rewards in a target, before the critics' own value."""
     pessimism: Share | None = None

@@ -42,7 +42,7 @@ class DescentSettings(Settings):
     steps: Count = 100
     """Gradient steps in an iteration."""
     replicas: Count = 2
-    """Copies that each take those steps on a worker of their own, and are then averaged."""
+    """Copies that each take the steps on a worker of their own, and are then averaged."""
     batch_size: Count = 32
     """Examples in a gradient step."""
     learning_rate: Positive = 2e-3
@@ -92,7 +92,7 @@ class MemorySettings(DescentSettings):
     window: Count = 32
     """Decisions in a training sequence."""
     burn_in: Whole = 8
-    """Decisions before those, which M only takes in, so that it does not begin with no memory."""
+    """Decisions before a sequence that M only takes in, so that it begins with a memory."""
     sample_latents: bool = False
     """Train on draws from V's distribution, not on its means."""
     reward_weight: NonNegative = 0.2
@@ -100,7 +100,7 @@ class MemorySettings(DescentSettings):
     end_weight: NonNegative = 1
     """Weight of the cross-entropy of the episode's end."""
     end_emphasis: Positive = 1
-    """How much more an ending counts in that than a step without one."""
+    """How much more an ending counts in the loss than a step without one."""
     eval_horizon: Count = 10
     """Decisions ahead at which the many-step prediction error is measured."""
 
@@ -131,7 +131,7 @@ class ControllerSettings(StrategySettings):
     group_size: Annotated[Count, Field(ge=4)] | None = None
     """Candidates that share seeds, and are compared with each other. Unset, and in a dream: all."""
     replay_share: Schedule[Annotated[Share, Field(lt=1)]] = (0,)
-    """The share of those seeds drawn from the ones that went worst before, by round."""
+    """The share of the seeds drawn from the ones that went worst before, by round."""
     replay_pool: Count = 64
     """How many of the worst seeds are remembered."""
     step_size: Schedule[Positive] = (0.1,)
@@ -206,8 +206,9 @@ class WorldModelConfig(RunConfig):
 
     def stages(self, has_images: bool) -> dict[str, tuple[int, ...]]:
         """Each stage's iterations, by round."""
-        names = ["collect", *["vision"] * has_images, "memory", "controller"]
-        return {name: getattr(self, name).iterations for name in names}
+        names = "collect", "vision", "memory", "controller"
+        present = (name for name in names if has_images or name != "vision")
+        return {name: getattr(self, name).iterations for name in present}
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -35,16 +35,16 @@ def cells(
     found, examiner = dict[str, RunRequest](), auto.Examiner()
     for values in combinations:
         chosen = dict(zip(axes, values, strict=True))
-        own = {**flatten(changes), **flatten(chosen)}
+        settings = flatten(changes) | flatten(chosen)
         if out is None:
-            alone = request.default_folder(source, own).name
+            alone = request.default_folder(source, settings).name
             name = Path(source).stem if "env.id" in axes else alone.rpartition("-seed")[0]
             out = Path("runs", f"sweep-{name or alone}")
         name = ",".join(_part(key, value, axes[key]) for key, value in chosen.items())
         if name in found:
             raise InputError(f"The sweep has the cell {name} twice. Remove the repeated value.")
         found[name] = request.resolve(
-            source, out.expanduser().absolute() / name, own, fresh, examiner, alone=False
+            source, out.expanduser().absolute() / name, settings, fresh, examiner, alone=False
         )
     return _checked(list(found.values()), axes)
 
@@ -59,8 +59,8 @@ def _checked(runs: list[RunRequest], axes: Values) -> list[RunRequest]:
     unused_settings.check(runs[0].config, set.intersection(*idle))
     tasks_differ = any(key.startswith(("env.", "data", "observation.kind")) for key in axes)
     return [
-        run._replace(given=frozenset() if tasks_differ else run.given - own)
-        for run, own in zip(runs, idle, strict=True)
+        run._replace(given=frozenset() if tasks_differ else run.given - unused)
+        for run, unused in zip(runs, idle, strict=True)
     ]
 
 
@@ -91,7 +91,7 @@ def _axis(assignment: str) -> tuple[str, list[object]]:
 
 
 def _text(value: object) -> str:
-    """Safe in a file name. A hash keeps apart the values that had to be changed for that."""
+    """Make it safe in a file name. A hash keeps apart the values that had to be changed."""
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     safe = re.sub(r"[^\w.+-]+", "_", text, flags=re.ASCII).strip("_")[-_LONGEST_VALUE:]
     return text if safe == text else f"{safe}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"
