@@ -21,4 +21,5 @@ def trained():
 def test_its_preset_gives_the_pinned_metrics(method, trained):
     pinned = json.loads(pins.FILE.read_text())["optimised"][method]
     for row, wanted in zip(trained[method], pinned, strict=True):
+        assert row["stage"] == wanted.pop("stage")
         assert {key: row.get(key) for key in wanted} == pytest.approx(wanted, **TOLERANCE)
