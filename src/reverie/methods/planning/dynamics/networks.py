@@ -29,7 +29,7 @@ class MemberWeights(TypedDict):
     """The weights of one member, or of all with the members on the first axis."""
 
     layers: list[Layer]
-    bounds: NotRequired[Array]  # of the log-variance. Only agents of version 0.1 learned them.
+    bounds: NotRequired[Array]  # of the log-variance. They are not trained.
 
 
 class DynamicsWeights(TypedDict):
