@@ -197,7 +197,7 @@ def test_an_id_from_the_old_gym_is_given_its_successor(old, new):
 
 
 @pytest.mark.usefixtures("inline")
-def test_copies_that_share_their_state_train_as_separate_ones_would(tmp_path, caplog):
+def test_copies_that_share_their_state_train_as_a_single_one_would(tmp_path, caplog):
     changes = {"job_size": 1, "ppo.envs": 3, "ppo.n_steps": 4, "report.page": False}
     changes |= {"eval.every": 2, "eval.episodes": 2, "env.max_steps": 6}
     apart, shared = (
@@ -206,9 +206,9 @@ def test_copies_that_share_their_state_train_as_separate_ones_would(tmp_path, ca
             env=f"{TASKS}/odd_toys.py:{name}",
             out=tmp_path / name,
             iterations=4,
-            settings=changes,
+            settings=changes | copies,
         )
-        for name in ("Signal", "OneWorld")
+        for name, copies in (("Signal", {"ppo.envs": 1, "ppo.n_steps": 12}), ("OneWorld", {}))
     )
     assert [row | {"seconds": 0} for row in shared.metrics] == [
         row | {"seconds": 0} for row in apart.metrics

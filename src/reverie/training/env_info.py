@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from reverie.core import registry
 from reverie.core.errors import InputError
 from reverie.core.settings import flatten
+from reverie.data import logged
 from reverie.data.logs import sources
 from reverie.data.logs.log import Log
 from reverie.engines import Engine
@@ -94,10 +95,7 @@ def examine(
             f"read them otherwise: {' '.join(read_as(measured).observations.explained())}"
         )
         look = look.model_copy(update={"warnings": (*look.warnings, text)})
-    if logs:
-        from reverie.data import logged  # late, as it imports JAX
-
-        logged.note_in(preprocessor, logs, alone=False)
+    logged.note_in(preprocessor, logs, alone=False)
     job_size = 1 if look.copies_interfere else config.job_size
     factory = replace(factory, shares_state=look.shares_state)
     return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, logs, look)
@@ -132,8 +130,6 @@ def _examined(
 
 
 def _from_logs(config: RunConfig, stored: Manifest | None, logs: Mapping[str, Log]) -> EnvInfo:
-    from reverie.data import logged  # late, as it imports JAX
-
     first = next(iter(logs.values()))
     read_as = functools.partial(
         Preprocessor,
