@@ -11,10 +11,11 @@ import hashlib
 import os
 import secrets
 import stat
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 MOST_BYTES = 2**29
 _SLACK = 1 / 16  # the share of the limit that a process writes before it measures the folder again
@@ -22,11 +23,10 @@ _BLOCK, _CHECKSUM = 4096, 32  # bytes
 
 
 def default_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    if not home.is_absolute():
-        usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-        home = Path(os.path.expanduser(usual))  # noqa: PTH111 (pathlib raises if there is no home)
-    return home / "reverie"
+    try:
+        return platformdirs.user_cache_path("reverie")
+    except RuntimeError:  # this user has no home folder, and a store refuses a relative one
+        return Path()
 
 
 def _require_private(descriptor: int) -> None:
