@@ -10,8 +10,7 @@ import reverie
 from reverie.data import logged, transitions
 from reverie.data.logs import sources, summary
 from reverie.data.logs.settings import ColumnSettings, LogSource
-from reverie.methods.planning.dynamics import last_steps
-from reverie.methods.planning.dynamics.model_fitting import Dataset, FitJob
+from reverie.methods.planning.dynamics.model_fitting import Dataset, FitJob, last_steps_apart
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.spaces.preprocessor import Preprocessor
 
@@ -205,10 +204,10 @@ def test_a_replay_buffer_gets_the_last_steps_that_it_can_value(steps, tmp_path, 
 
     table = replayed(steps[[*STEP, "terminated", "truncated"]])
     assert_holds(table, steps[~steps.truncated], following=False)
-    job = FitJob(None, None, 1, None, np.arange(len(table["obs"]))[None])
-    dynamics, job = last_steps.apart(Dataset(None, None, table), None, job)
+    job = FitJob(None, None, None, 1, None, np.arange(len(table["obs"]))[None])
+    dynamics, job = last_steps_apart(Dataset(None, None, table), job)
     assert_holds(dynamics.transitions, steps[~steps.done])
-    assert_holds(job.steps, steps[steps.terminated], following=False)
+    assert_holds(job.last_steps, steps[steps.terminated], following=False)
     table = replayed(steps[[*STEP, "episode"]].assign(reward=5.0 * steps.done))
     assert table["reward"].sum() == 5 * table["terminated"].sum() == 5 * steps.done.sum()
     assert "learned as terminations" in caplog.text

@@ -143,7 +143,7 @@ def test_unusual_states_repel_the_planner_whatever_the_sign_of_the_reward(pay):
     settings = MPCSettings(planner={"horizon": 3, "ood_penalty": 0.05})
     planner = Planner(EnsembleModel(net), ActionLayout("range", 1), ((-1,), (1,)), settings, None)
     usual, strange = (
-        planner.returns(weights, jnp.array([place]), (), jnp.zeros((1, 3, 1)), jax.random.key(0))
+        planner.returns(weights, jnp.array([place]), jnp.zeros((1, 3, 1)), jax.random.key(0))
         for place in (0.0, 3.0)
     )
     assert usual == pytest.approx(3 * pay)

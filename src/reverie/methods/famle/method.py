@@ -19,10 +19,9 @@ from reverie.envs import faults
 from reverie.envs.faults import Change, Situation
 from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.common.rounds import Position, first_of, position
-from reverie.methods.famle import joint, reptile
+from reverie.methods.famle import update
 from reverie.methods.famle.behaviour import SituatedSAC, contexts
 from reverie.methods.famle.config import FAMLEConfig
-from reverie.methods.famle.reptile import ReptileJob
 from reverie.methods.planning.dynamics.model_fitting import Dataset
 from reverie.methods.planning.method import ModelBasedMethod, ModelBasedState
 from reverie.nets.layers import new_orthogonal
@@ -78,9 +77,8 @@ class FAMLE(ModelBasedMethod):
         """Situations that share a fault start alike, and so share what is learned about it."""
         numbers = contexts(self.situations)
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS, index=2)
-        return (
-            numbers @ new_orthogonal(random, numbers.shape[1], self.model.embedding, 1)["weights"]
-        )
+        projection = new_orthogonal(random, numbers.shape[1], self.model.embedding, 1)
+        return numbers @ projection["weights"]
 
     def agent(self, state: ModelBasedState) -> PolicyBundle:
         bundle = super().agent(state)
@@ -130,19 +128,15 @@ class FAMLE(ModelBasedMethod):
         return str(self._position(iteration))
 
     def step(self, state: ModelBasedState, iteration: int) -> tuple[ModelBasedState, StepLog]:
-        now, random = (
-            self._position(iteration),
-            seeds.stream(self.config.seed, Purpose.FAMLE, iteration),
-        )
+        now = self._position(iteration)
+        random = seeds.stream(self.config.seed, Purpose.FAMLE, iteration)
         if self.sac and now.stage == "behaviour":
             learned, log = self.sac.step(state["behaviour"], iteration)
             if self._position(iteration + 1).stage != now.stage:
                 learned = self.sac.without_replay(learned)
             return {**state, "behaviour": learned}, log
-        if now.stage == "joint training":
-            return self._train_jointly(state, now, random)
         if now.stage != "collect":
-            return self._meta_train(state, now, random)
+            return self._train(state, now, random)
         if self.logged:
             state, log = self.stored(state, iteration, [[log] for log in self.logged]), StepLog({})
         else:
@@ -204,33 +198,17 @@ class FAMLE(ModelBasedMethod):
         actor = replace(actor, policy=actor.policy.with_determinism(False))
         return actor, {"context": self.sac.contexts[assumed]}
 
-    def _train_jointly(
+    def _train(
         self, state: ModelBasedState, now: Position, random: np.random.Generator
     ) -> tuple[ModelBasedState, StepLog]:
-        settings, (data, held_out) = self.config.joint, self.split(state)
+        """Fit the reward head, and then the rest: to all situations at once, or by Reptile."""
+        (data, held_out), jointly = self.split(state), now.stage == "joint training"
         state, log = self.fitted(state, data, random)
-        through = (now.done + np.arange(settings.steps) / settings.steps) / settings.iterations
-        rates = settings.learning_rate * (1 - 0.98 * through)
-        job = joint.JointJob(state["weights"], rates, settings.batch_size, random)
-        dataset = Dataset(self.model, state["scales"], data)
-        [(weights, terms)] = self.context.accelerated.map(joint.fit, dataset, [job])
-        state = {**state, "weights": weights}
-        return state, log.joined(StepLog(terms | self.errors(state, held_out)))
-
-    def _meta_train(
-        self, state: ModelBasedState, now: Position, random: np.random.Generator
-    ) -> tuple[ModelBasedState, StepLog]:
-        settings, (data, held_out) = self.config.meta, self.split(state)
-        state, log = self.fitted(state, data, random)
-        if settings.updates:
-            through = now.done + np.arange(settings.updates) / settings.updates
-            through = np.minimum(through / max(at(settings.iterations, now.round), 1), 1)
-            fading = 1 - (1 - settings.final_share) * through
-            job = ReptileJob(
-                state["weights"], settings, random, fading, now.iteration * settings.updates
-            )
+        if jointly or self.config.meta.updates:
+            train = update.train_jointly if jointly else update.meta_train
+            job = update.StageJob(state["weights"], self.config, now, random)
             dataset = Dataset(self.model, state["scales"], data)
-            [(weights, terms)] = self.context.accelerated.map(reptile.meta_train, dataset, [job])
+            [(weights, terms)] = self.context.accelerated.map(train, dataset, [job])
             state, log = {**state, "weights": weights}, log.joined(StepLog(terms))
         return state, log.joined(StepLog(self.errors(state, held_out)))
 

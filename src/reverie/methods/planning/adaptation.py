@@ -69,12 +69,7 @@ class Adaptation:
     def blank(self) -> AdaptationState:
         """It is made in NumPy, so that nothing is compiled."""
         model, rows = self.model, self.settings.window
-        trained = model.init(np.random.default_rng(0))
-        weights = ConditionedWeights(
-            members=trained["members"],
-            embedding=trained["embeddings"][0],
-            reward_head=trained["reward_head"],
-        )
+        weights = conditioned(model.init(np.random.default_rng(0)), 0)
         unchanged, zero = jax.tree.map(np.zeros_like, weights), np.array(0, np.int32)
         widths = {"inputs": [model.inputs], "change": [model.state], "errors": [model.situations]}
         widths |= {"reward": [], "has_reward": []}
@@ -92,18 +87,13 @@ class Adaptation:
     ) -> AdaptationState:
         """Each embedding's error is taken now, once, which makes the belief free to read."""
         model, weights, scales = self.model, prior["weights"], prior["scales"]
-        example = model.examples(
-            scales, transition["obs"], transition["action"], transition["next_obs"]
-        )
+        step = transition["obs"], transition["action"], transition["next_obs"]
+        example = model.examples(scales, *step)
         copies = jax.tree.map(lambda leaf: jnp.tile(leaf, (model.situations, 1)), example)
-        row = Window(
-            **example,
-            errors=model.errors(weights["members"], weights["embeddings"], copies),
-            reward=reward_targets(scales, transition["reward"])["reward"][0].clip(
-                -MAX_DEVIATIONS, MAX_DEVIATIONS
-            ),
-            has_reward=transition["has_reward"],
-        )
+        errors = model.errors(weights["members"], weights["embeddings"], copies)
+        reward = reward_targets(scales, transition["reward"])["reward"][0]
+        reward = reward.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        row = Window(**example, errors=errors, reward=reward, has_reward=transition["has_reward"])
         at = state["count"] % self.settings.window
         window = jax.tree.map(lambda rows, new: rows.at[at].set(new), state["window"], row)
         return {**state, "window": window, "count": state["count"] + 1}

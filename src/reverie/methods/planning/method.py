@@ -22,13 +22,12 @@ from reverie.methods.common.network_checks import require_numbers
 from reverie.methods.common.online import OnlineState
 from reverie.methods.planning.config import ModelBasedConfig, RandomSettings
 from reverie.methods.planning.design import ONLY_SITUATION, design
-from reverie.methods.planning.dynamics import last_steps, model_fitting
+from reverie.methods.planning.dynamics import model_fitting
 from reverie.methods.planning.dynamics.model_fitting import Dataset, Fitted
 from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsWeights, fitted_to
 from reverie.methods.planning.dynamics.scales import first_scales, scales_of, undeclared_angles
 from reverie.methods.planning.dynamics.support import Support, support_of
 from reverie.methods.planning.policy import PlanningParameters
-from reverie.nets.chunks import rows_of
 from reverie.nets.optimiser import AdamState, TrainState, new_train_state
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage.episodes import Shard
@@ -175,17 +174,16 @@ class ModelBasedMethod(Method[ModelBasedState]):
         """Fit the model. `random` stays as it is, also where jobs run in this process."""
         settings = self._config.fit
         job = model_fitting.FitJob(
+            state["weights"],
             {**state["moments"], "weights": self._fitted_part(state["weights"])},
             settings.learning_rate * np.linspace(1, 0.1, settings.steps),
             settings.batch_size,
             copy.deepcopy(random),
             resamples,
+            transitions.joined(self._unseen(state)) if self.logged else None,
         )
         dataset = Dataset(self.model, state["scales"], data)
-        unseen = transitions.joined([rows_of(data, np.arange(0)), *self._unseen(state)])
-        [(trained, terms)] = self.context.accelerated.map(
-            last_steps.fit, dataset, [last_steps.LastStepsJob(job, state["weights"], unseen)]
-        )
+        [(trained, terms)] = self.context.accelerated.map(model_fitting.fit, dataset, [job])
         weights = cast(DynamicsWeights, {**state["weights"], **trained["weights"]})
         return {**state, "weights": weights, "moments": _moments(trained)}, StepLog(terms)
 

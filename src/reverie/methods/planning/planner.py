@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.model.world_model import ModelState
+from reverie.agents.model.world_model import Imagined, ModelState
 from reverie.methods.planning import search, step_functions
 from reverie.methods.planning.action_limits import ActionLimits
 from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWeights, Rollouts
@@ -74,15 +74,14 @@ class Planner:
             return plans if mask is None else plans.at[:, 0].set(jnp.where(mask, plans[:, 0], -2))
 
         def returns(plans: jax.Array) -> jax.Array:
-            return self.returns(weights, obs, carry["goal"], plans, keys[1], behaviour, support)
+            return self.returns(weights, obs, plans, keys[1], behaviour, support)
 
         warm = jnp.asarray(carry["warm"])
         if behaviour:
             hint = self._followed(weights, obs, lambda now: actor_action(behaviour, now))
             warm = warm.at[0].set(hint)
-        problem = search.Problem(
-            returns, feasible, hint if behaviour else self._hint(weights, obs, support, returns)
-        )
+        to_beat = hint if behaviour else self._hint(weights, obs, support, returns)
+        problem = search.Problem(returns, feasible, to_beat)
         first, warm = search.plan(self.settings.planner, problem, warm, keys[0])
         if behaviour and explores:
             noise = jax.random.normal(jax.random.fold_in(keys[0], 1), first.shape)
@@ -97,28 +96,23 @@ class Planner:
         support: Support | None,
         returns: Callable[[jax.Array], jax.Array],
     ) -> jax.Array | None:
-        regulated = self._regulated(weights, obs)
-        if support is None:
-            return regulated
-
-        def imitate(now: Tensor) -> Tensor:
-            return self._vectors(logged_action(support, self.model.net, weights.scales, now))
-
-        imitated = self._followed(weights, obs, imitate)
-        if regulated is None:
-            return imitated
-        return jnp.stack([imitated, regulated])[returns(jnp.stack([imitated, regulated])).argmax()]
-
-    def _regulated(self, weights: EnsembleWeights, obs: jax.Array) -> jax.Array | None:
-        regulator = weights.scales["regulator"]
-        if not self.settings.planner.regulator or self.actions.kind != "range":
-            return None
+        """Return the better plan of two controllers, as far as they apply: one that imitates the
+        logs, and the regulator."""
+        net, regulator, hints = self.model.net, weights.scales["regulator"], []
 
         def steer(now: Tensor) -> Tensor:
-            offset = self.model.net.change(regulator["state"], now)
-            return regulator["action"] + offset @ regulator["gain"]
+            return regulator["action"] + net.change(regulator["state"], now) @ regulator["gain"]
 
-        return self._followed(weights, obs, steer)
+        def imitate(logs: Support, now: Tensor) -> Tensor:
+            return self._vectors(logged_action(logs, net, weights.scales, now))
+
+        if support is not None:
+            hints.append(self._followed(weights, obs, lambda now: imitate(support, now)))
+        if self.settings.planner.regulator and self.actions.kind == "range":
+            hints.append(self._followed(weights, obs, steer))
+        if len(hints) < 2:
+            return hints[0] if hints else None
+        return jnp.stack(hints)[returns(jnp.stack(hints)).argmax()]
 
     def _followed(
         self, weights: EnsembleWeights, obs: jax.Array, controller: Callable[[Tensor], Tensor]
@@ -136,7 +130,6 @@ class Planner:
         self,
         weights: EnsembleWeights,
         obs: jax.Array,
-        goal: Tensor,
         plans: jax.Array,
         key: jax.Array,
         behaviour: Behaviour | None = None,
@@ -150,11 +143,10 @@ class Planner:
         actions = self._vectors(plans.swapaxes(0, 1).reshape(horizon * count, -1))
         actions = actions.reshape(horizon, count, -1)
         steps = self.model.rollouts(weights, obs, actions, settings.particles, key)
-        rewards, continues, strangeness = (
-            part.reshape(horizon, -1) for part in self._scored(weights, steps, goal)
-        )
+        scores = self._scored(weights, steps)
+        rewards, continues, strangeness = (part.reshape(horizon, -1) for part in scores)
         if support is not None:
-            rewards, continues = self._distrusted(weights, support, steps, goal, rewards, continues)
+            rewards, continues = self._distrusted(weights, support, steps, rewards, continues)
         discount = settings.discount * (behaviour["discount"] if behaviour else 1)
         if behaviour and self.reward is None:  # its value is that of the environment's reward
             last = steps["next_obs"][-rewards.shape[1] :]
@@ -171,7 +163,7 @@ class Planner:
         returns = returns.reshape(-1, count).mean(axis=0)
         if self.constraint is None:
             return returns
-        beyond = self.beyond(steps["obs"], steps["action"], steps["next_obs"], goal)
+        beyond = self.beyond(steps["obs"], steps["action"], steps["next_obs"], weights.goal)
         beyond = jnp.maximum(beyond + self.settings.constraint.margin, 0)
         excess = beyond.reshape(-1, count).mean(axis=0)
         return jnp.where(excess <= 0, returns, _VIOLATING * excess.clip(1e-8, 1e12))
@@ -181,20 +173,17 @@ class Planner:
         weights: EnsembleWeights,
         support: Support,
         steps: Rollouts,
-        goal: Tensor,
         rewards: jax.Array,
         continues: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
         """Once a plan has left the logs, it earns less than their worst step, and the further the
         less. Nor can it escape that by ending the episode."""
         net, scales = self.model.net, weights.scales
-        obs, action, after = map(
-            jnp.asarray, (support["obs"], support["action"], support["next_obs"])
-        )
-        known = Rollouts(
-            **net.examples(scales, obs, action, after), obs=obs, action=action, next_obs=after
-        )
-        paid = jnp.nan_to_num(self._scored(weights, known, goal)[0])
+        logged = support["obs"], support["action"], support["next_obs"]
+        obs, action, after = map(jnp.asarray, logged)
+        examples = net.examples(scales, obs, action, after)
+        known = Rollouts(**examples, obs=obs, action=action, next_obs=after)
+        paid = jnp.nan_to_num(self._scored(weights, known)[0])
         worst = jnp.where(scales["ends"], jnp.minimum(paid.min(), 0), paid.min())
         span = jnp.maximum(paid.max() - worst, 1e-3 * jnp.abs(worst) + 1e-12)
         excess = distance_beyond(support, net, scales, steps["inputs"]).reshape(rewards.shape)
@@ -221,13 +210,13 @@ class Planner:
         return obs, self.limits.in_units(action), next_obs
 
     def _scored(
-        self, weights: EnsembleWeights, steps: Rollouts, goal: Tensor
+        self, weights: EnsembleWeights, steps: Rollouts
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return each step's reward, its chance of going on, and how unusual its state is.
 
         The last counts only once some episode has terminated.
         """
-        settings, net, (network, scales) = self.settings.planner, self.model.net, weights
+        settings, net, (network, scales, goal) = self.settings.planner, self.model.net, weights
 
         def predicted(examples: Examples) -> tuple[jax.Array, jax.Array, jax.Array]:
             reward, ending = net.reward_and_ending(network["reward_head"], scales, examples)
@@ -253,3 +242,25 @@ class Planner:
     def _vectors(self, rows: jax.Array) -> jax.Array:
         """A discrete action is planned as a score for each choice."""
         return with_choices_made(self.actions, rows)
+
+
+@dataclass(frozen=True)
+class PlannerModel(EnsembleModel):
+    """A planner's model, in which its reward function, if any, takes the learned reward's place."""
+
+    planner: Planner
+
+    def imagine(
+        self,
+        weights: EnsembleWeights,
+        state: ModelState,
+        action: Tensor,
+        keys: jax.Array | None = None,
+        temperature: Tensor | float | None = None,
+    ) -> Imagined:
+        step = super().imagine(weights, state, action, keys, temperature)
+        if self.planner.reward is None:
+            return step
+
+        transition = state["latents"], action, step.state["latents"]
+        return step._replace(reward=self.planner.paid(*transition, weights.goal))

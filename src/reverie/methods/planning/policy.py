@@ -24,8 +24,7 @@ from reverie.methods.planning.adaptation import Adaptation, AdaptationState, Pri
 from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWeights
 from reverie.methods.planning.dynamics.networks import Dynamics, conditioned
 from reverie.methods.planning.dynamics.support import Support
-from reverie.methods.planning.model import PlannerModel, PlannerWeights
-from reverie.methods.planning.planner import Planner, PlannerCarry
+from reverie.methods.planning.planner import Planner, PlannerCarry, PlannerModel
 from reverie.methods.planning.settings import (
     ONLY_AFTER_LOGS,
     ConstraintSettings,
@@ -71,10 +70,8 @@ class PlanningPolicy:
 
     @property
     def planner(self) -> Planner:
-        functions = self.reward, self.constraint, self.offset
-        return Planner(
-            EnsembleModel(self.model), self.actions, self.bounds, self.settings, *functions
-        )
+        model, functions = EnsembleModel(self.model), (self.reward, self.constraint)
+        return Planner(model, self.actions, self.bounds, self.settings, *functions, self.offset)
 
     @property
     def adaptation(self) -> Adaptation | None:
@@ -91,12 +88,12 @@ class PlanningPolicy:
 
     @property
     def world_model(self) -> PlannerModel:
-        return PlannerModel(self.planner)
+        return PlannerModel(self.model, self.planner)
 
-    def model_weights(self, bundle: PolicyBundle, carry: PlanningCarry) -> PlannerWeights:
+    def model_weights(self, bundle: PolicyBundle, carry: PlanningCarry) -> EnsembleWeights:
         """Return the weights that it now plans with."""
         slot = jax.tree.map(lambda rows: jnp.asarray(rows[0]), carry)
-        return PlannerWeights(self._weights(jax.device_put(bundle.parameters), slot), slot["goal"])
+        return self._weights(jax.device_put(bundle.parameters), slot)
 
     def with_determinism(self, deterministic: bool) -> Self:
         return replace(self, explores=self.has_behaviour and not deterministic)
@@ -148,18 +145,12 @@ class PlanningPolicy:
             tuple(layer["bias"].shape[-1] for layer in layers[:-1])
             for layers in (weights["members"]["layers"], weights["reward_head"])
         ]
-        stored = (
-            *widths,
-            weights["members"]["layers"][0]["weights"].shape[:2],
-            weights["embeddings"].shape,
-        )
-        first = net.members, net.inputs + net.embedding
-        if stored != (net.hidden, net.reward_hidden, first, (len(self.situations), net.embedding)):
+        first, count = weights["members"]["layers"][0]["weights"], len(self.situations)
+        stored = *widths, first.shape[:2], weights["embeddings"].shape
+        shapes = (net.members, net.inputs + net.embedding), (count, net.embedding)
+        if stored != (net.hidden, net.reward_hidden, *shapes):
             raise ValueError("its weights do not have its model's sizes")
-        if (
-            net.situations != len(self.situations)
-            or not 0 <= parameters["situation"] < net.situations
-        ):
+        if net.situations != count or not 0 <= parameters["situation"] < count:
             raise ValueError("its situations do not fit its model")
         if self.has_behaviour != ("behaviour" in parameters):
             raise ValueError("its learned policy is missing, or unexpected")
@@ -190,10 +181,9 @@ class PlanningPolicy:
             carried, obs, situation, mask = slot
             return self._decide({**parameters, "situation": situation}, carried, obs, mask)
 
-        assumed = jnp.broadcast_to(parameters["situation"], len(observation["vector"]))
-        carry = jax.lax.map(
-            decide, (carry, observation["vector"], assumed, observation.get("mask"))
-        )
+        seen = observation["vector"]
+        assumed = jnp.broadcast_to(parameters["situation"], len(seen))
+        carry = jax.lax.map(decide, (carry, seen, assumed, observation.get("mask")))
         return jnp.asarray(carry["action"]), carry, {}
 
     def _decide(
@@ -222,19 +212,17 @@ class PlanningPolicy:
 
     def _weights(self, prior: PlanningParameters, carry: PlanningCarry) -> EnsembleWeights:
         if self.adaptation:
-            return EnsembleWeights(
-                self.adaptation.weights(prior, carry["adaptation"]), prior["scales"]
-            )
-        return EnsembleWeights(conditioned(prior["weights"], prior["situation"]), prior["scales"])
+            network = self.adaptation.weights(prior, carry["adaptation"])
+        else:
+            network = conditioned(prior["weights"], prior["situation"])
+        return EnsembleWeights(network, prior["scales"], carry["goal"])
 
     def record(
         self, parameters: PlanningParameters, carry: PlanningCarry, transition: Transition
     ) -> PlanningCarry:
         carry = {**carry, "action": transition["action"], "acted": jnp.array(False)}
-        if self.adaptation:
-            carry["adaptation"] = self.adaptation.record(
-                parameters, carry["adaptation"], transition
-            )
+        if adaptation := self.adaptation:
+            carry["adaptation"] = adaptation.record(parameters, carry["adaptation"], transition)
         return carry
 
     def fit(self, parameters: PlanningParameters, carry: PlanningCarry) -> PlanningCarry:

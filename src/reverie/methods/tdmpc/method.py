@@ -19,7 +19,7 @@ from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online import OnlineMethod
 from reverie.methods.planning.design import design
-from reverie.methods.planning.dynamics import last_steps, model_fitting
+from reverie.methods.planning.dynamics import model_fitting
 from reverie.methods.planning.dynamics.model_fitting import Dataset, FitJob, Fitted
 from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsWeights, fitted_to
 from reverie.methods.planning.dynamics.scales import first_scales, with_reward_scale
@@ -101,12 +101,12 @@ class TDMPCLearner(Learner[TDMPCState]):
         rate = settings.learning_rate / np.sqrt(1 + state["model"]["count"] / _SLOWING)
         orders = np.array([random.permutation(count) for _ in range(self.model.members)])
         rates = np.full(settings.steps, rate)
-        job = FitJob(state["model"], rates, settings.batch_size, random, orders)
+        weights = _whole(state["model"]["weights"])
+        job = FitJob(weights, state["model"], rates, settings.batch_size, random, orders)
         dataset = Dataset(self.model, self._scales(state), table)
-        fit = functools.partial(model_fitting.fit, dataset, job)
         if self.config.data:
-            weights = _whole(state["model"]["weights"])
-            fit = functools.partial(last_steps.fit, *last_steps.apart(dataset, weights, job))
+            dataset, job = model_fitting.last_steps_apart(dataset, job)
+        fit = functools.partial(model_fitting.fit, dataset, job)
         return [*self.sac.jobs(state["sac"], sampler, streams), fit]
 
     def with_results(self, state: TDMPCState, results: list[Any]) -> tuple[TDMPCState, Metrics]:

@@ -18,10 +18,13 @@ from reverie.methods.planning.dynamics.networks import (
 from reverie.nets.normalisation import MAX_DEVIATIONS, Scale, restored
 from reverie.nets.types import Observation, Tensor
 
+_NO_GOAL = np.zeros(0, np.float32)
+
 
 class EnsembleWeights(NamedTuple):
     network: ConditionedWeights
     scales: DynamicsScales
+    goal: Tensor = _NO_GOAL  # what a reward function and a constraint are given
 
 
 class Rollouts(Examples):
@@ -56,7 +59,7 @@ class EnsembleModel:
         temperature: Tensor | float | None = None,
     ) -> Imagined:
         """A draw comes from one member, chosen at random."""
-        net, (network, scales), obs = self.net, weights, state["latents"]
+        net, (network, scales, _), obs = self.net, weights, state["latents"]
         members, inputs = net.each(network["members"]), net.inputs_of(scales, obs, action)
         if keys is None:
             change = net.expected(members, network["embedding"], inputs)
@@ -66,14 +69,10 @@ class EnsembleModel:
             if temperature is not None:
                 mean = guesses[:, 0].mean(axis=0)
                 change = mean + jnp.sqrt(temperature) * (change - mean)
-        reward, ending = net.reward_and_ending(
-            network["reward_head"], scales, {"inputs": inputs, "change": change}
-        )
-        return Imagined(
-            {"latents": net.moved(obs, restored(scales["change"], change))},
-            reward,
-            1 - scales["ends"] * jax.nn.sigmoid(ending),
-        )
+        examples = Examples(inputs=inputs, change=change)
+        reward, ending = net.reward_and_ending(network["reward_head"], scales, examples)
+        after = net.moved(obs, restored(scales["change"], change))
+        return Imagined({"latents": after}, reward, 1 - scales["ends"] * jax.nn.sigmoid(ending))
 
     def decode(self, weights: EnsembleWeights, state: ModelState) -> Observation:
         return {"vector": state["latents"]}
@@ -82,10 +81,8 @@ class EnsembleModel:
         """It comes from the inputs' scale, in which each angle is a sine and a cosine."""
         net, inputs = self.net, weights.scales["inputs"]
         count, turns = len(net.angles), np.array(net.turns, np.float32)
-        plain, order = (
-            net.state - count,
-            np.argsort([*np.delete(np.arange(net.state), list(net.angles)), *net.angles]),
-        )
+        others = np.delete(np.arange(net.state), list(net.angles))
+        plain, order = len(others), np.argsort([*others, *net.angles])
         sines, cosines = inputs["mean"][plain : plain + 2 * count].reshape(2, count)
         mean = jnp.append(inputs["mean"][:plain], jnp.arctan2(sines, cosines) * turns / math.tau)
         std = jnp.append(inputs["std"][:plain], turns / 4)
@@ -103,15 +100,13 @@ class EnsembleModel:
 
         With particles, every plan meets every member and the same noise, so chance favours none.
         """
-        net, (network, scales), (horizon, count, _) = self.net, weights, plans.shape
+        net, (network, scales, _), (horizon, count, _) = self.net, weights, plans.shape
         particles *= net.probabilistic
         copies, members = max(particles * net.members, 1), net.each(network["members"])
         actions = jnp.tile(plans, (1, copies, 1))
         noises = jax.random.normal(key, (horizon, particles * net.members, net.state))
 
-        def advance(
-            now: jax.Array, step: tuple[jax.Array, jax.Array]
-        ) -> tuple[jax.Array, Rollouts]:
+        def advance(now: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, Rollouts]:
             action, noise = step
             inputs = net.inputs_of(scales, now, action)
             if particles:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 
 from reverie.agents.model.model_checks import outcome_errors
 from reverie.core.arrays import Array, Tree
+from reverie.data import transitions
 from reverie.data.transitions import Transitions
 from reverie.methods.planning.dynamics.networks import (
     Dynamics,
@@ -20,11 +21,13 @@ from reverie.methods.planning.dynamics.networks import (
     reward_targets,
 )
 from reverie.nets.chunks import in_chunks, rows_of
+from reverie.nets.normalisation import restored
 from reverie.nets.optimiser import TrainState, train_steps
 from reverie.nets.types import Terms
 
 DIVERGED = {"change_loss": 1e6, "reward_loss": 1e6}  # their targets are standardised
 _CHUNK = 1024
+_PREDICTIONS = 5  # of the last steps in a fit, as the model improves
 T = TypeVar("T")
 
 Fitted = dict[str, Tree]
@@ -66,22 +69,43 @@ class _FitLoss:
         reward, ending = self.model.reward_head_losses(weights["reward_head"], batch["reward_head"])
         loss, terms = reward + ending, {"reward_loss": reward, "end_loss": ending}
         if "members" in weights:
-            losses, errors = jax.vmap(self.model.likelihood_loss)(
-                weights["members"], batch["members"]
-            )
+            each_member = jax.vmap(self.model.likelihood_loss)
+            losses, errors = each_member(weights["members"], batch["members"])
             loss, terms = loss + losses.mean(), terms | {"change_loss": errors.mean()}
         return loss, terms
 
 
 class FitJob(NamedTuple):
+    weights: DynamicsWeights  # all of them, where `state` has only those that are trained
     state: TrainState[Fitted]
     rates: Array  # the learning rate of each step
     batch_size: int
     random: np.random.Generator
     resamples: Array | None = None  # the rows that each member may draw
+    last_steps: Transitions | None = None  # with a reward and an ending, but no next observation
 
 
 def fit(dataset: Dataset, job: FitJob) -> tuple[TrainState[Fitted], dict[str, float]]:
+    """Take the job's gradient steps. Only the reward head learns from its `last_steps`.
+
+    That head reads a whole transition, and would learn to spot any stand-in for their next
+    observation. So it gets the model's own prediction, as it will in a plan.
+    """
+    if (last := job.last_steps) is None or not len(last["obs"]):
+        return _descend(dataset, job)
+    if (rows := job.resamples) is not None:
+        more = job.random.integers(rows.shape[1], size=len(last["obs"]))
+        job = job._replace(resamples=np.hstack([rows, rows[:, more]]))
+    for rates in np.array_split(job.rates, min(_PREDICTIONS, len(job.rates))):
+        weights = cast(DynamicsWeights, {**job.weights, **job.state["weights"]})
+        after = dataset._replace(transitions=last).map(functools.partial(_next, weights))
+        whole = transitions.joined([dataset.transitions, {**last, "next_obs": after}])
+        state, terms = _descend(dataset._replace(transitions=whole), job._replace(rates=rates))
+        job = job._replace(state=state)
+    return state, terms
+
+
+def _descend(dataset: Dataset, job: FitJob) -> tuple[TrainState[Fitted], dict[str, float]]:
     examples = dataset.examples()
     count = len(examples["change"])
 
@@ -92,6 +116,27 @@ def fit(dataset: Dataset, job: FitJob) -> tuple[TrainState[Fitted], dict[str, fl
         return {part: rows_of(examples, chosen) for part, chosen in rows.items()}
 
     return train_steps(_FitLoss(dataset.model), job.state, map(batch, job.rates), job.rates)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _next(
+    weights: DynamicsWeights, model: Dynamics, scales: DynamicsScales, rows: Transitions
+) -> jax.Array:
+    inputs = model.inputs_of(scales, rows["obs"], rows["action"])
+    embeddings = weights["embeddings"][rows["situation"]]
+    change = model.expected(model.each(weights["members"]), embeddings, inputs)
+    return model.moved(rows["obs"], restored(scales["change"], change))
+
+
+def last_steps_apart(dataset: Dataset, job: FitJob) -> tuple[Dataset, FitJob]:
+    """Move into the job those steps of a sample that end on their own observation."""
+    table = dataset.transitions
+    last = (table["terminated"] > 0) & (table["next_obs"] == table["obs"]).all(axis=1)
+    last &= not last.all()
+    if last.any() and job.resamples is not None:
+        job = job._replace(resamples=job.resamples[:, ~last] % (~last).sum())
+    rest = dataset._replace(transitions=rows_of(table, ~last))
+    return rest, job._replace(last_steps=rows_of(table, last))
 
 
 @functools.partial(jax.jit, static_argnums=1)

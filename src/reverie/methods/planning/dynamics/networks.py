@@ -229,9 +229,8 @@ class Dynamics:
         normalisation.rescale_inputs(head[0], self.inputs, old["change"], new["change"])
         popart.rescale_outputs(head[-1], old["reward"], new["reward"])
         if "penalty" in old and "penalty" in new:
-            head[-1]["bias"][2] += penalty.shift(
-                old["penalty"]["largest"] / new["penalty"]["largest"]
-            )
+            factor = old["penalty"]["largest"] / new["penalty"]["largest"]
+            head[-1]["bias"][2] += penalty.shift(factor)
         if self.probabilistic:
             shift = 2 * np.log(old["change"]["std"] / new["change"]["std"])
             layers[-1]["bias"][:, self.state :] += shift
@@ -262,10 +261,8 @@ def fitted_to(scales: DynamicsScales, state: S) -> S:
     return cast(S, fitted)
 
 
-def conditioned(weights: DynamicsWeights, situation: Tensor) -> ConditionedWeights:
-    embedding = jnp.asarray(weights["embeddings"])[situation]
-    return {
-        "members": weights["members"],
-        "embedding": embedding,
-        "reward_head": weights["reward_head"],
-    }
+def conditioned(weights: DynamicsWeights, situation: Tensor | int) -> ConditionedWeights:
+    """Choose an embedding. With a plain number, nothing is compiled."""
+    rows, members, head = weights["embeddings"], weights["members"], weights["reward_head"]
+    embedding = (rows if isinstance(situation, int) else jnp.asarray(rows))[situation]
+    return {"members": members, "embedding": embedding, "reward_head": head}
