@@ -127,9 +127,9 @@ def test_an_odd_mirrored_population_is_pairs_and_the_mean():
 def test_a_check_that_fails_to_improve_returns_to_the_best(name):
     strategy, options = make(name), StrategySettings(return_to_best=True)
     early, *_, late = evolve(strategy, np.zeros(3), peak_at_3, [16] * 40)
-    _, best = evolving.after_eval(strategy, early, None, 5, options)
-    assert evolving.after_eval(strategy, late, best, 6, options)[0] is late
-    back, _ = evolving.after_eval(strategy, late, best, 4, options)
+    best = evolving.after_eval(strategy, {"search": early, "best": None}, 5)["best"]
+    assert evolving.after_eval(strategy, {"search": late, "best": best}, 6)["search"] is late
+    back = evolving.after_eval(strategy, {"search": late, "best": best}, 4)["search"]
     np.testing.assert_array_equal(back["mean"], early["mean"])
     around = strategy.ask(back, 2000, np.random.default_rng(0)).mean(axis=0)
     np.testing.assert_allclose(around, early["mean"], atol=0.05)

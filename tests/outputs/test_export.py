@@ -55,7 +55,7 @@ def evolved(actions):
 def learned(preprocessor, **policy):
     config = PPOConfig(method="ppo", policy={"hidden": 8, "patches": 4, "channels": 2} | policy)
     learner, random = (
-        PPOLearner.design(config, preprocessor, Rules(), 100),
+        PPOLearner(config, preprocessor, Rules(), 100),
         np.random.default_rng(0),
     )
     parameters = learner.agent(learner.init(random)).parameters

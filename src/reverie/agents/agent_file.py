@@ -111,19 +111,14 @@ def damage_reported(name: str) -> Iterator[None]:
     except Unreadable:
         raise
     except ValidationError as error:
-        first = next(
-            (problem for problem in error.errors() if "keyword" in problem["type"]),
-            error.errors()[0],
-        )
-        place = ".".join(map(str, first["loc"]))[:100]
-        raise InputError(
-            f"{name} is a damaged agent file ({place}: {first['msg'][:200]})."
-        ) from None
+        problems = error.errors()
+        first = next((found for found in problems if "keyword" in found["type"]), problems[0])
+        reason = f"{'.'.join(map(str, first['loc']))[:100]}: {first['msg'][:200]}"
+        raise InputError(f"{name} is a damaged agent file ({reason}).") from None
     except Exception as error:
-        reason = str(error).partition("\n")[0][:300].rstrip(".")
-        raise InputError(
-            f"{name} is a damaged agent file ({type(error).__name__}: {reason})."
-        ) from None
+        line = str(error).partition("\n")[0][:300].rstrip(".")
+        reason = f"{type(error).__name__}: {line}"
+        raise InputError(f"{name} is a damaged agent file ({reason}).") from None
 
 
 def locate(agent: str | os.PathLike[str]) -> Path:

@@ -36,14 +36,9 @@ class PlanningAgent(Agent):
         blank = bundle.preprocessor.observations.blank()
         if bundle.preprocessor.masked:
             blank["mask"] = np.ones((1, bundle.preprocessor.actions.layout.size), bool)
-        jax.block_until_ready(
-            [
-                compiled_step(bundle.policy, bundle.parameters, self._carry, blank),
-                self._call("record", row),
-                self._call("predict", row),
-                self._call("belief"),
-            ]
-        )
+        stepped = compiled_step(bundle.policy, bundle.parameters, self._carry, blank)
+        called = self._call("record", row), self._call("predict", row), self._call("belief")
+        jax.block_until_ready((stepped, called))
 
     def _call(self, method: str, *arguments: Transition) -> Tree:
         return _on_only_slot(self._policy, method, self._bundle.parameters, self._carry, *arguments)

@@ -78,10 +78,8 @@ def check_shapes(bundle: PolicyBundle) -> None:
         model = policy.world_model
 
         def imagine(weights: object, action: jax.Array) -> Observation:
-            state = model.imagine(
-                weights, model.observe(weights, blank), action, step_keys(seeds, 0)
-            ).state
-            return model.decode(weights, state)
+            first, keys = model.observe(weights, blank), step_keys(seeds, 0)
+            return model.decode(weights, model.imagine(weights, first, action, keys).state)
 
         decoded = jax.eval_shape(imagine, bundle.model, action)
         if _shapes(decoded) != _shapes(blank):

@@ -8,20 +8,14 @@ import jax
 import numpy as np
 
 from reverie.core.arrays import Array
-from reverie.nets.normalisation import (
-    RunningMeanStd,
-    Scale,
-    merged,
-    moments_of,
-    scale_of,
-    statistics_behind,
-)
+from reverie.nets.normalisation import Scale, merged, moments_of, scale_of, statistics_behind
 from reverie.nets.types import Layer
 
 
 def adapted(scale: Scale, targets: Array, kept: float) -> Scale:
     """The scale of a mixture of the old one, which has the weight `kept`, and the targets."""
-    recent: RunningMeanStd = {**moments_of(targets), "count": 1 - kept}
+    recent = moments_of(targets)
+    recent["count"] = 1 - kept
     return jax.tree.map(np.atleast_1d, scale_of(merged(statistics_behind(scale, kept), recent)))
 
 

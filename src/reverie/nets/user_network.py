@@ -43,14 +43,8 @@ class UserNetwork:
         """Run the file, and trace its functions to find their sizes and their faults."""
         if not file.endswith(".py"):
             raise InputError(f"network.file must be a .py file with init and apply, not {file}.")
-        net = cls(
-            user_code.fingerprint(file),
-            kwargs,
-            image,
-            vector,
-            file=file,
-            code=user_code.bundle(file),
-        )
+        fingerprint, code = user_code.fingerprint(file), user_code.bundle(file)
+        net = cls(fingerprint, kwargs, image, vector, file=file, code=code)
         _, apply = net.code.load("init"), net.code.load("apply")
         with net._explained("init"):
             weights = net._traced_weights()

@@ -57,21 +57,6 @@ def _rates(n: int, population: int, parents: int, separable: bool) -> _Rates:
     return _Rates(weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu)
 
 
-def _init(mean: Array, step_size: float, separable: bool) -> CMASearch:
-    n = len(mean)
-    return CMASearch(
-        mean=np.array(mean, np.float64),
-        step_size=step_size,
-        covariance=np.ones(n) if separable else np.eye(n),
-        axes=None if separable else np.eye(n),
-        scales=np.ones(n),
-        step_path=np.zeros(n),
-        covariance_path=np.zeros(n),
-        generation=0,
-        decomposed_at=0,
-    )
-
-
 def _update(search: CMASearch, candidates: Array, fitness: Array, parents: int) -> CMASearch:
     """Update the mean, covariance and step size. `candidates` is (population, n)."""
     population, n = candidates.shape
@@ -125,9 +110,21 @@ def _update(search: CMASearch, candidates: Array, fitness: Array, parents: int) 
 class CMA(Strategy[CMASearch]):
     name: ClassVar[StrategyName] = "cma"
     PARENT_SHARE = 0.5
+    SEPARABLE: ClassVar[bool] = False
 
     def init(self, mean: Array, step_size: float) -> CMASearch:
-        return _init(mean, step_size, separable=False)
+        n = len(mean)
+        return CMASearch(
+            mean=np.array(mean, np.float64),
+            step_size=step_size,
+            covariance=np.ones(n) if self.SEPARABLE else np.eye(n),
+            axes=None if self.SEPARABLE else np.eye(n),
+            scales=np.ones(n),
+            step_path=np.zeros(n),
+            covariance_path=np.zeros(n),
+            generation=0,
+            decomposed_at=0,
+        )
 
     def ask(self, search: CMASearch, population: int, random: np.random.Generator) -> Array:
         noise = self._noise(search, population, random)
@@ -145,6 +142,4 @@ class CMA(Strategy[CMASearch]):
 
 class SeparableCMA(CMA):
     name = "sep-cma"
-
-    def init(self, mean: Array, step_size: float) -> CMASearch:
-        return _init(mean, step_size, separable=True)
+    SEPARABLE = True

@@ -79,6 +79,7 @@ class OpenES(_Diagonal[GradientSearch]):
 
     name: ClassVar[StrategyName] = "open-es"
     MIRRORED = True
+    ADAPTS_SPREAD: ClassVar[bool] = False
 
     def init(self, mean: Array, step_size: float) -> GradientSearch:
         zeros = np.zeros(len(mean))
@@ -94,11 +95,10 @@ class OpenES(_Diagonal[GradientSearch]):
         rate = decayed(settings.learning_rate, settings.rate_decay, settings.rate_floor, steps - 1)
         scale = np.sqrt(second / (1 - settings.beta2**steps)) + 1e-8
         mean = search["mean"] + rate * first / (1 - settings.beta1**steps) / scale
-        moved = self._next(search, mean, self._spread(search, candidates, fitness))
-        return {**moved, "gradient": first, "gradient_square": second}
-
-    def _spread(self, search: GradientSearch, candidates: Array, fitness: Array) -> Array:
-        return search["spread"]
+        spread = search["spread"]
+        if self.ADAPTS_SPREAD:
+            spread = self._adapted_spread(search, candidates, fitness)
+        return {**self._next(search, mean, spread), "gradient": first, "gradient_square": second}
 
     def moved_to(self, search: GradientSearch, point: Array) -> GradientSearch:
         return {**search, "mean": point, "gradient": 0 * search["gradient"]}
@@ -108,9 +108,7 @@ class PEPG(OpenES):
     """Follows the gradient as `OpenES` does, and adapts each weight's step size too."""
 
     name = "pepg"
-
-    def _spread(self, search: GradientSearch, candidates: Array, fitness: Array) -> Array:
-        return self._adapted_spread(search, candidates, fitness)
+    ADAPTS_SPREAD = True
 
 
 class SimpleGA(_Diagonal[GeneticSearch]):

@@ -1,4 +1,4 @@
-"""A model's dream, as a Gymnasium environment."""
+"""A model's dream, as a Gymnasium environment and as pictures."""
 
 import copy
 from typing import Any
@@ -7,10 +7,12 @@ import gymnasium
 import jax
 import numpy as np
 
-from reverie.agents.model import compiled, drawing
+from reverie.agents.model import compiled
 from reverie.agents.model.world_model import ModelState, WorldModel
 from reverie.core.arrays import Array, Columns, Tree
 from reverie.core.errors import InputError
+from reverie.nets.types import Observation
+from reverie.spaces import pictures
 from reverie.spaces.decoding import ObservationDecoder
 from reverie.spaces.observations import ObservationCodec
 from reverie.spaces.preprocessor import Preprocessor
@@ -66,7 +68,7 @@ class DreamEnv(gymnasium.Env[Any, Any]):
     def render(self) -> Any:
         if not self.render_mode or self._state is None:
             return None
-        return drawing.picture(self._model, self._weights, self._seen)
+        return picture(self._model, self._weights, self._seen)
 
     def _observation(self) -> Array:
         return self._decoder.decode_within_space(
@@ -82,3 +84,11 @@ def average_observation(model: WorldModel[Any], weights: Tree, codec: Observatio
     if "vector" in seen:
         seen["vector"] = np.asarray(model.vector_scale(weights)["mean"])[None]
     return seen
+
+
+def picture(model: WorldModel[Any], weights: Tree, observation: Observation) -> Array:
+    """Draw the first row of a preprocessed observation: its image, or else its numbers as bars."""
+    if "image" in observation:
+        return pictures.of_image(np.asarray(observation["image"])[0])
+    scale = model.vector_scale(weights)
+    return pictures.of_vector(np.asarray((observation["vector"][0] - scale["mean"]) / scale["std"]))

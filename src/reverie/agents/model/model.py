@@ -95,14 +95,9 @@ class Model:
         request = validate(_Request, {"samples": samples, "seed": seed})
         vectors, start = self._plans(actions), self._unwrap(state)
         shape, (horizon, size) = (request.samples or 1, *vectors.shape[:-1]), vectors.shape[-2:]
-        row_bytes = sum(
-            column.nbytes for column in self._preprocessor.observations.blank().values()
-        )
-        require_memory(
-            np.prod(shape, dtype=float) * 4 * (row_bytes + size + 8),
-            "These futures",
-            "Imagine fewer.",
-        )
+        blank = self._preprocessor.observations.blank()
+        row_bytes = 4 * (sum(column.nbytes for column in blank.values()) + size + 8)
+        require_memory(np.prod(shape, dtype=float) * row_bytes, "These futures", "Imagine fewer.")
         plans = vectors.reshape(-1, horizon, size)
         seeds = np.random.default_rng(request.seed).integers(2**32, size=shape[0], dtype=np.uint32)
         rows = np.tile(plans, (shape[0], 1, 1)).swapaxes(0, 1)
@@ -184,12 +179,10 @@ class Model:
         """Encode the actions of one plan or a batch of them, keeping the leading axes."""
         codec, space = self._preprocessor.actions, self.action_space
         try:
-            # Tuples and Dicts come in a list, and a batch of them in a list of lists.
-            axes = (
-                1 + isinstance(actions[0], list)
-                if codec.nested
-                else np.ndim(actions) - len(space.shape or ())
-            )
+            if codec.nested:  # Tuples and Dicts come in a list, and a batch in a list of lists.
+                axes = 1 + isinstance(actions[0], list)
+            else:
+                axes = np.ndim(actions) - len(space.shape or ())
             plans = actions if axes == 2 else [actions]
             [horizon] = {len(plan) for plan in plans} - {0}
             flat = [action for plan in plans for action in plan]

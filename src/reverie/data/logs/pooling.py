@@ -15,9 +15,8 @@ def harmonise(logs: dict[str, Log], settings: ColumnSettings) -> dict[str, Log]:
     for log in logs.values():
         if _spaces_of(log) != _spaces_of(first):
             odd = set(_keys(log, "observations")) ^ set(_keys(first, "observations"))
-            more = (
-                f" Only one has the column {min(odd)!r}." if _is_named(log, first) and odd else ""
-            )
+            shown = odd and _is_named(log, first)
+            more = f" Only one has the column {min(odd)!r}." if shown else ""
             raise InputError(
                 f"{log.source} has {_spaces_of(log)}, "
                 f"but {first.source} has {_spaces_of(first)}.{more}"

@@ -56,10 +56,9 @@ def _resample_episode(
     assert log.unseen is not None
     times, rows = log.times.copy(), np.arange(len(log.times))
     times[-1] = times[-1] if np.isfinite(times[-1]) else times[-2] + row_period
-    if (
-        abs(period / row_period / round(period / row_period) - 1) < 0.01
-    ):  # then keep in step with its rows
-        period = row_period * round(period / row_period)
+    spanned = round(period / row_period)
+    if abs(period / row_period / spanned - 1) < 0.01:  # then keep in step with its rows
+        period = row_period * spanned
     steps = period * np.arange(int((times[-1] - times[0] + 0.25 * row_period) / period) + 1)
     ends = log.terminated is not None and log.terminated.any()
     grid = np.clip(times[-1] - steps[::-1] if ends else times[0] + steps, times[0], times[-1])

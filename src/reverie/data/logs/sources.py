@@ -110,11 +110,9 @@ def read(path: Path, settings: ColumnSettings) -> Log:
 def _read_file(path: Path, settings: ColumnSettings) -> Log:
     try:
         if not (_is_npz(path) or zipfile.is_zipfile(path)):
-            from reverie.data.logs.csv_files.table_cells import (
-                CSVTable,  # late, as it imports pandas
-            )
+            from reverie.data.logs.csv_files import table_cells  # late, as it imports pandas
 
-            return read_rows(CSVTable(path, settings), path.name, settings)
+            return read_rows(table_cells.CSVTable(path, settings), path.name, settings)
         log = read_rows(arrays := npz.NPZTable(path, settings), path.name, settings)
         if (stated := arrays.action_space(pooling.extremes(log))) is not None:
             return log._replace(action_space=stated).with_origin(states_bounds=True)

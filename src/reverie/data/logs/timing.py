@@ -82,10 +82,8 @@ def _periods(log: Log) -> Array:
     periods = np.full(len(intervals), usual := _typical_interval(intervals))
     for start, length in zip(np.flatnonzero(log.episode_starts), log.lengths, strict=True):
         rows = slice(start, start + length)
-        if (
-            length > _ENOUGH + 1
-            and abs((period := _typical_interval(intervals[rows])) - usual) > 0.2 * usual
-        ):
+        period = _typical_interval(intervals[rows]) if length > _ENOUGH + 1 else usual
+        if abs(period - usual) > 0.2 * usual:
             periods[rows] = period
     return periods
 

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 
-from reverie.agents.model import compiled, drawing
+from reverie.agents.model import compiled, dream_env
 from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import ActsInModel
@@ -55,7 +55,7 @@ class ImaginationVideo:
             self._predicted = real
         picture = pictures.side_by_side(
             {
-                "Real": drawing.picture(self._model, self._weights, seen),
+                "Real": dream_env.picture(self._model, self._weights, seen),
                 "Reconstruction": self._drawn(real),
                 f"Prediction, {ahead} ahead": self._drawn(self._predicted),
                 f"Dream {self._dreams}{self._caveat}": self._drawn(self._dream),
@@ -74,4 +74,4 @@ class ImaginationVideo:
 
     def _drawn(self, state: ModelState) -> Array:
         decoded = compiled.decode(self._model, self._weights, state)
-        return drawing.picture(self._model, self._weights, decoded)
+        return dream_env.picture(self._model, self._weights, decoded)

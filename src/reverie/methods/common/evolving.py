@@ -1,6 +1,6 @@
 """What the methods that evolve have in common: fitness, its tables, and returning to the best."""
 
-from typing import TypedDict
+from typing import TypedDict, TypeVar, cast
 
 from reverie.core.arrays import Array
 from reverie.methods.common.method import StepLog
@@ -13,6 +13,14 @@ class Best(TypedDict):
 
     point: Array
     score: float
+
+
+class Evolving(TypedDict):
+    search: Search
+    best: Best | None
+
+
+E = TypeVar("E", bound=Evolving)
 
 
 def scores_of(returns: Array, settings: StrategySettings) -> Array:
@@ -39,15 +47,13 @@ def generation_log(scores: Array, step_size: float, mean_steps: float, **columns
     )
 
 
-def after_eval(
-    strategy: AnyStrategy,
-    search: Search,
-    best: Best | None,
-    score: float,
-    settings: StrategySettings,
-) -> tuple[Search, Best | None]:
-    if not settings.return_to_best:
-        return search, None
-    if best is None or score > best["score"]:
-        return search, Best(point=search["mean"], score=score)
-    return strategy.moved_to(search, best["point"]), best
+def after_eval(strategy: AnyStrategy, state: E, score: float) -> E:
+    """With `return_to_best`, remember a better mean, or go back from a worse one."""
+    search, best = state["search"], state["best"]
+    if not strategy.settings.return_to_best:
+        best = None
+    elif best is None or score > best["score"]:
+        best = Best(point=search["mean"], score=score)
+    else:
+        search = strategy.moved_to(search, best["point"])
+    return cast(E, {**state, "search": search, "best": best})

@@ -18,21 +18,10 @@ from reverie.data.sampler import Sampler
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online import OnlineMethod
-from reverie.methods.dreamer import design, statistics, two_hot
+from reverie.methods.dreamer import design, statistics, two_hot, update
 from reverie.methods.dreamer.config import DreamerConfig
 from reverie.methods.dreamer.networks import RSSMModelWeights, RSSMNetworks, RSSMScales
 from reverie.methods.dreamer.policy import DreamerParameters
-from reverie.methods.dreamer.update import (
-    BehaviourJob,
-    BehaviourState,
-    FrozenModel,
-    ImaginationStarts,
-    ModelJob,
-    new_behaviour,
-    rescaled,
-    train_behaviour,
-    train_model,
-)
 from reverie.nets.soap import SoapState, new_soap_state
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
@@ -42,8 +31,8 @@ _GROWTH, _GROWTH_WITH_PATCHES = 1.0, 0.02
 
 class DreamerState(TypedDict):
     model: SoapState[RSSMNetworks]
-    behaviour: BehaviourState
-    starts: ImaginationStarts | None
+    behaviour: update.BehaviourState
+    starts: update.ImaginationStarts | None
     statistics: statistics.DreamerStatistics
 
 
@@ -77,7 +66,7 @@ class DreamerLearner(Learner[DreamerState]):
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
         return DreamerState(
             model=new_soap_state(self.policy.model.init(random)),
-            behaviour=new_behaviour(self.policy, self.config.imagination, random),
+            behaviour=update.new_behaviour(self.policy, self.config.imagination, random),
             starts=None,
             statistics=statistics.blank(self.policy.model),
         )
@@ -97,11 +86,8 @@ class DreamerLearner(Learner[DreamerState]):
         found = statistics.updated(state["statistics"], self.policy.model, shard)
         old, new = map(statistics.rewards, (state["statistics"], found))
         conversion = new.conversion(old, self.config.imagination.discount)
-        return {
-            **state,
-            "statistics": found,
-            "behaviour": rescaled(state["behaviour"], *conversion),
-        }
+        behaviour = update.rescaled(state["behaviour"], *conversion)
+        return {**state, "statistics": found, "behaviour": behaviour}
 
     def with_results(self, state: DreamerState, results: list[Any]) -> tuple[DreamerState, Metrics]:
         model, starts, metrics = results[0]
@@ -118,15 +104,17 @@ class DreamerLearner(Learner[DreamerState]):
         rewards = statistics.rewards(state["statistics"])
         span = statistics.reward_range(state["statistics"])
         sequences["reward"] = (sequences["reward"] - rewards.centre) / rewards.unit
-        job = ModelJob(state["model"], scales, weights, span, sequences, may_start, first)
-        updates: list[Job] = [functools.partial(train_model, self.policy.model, config, job)]
+        job = update.ModelJob(state["model"], scales, weights, span, sequences, may_start, first)
+        updates: list[Job] = [functools.partial(update.train_model, self.policy.model, config, job)]
         if starts := state["starts"]:
             networks = state["model"]["weights"]
             best, centre = np.array([span[1], rewards.centre / rewards.unit], np.float32)
             centred: RSSMScales = {**scales, "reward_values": two_hot.values_within(*span)}
-            dynamics = FrozenModel(networks["rssm"], networks["outcome"], centred, best, centre)
-            dreams = BehaviourJob(state["behaviour"], dynamics, starts, second)
-            updates.append(functools.partial(train_behaviour, self.policy, config, dreams))
+            dynamics = update.FrozenModel(
+                networks["rssm"], networks["outcome"], centred, best, centre
+            )
+            dreams = update.BehaviourJob(state["behaviour"], dynamics, starts, second)
+            updates.append(functools.partial(update.train_behaviour, self.policy, config, dreams))
         return updates
 
     def _sample(self, sampler: Sampler, random: np.random.Generator) -> tuple[Columns, Array]:

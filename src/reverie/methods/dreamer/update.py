@@ -57,12 +57,6 @@ class ModelJob(NamedTuple):
     random: np.random.Generator
 
 
-class ModelResult(NamedTuple):
-    state: SoapState[RSSMNetworks]
-    starts: ImaginationStarts
-    metrics: dict[str, float]
-
-
 class ModelBatch(TypedDict):
     image: NotRequired[Array]  # (window * batch, pixels), in nested order
     vector: NotRequired[Array]  # (window * batch, size)
@@ -80,7 +74,9 @@ class _ModelInputs(NamedTuple):
     error_weights: dict[str, float]
 
 
-def train_model(model: RSSMModel, config: DreamerConfig, job: ModelJob) -> ModelResult:
+def train_model(
+    model: RSSMModel, config: DreamerConfig, job: ModelJob
+) -> tuple[SoapState[RSSMNetworks], ImaginationStarts, dict[str, float]]:
     """Take a step on each batch, and keep some of the posterior states for imagination."""
     loss, size = ModelLoss(model, config.model), config.model.batch_size
     state, scales = jax.tree.map(jnp.array, (job.state, job.scales))
@@ -101,7 +97,7 @@ def train_model(model: RSSMModel, config: DreamerConfig, job: ModelJob) -> Model
     packed = ImaginationStarts(
         h=np.asarray(starts.h, np.float16), z=np.packbits(starts.z > 0, axis=1)
     )
-    return ModelResult(with_new_bases(jax.device_get(state)), packed, averaged(history))
+    return with_new_bases(jax.device_get(state)), packed, averaged(history)
 
 
 @dataclass(frozen=True)
@@ -121,9 +117,8 @@ class ModelLoss:
         seen = model.scaled(inputs.scales, batch)  # type: ignore[arg-type]
         embedding = model.embed(networks["encoder"], seen).reshape(*batch["first"].shape, -1)
         steps = Steps(embedding, batch["action"], batch["first"], batch["noise"])
-        states, posterior = jax.tree.map(
-            _rows, model.rssm.unroll(networks["rssm"], inputs.carry, steps)
-        )
+        unrolled = model.rssm.unroll(networks["rssm"], inputs.carry, steps)
+        states, posterior = jax.tree.map(_rows, unrolled)
 
         def strided(values: Tensor) -> jax.Array:
             return _rows(jnp.reshape(values, (*batch["first"].shape, -1))[:: self.stride])
@@ -289,12 +284,8 @@ class Imagination:
         rollouts = self._imagined(behaviour, model, draws)
         behaviour = _with_new_moments(behaviour, rollouts.targets, self.settings.least_deviation)
         moments, targets = behaviour["moments"], rollouts.targets
-        state, _, terms = _BEHAVIOUR_OPTIMISER.step(
-            functools.partial(self._loss, moments),
-            behaviour["train_state"],
-            rollouts,
-            self.settings.learning_rate,
-        )
+        loss, rate = functools.partial(self._loss, moments), self.settings.learning_rate
+        state, _, terms = _BEHAVIOUR_OPTIMISER.step(loss, behaviour["train_state"], rollouts, rate)
         unit, centre = jnp.asarray(model.scales["reward_unit"]), model.centre
         constant = centre / max(1 - self.settings.discount, 1e-3)
         mean = functools.partial(jnp.average, weights=targets.weights)

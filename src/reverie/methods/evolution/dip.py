@@ -122,15 +122,9 @@ class InnovationProtection(Method[DIPState]):
         kept = np.append(elite, order[order != elite])[: settings.population]
 
         ids = np.array([member.id for member in pool])
-        log = evolving.generation_log(
-            scores,
-            step_size,
-            float(played.steps.mean()),
-            id=ids,
-            age=ages,
-            front=fronts,
-            survived=np.isin(ids, ids[kept]).astype(int),
-        )
+        survived = np.isin(ids, ids[kept]).astype(int)
+        columns = {"id": ids, "age": ages, "front": fronts, "survived": survived}
+        log = evolving.generation_log(scores, step_size, float(played.steps.mean()), **columns)
         metrics = {"elite_score": float(retried.max()), "elite_id": int(ids[elite])}
         metrics["mean_age"] = float(ages[kept].mean())
         metrics |= info_metrics("train", played)
@@ -165,18 +159,8 @@ class InnovationProtection(Method[DIPState]):
             if settings.random_age:
                 age = int(random.integers(settings.random_age + 1))
             name, seed = (iteration - 1) * len(parents) + number, int(random.integers(2**48))
-            children.append(
-                Individual(
-                    self.layout,
-                    parent.origin,
-                    name,
-                    age,
-                    parent.id,
-                    tuple(mutated),
-                    seed,
-                    step_size,
-                )
-            )
+            child = parent._replace(id=name, age=age, parent=parent.id, mutated=tuple(mutated))
+            children.append(child._replace(seed=seed, step_size=step_size))
         return children
 
     def _play(

@@ -1,7 +1,6 @@
 """A network evolved by any of the strategies. An iteration is a generation."""
 
 import math
-from typing import TypedDict
 
 import numpy as np
 
@@ -16,12 +15,9 @@ from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult, Statistics, merged_statistics
 from reverie.runtime.limits import require_memory
 from reverie.search.strategies import strategy_for
-from reverie.search.strategy import Search
 
 
-class ESState(TypedDict):
-    search: Search
-    best: evolving.Best | None
+class ESState(evolving.Evolving):
     statistics: Statistics
     mean_steps: float | None
 
@@ -76,8 +72,4 @@ class EvolutionStrategy(Method[ESState]):
         return self.layout.agent(mean, state["statistics"], self.context.preprocessor)
 
     def on_eval(self, state: ESState, result: RolloutResult) -> tuple[ESState, StepLog]:
-        score = float(result.returns.mean())
-        search, best = evolving.after_eval(
-            self.strategy, state["search"], state["best"], score, self.config.search
-        )
-        return {**state, "search": search, "best": best}, StepLog({})
+        return evolving.after_eval(self.strategy, state, float(result.returns.mean())), StepLog({})

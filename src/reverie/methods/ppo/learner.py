@@ -1,8 +1,7 @@
 """One PPO learner: its networks, and how they learn from a segment, wherever that came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NotRequired, Self, TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -13,13 +12,12 @@ from reverie.envs.probe.game_rules import Rules
 from reverie.methods.common.discounts import usual_discount
 from reverie.methods.ppo import design, novelty
 from reverie.methods.ppo.config import PPOConfig
-from reverie.methods.ppo.policy import ActorCriticPolicy, TeamParameters
+from reverie.methods.ppo.policy import TeamParameters
 from reverie.methods.ppo.update import NetworkState, Rates, UpdateJob, parameters_of, update_network
 from reverie.nets.normalisation import no_statistics, statistics_behind
 from reverie.nets.optimiser import new_train_state, with_average
 from reverie.nets.soap import new_soap_state
 from reverie.rollouts.segments import CollectorState
-from reverie.rollouts.spec import Central
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
@@ -38,28 +36,16 @@ def newest(state: PPOLearnerState) -> TeamParameters:
     return {"networks": [parameters_of(network) for network in state["networks"]]}
 
 
-@dataclass(frozen=True)
 class PPOLearner:
-    config: PPOConfig
-    preprocessor: Preprocessor
-    policy: ActorCriticPolicy
-    central: Central
-    turn_based: bool
-    self_play: bool
-    step_limit: int
-    tuning: design.Tuning
-
-    @classmethod
-    def design(
-        cls, config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int
-    ) -> Self:
-        central, state = design.critic_state(config, preprocessor, rules)
-        tuning = design.tuning(config, preprocessor, rules, step_limit)
-        policy = design.policy_for(config, preprocessor, state, tuning.epochs)
-        self_play = design.plays_itself(config, preprocessor, rules)
-        return cls(
-            config, preprocessor, policy, central, rules.turn_based, self_play, step_limit, tuning
-        )
+    def __init__(
+        self, config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int
+    ) -> None:
+        self.config, self.preprocessor, self.step_limit = config, preprocessor, step_limit
+        self.central, state = design.critic_state(config, preprocessor, rules)
+        self.tuning = design.tuning(config, preprocessor, rules, step_limit)
+        self.policy = design.policy_for(config, preprocessor, state, self.tuning.epochs)
+        self.self_play = design.plays_itself(config, preprocessor, rules)
+        self.turn_based = rules.turn_based
 
     def init(self, random: np.random.Generator) -> PPOLearnerState:
         config, nets = self.config, self.policy.networks

@@ -109,9 +109,7 @@ class OnPolicyMethod(Method[S]):
 
     def __init__(self, config: PPOConfig, context: RunContext) -> None:
         self.context, self.seed = context, config.seed
-        self.learner = PPOLearner.design(
-            config, context.preprocessor, context.rules, context.step_limit
-        )
+        self.learner = PPOLearner(config, context.preprocessor, context.rules, context.step_limit)
         factory = context.runner.factory
         stages = [
             replace(factory, kwargs={**factory.kwargs, **stage.kwargs})

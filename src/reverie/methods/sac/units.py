@@ -60,7 +60,5 @@ def state_scale(statistics: SACStatistics) -> Scale:
     obs, distance = statistics["obs"], statistics["distances"]["mean"]
     spikiness = np.sqrt(obs["variance"]) / np.maximum(1.25 * distance, 1e-30)
     scale = scale_of(obs)
-    return {
-        **scale,
-        "std": (scale["std"] * (spikiness**3).clip(1, _MOST_SPIKINESS)).astype(np.float32),
-    }
+    std = scale["std"] * (spikiness**3).clip(1, _MOST_SPIKINESS)
+    return {**scale, "std": std.astype(np.float32)}

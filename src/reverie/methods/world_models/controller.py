@@ -4,7 +4,7 @@ The search runs in whitened feature space. The entries of z and h are strongly c
 unequal size, and CMA-ES would spend thousands of generations finding that out.
 """
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired
 
 import numpy as np
 
@@ -14,17 +14,15 @@ from reverie.core.settings import at
 from reverie.methods.common import evolving
 from reverie.methods.world_models.config import ControllerSettings
 from reverie.methods.world_models.policy import Controller
-from reverie.search.strategy import AnyStrategy, Search
+from reverie.search.strategy import AnyStrategy
 
 _RIDGE = 0.01  # of the regression that carries a controller over to new features
 
 
-class ControllerSearch(TypedDict):
+class ControllerSearch(evolving.Evolving):
     whitening: Array  # (features + 1, features + 1): centres and decorrelates, and keeps the 1
     units: int  # of the first layer. The rest of a point in the search is the readout, if any.
     round: NotRequired[int]  # in which the search began, and whose scales it keeps
-    search: Search
-    best: evolving.Best | None
     hard_seeds: Array  # the episodes on which a population did worst
     hard_scores: Array
 

@@ -1,7 +1,7 @@
-"""Scoring controllers inside the model, a whole population in one compiled rollout."""
+"""Scoring controllers inside the model from real starts, a population in one compiled rollout."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +9,24 @@ import numpy as np
 
 from reverie.agents.model import model_checks
 from reverie.agents.model.world_model import step_keys
-from reverie.core.arrays import Array
+from reverie.core import seeds
+from reverie.core.arrays import Array, Columns
+from reverie.core.seeds import Purpose
+from reverie.data.replay_buffer import ReplayBuffer
+from reverie.data.sampler import Sampler
 from reverie.engines import Engine
 from reverie.methods.common.method import StepLog
-from reverie.methods.world_models import dream_starts
-from reverie.methods.world_models.config import DreamSettings
-from reverie.methods.world_models.dream_starts import DreamStarts
+from reverie.methods.world_models.config import DreamConfig, DreamSettings
 from reverie.methods.world_models.networks.latent import LatentWeights
+from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
 from reverie.methods.world_models.policy import Controller, WorldModelPolicy
 from reverie.nets.layers import LSTMState
-from reverie.nets.types import Tensor
+from reverie.nets.types import Layer, Tensor
 from reverie.rollouts.spec import RolloutResult
+from reverie.storage.episodes import first_rows
 
 _NEGLIGIBLE = 1e-3  # a rollout stops when no dream has more than this chance of being alive
+_KEPT = 1000  # starts of each kind
 
 
 class DreamSpec(NamedTuple):
@@ -49,6 +54,59 @@ class _Dreams(NamedTuple):
     lived: jax.Array  # decisions in all
 
 
+class DreamStarts(TypedDict):
+    """The means and spreads of the latents of first observations, each (starts, latents)."""
+
+    latents: Array
+    spread: Array
+    later: NotRequired[Columns]  # the same at any decision, with the LSTM's h and c there
+
+
+def gather_starts(
+    engine: Engine,
+    encoded: ReplayBuffer,
+    model: tuple[MDNRNN, Layer],
+    config: DreamConfig,
+    random: np.random.Generator,
+) -> DreamStarts:
+    settings = config.memory
+    firsts = [
+        np.stack([shard["latents"], shard["spread"]])[:, first_rows(shard)]
+        for shard in encoded.shards()
+    ]
+    latents, spread = np.concatenate(firsts, axis=1)[:, :_KEPT]
+    burn_in = settings.burn_in + settings.window // 2
+    windows = Sampler(encoded).windows(_KEPT, 1, random, burn_in)
+    [later] = engine.map(_burn_in, model, [windows])
+    if not settings.sample_latents:
+        later["spread"], spread = np.zeros_like(later["spread"]), np.zeros_like(spread)
+    return DreamStarts(latents=latents, spread=spread, later=later)
+
+
+def _burn_in(model: tuple[MDNRNN, Layer], windows: Columns) -> Columns:
+    return jax.device_get(_at_valid_row(*model, windows))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _at_valid_row(net: MDNRNN, lstm: Layer, windows: Columns) -> dict[str, jax.Array]:
+    time, rows = windows["valid"].argmax(axis=1), jnp.arange(len(windows["valid"]))
+    after = net.unroll(lstm, windows["latents"].swapaxes(0, 1), windows["action"].swapaxes(0, 1))
+    carry = jax.tree.map(lambda part: part[time - 1, rows] * (time > 0)[:, None], after)
+    return {**carry, **{key: windows[key][rows, time] for key in ("latents", "spread")}}
+
+
+def _drawn_start(starts: DreamStarts, spec: DreamSpec, seed: int) -> tuple[Array, LSTMState]:
+    """Draw a start: latents of (1, latents), and the LSTM's state before them."""
+    random, settings = seeds.stream(seed, Purpose.DREAM_START), spec.settings
+    later = "later" in starts and random.spawn(1)[0].random() >= settings.first_share
+    table = starts["later"] if later else {"latents": starts["latents"], "spread": starts["spread"]}
+    row = random.integers(len(table["latents"]), size=1)
+    spread = np.hypot(table["spread"][row], settings.start_noise)
+    latents = table["latents"][row] + spread * random.standard_normal(spread.shape)
+    carry = LSTMState(h=table["h"][row], c=table["c"][row]) if later else spec.policy.rnn.blank(1)
+    return latents.astype(np.float32), carry
+
+
 def play(
     engine: Engine,
     spec: DreamSpec,
@@ -59,13 +117,10 @@ def play(
 ) -> tuple[Array, int]:
     """Every member's return in every episode, (episodes, members), and the decisions dreamed."""
 
-    def job(seeds: Array) -> _DreamJob:
-        drawn = [
-            dream_starts.draw(starts, spec.policy.rnn, seed, spec.settings)
-            for seed in seeds.tolist()
-        ]
+    def job(chosen: Array) -> _DreamJob:
+        drawn = [_drawn_start(starts, spec, seed) for seed in chosen.tolist()]
         latents, carry = jax.tree.map(lambda *rows: np.concatenate(rows), *drawn)
-        return _DreamJob(members, latents, carry, seeds.astype(np.uint32), decisions)
+        return _DreamJob(members, latents, carry, chosen.astype(np.uint32), decisions)
 
     size = spec.settings.job_size
     jobs = [job(episodes[at : at + size]) for at in range(0, len(episodes), size)]

@@ -11,9 +11,9 @@ from reverie.core import seeds
 from reverie.core.arrays import Array
 from reverie.core.settings import at
 from reverie.methods.common.method import Demand, RunContext, StepLog
-from reverie.methods.world_models import dream, dream_starts
+from reverie.methods.world_models import dream
 from reverie.methods.world_models.config import DreamConfig
-from reverie.methods.world_models.dream_starts import DreamStarts
+from reverie.methods.world_models.dream import DreamStarts
 from reverie.methods.world_models.method import Stepped, WorldModels, WorldModelState
 from reverie.methods.world_models.policy import Controller
 from reverie.rollouts.spec import RolloutResult
@@ -53,7 +53,7 @@ class WorldModelsInDream(WorldModels):
     def _starts(self, state: WorldModelState, random: np.random.Generator) -> DreamStarts:
         model = self.policy.rnn, state["parameters"]["lstm"]
         encoded = self.experience.newest(state["replay"])
-        return dream_starts.gather(
+        return dream.gather_starts(
             self.context.engine, encoded, model, self.dream_config, random.spawn(1)[0]
         )
 

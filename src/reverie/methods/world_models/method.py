@@ -19,7 +19,7 @@ from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.rounds import Position, first_of, position
 from reverie.methods.world_models import build, controller, curriculum, jobs, model_eval
 from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
-from reverie.methods.world_models.dream_starts import DreamStarts
+from reverie.methods.world_models.dream import DreamStarts
 from reverie.methods.world_models.experience import Experience, Replay
 from reverie.methods.world_models.networks.latent import LatentScales, LatentWeights, encoder_of
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNNWeights
@@ -127,11 +127,8 @@ class WorldModels(Method[WorldModelState]):
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
         if evolution := state["evolution"]:
-            score, settings = float(result.returns.mean()), self.config.controller
-            search, best = evolving.after_eval(
-                self.strategy, evolution["search"], evolution["best"], score, settings
-            )
-            state = self._with_evolution(state, {**evolution, "search": search, "best": best})
+            evolution = evolving.after_eval(self.strategy, evolution, float(result.returns.mean()))
+            state = self._with_evolution(state, evolution)
         return state, StepLog({})
 
     def _position(self, iteration: int) -> Position:
@@ -241,11 +238,8 @@ class WorldModels(Method[WorldModelState]):
         evaluated = model_eval.EvaluatedModel(self._encoding(state), model, horizon)
         held_out = self.experience.buffer(replay["held_out"]).shards()
         errors = engine.map(model_eval.errors, evaluated, held_out)
-        shared, newest = (
-            (self.policy, model["rnn"]["lstm"]),
-            self.experience.newest(replay).shards(),
-        )
-        moments = np.sum(engine.map(jobs.feature_moments, shared, newest), axis=0)
+        shared, newest = (self.policy, model["rnn"]["lstm"]), self.experience.newest(replay)
+        moments = np.sum(engine.map(jobs.feature_moments, shared, newest.shards()), axis=0)
         readout, settings = state["parameters"].get("readout"), self.config.controller
         evolution = controller.begin(
             self.strategy, moments, self.policy.features, readout, settings, now.round

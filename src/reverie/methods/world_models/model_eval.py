@@ -47,9 +47,8 @@ def errors(evaluated: EvaluatedModel, shard: Shard) -> Columns:
     if vae := policy.vae:
         rows = np.linspace(0, len(shard["reward"]) - 1, _FRAMES).astype(int)
         real = episodes.images(shard, rows, vae.shape) / 255
-        decoded = _decode_images(
-            vae, evaluated.model["vae"], encoded["latents"][rows, : vae.latents]
-        )
+        codes = encoded["latents"][rows, : vae.latents]
+        decoded = _decode_images(vae, evaluated.model["vae"], codes)
         for key, guess in ("error", np.asarray(decoded)), ("baseline", real.mean(axis=0)):
             squares = np.square(guess - real).mean(axis=(1, 2, 3))
             found[f"reconstruction_{key}"] = np.column_stack([squares, np.ones(_FRAMES)])
