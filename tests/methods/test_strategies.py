@@ -125,7 +125,7 @@ def test_an_odd_mirrored_population_is_pairs_and_the_mean():
 
 @every_strategy
 def test_a_check_that_fails_to_improve_returns_to_the_best(name):
-    strategy, options = make(name), StrategySettings(return_to_best=True)
+    strategy = make(name, return_to_best=True)
     early, *_, late = evolve(strategy, np.zeros(3), peak_at_3, [16] * 40)
     best = evolving.after_eval(strategy, {"search": early, "best": None}, 5)["best"]
     assert evolving.after_eval(strategy, {"search": late, "best": best}, 6)["search"] is late

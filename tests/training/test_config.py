@@ -13,7 +13,7 @@ from reverie.core import seeds
 from reverie.core.registry import METHODS
 from reverie.core.settings import flatten, nest
 from reverie.methods.common.config import RunConfig, parse_config
-from reverie.methods.common.rounds import position
+from reverie.methods.common.rounds import Rounds
 from reverie.presets import catalogue
 from reverie.presets.reading import PRESETS, parse_assignments, read
 from reverie.presets.writing import to_toml
@@ -189,7 +189,7 @@ def test_the_default_folder_is_named_from_preset_environment_and_seed():
 def test_schedules_hold_their_last_value_and_the_last_stage_goes_on():
     lengths = ["collect.iterations=1", "vision.iterations=[2, 0]", "memory.iterations=1"]
     config = config_of("carracing", "rounds=3", "controller.iterations=[1, 2]", *lengths)
-    places = [position(config.stages(True), 3, iteration) for iteration in range(1, 16)]
+    places = [Rounds(config.stages(True), 3).position(iteration) for iteration in range(1, 16)]
     assert " ".join(f"{place.round}{place.stage[:3]}" for place in places) == (
         "0col 0vis 0vis 0mem 0con 1col 1mem 1con 1con 2col 2mem 2con 2con 2con 2con"
     )

@@ -33,9 +33,8 @@ def note_in(preprocessor: Preprocessor, logs: Mapping[str, Log], alone: bool) ->
     for log in [*logs.values()][:1]:
         names = log.origin.columns["observations"]
         preprocessor.period = log.period
-        preprocessor.columns = (
-            tuple(names) if alone and not column_names.are_numbered(names) else ()
-        )
+        named = alone and not column_names.are_numbered(names)
+        preprocessor.columns = tuple(names) if named else ()
 
 
 def readings_of(log: Log) -> tuple[Reading, ...]:

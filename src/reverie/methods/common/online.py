@@ -169,9 +169,8 @@ class OnlineMethod(Method[OnlineState]):
         metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
         metrics |= info_metrics("train", *(segment.result for segment in collected))
         metrics["real_reward"] = float(shard["reward"][episodes.action_rows(shard)].mean())
-        warnings = (
-            {} if all(segment.exact for segment in collected) else {"replay": segments.NOT_EXACT}
-        )
+        exact = all(segment.exact for segment in collected)
+        warnings = {} if exact else {"replay": segments.NOT_EXACT}
         if len(buffer.names) < len(new):
             warnings["logs"] = (
                 f"The replay buffer holds {len(self.memory):,} rows, and not all of the logs. To "

@@ -17,16 +17,19 @@ class Position(NamedTuple):
         return f"round {self.round + 1} {self.stage}"
 
 
-def position(stages: Mapping[str, Sequence[int]], rounds: int, iteration: int) -> Position:
-    """`stages` has each one's iterations, by round. The very last goes on for ever."""
-    left = iteration - 1
-    for number in range(rounds):
-        for stage, lengths in stages.items():
-            if left < (length := at(lengths, number)):
-                return Position(iteration, number, stage, left)
-            left -= length
-    return Position(iteration, rounds - 1, stage, length + left)
+class Rounds(NamedTuple):
+    stages: Mapping[str, Sequence[int]]  # each one's iterations, by round
+    number: int
 
+    def position(self, iteration: int) -> Position:
+        """The very last stage goes on for ever."""
+        left = iteration - 1
+        for round_ in range(self.number):
+            for stage, lengths in self.stages.items():
+                if left < (length := at(lengths, round_)):
+                    return Position(iteration, round_, stage, left)
+                left -= length
+        return Position(iteration, self.number - 1, stage, length + left)
 
-def first_of(wanted: str, stages: Mapping[str, Sequence[int]], rounds: int) -> int:
-    return next(one for one in itertools.count(1) if position(stages, rounds, one).stage == wanted)
+    def first_of(self, stage: str) -> int:
+        return next(one for one in itertools.count(1) if self.position(one).stage == stage)

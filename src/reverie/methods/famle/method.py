@@ -18,7 +18,7 @@ from reverie.core.settings import at
 from reverie.envs import faults
 from reverie.envs.faults import Change, Situation
 from reverie.methods.common.method import Demand, RunContext, StepLog
-from reverie.methods.common.rounds import Position, first_of, position
+from reverie.methods.common.rounds import Position, Rounds
 from reverie.methods.famle import update
 from reverie.methods.famle.behaviour import SituatedSAC, contexts
 from reverie.methods.famle.config import FAMLEConfig
@@ -49,17 +49,16 @@ class FAMLE(ModelBasedMethod):
         learns = config.behaviour.iterations > 0 and not config.data
         super().__init__(config, context, names, config.model.embedding, learns)
         self.sac = SituatedSAC(config, context, self.situations) if learns else None
-        self._rounds = 1 if self.logged else config.rounds
-        self._stages = {
+        stages = {
             "behaviour": (config.behaviour.iterations * learns, 0),
             "collect": (1,),
             "joint training": (config.joint.iterations,),
             "meta-training": config.meta.iterations,
         }
+        self.rounds = Rounds(stages, 1 if self.logged else config.rounds)
 
-        episodes = sum(
-            at(config.collect.episodes, turn) for turn in range(min(config.rounds, 10_000))
-        )
+        turns = range(min(config.rounds, 10_000))
+        episodes = sum(at(config.collect.episodes, turn) for turn in turns)
         length = min(context.step_limit, config.collect.cap or context.step_limit)
         count = float(len(names) * episodes * length * (not config.data))
         remedy = "Lower collect.episodes, or set collect.cap."
@@ -104,7 +103,7 @@ class FAMLE(ModelBasedMethod):
         return state
 
     def demand(self, iteration: int) -> Demand:
-        now = self._position(iteration)
+        now = self.rounds.position(iteration)
         if self.sac and now.stage == "behaviour":
             decisions = self.sac.demand(iteration).decisions
             return Demand(0, decisions, decisions)
@@ -118,21 +117,18 @@ class FAMLE(ModelBasedMethod):
             return self.sac.first_observations(state["behaviour"])
         return super().first_observations(state)
 
-    def _position(self, iteration: int) -> Position:
-        return position(self._stages, self._rounds, iteration)
-
     def first_useful_iteration(self) -> int:
-        return first_of("meta-training", self._stages, self._rounds)
+        return self.rounds.first_of("meta-training")
 
     def stage(self, iteration: int) -> str:
-        return str(self._position(iteration))
+        return str(self.rounds.position(iteration))
 
     def step(self, state: ModelBasedState, iteration: int) -> tuple[ModelBasedState, StepLog]:
-        now = self._position(iteration)
+        now = self.rounds.position(iteration)
         random = seeds.stream(self.config.seed, Purpose.FAMLE, iteration)
         if self.sac and now.stage == "behaviour":
             learned, log = self.sac.step(state["behaviour"], iteration)
-            if self._position(iteration + 1).stage != now.stage:
+            if self.rounds.position(iteration + 1).stage != now.stage:
                 learned = self.sac.without_replay(learned)
             return {**state, "behaviour": learned}, log
         if now.stage != "collect":

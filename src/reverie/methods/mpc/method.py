@@ -46,9 +46,8 @@ class MPC(ModelBasedMethod):
             (data, held_out), log = self.split(state), StepLog({})
             typical = data
         else:
-            played = (
-                self._warm_up(random) if first else [self._episode(self.fixed_agent(state), random)]
-            )
+            agent = self.fixed_agent(state)
+            played = self._warm_up(random) if first else [self._episode(agent, random)]
             shards = [shard for episode in played for shard in episode.shards]
             metrics = {"score": float(np.mean([episode.returns for episode in played]))}
             metrics |= info_metrics("train", *played)

@@ -68,10 +68,8 @@ def _cem(settings: PlannerSettings, problem: Problem, warm: jax.Array, key: jax.
         variance = jnp.minimum(variance, jnp.square((1 - jnp.abs(mean)) / 2))
         plans = problem.feasible(mean + jnp.sqrt(variance) * noise)
         elites = plans[jax.lax.top_k(problem.returns(plans), _elites(settings))[1]]
-        return (
-            _blend(settings, mean, elites.mean(axis=0)),
-            _blend(settings, variance, elites.var(axis=0)),
-        ), None
+        mean = _blend(settings, mean, elites.mean(axis=0))
+        return (mean, _blend(settings, variance, elites.var(axis=0))), None
 
     noise = _drawn(_truncated, key, settings.passes, settings.samples, *warm.shape[1:])
     first = warm[0], jnp.full_like(warm[0], settings.spread**2)

@@ -83,10 +83,8 @@ class PBT(OnPolicyMethod[Population]):
             runner.left / settings.size,
         )
         jobs = zip(state["members"], random.spawn(settings.size), strict=True)
-        members, logs, results = zip(
-            *self.context.engine.map(_train_member, generation, jobs), strict=True
-        )
-
+        trained = self.context.engine.map(_train_member, generation, jobs)
+        members, logs, results = zip(*trained, strict=True)
         runner.played += [
             Played(result.returns, result.steps, not result.cut, result.cut) for result in results
         ]

@@ -107,10 +107,8 @@ class MemorySettings(DescentSettings):
 
 def _by_round(scales: object) -> object:
     """A plain list is one for all rounds."""
-    nested = isinstance(scales, list | tuple) and any(
-        isinstance(part, list | tuple) for part in scales
-    )
-    return scales if nested else (scales,)
+    parts = scales if isinstance(scales, list | tuple) else ()
+    return scales if any(isinstance(part, list | tuple) for part in parts) else (scales,)
 
 
 class ControllerSettings(StrategySettings):

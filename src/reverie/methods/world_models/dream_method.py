@@ -32,7 +32,7 @@ class WorldModelsInDream(WorldModels):
         return replace(bundle, model=bundle.model and bundle.model | {"temperature": temperature})
 
     def demand(self, iteration: int) -> Demand:
-        now = self._position(iteration)
+        now = self.rounds.position(iteration)
         if now.stage != "controller":
             return super().demand(iteration)._replace(share=1)
         return Demand(endless=now.done >= at(self.config.controller.iterations, now.round))

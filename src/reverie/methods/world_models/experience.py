@@ -88,7 +88,7 @@ class Experience:
         remedy = "Start a run with lower collect.episodes, and more collect.iterations."
         require_memory(each * self._config.collect.episodes, "An iteration's episodes", remedy)
 
-    def encode(self, replay: Replay, encoding: jobs.Encoding, iteration: int) -> Replay:
+    def encode(self, replay: Replay, model: jobs.TrainedModel, iteration: int) -> Replay:
         engine, recorded = self._context.engine, replay["recorded"]
         at_once = 4 * engine.workers  # bounds memory, and has no bearing on the result
         parts = (
@@ -96,7 +96,7 @@ class Experience:
             for first in range(0, len(recorded), at_once)
         )
         shards = (
-            shard for part in parts for shard in engine.map(jobs.encode, encoding, part.shards())
+            shard for part in parts for shard in engine.map(jobs.encode, model, part.shards())
         )
         encoded = self.buffer([]).extended(f"latents-{iteration:06d}", shards)
         return {**replay, "encoded": encoded.names}

@@ -11,13 +11,12 @@ import optax
 
 from reverie.core.arrays import Array
 from reverie.methods.world_models.config import DescentSettings, MemorySettings, VisionSettings
-from reverie.methods.world_models.networks.latent import Encoder, LatentModel
+from reverie.methods.world_models.networks.latent import LatentModel, LatentWeights, encoder_of
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNN, MDNRNNWeights
 from reverie.methods.world_models.networks.vae import VAE, VAEWeights
 from reverie.methods.world_models.policy import WorldModelPolicy
 from reverie.nets.chunks import in_chunks
 from reverie.nets.layers import LSTMState
-from reverie.nets.normalisation import Scale
 from reverie.nets.optimiser import TrainState, train_steps
 from reverie.nets.types import Layer, Tensor, Terms
 from reverie.storage import episodes
@@ -137,18 +136,17 @@ def train_rnn(
     return train_steps(loss, job.state, batches, job.rates(settings), settings.gradient_clip)
 
 
-class Encoding(NamedTuple):
+class TrainedModel(NamedTuple):
     policy: WorldModelPolicy
-    encoder: Encoder
-    reward_scale: Scale
+    weights: LatentWeights
 
 
 _encode = jax.jit(LatentModel.encode, static_argnums=0)
 
 
-def encode(encoding: Encoding, shard: Shard) -> Shard:
+def encode(model: TrainedModel, shard: Shard) -> Shard:
     """The episodes as the RNN sees them: latents for observations, and standardised rewards."""
-    policy, encoder = encoding.policy, jax.device_put(encoding.encoder)
+    policy, encoder = model.policy, jax.device_put(encoder_of(model.weights))
     shape = policy.vae.shape if policy.vae else None
 
     def compute(rows: Array) -> tuple[Array, Array]:
@@ -156,15 +154,15 @@ def encode(encoding: Encoding, shard: Shard) -> Shard:
         return jax.device_get(_encode(policy.world_model, encoder, seen))
 
     latents, spread = in_chunks(compute, len(shard["reward"]), _ENCODING_BATCH)
-    reward = (shard["reward"] - encoding.reward_scale["mean"]) / encoding.reward_scale["std"]
+    reward = (shard["reward"] - model.weights["reward"]["mean"]) / model.weights["reward"]["std"]
     kept = {key: shard[key] for key in ("action", "terminated", "lengths")}
     outputs = shard["outputs"] if "outputs" in shard else policy.imitation(shard["action"])
     return kept | {"outputs": outputs, "latents": latents, "spread": spread, "reward": reward}
 
 
-def feature_moments(shared: tuple[WorldModelPolicy, Layer], shard: Shard) -> Array:
+def feature_moments(model: TrainedModel, shard: Shard) -> Array:
     """The sum of x x' over an encoded shard's decisions, for x = (features, 1, outputs then)."""
-    policy, lstm = shared[0], jax.device_put(shared[1])
+    policy, lstm = model.policy, jax.device_put(model.weights["rnn"]["lstm"])
     decisions = shard["lengths"] - 1
     first = episodes.last_rows(shard) - decisions
     carry, seen = policy.rnn.blank(len(first)), []

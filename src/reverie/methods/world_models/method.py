@@ -16,19 +16,18 @@ from reverie.core.settings import at
 from reverie.data.sampler import Sampler
 from reverie.methods.common import evolving
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
-from reverie.methods.common.rounds import Position, first_of, position
+from reverie.methods.common.rounds import Position, Rounds
 from reverie.methods.world_models import build, controller, curriculum, jobs, model_eval
 from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
 from reverie.methods.world_models.dream import DreamStarts
 from reverie.methods.world_models.experience import Experience, Replay
-from reverie.methods.world_models.networks.latent import LatentScales, LatentWeights, encoder_of
+from reverie.methods.world_models.networks.latent import LatentScales, LatentWeights
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNNWeights
 from reverie.methods.world_models.networks.vae import VAEWeights
 from reverie.methods.world_models.policy import Controller, WorldModelParameters
 from reverie.nets.optimiser import TrainState, new_train_state
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
-from reverie.search.strategies import strategy_for
 from reverie.storage.episodes import Shard
 
 Random = np.random.Generator
@@ -61,10 +60,10 @@ class WorldModels(Method[WorldModelState]):
         self.policy = build.design(config, context.preprocessor)
         build.require_room(config, self.policy)
         size = sum(map(math.prod, self.policy.controller_shapes.values()))
-        self.strategy = strategy_for(config.controller, size)
+        self.evolver = controller.ControllerEvolver(config.controller, self.policy.features, size)
         self.experience = Experience(config, context)
         self.step_limit = context.step_limit
-        self.stages = config.stages(has_images=self.policy.vae is not None)
+        self.rounds = Rounds(config.stages(has_images=self.policy.vae is not None), config.rounds)
 
     def init(self) -> WorldModelState:
         build.behaviour_policy(self.config.collect.policy)  # so that a wrong name fails now
@@ -84,7 +83,7 @@ class WorldModels(Method[WorldModelState]):
         )
 
     def step(self, state: WorldModelState, iteration: int) -> Stepped:
-        now = self._position(iteration)
+        now = self.rounds.position(iteration)
         work, purpose = {
             "collect": (self._collect, Purpose.COLLECT),
             "vision": (self._train_vae, Purpose.VAE),
@@ -94,7 +93,7 @@ class WorldModels(Method[WorldModelState]):
         return work(state, now, seeds.stream(self.config.seed, purpose, iteration))
 
     def stage(self, iteration: int) -> str:
-        return str(self._position(iteration))
+        return str(self.rounds.position(iteration))
 
     def agent(self, state: WorldModelState) -> PolicyBundle:
         return PolicyBundle(
@@ -104,7 +103,7 @@ class WorldModels(Method[WorldModelState]):
     def first_useful_iteration(self) -> int:
         if self.config.start.controller:
             return 1
-        return first_of("controller", self.stages, self.config.rounds)
+        return self.rounds.first_of("controller")
 
     def shards(self, state: WorldModelState) -> list[str]:
         replay = state["replay"]
@@ -117,7 +116,7 @@ class WorldModels(Method[WorldModelState]):
         return replay and {**state, "replay": replay}
 
     def demand(self, iteration: int) -> Demand:
-        now = self._position(iteration)
+        now = self.rounds.position(iteration)
         collect, search = self.config.collect, self.config.controller
         if now.stage == "collect":
             return Demand(collect.episodes + (0 if now.done else collect.held_out), share=0.5)
@@ -127,12 +126,9 @@ class WorldModels(Method[WorldModelState]):
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
         if evolution := state["evolution"]:
-            evolution = evolving.after_eval(self.strategy, evolution, float(result.returns.mean()))
-            state = self._with_evolution(state, evolution)
+            strategy, score = self.evolver.strategy, float(result.returns.mean())
+            state = self._with_evolution(state, evolving.after_eval(strategy, evolution, score))
         return state, StepLog({})
-
-    def _position(self, iteration: int) -> Position:
-        return position(self.stages, self.config.rounds, iteration)
 
     def _collect(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
         settings = self.config.collect
@@ -188,19 +184,15 @@ class WorldModels(Method[WorldModelState]):
         if state["evolution"] is None:
             state, model_log = self._adopt_model(state, now)
             state = {**state, "starts": self._starts(state, random)}
-        evolution, settings = state["evolution"], self.config.controller
+        evolution, evolver = state["evolution"], self.evolver
         assert evolution is not None
-        groups = self._groups(at(settings.population, now.round))
-        candidates, episodes = controller.ask(
-            self.strategy, evolution, settings, now.round, groups, random
-        )
+        groups = self._groups(at(self.config.controller.population, now.round))
+        candidates, episodes = evolver.ask(evolution, now.round, groups, random)
         cap, dreamed = state["curriculum"]["cap"], state["dream_steps"]
-        members = controller.weights(evolution, candidates, settings)
-        group = controller.groups_of(self.strategy, len(candidates), groups)
+        members = evolver.weights(evolution, candidates)
+        group = evolver.groups_of(len(candidates), groups)
         state, returns, spent = self._play(state, members, episodes[:, group], cap)
-        evolution, fitness = controller.tell(
-            self.strategy, evolution, candidates, episodes, returns, settings, now.round
-        )
+        evolution, fitness = evolver.tell(evolution, candidates, episodes, returns, now.round)
         mean_steps = (spent.env_steps + state["dream_steps"] - dreamed) / returns.size
         log = evolving.generation_log(fitness, evolution["search"]["step_size"], mean_steps)
         if self.config.curriculum.start:
@@ -235,15 +227,12 @@ class WorldModels(Method[WorldModelState]):
         """Give the agent the new model, evaluate that, and carry the controller over to it."""
         state, engine = self._encoded(state, now), self.context.engine
         model, replay, horizon = _model(state), state["replay"], self.config.memory.eval_horizon
-        evaluated = model_eval.EvaluatedModel(self._encoding(state), model, horizon)
+        trained = jobs.TrainedModel(self.policy, model)
         held_out = self.experience.buffer(replay["held_out"]).shards()
-        errors = engine.map(model_eval.errors, evaluated, held_out)
-        shared, newest = (self.policy, model["rnn"]["lstm"]), self.experience.newest(replay)
-        moments = np.sum(engine.map(jobs.feature_moments, shared, newest.shards()), axis=0)
-        readout, settings = state["parameters"].get("readout"), self.config.controller
-        evolution = controller.begin(
-            self.strategy, moments, self.policy.features, readout, settings, now.round
-        )
+        errors = engine.map(model_eval.errors, (trained, horizon), held_out)
+        newest = self.experience.newest(replay).shards()
+        moments = np.sum(engine.map(jobs.feature_moments, trained, newest), axis=0)
+        evolution = self.evolver.begin(moments, state["parameters"].get("readout"), now.round)
         parameters = build.with_model(state["parameters"], model)
         state = {**state, "model": model, "parameters": parameters, "evolution": evolution}
         return state, model_eval.summarise(errors, horizon)
@@ -258,17 +247,14 @@ class WorldModels(Method[WorldModelState]):
             return state
         if now.stage == "memory" or "reward" not in state["scales"]:  # else the RNN needs the old
             state = {**state, "scales": self.experience.scales(state["replay"])}
-        replay = self.experience.encode(state["replay"], self._encoding(state), now.iteration)
-        return {**state, "replay": replay}
-
-    def _encoding(self, state: WorldModelState) -> jobs.Encoding:
-        return jobs.Encoding(self.policy, encoder_of(_model(state)), state["scales"]["reward"])
+        trained = jobs.TrainedModel(self.policy, _model(state))
+        return {**state, "replay": self.experience.encode(state["replay"], trained, now.iteration)}
 
     def _with_evolution(
         self, state: WorldModelState, evolution: controller.ControllerSearch
     ) -> WorldModelState:
         """The agent acts with the search's mean."""
-        weights = controller.weights(evolution, evolution["search"]["mean"], self.config.controller)
+        weights = self.evolver.weights(evolution, evolution["search"]["mean"])
         return {**state, "evolution": evolution, "parameters": {**state["parameters"], **weights}}
 
 

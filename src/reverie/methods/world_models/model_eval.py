@@ -25,12 +25,6 @@ _CONTEXT = 16  # real decisions that M takes in before it predicts, where the ep
 _BASELINES = {"reconstruction": "average frame", "reward": "average", "end": "average"}
 
 
-class EvaluatedModel(NamedTuple):
-    encoding: jobs.Encoding
-    model: LatentWeights
-    horizon: int
-
-
 class _Predicted(NamedTuple):
     latents: Tensor  # (origins, steps, latents): after each action from the origin on
     reward: Tensor  # (origins,): for the first action, standardised
@@ -40,15 +34,15 @@ class _Predicted(NamedTuple):
 _Guess = tuple[LSTMState, jax.Array]
 
 
-def errors(evaluated: EvaluatedModel, shard: Shard) -> Columns:
+def errors(shared: tuple[jobs.TrainedModel, int], shard: Shard) -> Columns:
     """A job that returns rewards and endings, guessed and real, and (squared error, weight)s."""
-    policy, encoded = evaluated.encoding.policy, jobs.encode(evaluated.encoding, shard)
+    (policy, model), horizon = shared
+    encoded = jobs.encode(shared[0], shard)
     found: Columns = {}
     if vae := policy.vae:
         rows = np.linspace(0, len(shard["reward"]) - 1, _FRAMES).astype(int)
         real = episodes.images(shard, rows, vae.shape) / 255
-        codes = encoded["latents"][rows, : vae.latents]
-        decoded = _decode_images(vae, evaluated.model["vae"], codes)
+        decoded = _decode_images(vae, model["vae"], encoded["latents"][rows, : vae.latents])
         for key, guess in ("error", np.asarray(decoded)), ("baseline", real.mean(axis=0)):
             squares = np.square(guess - real).mean(axis=(1, 2, 3))
             found[f"reconstruction_{key}"] = np.column_stack([squares, np.ones(_FRAMES)])
@@ -57,17 +51,17 @@ def errors(evaluated: EvaluatedModel, shard: Shard) -> Columns:
 
     def predict(origins: Array) -> tuple[Array, _Predicted]:
         """The real latents around each origin, and the predictions from there."""
-        rows = origins + np.arange(-_CONTEXT, evaluated.horizon + 1)[:, None]
+        rows = origins + np.arange(-_CONTEXT, horizon + 1)[:, None]
         held = np.clip(rows, first[origins], last[origins])
         latents, actions = encoded["latents"][held], encoded["action"][held]
-        guessed = _open_loop(policy.rnn, evaluated.model, latents, actions, rows >= first[origins])
+        guessed = _open_loop(policy.rnn, model, latents, actions, rows >= first[origins])
         return latents.swapaxes(0, 1), jax.device_get(guessed)
 
     rows, found["weights"] = model_checks.evaluation_rows(shard, _ORIGINS)
     latents, predicted = in_chunks(lambda chosen: predict(rows[chosen]), len(rows), _ORIGINS)
     found |= {"reward": np.asarray(predicted.reward), "real_reward": encoded["reward"][rows]}
     found |= {"end": np.asarray(predicted.ending), "real_end": shard["terminated"][rows]}
-    for name, steps in (("one_step", 1), ("many_step", evaluated.horizon)):
+    for name, steps in (("one_step", 1), ("many_step", horizon)):
         within, truth = rows + steps <= last[rows], latents[:, _CONTEXT + steps]
         guesses = {
             "error": predicted.latents[:, steps - 1],

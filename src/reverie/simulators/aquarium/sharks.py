@@ -46,9 +46,8 @@ class ScriptedShark:
         """It takes the aquarium's keywords, since they decide what lies where in an observation."""
         others = {key: value for key, value in overrides.settings.items() if key not in _KEYS}
         overrides._replace(settings=others).refuse()
-        return scripted(
-            self.waits, {_KEYS[key]: value for key, value in overrides.settings.items()}
-        )
+        keywords = {_KEYS[key]: value for key, value in overrides.settings.items()}
+        return scripted(self.waits, keywords)
 
     def fitted_to(self, bundle: PolicyBundle, factory: EnvFactory) -> PolicyBundle:
         return scripted(self.waits, factory.kwargs) if factory.id == AQUARIUM else bundle

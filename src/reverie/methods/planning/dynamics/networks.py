@@ -108,18 +108,15 @@ class Dynamics:
         """Last layers start at zero, so a feature that never changes is predicted exactly."""
         sizes = self.inputs + self.embedding, *self.hidden, self.state * (1 + self.probabilistic)
         bounds = np.outer(_LOG_VARIANCES, np.ones(self.state)).astype(np.float32)
-        members = [
+        each = [
             {"layers": new_layers(random, sizes, 0)}
             | ({"bounds": bounds} if self.probabilistic else {})
             for _ in range(self.members)
         ]
-        return {
-            "members": jax.tree.map(lambda *rows: np.stack(rows), *members),
-            "embeddings": random.standard_normal((self.situations, self.embedding), np.float32),
-            "reward_head": new_layers(
-                random, (self.inputs + self.state, *self.reward_hidden, 2), 0
-            ),
-        }
+        members = jax.tree.map(lambda *rows: np.stack(rows), *each)
+        embeddings = random.standard_normal((self.situations, self.embedding), np.float32)
+        head = new_layers(random, (self.inputs + self.state, *self.reward_hidden, 2), 0)
+        return {"members": members, "embeddings": embeddings, "reward_head": head}
 
     def features(self, obs: Tensor, action: Tensor) -> Tensor:
         """An angle becomes its sine and cosine. The arrays may be NumPy's or JAX's."""

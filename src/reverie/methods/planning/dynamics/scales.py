@@ -27,9 +27,8 @@ def first_scales(model: Dynamics) -> DynamicsScales:
 def scales_of(model: Dynamics, table: Transitions, *unseen: Transitions) -> DynamicsScales:
     """The steps whose next observation is `unseen` count for their rewards and endings."""
     obs, action, tables = table["obs"], table["action"], (table, *unseen)
-    rewards = np.concatenate(
-        [part["reward"][part["has_reward"] > 0] for part in tables], dtype=float
-    )
+    known = [part["reward"][part["has_reward"] > 0] for part in tables]
+    rewards = np.concatenate(known, dtype=float)
     ends = any(part["terminated"].any() for part in tables)
     changes = np.asarray(model.change(obs, table["next_obs"]))
     mean_obs, mean_action = obs.mean(axis=0), action.mean(axis=0)
