@@ -116,19 +116,22 @@ class SACLearner(Learner[SACState]):
         return PolicyBundle(SoftActorPolicy(self.actions), actor, self.preprocessor)
 
     def behaviour(self, state: SACState) -> Behaviour:
-        """Return what a planner needs of the actor and the critics."""
-        networks, units = state["networks"], self.units(state["statistics"])
-        critics = update.folded_critics(networks)
-        for *_, last in critics:
-            last["bias"][0] += units.constant
-        behaviour = Behaviour(
-            scale=units.state,
-            actor=networks["actor"]["weights"],
-            critics=critics,
-            value_unit=np.array(VALUE_GAIN * units.reward.unit, np.float32),
-            pessimism=np.array(units.pessimism, np.float32),
-            discount=np.array(units.discount, np.float32),
-        )
-        if units.reward.penalty:
-            behaviour["penalty"] = np.array(units.largest_penalty, np.float32)
-        return behaviour
+        return behaviour_of(state["networks"], self.units(state["statistics"]))
+
+
+def behaviour_of(networks: SACNetworks, units: Units) -> Behaviour:
+    """Return what a planner needs of them."""
+    critics = update.folded_critics(networks)
+    for *_, last in critics:
+        last["bias"][0] += units.constant
+    behaviour = Behaviour(
+        scale=units.state,
+        actor=networks["actor"]["weights"],
+        critics=critics,
+        value_unit=np.array(VALUE_GAIN * units.reward.unit, np.float32),
+        pessimism=np.array(units.pessimism, np.float32),
+        discount=np.array(units.discount, np.float32),
+    )
+    if units.reward.penalty:
+        behaviour["penalty"] = np.array(units.largest_penalty, np.float32)
+    return behaviour
