@@ -4,7 +4,6 @@ import gc
 import json
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -16,6 +15,7 @@ from helpers import BEACON, HERE, HOMING, TOYS, cli, outcome
 
 import reverie
 from reverie.engines.inline import InlineEngine
+from reverie.runtime import compile_cache
 
 # With XLA's defaults, compiling takes two fifths of the suite's time.
 QUICK_TO_COMPILE = ["--xla_backend_optimization_level=0"]
@@ -24,14 +24,14 @@ if jax.__version_info__ < (0, 11):  # 0.12 no longer has this flag
 
 
 def pytest_configure(config):
-    """Let all the processes of one test run share what they compile."""
+    """Keep compiled code from one run of the tests to the next, apart from the user's own."""
     gc.set_threshold(50_000)  # tracing makes many objects, and few cycles
     if "PYTEST_XDIST_WORKER" not in os.environ:
         compileall.compile_dir(HERE.parent / "src", quiet=1)  # despite PYTHONDONTWRITEBYTECODE
-        folder = tempfile.TemporaryDirectory(prefix="reverie-tests-")
-        config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["XDG_CACHE_HOME"] = str(HERE.parent / ".pytest_cache/compiled")
+    cache = contextlib.ExitStack()
+    cache.enter_context(compile_cache.for_jax())
+    config.add_cleanup(cache.close)
 
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests talk only to loopback

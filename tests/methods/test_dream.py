@@ -130,7 +130,8 @@ def test_the_search_can_start_from_an_earlier_controller_or_the_users_policy(
     key, dreamer, tmp_path
 ):
     source = str(dreamer.path) if key == "start.controller" else f"{TOYS}:slide_home"
-    settings = {key: source, "collect.noise": 0.1, "controller.step_size": 1e-4, "memory.steps": 5}
+    settings = {key: source, "controller.step_size": 1e-4, "memory.steps": 5}
+    settings |= {"collect.noise": 0.1} if key == "start.controller" else {}
     assert reverie.train(SLIDER, out=tmp_path / "run", iterations=6, settings=settings).score > -3
 
 

@@ -22,6 +22,7 @@ from reverie.methods.dreamer.policy import held_keys
 from reverie.methods.dreamer.rssm import RSSM
 from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
+from reverie.training.shares import UNSPENT
 
 COCKPIT = f"{TASKS}/odd_toys.py:Cockpit"
 TINY = tiny("dreamer") | {"eval.episodes": 16, "env.max_steps": 10}
@@ -106,7 +107,7 @@ def test_it_remembers_a_cue_within_a_budget_and_a_small_replay_buffer(tmp_path):
     changes = {"iterations": 999, "steps": 6000, "replay.capacity": 700, "checkpoint.keep": 1}
     run = train(f"{TOYS}:Recall", tmp_path, **changes)
     assert run.score == 1
-    assert 5800 < run.metrics[-1]["env_steps"] + 16 * 3 <= 6000
+    assert (1 - UNSPENT) * 6000 < run.real_steps <= 6000
     [manifest] = tmp_path.glob("checkpoints/*/manifest.json")
     kept = json.loads(manifest.read_text())["shards"]
     assert "replay-000001-0000" not in kept

@@ -138,7 +138,7 @@ def test_what_a_game_cannot_do_is_refused(tmp_path):
     assert "Its players take turns" in check.check(NIM, {})
     for env, changes, cause in [
         (NIM, {"action_repeat": 2}, "take turns"),
-        ("CartPole-v1", {"self_play.mode": "on"}, "two or more agents"),
+        ("CartPole-v1", {"self_play.mode": "on"}, "the environment has one agent"),
         ("CartPole-v1", {"policy.critic": "central"}, "two or more agents"),
         (NIM, {"policy.critic": "central", "policy.shared_trunk": True}, "layers of its own"),
     ]:

@@ -108,6 +108,7 @@ def test_a_time_limit_is_no_ending(tmp_path):
     """With a mean of 1 a step and a discount of 0.9, the value is 10."""
     changes = {"critic.discount": 0.9, "actor.temperature": 1e-6, "env.kwargs.continuous": True}
     changes["env.kwargs.swing"] = 0.5  # a constant would be left out of what the critics learn
+    changes["critic.pessimism"] = 0
     run = train("sac", f"{TOYS}:Treadmill", tmp_path, **changes)
     assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
 
@@ -185,7 +186,6 @@ def test_its_policy_and_its_model_export(ledge, tmp_path, caplog):
         ("sac", "Slider", {"updates": 100}, "multiple of actor.every"),
         ("sac", "Slider", {"updates": 3 * 10**9}, "Lower updates"),
         ("tdmpc", "Slider", {"reward.function": "reach"}, "takes no reward.function"),
-        ("mpc", "Slider", {"planner.kind": "policy"}, "has learned none"),
     ],
 )
 @pytest.mark.usefixtures("inline")
@@ -193,3 +193,11 @@ def test_what_cannot_work_is_refused(method, env, changes, message, tmp_path):
     with pytest.raises(reverie.InputError, match=message):
         train(method, f"{TOYS}:{env}", tmp_path / "run", **changes)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.usefixtures("inline")
+def test_a_planner_without_a_policy_cannot_act_by_one(tmp_path):
+    with pytest.raises(reverie.InputError, match="has learned none"):
+        reverie.train(
+            "mpc", env=f"{TOYS}:Slider", out=tmp_path, settings={"planner.kind": "policy"}
+        )

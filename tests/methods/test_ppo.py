@@ -179,8 +179,15 @@ def test_resuming_in_mid_episode_is_exact(tmp_path, env, changes):
     for iterations in (1, 4, 6):
         vec_env_cache._reserved.clear()  # as in a new process
         run = train(tmp_path / "parts", env, iterations, **changes)
-    assert outcome(run.path) == outcome(whole.path)
-    assert episodes_in(run) == episodes_in(whole)
+    extended, unbroken = outcome(run.path), outcome(whole.path)
+    if run.score > whole.score:  # An agent that it handed out earlier has stayed the best.
+        del extended[1]["agent.safetensors"], unbroken[1]["agent.safetensors"]
+    assert extended == unbroken
+    closings = ("eval", 1), ("eval", 4)
+    episodes = [
+        row for row in episodes_in(run) if (row["purpose"], row["iteration"]) not in closings
+    ]
+    assert episodes == episodes_in(whole)
     assert len(networks(run)) == 1 + ("policy.networks" in changes)
 
 
