@@ -5,7 +5,7 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,42 +21,31 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-AgentName = Annotated[
-    str,
-    typer.Argument(
-        metavar="AGENT", help="A run folder, DIR@last, DIR@ITERATION, an agent file or zoo:NAME."
-    ),
-]
-Opponent = Annotated[
-    str | None,
-    typer.Option(metavar="random|AGENT", help="In a game: who takes the other seats."),
-]
-EnvName = Annotated[
-    str | None,
-    typer.Option("--env", metavar="ID", help="A Gymnasium id, module:Id or file.py:factory."),
-]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Set a config key. May be repeated."),
-]
-Workers = Annotated[
-    int | None, typer.Option(metavar="N", help="Worker processes. Default: one a core.")
-]
 
-Source = Annotated[
-    str,
-    typer.Argument(metavar="SOURCE", help="A preset, a TOML file, or a run folder to continue."),
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+_AGENT = "A run folder, DIR@last, DIR@ITERATION, an agent file or zoo:NAME."
+_SOURCE = "A preset, a TOML file, or a run folder to continue."
+_ENV = _option("ID", "A Gymnasium id, module:Id or file.py:factory.", "--env")
+
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help=_AGENT)]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE)]
+Opponent = Annotated[str | None, _option("random|AGENT", "In a game: who takes the other seats.")]
+EnvName = Annotated[str | None, _ENV]
+Assignments = Annotated[
+    list[str] | None, _option("KEY=VALUE", "Set a config key. May be repeated.", "--set")
 ]
-Iterations = Annotated[
-    int | None, typer.Option(metavar="N", help="Stop at this many iterations in all.")
-]
-Minutes = Annotated[
-    float | None, typer.Option(metavar="M", help="Stop at this many minutes in all.")
-]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Move an earlier run in the folder aside.")]
-EngineName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Where jobs run: local, ray or mpi.")
-]
+Workers = Annotated[int | None, _option("N", "Worker processes. Default: one a core.")]
+Iterations = Annotated[int | None, _option("N", "Stop at this many iterations in all.")]
+Minutes = Annotated[float | None, _option("M", "Stop at this many minutes in all.")]
+Fresh = Annotated[bool, _flag("--fresh", "Move an earlier run in the folder aside.")]
+EngineName = Annotated[str | None, _option("NAME", "Where jobs run: local, ray or mpi.")]
 
 
 def _settings(assignments: list[str] | None) -> dict[str, object]:
@@ -83,13 +72,9 @@ def _options(
 @app.command()
 def train(
     source: Source,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder. Default: under runs/.")
-    ] = None,
+    out: Annotated[Path | None, _option("DIR", "The run folder. Default: under runs/.")] = None,
     env: EnvName = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="The run's seed. Default: 0.")
-    ] = None,
+    seed: Annotated[int | None, _option("N", "The run's seed. Default: 0.")] = None,
     iterations: Iterations = None,
     minutes: Minutes = None,
     fresh: Fresh = False,
@@ -119,18 +104,13 @@ def train(
 def sweep(
     source: Source,
     seed_list: Annotated[
-        str, typer.Option("--seeds", metavar="0-9", help="The runs' seeds: numbers and ranges.")
+        str, _option("0-9", "The runs' seeds: numbers and ranges.", "--seeds")
     ] = "0",
     vary: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=A,B", help="Try each value of a key. May be repeated."),
+        list[str] | None, _option("KEY=A,B", "Try each value of a key. May be repeated.")
     ] = None,
-    index: Annotated[
-        int | None, typer.Option(metavar="I", help="Run only this cell, counted from 0.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Holds the runs. Default: under runs/.")
-    ] = None,
+    index: Annotated[int | None, _option("I", "Run only this cell, counted from 0.")] = None,
+    out: Annotated[Path | None, _option("DIR", "Holds the runs. Default: under runs/.")] = None,
     env: EnvName = None,
     iterations: Iterations = None,
     minutes: Minutes = None,
@@ -143,14 +123,8 @@ def sweep(
     from reverie.training import request
     from reverie.training.sweeps.sweep import sweep
 
-    changes = request.changes_from(
-        _settings(assignments),
-        env,
-        iterations=iterations,
-        minutes=minutes,
-        engine=engine,
-        workers=workers,
-    )
+    named = {"iterations": iterations, "minutes": minutes, "engine": engine, "workers": workers}
+    changes = request.changes_from(_settings(assignments), env, **named)
     for run in sweep(source, out, changes, seed_list, vary or [], index, fresh):
         print(run.path)
 
@@ -158,19 +132,16 @@ def sweep(
 @app.command("eval")
 def evaluate(
     agent: AgentName,
-    episodes: Annotated[int, typer.Option(metavar="N", help="Episodes to play.")] = 100,
-    seed: Annotated[
-        int, typer.Option(metavar="N", help="Episode i uses seed N + i.")
-    ] = seeds.FINAL,
+    episodes: Annotated[int, _option("N", "Episodes to play.")] = 100,
+    seed: Annotated[int, _option("N", "Episode i uses seed N + i.")] = seeds.FINAL,
     env: EnvName = None,
     assignments: Assignments = None,
     workers: Workers = None,
     adapt: Annotated[
-        bool,
-        typer.Option("--adapt", help="Deploy it: the agent keeps what it learns in each round."),
+        bool, _flag("--adapt", "Deploy it: the agent keeps what it learns in each round.")
     ] = False,
     opponent: Opponent = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Annotated[bool, _flag("--json", "Print one JSON object.")] = False,
 ) -> None:
     """Score an agent on unseen episodes of the unmodified environment."""
     with imports.without_collecting():
@@ -192,20 +163,16 @@ def evaluate(
 @app.command()
 def watch(
     agent: AgentName,
-    seed: Annotated[int, typer.Option(metavar="N", help="The episode's seed.")] = seeds.FINAL,
+    seed: Annotated[int, _option("N", "The episode's seed.")] = seeds.FINAL,
     env: EnvName = None,
     assignments: Assignments = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .gif or .mp4. Default: in the run's videos/."),
+        Path | None, _option("FILE", "A .gif or .mp4. Default: in the run's videos/.")
     ] = None,
     dream: Annotated[
-        bool,
-        typer.Option("--dream", help="Show the model's reconstruction, prediction and dream too."),
+        bool, _flag("--dream", "Show the model's reconstruction, prediction and dream too.")
     ] = False,
-    live: Annotated[
-        bool, typer.Option("--live", help="Play in a window. Records only with --out.")
-    ] = False,
+    live: Annotated[bool, _flag("--live", "Play in a window. Records only with --out.")] = False,
     opponent: Opponent = None,
 ) -> None:
     """Record a video of one episode, and print its path."""
@@ -223,9 +190,7 @@ def play(
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="Default: any that is free.")
     ] = 0,
-    no_browser: Annotated[
-        bool, typer.Option("--no-browser", help="Only print the page's address.")
-    ] = False,
+    no_browser: Annotated[bool, _flag("--no-browser", "Only print the page's address.")] = False,
     env: EnvName = None,
     assignments: Assignments = None,
 ) -> None:
@@ -241,42 +206,30 @@ def report(
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders of runs.")
     ],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A .html file. Default: in the folder.")
-    ] = None,
-    table: Annotated[
-        Path | None, typer.Option("--csv", metavar="FILE", help="Write the table there too.")
-    ] = None,
+    out: Annotated[Path | None, _option("FILE", "A .html file. Default: in the folder.")] = None,
+    table: Annotated[Path | None, _option("FILE", "Write the table there too.", "--csv")] = None,
     plot: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Draw learning curves there: .pdf, .svg or .png."),
+        Path | None, _option("FILE", "Draw learning curves there: .pdf, .svg or .png.")
     ] = None,
-    curves: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write their numbers there, as CSV.")
-    ] = None,
-    across: Annotated[
-        str, typer.Option("--by", metavar="steps|time", help="The plot's horizontal axis.")
-    ] = "steps",
+    curves: Annotated[Path | None, _option("FILE", "Write their numbers there, as CSV.")] = None,
+    across: Annotated[str, _option("steps|time", "The plot's horizontal axis.", "--by")] = "steps",
     references: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="TOML with each task's [low, high], to normalise scores."
-        ),
+        Path | None, _option("FILE", "TOML with each task's [low, high], to normalise scores.")
     ] = None,
 ) -> None:
     """Rebuild a run's report, or compare several runs, and print the page's path."""
-    from reverie.reporting.report import Curves, report
+    from reverie.reporting.report import report
 
-    print(report(folders, out, table, Curves(plot, curves, across, references)))
+    print(report(folders, out, table, plot, curves, across, references))
 
 
 @app.command()
 def export(
     agent: AgentName,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+    out: Annotated[Path, _option("FILE", "The .onnx file to write.")],
     assignments: Assignments = None,
     model: Annotated[
-        bool, typer.Option("--model", help="Write its learned dynamics, and not its policy.")
+        bool, _flag("--model", "Write its learned dynamics, and not its policy.")
     ] = False,
 ) -> None:
     """Write an agent as an ONNX graph, from raw observation to action, and print its path."""
@@ -288,13 +241,9 @@ def export(
 
 @app.command()
 def check(
-    env: Annotated[
-        str, typer.Option(metavar="ID", help="A Gymnasium id, module:Id or file.py:factory.")
-    ],
+    env: Annotated[str, _ENV],
     assignments: Assignments = None,
-    minutes: Annotated[
-        float | None, typer.Option(metavar="M", help="The budget to advise on. Default: 10.")
-    ] = None,
+    minutes: Annotated[float | None, _option("M", "The budget to advise on. Default: 10.")] = None,
 ) -> None:
     """Examine an environment: its speed, its faults, and the methods that suit it."""
     from reverie.training.check import check

@@ -9,7 +9,7 @@ from PIL import Image
 
 import reverie
 from reverie.reporting import aggregate, comparison, figures, run_data
-from reverie.reporting.report import Curves, report
+from reverie.reporting.report import report
 
 SCORES = {
     ("es", "A"): [2, 4, 6],
@@ -54,7 +54,7 @@ def test_a_mean_curve_covers_only_what_every_seed_has_reached():
 
 
 def test_figures_curves_and_the_mean_across_tasks(runs, tmp_path):
-    page = report([runs], curves=Curves(tmp_path / "a.svg", tmp_path / "a.csv"))
+    page = report([runs], plot=tmp_path / "a.svg", curves=tmp_path / "a.csv")
     drawn = (tmp_path / "a.svg").read_text()
     assert all(f">{text}<" in drawn for text in ("A", "=B", "es", "dip", "Real steps"))
     assert "Interquartile mean of 2 tasks" in drawn
@@ -70,9 +70,9 @@ def test_figures_curves_and_the_mean_across_tasks(runs, tmp_path):
         logged["eval_mean"],
     )
 
-    report([runs], curves=Curves(tmp_path / "a.PDF", across="time"))
+    report([runs], plot=tmp_path / "a.PDF", across="time")
     assert b"/Type3" not in (tmp_path / "a.PDF").read_bytes()
-    report([tmp_path / "one"], curves=Curves(tmp_path / "a.png"))
+    report([tmp_path / "one"], plot=tmp_path / "a.png")
     with Image.open(tmp_path / "a.png") as picture:
         assert (0, 0x72, 0xB2, 255) in [colour for _, colour in picture.getcolors(10**6)]
 
@@ -87,6 +87,6 @@ def test_figures_curves_and_the_mean_across_tasks(runs, tmp_path):
     ):
         references.write_text(text)
         with pytest.raises(reverie.InputError, match=cause):
-            report([runs], curves=Curves(references=references))
+            report([runs], references=references)
     with pytest.raises(reverie.InputError, match=r"\.pdf or \.svg or \.png"):
-        report([runs], curves=Curves(tmp_path / "a.jpg"))
+        report([runs], plot=tmp_path / "a.jpg")

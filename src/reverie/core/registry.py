@@ -7,102 +7,63 @@ not wait for JAX.
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+RealSteps = Literal["many", "some", "few"]
+
 
 class MethodEntry(NamedTuple):
     config: str
     method: str
     policies: Mapping[str, str]  # by the `kind` that an agent file gives
-    real_steps: Literal["many", "some", "few"]  # how many it needs, for `reverie check` to advise
+    real_steps: RealSteps  # how many it needs, for `reverie check` to advise
     teams: bool = False  # whether it trains several agents
     images: bool = True
     choices: bool = True  # whether it takes actions that are not continuous
     draws_codes: bool = False  # whether it is given a grid of codes as an image, to compress it
 
 
-_METHODS = "reverie.methods"
-_WORLD_MODEL = {"world-model": f"{_METHODS}.world_models.policy:WorldModelPolicy"}
-_NETWORK = {"network": f"{_METHODS}.evolution.policy:NetworkPolicy"}
-_PLANNING = {"planning": f"{_METHODS}.planning.policy:PlanningPolicy"}
-_ACTOR_CRITIC = {"actor-critic": f"{_METHODS}.ppo.policy:ActorCriticPolicy"}
+def _entry(
+    folder: str, config: str, method: str, policy: tuple[str, str], steps: RealSteps, **traits: bool
+) -> MethodEntry:
+    """The entry of a method in `methods/FOLDER`, whose `config.py` has its config class."""
+    home, (kind, name) = f"reverie.methods.{folder}", policy
+    policies = {kind: f"reverie.methods.{name}"}
+    return MethodEntry(f"{home}.config:{config}", f"{home}.{method}", policies, steps, **traits)
+
+
+_DREAMER = "dreamer", "dreamer.policy:DreamerPolicy"
+_SOFT_ACTOR = "soft-actor", "sac.policy:SoftActorPolicy"
+_VMC = "world-model", "world_models.policy:WorldModelPolicy"
+_NETWORK = "network", "evolution.policy:NetworkPolicy"
+_PLANNING = "planning", "planning.policy:PlanningPolicy"
+_ACTOR_CRITIC = "actor-critic", "ppo.policy:ActorCriticPolicy"
 
 METHODS = {
-    "dreamer": MethodEntry(
-        f"{_METHODS}.dreamer.config:DreamerConfig",
-        f"{_METHODS}.dreamer.method:Dreamer",
-        {"dreamer": f"{_METHODS}.dreamer.policy:DreamerPolicy"},
-        "few",
-        draws_codes=True,
+    "dreamer": _entry(
+        "dreamer", "DreamerConfig", "method:Dreamer", _DREAMER, "few", draws_codes=True
     ),
-    "sac": MethodEntry(
-        f"{_METHODS}.sac.config:SACConfig",
-        f"{_METHODS}.sac.method:SAC",
-        {"soft-actor": f"{_METHODS}.sac.policy:SoftActorPolicy"},
-        "few",
-        images=False,
-        choices=False,
+    "sac": _entry(
+        "sac", "SACConfig", "method:SAC", _SOFT_ACTOR, "few", images=False, choices=False
     ),
-    "tdmpc": MethodEntry(
-        f"{_METHODS}.tdmpc.config:TDMPCConfig",
-        f"{_METHODS}.tdmpc.method:TDMPC",
-        _PLANNING,
-        "few",
-        images=False,
-        choices=False,
+    "tdmpc": _entry(
+        "tdmpc", "TDMPCConfig", "method:TDMPC", _PLANNING, "few", images=False, choices=False
     ),
-    "world-model": MethodEntry(
-        f"{_METHODS}.world_models.config:WorldModelConfig",
-        f"{_METHODS}.world_models.method:WorldModels",
-        _WORLD_MODEL,
-        "many",
-        draws_codes=True,
+    "world-model": _entry(
+        "world_models", "WorldModelConfig", "method:WorldModels", _VMC, "many", draws_codes=True
     ),
-    "dream": MethodEntry(
-        f"{_METHODS}.world_models.config:DreamConfig",
-        f"{_METHODS}.world_models.dream_method:WorldModelsInDream",
-        _WORLD_MODEL,
+    "dream": _entry(
+        "world_models",
+        "DreamConfig",
+        "dream_method:WorldModelsInDream",
+        _VMC,
         "some",
         draws_codes=True,
     ),
-    "es": MethodEntry(
-        f"{_METHODS}.evolution.config:ESConfig",
-        f"{_METHODS}.evolution.es:EvolutionStrategy",
-        _NETWORK,
-        "many",
-    ),
-    "dip": MethodEntry(
-        f"{_METHODS}.evolution.config:DIPConfig",
-        f"{_METHODS}.evolution.dip:InnovationProtection",
-        _NETWORK,
-        "many",
-    ),
-    "mpc": MethodEntry(
-        f"{_METHODS}.mpc.config:MPCConfig",
-        f"{_METHODS}.mpc.method:MPC",
-        _PLANNING,
-        "few",
-        images=False,
-    ),
-    "famle": MethodEntry(
-        f"{_METHODS}.famle.config:FAMLEConfig",
-        f"{_METHODS}.famle.method:FAMLE",
-        _PLANNING,
-        "few",
-        images=False,
-    ),
-    "ppo": MethodEntry(
-        f"{_METHODS}.ppo.config:PPOConfig",
-        f"{_METHODS}.ppo.method:PPO",
-        _ACTOR_CRITIC,
-        "many",
-        teams=True,
-    ),
-    "pbt": MethodEntry(
-        f"{_METHODS}.ppo.config:PBTConfig",
-        f"{_METHODS}.ppo.pbt:PBT",
-        _ACTOR_CRITIC,
-        "many",
-        teams=True,
-    ),
+    "es": _entry("evolution", "ESConfig", "es:EvolutionStrategy", _NETWORK, "many"),
+    "dip": _entry("evolution", "DIPConfig", "dip:InnovationProtection", _NETWORK, "many"),
+    "mpc": _entry("mpc", "MPCConfig", "method:MPC", _PLANNING, "few", images=False),
+    "famle": _entry("famle", "FAMLEConfig", "method:FAMLE", _PLANNING, "few", images=False),
+    "ppo": _entry("ppo", "PPOConfig", "method:PPO", _ACTOR_CRITIC, "many", teams=True),
+    "pbt": _entry("ppo", "PBTConfig", "pbt:PBT", _ACTOR_CRITIC, "many", teams=True),
 }
 
 SCRIPTED_POLICIES: dict[str, str] = {}

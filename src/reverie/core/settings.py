@@ -1,5 +1,6 @@
 """Typed, frozen settings, and plain messages when they are wrong."""
 
+import json
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import NoneType
@@ -164,6 +165,17 @@ def flatten(values: Values | None, prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{name}"] = value
     return flat
+
+
+def text_of(value: object) -> str:
+    """A setting's value, as a table or a label shows it."""
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def nest(flat: Values) -> dict[str, Any]:

@@ -71,11 +71,8 @@ class Bundle:
 
     def untracked(self) -> list[Path]:
         """Files imported since `install` that are neither these nor an installed package's."""
-        homes = [
-            *sysconfig.get_paths().values(),
-            *site.getsitepackages(),
-            site.getusersitepackages(),
-        ]
+        homes = [*sysconfig.get_paths().values(), *site.getsitepackages()]
+        homes.append(site.getusersitepackages())
         known = {Path(home).resolve() for home in homes} | {Path(__file__).resolve().parents[1]}
         known |= {(self.install() / path).resolve() for path, _ in self.files}
         new = (sys.modules[name] for name in sys.modules.keys() - _imported_before[self])
@@ -113,9 +110,8 @@ class Bundle:
                 raise InputError(
                     f"Importing {shown} failed: {type(error).__name__}: {error}{self.advice()}"
                 ) from None
-        offered = {
-            key: value for key, value in vars(sys.modules[module_name]).items() if callable(value)
-        }
+        members = vars(sys.modules[module_name])
+        offered = {key: value for key, value in members.items() if callable(value)}
         if name not in offered:
             problem = f"{shown} has no function {name}." if name else f"Write {shown}:FUNCTION."
             raise InputError(f"{problem} {suggestion(name, offered)}" if offered else problem)

@@ -22,6 +22,10 @@ class EnvSupport(NamedTuple):
     observation_names: tuple[str, ...] = ()
 
 
+_MOUNTAIN_CAR = EnvSupport(
+    goal="Rock the car back and forth to reach the flag.",
+    observation_names=("position", "velocity"),
+)
 _BY_PREFIX = {
     "CarRacing-": EnvSupport(
         fps=50,
@@ -38,17 +42,8 @@ _BY_PREFIX = {
         action_names=(("clockwise", "anticlockwise"),),
         observation_names=("cos(angle)", "sin(angle)", "angular velocity"),
     ),
-    **{
-        prefix: EnvSupport(
-            goal="Rock the car back and forth to reach the flag.",
-            action_names=names,
-            observation_names=("position", "velocity"),
-        )
-        for prefix, names in (
-            ("MountainCar-", ("LEFT", "NOOP", "RIGHT")),
-            ("MountainCarContinuous-", (("left", "right"),)),
-        )
-    },
+    "MountainCar-": _MOUNTAIN_CAR._replace(action_names=("LEFT", "NOOP", "RIGHT")),
+    "MountainCarContinuous-": _MOUNTAIN_CAR._replace(action_names=(("left", "right"),)),
     "ALE/": EnvSupport("ale_py", ".[atari]", vec_env="reverie.envs.vector.atari:AtariVecEnv"),
     "Vizdoom": EnvSupport("vizdoom.gymnasium_wrapper", ".[doom]"),
     "mpe/": EnvSupport("mpe2", ".[mpe]"),

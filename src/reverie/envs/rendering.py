@@ -56,12 +56,8 @@ def _as_rgb(frame: Array) -> Array:
         frame = frame[..., None]
     elif frame.ndim == 3 and frame.shape[0] in (1, 3, 4) and frame.shape[2] > 4:
         frame = np.moveaxis(frame, 0, -1)
-    if (
-        frame.ndim != 3
-        or frame.shape[2] not in (1, 3, 4)
-        or frame.dtype.kind not in "biuf"
-        or not frame.size
-    ):
+    has_shape = frame.ndim == 3 and frame.shape[2] in (1, 3, 4) and frame.size
+    if not has_shape or frame.dtype.kind not in "biuf":
         raise NoPicture(
             f"Its render() returns {frame.dtype} with shape {frame.shape}. It must return an image "
             "of shape (height, width, 3)."

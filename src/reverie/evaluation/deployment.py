@@ -112,9 +112,7 @@ class _Deployment:
             stride = self._stepper.stride(light=True)
             frames = (self._stepper.picture() for _ in steps if (len(rewards) - 1) % stride == 0)
             with files.reserved(Path(self._settings.videos, f"round-{number + 1:03d}.gif")) as file:
-                output.show(
-                    frames, self._stepper.fps / stride, output.VideoTargets(file, ".gif", None)
-                )
+                output.show(frames, self._stepper.fps / stride, output.VideoTargets(file, ".gif"))
         for _ in steps:
             pass
         belief, adaptive = {}, self._adaptive
@@ -179,10 +177,8 @@ class _Deployment:
 
     def shard(self) -> Shard:
         observations, actions, *_ = zip(*self._rows(), strict=True)
-        preprocessor, lengths = (
-            self._stepper.preprocessor,
-            [len(episode) for episode in self._episodes],
-        )
+        preprocessor = self._stepper.preprocessor
+        lengths = [len(episode) for episode in self._episodes]
         return preprocessor.observations.encode(observations) | {
             "action": preprocessor.actions.encode(actions),
             "goal": np.insert(self._goals, np.cumsum(lengths), 0, axis=0),

@@ -41,6 +41,7 @@ def prepare(
     command: list[str],
     reward: StepFunction | None = None,
     constraint: StepFunction | None = None,
+    opponent: str | os.PathLike[str] | None = None,
 ) -> tuple[SavedAgent, EnvFactory]:
     """The agent and its environment, each under the settings that concern it."""
     changes, saved = flatten(settings), agent_file.read(path := agent_file.locate(agent))
@@ -54,10 +55,10 @@ def prepare(
     factory = factory_for(saved.env, env, about_env, command, in_run, saved.withheld)
     if isinstance(policy := saved.bundle.policy, FitsEnv):
         saved = replace(saved, bundle=policy.fitted_to(saved.bundle, factory))
-    return saved, factory
+    return saved if opponent is None else _with_opponent(saved, opponent, changes), factory
 
 
-def with_opponent(
+def _with_opponent(
     saved: SavedAgent, opponent: str | os.PathLike[str], settings: Values
 ) -> SavedAgent:
     """Put the agent in one seat, and random play or another agent in the others."""

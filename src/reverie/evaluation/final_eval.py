@@ -41,14 +41,17 @@ class HasFaultSchedule(Protocol):
         """The faults under which the report shows the agent adapting, and for how long."""
 
 
-class KnownScore(NamedTuple):
-    """The score that a run already has for its agent."""
+class Scored(NamedTuple):
+    """An agent's file, and the score that its run has for it, if any."""
 
-    source: Source | None
-    mean: float
-    std: float  # of those episodes, not as an estimate
-    episodes: int
-    played: RolloutResult | None
+    agent: bytes
+    iteration: int
+    score: float = math.nan
+    episodes: int = 0
+    rating: float | None = None
+    source: Source | None = None
+    std: float = 0  # of those episodes, not as an estimate
+    played: RolloutResult | None = None  # its evaluation, if that has just been played
 
 
 def record(
@@ -58,7 +61,7 @@ def record(
     policy: AnyPolicy,
     factory: EnvFactory | None,
     settings: ReportSettings,
-    known: KnownScore | None = None,
+    known: Scored | None = None,
 ) -> str:
     """Mark the run as finished, and evaluate its best agent unless that has been done.
 
@@ -96,7 +99,7 @@ def record(
 
 
 def _known_results(
-    known: KnownScore, bundle: PolicyBundle, factory: EnvFactory, engine: Engine
+    known: Scored, bundle: PolicyBundle, factory: EnvFactory, engine: Engine
 ) -> FinalEval:
     if known.source is None:
         return {}
@@ -104,7 +107,7 @@ def _known_results(
     std = known.std * math.sqrt(count / (count - 1)) if count > 1 else 0.0
     ci95 = scores.t_interval(std, count)
     score = Scores(
-        mean=known.mean, std=std, ci95=ci95, episodes=count, metrics={}, source=known.source
+        mean=known.score, std=std, ci95=ci95, episodes=count, metrics={}, source=known.source
     )
     found: FinalEval = {"score": score, "threshold": _threshold(factory)}
     if played:
@@ -146,9 +149,8 @@ def _scores(
     if free:
         chosen = seeds.FINAL + np.arange(len(played.returns))
         theirs = runner.collect_episodes(free, chosen, record=True)
-        found["score"]["violations"] = violations.count_violations(
-            engine, saved.bundle, played, theirs
-        )
+        table = violations.count_violations(engine, saved.bundle, played, theirs)
+        found["score"]["violations"] = table
     return found | _model_results(played, saved.bundle, engine)
 
 

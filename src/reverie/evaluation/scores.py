@@ -103,11 +103,6 @@ def t_interval(std: float, count: int) -> float | None:
     return float(scipy.special.stdtrit(count - 1, 0.975) * std) / math.sqrt(count)
 
 
-def half_width(values: Sequence[float]) -> float | None:
-    """`t_interval` for the mean of these values."""
-    return t_interval(float(np.std(values, ddof=1)), len(values)) if len(values) > 1 else None
-
-
 def full_summary(result: Evaluation) -> str:
     rounds = [
         f"  round {number + 1}: {deployment.summary(result.returns[number], belief)}"
@@ -185,11 +180,8 @@ def evaluate(
         Unused("adapt.mode", not adapt, "one episode leaves nothing to the next without --adapt"),
         Unused("workers", adapt, "a deployment plays its rounds in turn", harmless=True),
     ]
-    given = {
-        "adapt.mode": changes.get("adapt.mode") == "episodic",
-        "workers": workers not in (None, 1),
-    }
-    require_effect([key for key in given if given[key]], cases)
+    given = ["adapt.mode"] if changes.get("adapt.mode") == "episodic" else []
+    require_effect(given if workers in (None, 1) else [*given, "workers"], cases)
     request = validate(
         _EvalRequest, nest(deploy_keys) | {"episodes": episodes, "seed": seed, "workers": workers}
     )
@@ -199,22 +191,17 @@ def evaluate(
     command += ["--adapt"] if adapt else []
     command += ["--opponent", os.fspath(opponent)] if opponent else []
     command += eval_env.options(deploy_keys)
-    saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint)
-    if opponent is not None:
-        saved = eval_env.with_opponent(saved, opponent, changes)
+    saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint, opponent)
     chosen = np.arange(request.seed, request.seed + request.episodes)
     if chosen[0] < seeds.FINAL and chosen[-1] >= seeds.SELECTION.start:
-        log.warning(
-            "Runs train and select on seeds %d to %d, so this score may flatter.",
-            seeds.SELECTION.start,
-            seeds.FINAL - 1,
-        )
+        used = f"{seeds.SELECTION.start} to {seeds.FINAL - 1}"
+        log.warning("Runs train and select on seeds %s, so this score may flatter.", used)
 
     free = violations.unconstrained(saved.bundle)
 
     def play(bundle: PolicyBundle) -> tuple[RolloutResult, list[dict[str, float]]]:
         if not adapt:
-            return _play(engine, factory, bundle, chosen, progress, bool(free)), []
+            return _play(runner, bundle, chosen, progress, bool(free)), []
         files = {"videos": None, "transitions": None} if bundle is free else {}
         course = request.deploy.model_copy(update=files)
         job = deployment.DeploymentJob(
@@ -227,6 +214,8 @@ def evaluate(
     with stopping.deferred(), LocalEngine(options) as engine:
         if "env.max_steps" in changes:
             engine.map(describe, None, [factory])[0].require_reachable(factory)
+        # One episode a job, so that an episode's result cannot depend on its neighbours.
+        runner = RolloutRunner(engine, factory, job_size=1)
         played, beliefs = play(saved.bundle)
         result = summarise(engine, factory, request.seed, played, beliefs, opponent is not None)
         if free:
@@ -281,12 +270,7 @@ def _cut_off(engine: Engine, factory: EnvFactory, lengths: Array) -> int:
 
 
 def _play(
-    engine: Engine,
-    factory: EnvFactory,
-    bundle: PolicyBundle,
-    chosen: Array,
-    progress: bool,
-    record: bool,
+    runner: RolloutRunner, bundle: PolicyBundle, chosen: Array, progress: bool, record: bool
 ) -> RolloutResult:
     returns: list[float] = []
     with ProgressBar(progress) as bar:
@@ -296,7 +280,4 @@ def _play(
             text = f"{len(returns)} of {len(chosen)} episodes, mean {np.mean(returns):.1f}"
             bar.show(text, len(returns) / len(chosen))
 
-        # One episode a job, so that an episode's result cannot depend on its neighbours.
-        return RolloutRunner(engine, factory, job_size=1).collect_episodes(
-            bundle, chosen, record=record, on_job=show
-        )
+        return runner.collect_episodes(bundle, chosen, record=record, on_job=show)

@@ -150,9 +150,8 @@ def build(bundle: PolicyBundle, pools: bool) -> Any:
         parts = codec.used_parts if graph.space == codec.space else dict(parts_of(graph.space))
         if graph.mask_size and masks.is_observed(graph.space):
             parts |= {path: part for path, part in parts_of(graph.space) if path == _MASK}
-        ports = {
-            path: observed(f"observation{graph.suffix}", path, parts[path], codec) for path in parts
-        }
+        name = f"observation{graph.suffix}"
+        ports = {path: observed(name, path, part, codec) for path, part in parts.items()}
         if graph.mask_size and _MASK not in ports:
             ports[_MASK] = Port(f"mask{graph.suffix}", (graph.mask_size,), np.dtype(bool))
         steps.append((step, list(ports)))
@@ -163,11 +162,9 @@ def build(bundle: PolicyBundle, pools: bool) -> Any:
         outputs.append(inputs[-1]._replace(name=f"next_state{graph.suffix}"))
 
     def act(*values: jax.Array) -> list[jax.Array]:
-        given = iter(values)
-        return [
-            result
-            for step, paths in steps
-            for result in step({path: next(given) for path in paths}, next(given))
-        ]
+        given, results = iter(values), []
+        for step, paths in steps:
+            results += step({path: next(given) for path in paths}, next(given))
+        return results
 
     return convert(act, inputs, outputs)

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -29,10 +29,7 @@ _TOLERANCE = 1e-3  # as a share of the range of a number
 Tensors = dict[str, Array]
 
 
-class _Step(NamedTuple):
-    episode: int
-    found: Tensors
-    wanted: Tensors
+_Step = tuple[int, Tensors, Tensors]  # the episode, what the graph gave, and what was wanted
 
 
 class _Session:
@@ -101,7 +98,7 @@ def check_agent(path: Path, bundle: PolicyBundle, pools: bool) -> None:
             actions: Any = agent.act(seen, masks) if team else {"": agent.act(raw, masks.get(""))}
             for suffix, (_, codec) in members.items():
                 wanted |= _named(f"action{suffix}", codec.space, actions[suffix[1:]])
-            steps.append(_Step(episode, session.step(given), wanted))
+            steps.append((episode, session.step(given), wanted))
     ranges = {}
     for suffix, (_, codec) in members.items():
         ends = codec.values(np.array([[-1], [1]]) * codec.layout.continuous())
@@ -112,12 +109,8 @@ def check_agent(path: Path, bundle: PolicyBundle, pools: bool) -> None:
 
 def check_model(path: Path, bundle: PolicyBundle) -> None:
     """Each episode has two observations. A model with memory then goes on from its prediction."""
-    session, samples, model, steps = (
-        _Session(path),
-        ObservationSampler(bundle),
-        Agent(bundle).model,
-        [],
-    )
+    session, samples = _Session(path), ObservationSampler(bundle)
+    model, steps = Agent(bundle).model, []
     space, codec = bundle.preprocessor.observations.space, bundle.preprocessor.actions
     assert model is not None
     for episode in range(_EPISODES):
@@ -135,10 +128,10 @@ def check_model(path: Path, bundle: PolicyBundle) -> None:
             parts = [part_of(future[0], place) for place, _ in parts_of(model.observation_space)]
             results = (array[0, at] for array in (*parts, future.rewards, future.continues))
             wanted = dict(zip(session.outputs, results, strict=False))
-            steps.append(_Step(episode, session.step(given), wanted))
+            steps.append((episode, session.step(given), wanted))
     ranges = {"continues": np.ones(())}
-    for name in steps[0].wanted.keys() - ranges.keys():
-        values = np.array([step.wanted[name] for step in steps])
+    for name in wanted.keys() - ranges.keys():
+        values = np.array([tensors[name] for *_, tensors in steps])
         spread = np.ptp(np.nan_to_num(values.astype(float)), axis=0)
         is_image = values.ndim == 4 and values.dtype == np.uint8  # it may be a level off
         ranges[name] = np.array(1 / _TOLERANCE) if is_image else spread

@@ -57,12 +57,10 @@ def _selected(which: jax.Array, *cases: jax.Array) -> jax.Array:
 def _scan(eqn: Any, *values: jax.Array) -> list[jax.Array]:
     """`scan` as a `while_loop`. What is scanned or stacked has an axis more than in the body."""
     body, length = eqn.params["jaxpr"], eqn.params["length"]
-    fixed = sum(
-        outer.ndim == inner.ndim for outer, inner in zip(values, body.in_avals, strict=True)
-    )
     results = [var.aval for var in eqn.outvars]
-    kept = sum(
-        outer.ndim == inner.ndim for outer, inner in zip(results, body.out_avals, strict=True)
+    fixed, kept = (
+        sum(outer.ndim == inner.ndim for outer, inner in zip(*pair, strict=True))
+        for pair in ((values, body.in_avals), (results, body.out_avals))
     )
 
     def turn(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -75,9 +73,8 @@ def _scan(eqn: Any, *values: jax.Array) -> list[jax.Array]:
 
     stacks = (jnp.zeros(aval.shape, aval.dtype) for aval in results[kept:])
     first = (jnp.int32(0), *values[fixed - kept : fixed], *stacks)
-    return list(
-        (lax.while_loop(lambda state: state[0] < length, turn, first) if length else first)[1:]
-    )
+    last = lax.while_loop(lambda state: state[0] < length, turn, first) if length else first
+    return list(last[1:])
 
 
 def _while_any(eqn: Any, *values: jax.Array) -> list[jax.Array]:

@@ -27,9 +27,8 @@ class ObservationSampler:
             return isinstance(node, dict) and {"mean", "std"} <= node.keys()
 
         stored = filter(is_scale, jax.tree.leaves((bundle.parameters, bundle.model), is_scale))
-        self._scales = [scale for scale in stored if scale["mean"].shape == (size,)] or [
-            unscaled(size)
-        ]
+        fitting = [scale for scale in stored if scale["mean"].shape == (size,)]
+        self._scales = fitting or [unscaled(size)]
 
     def observation(self, space: AnySpace) -> Any:
         """Draw from the agent's space, or from that of one member of its team."""

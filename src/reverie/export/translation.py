@@ -154,11 +154,8 @@ class Graph:
         return helper.make_graph(nodes, self._name(), list(given), list(returned))
 
     def _loop(self, eqn: Any, values: list[Value]) -> list[Value]:
-        params, count = eqn.params, len(eqn.outvars)
-        for_test, for_body = (
-            values[: params["cond_nconsts"]],
-            values[params["cond_nconsts"] : -count],
-        )
+        params, count, split = eqn.params, len(eqn.outvars), eqn.params["cond_nconsts"]
+        for_test, for_body = values[:split], values[split:-count]
 
         def tested(carry: Sequence[Value]) -> list[Value]:
             return [*self.run(params["cond_jaxpr"], [*for_test, *carry]), *carry]
@@ -176,15 +173,10 @@ class Graph:
         if not others:
             return self.run(last, values)
         gives = [var.aval for var in eqn.outvars]
-        return self._node(
-            "If",
-            [self.op("Equal", index, np.int32(len(others)))],
-            len(gives),
-            then_branch=self._subgraph(lambda: self.run(last, values), [], gives),
-            else_branch=self._subgraph(
-                lambda: self._branch(eqn, others, index, *values), [], gives
-            ),
-        )
+        is_last = self.op("Equal", index, np.int32(len(others)))
+        taken = self._subgraph(lambda: self.run(last, values), [], gives)
+        passed = self._subgraph(lambda: self._branch(eqn, others, index, *values), [], gives)
+        return self._node("If", [is_last], len(gives), then_branch=taken, else_branch=passed)
 
     def _translated(self, name: str, eqn: Any, first: Value, *rest: Value) -> Value:
         op, params, result = self.op, eqn.params, eqn.outvars[0].aval

@@ -106,13 +106,12 @@ class Tab:
         seen, latents = self._agent.decode(dream.state), np.asarray(dream.state["latents"])[0]
         reward, ending, score = _numbers([dream.reward, dream.ending, dream.score])
         predicted = {"reward": reward, "ending": ending} if dream.origin == "imagined" else {}
+        dreamed = {"score": score, "ended": dream.ended, "origin": dream.origin}
         view: Message = {
             "steps": dream.steps,
             "action": "" if dream.action is None else self._controls.describe(dream.action),
             "latents": _numbers([latents[slider.latent] for slider in self._sliders]),
-            "dream": {"score": score, "ended": dream.ended, "origin": dream.origin}
-            | predicted
-            | _shown(seen),
+            "dream": dreamed | predicted | _shown(seen),
             "absence": self._absence,
         }
         if "vector" in seen:

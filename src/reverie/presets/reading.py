@@ -21,14 +21,8 @@ PRESETS = {path.stem: path for path in sorted(_FILES, key=lambda path: path.name
 
 AUTO = "auto"  # the preset that stands for a choice among the others
 
-CODE_KEYS = (
-    "network.file",
-    "env.id",
-    "env.train_id",
-    "collect.policy",
-    "reward.function",
-    "constraint.function",
-)
+_FUNCTION_KEYS = "collect.policy", "reward.function", "constraint.function"
+CODE_KEYS = "network.file", "env.id", "env.train_id", *_FUNCTION_KEYS
 _PATH_KEYS = ("data", "collect.policy", "start.agent", "start.model", "start.controller")
 _BUDGET = ("iterations", "minutes", "steps")
 

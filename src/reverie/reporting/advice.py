@@ -8,10 +8,10 @@ from collections.abc import Mapping
 import numpy as np
 from markupsafe import Markup
 
+from reverie.core.settings import is_number
 from reverie.envs.factory import CALLABLE
 from reverie.reporting.markup import tag
 from reverie.reporting.run_data import RunData
-from reverie.reporting.tables import is_number
 
 _SHARE_OF_GAIN = 0.05
 _OPTIONS = "iterations", "minutes"

@@ -1,20 +1,22 @@
 """Many runs in groups: one for each combination of the keys that differ, over its seeds."""
 
+import csv
 import functools
+import io
 import statistics
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reverie.evaluation.scores import half_width
+from reverie.core.settings import is_number, text_of
+from reverie.evaluation.scores import t_interval
 from reverie.methods.common.config import RunConfig
-from reverie.reporting import tables
 from reverie.reporting.aggregate import ByTask
 from reverie.reporting.run_data import RunData
-from reverie.reporting.tables import is_number, text_of
 from reverie.rollouts.metrics import averaged, averaged_info, with_bars
 
 _IGNORED = {"seed"} | RunConfig.FREE_ON_RESUME - RunConfig.BUDGET
@@ -31,17 +33,18 @@ class Group:
         finals = [run.score for run in self.runs if run.score]
         scores = [final["mean"] for final in finals]
         bests = [run.best_eval for run in self.runs if run.best_eval is not None]
+        std = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
         return {
             "runs": len(self.runs),
             "unfinished": sum(not run.final_eval for run in self.runs),
             "scored": len(scores),
             "score": statistics.fmean(scores) if scores else None,
-            "ci95": half_width(scores),
+            "ci95": t_interval(std or 0, len(scores)),
             "episodes": sum(final["episodes"] for final in finals),
             "best_check": statistics.fmean(bests) if bests else None,
             "env_steps": statistics.fmean(run.last["env_steps"] for run in self.runs),
             "seconds": statistics.fmean(run.last["seconds"] for run in self.runs),
-            "std": float(np.std(scores, ddof=1)) if len(scores) > 1 else None,
+            "std": std,
         }
 
     @functools.cached_property
@@ -113,4 +116,29 @@ def as_csv(groups: list[Group]) -> bytes:
     for group in groups:
         cells = *group.values.values(), *group.figures.values(), *map(group.metrics.get, names)
         rows.append([*cells, " ".join(run.name for run in group.runs)])
-    return tables.as_csv(rows)
+    return _csv(rows)
+
+
+def evaluations_as_csv(by_task: ByTask) -> bytes:
+    columns = "iteration", "env_steps", "seconds"
+    rows = (
+        [run.name, task, label, run.config.get("seed"), *map(row.get, columns), row["eval_mean"]]
+        for task, groups in by_task.items()
+        for label, runs in groups.items()
+        for run in runs
+        for row in run.evaluations
+    )
+    return _csv([["run", "task", "group", "seed", *columns, "score"], *rows])
+
+
+def _csv(rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would take some text for a formula."""
+    if value is None or is_number(value):
+        return value
+    text = text_of(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -9,12 +9,12 @@ from urllib.parse import quote
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
+from reverie.core.settings import is_number, text_of
 from reverie.reporting import advice, charts, figures, markup
 from reverie.reporting.aggregate import RESAMPLES, Aggregate, ByTask, baselines
 from reverie.reporting.comparison import Group, grouped, without_folder
 from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
-from reverie.reporting.tables import is_number, text_of
 
 _MOST_PANELS = 12
 _MOST_FOLDERS = 3
@@ -24,14 +24,12 @@ _LEADING_KEYS = 3
 def page(groups: list[Group], by_task: ByTask, overall: Aggregate | None, home: Path) -> bytes:
     """The page's links are relative to `home`."""
     runs, styles = [run for group in groups for run in group.runs], figures.styles_for(by_task)
-    body = [
-        tag(
-            "p",
-            "A score is the sum of an episode's rewards, and higher is better. The tables give the "
-            "mean ± the deviation over training seeds. The best evaluation chose the agent, so it "
-            "flatters.",
-        )
-    ]
+    introduction = (
+        "A score is the sum of an episode's rewards, and higher is better. The tables give the "
+        "mean ± the deviation over training seeds. The best evaluation chose the agent, so it "
+        "flatters."
+    )
+    body = [tag("p", introduction)]
     if unfinished := sum(not run.final_eval for run in runs):
         body.insert(0, markup.warning(f"{unfinished} of these runs are unfinished."))
     if known := sum("source" in run.score for run in runs if run.score):
@@ -63,16 +61,12 @@ def _task(
         figures.draw_task(by_label, styles, across, axes)
         charts.references(axes, random, threshold)
 
+    floor = "was not measured" if random is None else f"scores {number(random)}"
+    mark = f"The threshold at which it counts as solved is {number(threshold)}."
+    if threshold is None:
+        mark = "No threshold is known at which it counts as solved."
     yield tag("h2", task)
-    yield tag(
-        "p",
-        "Random play was not measured. "
-        if random is None
-        else f"Random play scores {number(random)}. ",
-        "No threshold is known at which it counts as solved."
-        if threshold is None
-        else f"The threshold at which it counts as solved is {number(threshold)}.",
-    )
+    yield tag("p", f"Random play {floor}. {mark}")
     yield _table(groups := grouped(runs), home)
     drawn = [
         charts.chart(f"Score by {unit.lower()}", functools.partial(curves, across), unit.lower())
@@ -159,11 +153,8 @@ def _trends(groups: list[Group]) -> list[Markup]:
         for group in groups
         if group.figures["scored"]
     ]
-    names = [
-        name
-        for name in dict.fromkeys(["score", *(name for row in rows for name in row if name)])
-        if len({row.get(name) for row in rows}) > 1
-    ]
+    names = list(dict.fromkeys(["score", *(name for row in rows for name in row if name)]))
+    names = [name for name in names if len({row.get(name) for row in rows}) > 1]
     drawings = {
         name: functools.partial(charts.curve, rows=rows, across="", name=name, marker="o")
         for name in names[:_MOST_PANELS]

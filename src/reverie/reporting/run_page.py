@@ -7,12 +7,12 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from reverie.reporting import advice, charts, markup, model_section
+from reverie.reporting import advice, charts, markup
 from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
 from reverie.rollouts.metrics import with_bars
 from reverie.runtime.progress import clock
-from reverie.storage.final_eval_file import VIDEOS
+from reverie.storage.final_eval_file import VIDEOS, ModelEval
 
 _MOST_CURVES = 18
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
@@ -33,14 +33,11 @@ _CAPTIONS = (
 
 def page(run: RunData) -> bytes:
     agent_clip, dream_clip = (_clip(run, *video) for video in zip(VIDEOS, _CAPTIONS, strict=True))
-    model = model_section.section(run.final_eval["model"]) if "model" in run.final_eval else ()
+    model = _model(run.final_eval["model"]) if "model" in run.final_eval else ()
+    subject = f"{run.config.get('method')} on {run.task}, seed {run.config.get('seed')}. "
     return markup.document(
         run.name,
-        tag(
-            "p",
-            f"{run.config.get('method')} on {run.task}, seed {run.config.get('seed')}. ",
-            run.config.get("notes", ""),
-        ),
+        tag("p", subject, run.config.get("notes", "")),
         tag("p", "A score is the sum of an episode's rewards. Higher is better."),
         *_summary(run),
         *advice.section(run),
@@ -142,14 +139,7 @@ def _curves(run: RunData) -> Iterator[Markup]:
             for across, unit in (("env_steps", "real steps"), ("seconds", "seconds"))
         ]
         yield charts.together(drawn, "Training scores include exploration, and evaluations do not.")
-    others = [
-        name
-        for name in names
-        if name not in _NOT_CURVES
-        and not name.startswith("eval/")
-        and not name.endswith(("/mean", "/max", "/last"))
-    ]
-    others = [name for name in others if len({row[name] for row in run.rows if name in row}) > 1]
+    others = [name for name in names if _is_own_curve(run, name)]
     guesses = {guess for name in others for guess in _guesses(name) if guess in names}
 
     def values(name: str, axes: Axes) -> None:
@@ -164,10 +154,52 @@ def _curves(run: RunData) -> Iterator[Markup]:
         yield charts.panels(drawings, "iteration", f"{caption}metrics.jsonl has every figure.")
 
 
+def _is_own_curve(run: RunData, name: str) -> bool:
+    """Whether a metric varies, and is shown nowhere else."""
+    if name in _NOT_CURVES or name.startswith("eval/") or name.endswith(("/mean", "/max", "/last")):
+        return False
+    return len({row[name] for row in run.rows if name in row}) > 1
+
+
 def _guesses(name: str) -> list[str]:
     """The names under which a run may log the same error for naive guesses."""
     stem = name.removesuffix("_error")
     return [f"{stem}_baseline", f"{stem}_variance"] if name.endswith("_error") else []
+
+
+def _model(found: ModelEval) -> Iterator[Markup]:
+    yield tag(
+        "p",
+        f"Mean squared errors in {found['episodes']} unseen episodes of the best agent. Pixels go "
+        "from 0 to 1, numbers are in deviations, and the ending is a chance.",
+    )
+    rows = [
+        (
+            row["name"],
+            number(row["error"]),
+            f"{number(row['baseline'])} ({row['guess']})",
+            f"{row['error'] / row['baseline']:.0%}" if row["baseline"] else "it never varies",
+        )
+        for row in found["errors"]
+    ]
+    yield markup.table(["Prediction", "Model", "Naive guess", "Model over guess"], rows)
+    if "returns" not in found:
+        return
+    returns = found["returns"]
+    both = (
+        f"Over the {found['horizon']} decisions after a real state, the agent earns "
+        f"{number(returns['imagined'])} in imagination and {number(returns['real'])} in reality."
+    )
+    if returns["flatters"]:
+        yield markup.warning(f"{both} The model flatters it, and needs more real steps.")
+
+    def scatter(axes: Axes) -> None:
+        imagined, real = np.array(returns["points"]).reshape(-1, 2).T
+        axes.plot(real, imagined, ".", alpha=0.6)
+        axes.axline((returns["real"],) * 2, slope=1, color="grey", linestyle=":")
+        axes.set_ylabel("imagined return")
+
+    yield charts.panels({"Imagined beside real return": scatter}, "real return", both)
 
 
 def _pictures(run: RunData) -> Iterator[Markup]:

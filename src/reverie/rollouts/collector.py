@@ -13,9 +13,8 @@ from reverie.envs.vector.parallel_vec_env import ParallelVecEnv
 from reverie.envs.vector.vec_env import NewSlots, VecEnv, conditions, info
 from reverie.envs.vector.vec_env_cache import vec_env_for
 from reverie.rollouts.action_sources import ActionSource, BehaviourActions, PolicyActions
-from reverie.rollouts.early_stopping import EarlyStopping
 from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
-from reverie.rollouts.slots import Slots
+from reverie.rollouts.slots import EarlyStopping, Slots
 from reverie.rollouts.spec import EpisodeJob, EpisodeResult, RolloutResult, RolloutSpec
 from reverie.runtime import step_count, stopping
 from reverie.spaces.parts import BadObservation, Observations
@@ -47,9 +46,8 @@ def last_step(allowance: float) -> float:
 
 
 def new_slots(spec: RolloutSpec, vec_env: VecEnv, envs: int) -> Slots:
-    return Slots(
-        envs, agents_per_env(vec_env), min(vec_env.step_limit, spec.cap or vec_env.step_limit)
-    )
+    limit = vec_env.step_limit
+    return Slots(envs, agents_per_env(vec_env), min(limit, spec.cap or limit))
 
 
 class Collector:
@@ -147,9 +145,8 @@ class Collector:
         self._slots.live = live[order]
         if not len(live):
             return
-        parts = (
-            [{part: rows[kept] for part, rows in self.observations.items()}] if len(kept) else []
-        )
+        staying = {part: rows[kept] for part, rows in self.observations.items()}
+        parts = [staying] if len(kept) else []
         for slots, raw in new:
             parts.append(self._encode(slots, raw))
             if self._recorder:

@@ -88,14 +88,10 @@ class RolloutRunner:
             )
         left, sharing = self.left, max(self._episodes, len(seeds))
         self._episodes = sharing - len(seeds)
+        allowances = (left * len(seeds[cut]) / sharing for cut in cuts)
         jobs = (
-            EpisodeJob(
-                seeds[cut],
-                _rows(members or {}, cut),
-                keywords[cut],
-                left * len(seeds[cut]) / sharing,
-            )
-            for cut in cuts
+            EpisodeJob(seeds[cut], _rows(members or {}, cut), keywords[cut], allowance)
+            for cut, allowance in zip(cuts, allowances, strict=True)
         )
         acting = replace(bundle, model=None)
         shared = RolloutSpec(self.factory, acting, patience, cap, record, behaviour, measure)

@@ -85,9 +85,7 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
         for index in indices:
             episode = collector.episode(index)
             ended_steps.append(episode.steps)
-            if (
-                episode.steps < caps[index, 0] or caps[index, 0] == limit
-            ):  # else it has no fair score
+            if episode.steps < caps[index, 0] or caps[index, 0] == limit:  # else it was cut short
                 finished.append(episode)
         caps[indices] = limit
         return [start(indices)] if indices else []

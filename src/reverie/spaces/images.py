@@ -34,10 +34,8 @@ class ImageCodec:
         self.channels = planes // 3 if grey else planes
         self._shape = *settings.size, self.channels
         entries = max(width, settings.size[1]) * planes * _BLOCK * self.channels
-        if (
-            max(height, width) > _LONGEST_SIDE
-            or max(entries, 4 * math.prod(self._shape)) > _MOST_ENTRIES
-        ):
+        entries = max(entries, 4 * math.prod(self._shape))
+        if max(height, width) > _LONGEST_SIDE or entries > _MOST_ENTRIES:
             raise InputError(
                 f"An image of {height} x {width} x {planes} is too large to resize to "
                 f"{list(settings.size)}. If it is no picture, set observation.kind=table."

@@ -51,20 +51,18 @@ class ObservationCodec:
         self._vectors: list[tuple[KeyPath, AnySpace, _Encode]] = []
         self.channels = self.vector_size = 0
         self.places: dict[KeyPath, tuple[str, slice, Reading]] = {}  # in which column, and where
-        parts = list(parts_of(space))
-        if len(parts) != len(self.readings) or not all(
-            map(_reading_fits, self.readings, dict(parts).values())
-        ):
+        parts = dict(parts_of(space))
+        fitting = map(_reading_fits, self.readings, parts.values())
+        if len(parts) != len(self.readings) or not all(fitting):
             kinds = ", ".join(reading.kind for reading in self.readings)
             raise InputError(
                 f"The agent reads its observation as {kinds}, which {space} cannot be."
             )
-        self.settings = settings = _fit_image_size(settings, dict(parts).values(), self.readings)
-        for (path, part), reading in zip(parts, self.readings, strict=True):
+        self.settings = settings = _fit_image_size(settings, parts.values(), self.readings)
+        for (path, part), reading in zip(parts.items(), self.readings, strict=True):
             self._add(path, part, reading)
-        if not (self.channels or self.vector_size) and (
-            texts := [path for path, part in parts if is_text(part)]
-        ):
+        texts = [path for path, part in parts.items() if is_text(part)]
+        if texts and not (self.channels or self.vector_size):
             raise InputError(
                 f"{label(texts[0])} is a Text space, and there is nothing else to learn from. Turn "
                 "it into numbers in a wrapper."
@@ -214,9 +212,8 @@ def _reading_fits(reading: Reading, part: AnySpace) -> bool:
         return False
     planes = planes_shape(part)[2]
     if reading.kind == "codes":
-        return (
-            len(reading.codes) == planes and planes * sum(map(len, reading.codes)) <= _MOST_NUMBERS
-        )
+        entries = planes * sum(map(len, reading.codes))
+        return len(reading.codes) == planes and entries <= _MOST_NUMBERS
     low, high = reading.pixel_range(part)
     fits = len(part.shape) in (2, 3, 4) and len(low) == len(high) == (planes if reading.low else 1)
     return fits and all(0 < b - a < math.inf for a, b in zip(low, high, strict=True))

@@ -32,11 +32,8 @@ def of_vector(values: Array) -> Array:
     heights = np.linspace(4, -4, PANEL)[:, None]
     column = np.arange(PANEL) * len(values) / PANEL
     tops = values[column.astype(int)]
-    inside = (
-        (heights >= np.minimum(tops, -0.03))
-        & (heights <= np.maximum(tops, 0.03))
-        & (column % 1 < 0.85)
-    )
+    reached = (heights >= np.minimum(tops, -0.03)) & (heights <= np.maximum(tops, 0.03))
+    inside = reached & (column % 1 < 0.85)
     return np.where(inside[..., None], (90, 170, 240), (30, 30, 40)).astype(np.uint8)
 
 

@@ -121,11 +121,8 @@ def decide(
             )
         forced = {names[name]: kind for name, kind in kinds.items()}
     else:
-        grids = [
-            path
-            for path, part in parts.items()
-            if isinstance(part, spaces.Box) and len(part.shape) > 1
-        ]
+        boxes = {path: part for path, part in parts.items() if isinstance(part, spaces.Box)}
+        grids = [path for path, box in boxes.items() if len(box.shape) > 1]
         forced = dict.fromkeys(grids or parts, kinds) if kinds else {}
 
     for (path, part), plain in zip(parts.items(), declared(space), strict=True):
@@ -246,11 +243,8 @@ def _range(values: Array, bounds: tuple[float, float]) -> tuple[float, float]:
         return bounds
     for start, stop in bounds, *_USUAL_RANGES:
         slack = (stop - start) / 20
-        if (
-            start - slack <= low
-            and high <= stop + slack
-            and 255 * (high - low) >= _FEWEST_LEVELS * (stop - start)
-        ):
+        holds = start - slack <= low and high <= stop + slack
+        if holds and 255 * (high - low) >= _FEWEST_LEVELS * (stop - start):
             return start, stop
     margin = (high - low) / 2  # for values that random play did not reach
     return max(low - margin, 0) if low >= 0 else low - margin, high + margin

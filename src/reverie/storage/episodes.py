@@ -182,14 +182,13 @@ class ShardStore:
 
     def damaged(self, names: Collection[str]) -> list[str]:
         """The named shards that are missing, or not as they were written."""
-        return [name for name in names if not self._is_intact(name)]
-
-    def _is_intact(self, name: str) -> bool:
-        try:
-            files.unpack(versions.EPISODES, self.path(name), ["lengths"], verify=True)
-        except InputError:
-            return False
-        return True
+        lost = []
+        for name in names:
+            try:
+                files.unpack(versions.EPISODES, self.path(name), ["lengths"], verify=True)
+            except InputError:
+                lost.append(name)
+        return lost
 
     def keep_only(self, names: Collection[str]) -> None:
         for path in self.folder.glob("*.safetensors*"):

@@ -3,13 +3,8 @@
 from reverie.storage import migrations
 from reverie.storage.formats import Format
 
-AGENT = Format(
-    "agent",
-    3,
-    {1: migrations.agent_from_1, 2: migrations.agent_from_2},
-    longest_header=2**23,
-    expansion=16,
-)
+_AGENT_UPGRADES = {1: migrations.agent_from_1, 2: migrations.agent_from_2}
+AGENT = Format("agent", 3, _AGENT_UPGRADES, longest_header=2**23, expansion=16)
 CHECKPOINT = Format("checkpoint", 3, {1: migrations.manifest_from_1, 2: migrations.manifest_from_2})
 STATE = Format("state", 3, {1: migrations.state_from_1, 2: migrations.state_from_2})
 CONFIG = Format("config", 2, {1: migrations.config_file_from_1})

@@ -24,17 +24,6 @@ from reverie.training.auto import choice as auto
 _STEPS = 60
 _NOT_THE_ENVIRONMENTS = "observation", "steps", "minutes", "workers"
 _SLOW = 2000  # steps a second, below which a search in the real environment takes hours
-_FINDINGS = {
-    "unlimited": "It has no time limit. Episodes are cut off at env.max_steps.",
-    "seedable": "It ignores the seed. Reverie seeds `random` and `np.random`, which is enough.",
-    "unseeded": "It ignores the seed, so runs cannot be exact. Draw from self.np_random.",
-    "interfering": "Copies interfere, through a shared display or global random state. Training "
-    "plays one copy in each process, which is slower.",
-    "sharing": "Copies share their state, as through a global or one physics client. `ppo` and "
-    "`dreamer` are slow unless each copy has a worker to itself.",
-    "reusing": "It reuses one buffer for its observations. Reverie copies them.",
-    "sleeping": "It sleeps, perhaps to hold a frame rate. Do that only for a human player.",
-}
 
 
 def check(env: str, settings: Values) -> str:
@@ -55,40 +44,41 @@ def check(env: str, settings: Values) -> str:
 
     budget, speed = auto.budget_of(config), 1 / examined.step_seconds
     chosen = advice.explained(examined, budget, next(advice.choices(examined, budget)))
-    applies = {
-        "unlimited": not (description.own_step_limit or factory.max_steps),
-        "seedable": examined.repeatable and not raw.follows_seed,
-        "unseeded": not examined.repeatable,
-        "interfering": examined.copies_interfere,
-        "sharing": examined.shares_state,
-        "reusing": raw.reuses_buffer,
-        "sleeping": examined.sleeps,
+    unlimited = not (description.own_step_limit or factory.max_steps)
+    seedable, unseeded = examined.repeatable and not raw.follows_seed, not examined.repeatable
+    faults = {
+        "It has no time limit. Episodes are cut off at env.max_steps.": unlimited,
+        "It ignores the seed. Reverie seeds `random` and `np.random`, which is enough.": seedable,
+        "It ignores the seed, so runs cannot be exact. Draw from self.np_random.": unseeded,
+        "Copies interfere, through a shared display or global random state. Training plays one "
+        "copy in each process, which is slower.": examined.copies_interfere,
+        "Copies share their state, as through a global or one physics client. `ppo` and `dreamer` "
+        "are slow unless each copy has a worker to itself.": examined.shares_state,
+        "It reuses one buffer for its observations. Reverie copies them.": raw.reuses_buffer,
+        "It sleeps, perhaps to hold a frame rate. Do that only for a "
+        "human player.": examined.sleeps,
+        f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that it "
+        "observes.": raw.no_picture,
     }
-    found = [*examined.findings, *(text for name, text in _FINDINGS.items() if applies[name])]
-    if raw.no_picture:
-        found.append(
-            f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that "
-            "it observes."
-        )
-    return "\n".join(
-        [
-            factory.id,
-            *([f"Agents: {', '.join(description.team.names)}"] if description.team else []),
-            f"Observations: {_shown(description.observation_space)}, seen as "
-            f"{preprocessor.observations}",
-            *(f"  - {text}" for text in preprocessor.observations.explained()),
-            f"Actions: {_shown(description.action_space)}",
-            *(f"  - {text}" for text in examined.rules.explained()),
-            f"Episodes: at most {description.step_limit:,} steps",
-            f"Speed: {speed:,.0f} steps/s on one core",
-            "Findings:" if found else "Findings: none",
-            *(f"  - {text}" for text in found),
-            "Methods:",
-            *_suitability(preprocessor, bool(description.team), speed),
-            "With reverie train auto:",
-            textwrap.indent(chosen, "  "),
-        ]
-    )
+    found = [*examined.findings, *(text for text, applies in faults.items() if applies)]
+    lines = [
+        factory.id,
+        *([f"Agents: {', '.join(description.team.names)}"] if description.team else []),
+        f"Observations: {_shown(description.observation_space)}, seen as "
+        f"{preprocessor.observations}",
+        *(f"  - {text}" for text in preprocessor.observations.explained()),
+        f"Actions: {_shown(description.action_space)}",
+        *(f"  - {text}" for text in examined.rules.explained()),
+        f"Episodes: at most {description.step_limit:,} steps",
+        f"Speed: {speed:,.0f} steps/s on one core",
+        "Findings:" if found else "Findings: none",
+        *(f"  - {text}" for text in found),
+        "Methods:",
+        *_suitability(preprocessor, bool(description.team), speed),
+        "With reverie train auto:",
+        textwrap.indent(chosen, "  "),
+    ]
+    return "\n".join(lines)
 
 
 @contextlib.contextmanager

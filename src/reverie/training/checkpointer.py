@@ -83,14 +83,11 @@ class Checkpointer:
         self._folder.logs.cut(progress.log_bytes)
         if progress.iteration != self._saved_iteration:
             facts = {name: getattr(progress, name) for name in _FACTS}
-            facts["real_steps"] = step_count.total()
-            contents = {
-                checkpoints.STATE: files.pack(versions.STATE, progress.state),
-                checkpoints.AGENT: agent,
-            } | ({checkpoints.BEST: progress.best} if progress.best else {})
-            self._folder.checkpoints.write(
-                progress.iteration, {**facts, **self._identity, "shards": shards}, contents
-            )
+            facts |= {"real_steps": step_count.total(), **self._identity, "shards": shards}
+            state = files.pack(versions.STATE, progress.state)
+            contents = {checkpoints.STATE: state, checkpoints.AGENT: agent}
+            contents |= {checkpoints.BEST: progress.best} if progress.best else {}
+            self._folder.checkpoints.write(progress.iteration, facts, contents)
             self._saved_iteration = progress.iteration
         files.write_atomically(self._folder.agent, leader)
         self._keep(self._folder.checkpoints.iterations()[-self._settings.keep :], shards)

@@ -131,13 +131,9 @@ def _examined(
 
 def _from_logs(config: RunConfig, stored: Manifest | None, logs: Mapping[str, Log]) -> EnvInfo:
     first = next(iter(logs.values()))
+    spaces = first.observed, first.action_space
     read_as = functools.partial(
-        Preprocessor,
-        first.observed,
-        first.action_space,
-        config.observation,
-        config.action_repeat,
-        None,
+        Preprocessor, *spaces, config.observation, config.action_repeat, None
     )
     preprocessor = _reading(config, stored, None if stored else logged.readings_of(first), read_as)
     logged.note_in(preprocessor, logs, alone=True)
@@ -173,16 +169,13 @@ def _validated(stored_look: object) -> FirstLook | None:
 
 def _first_look(factory: EnvFactory, found: Examination) -> FirstLook:
     trained = found.description
+    endless = not (trained.own_step_limit or factory.max_steps)
     warnings = {
-        f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": (
-            not (trained.own_step_limit or factory.max_steps)
-        ),
+        f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": endless,
         "plays differently twice on one seed, so this run is not exact": not found.repeatable,
         "has copies that interfere, so each process plays one at a time": found.copies_interfere,
-        (
-            "has copies that share their state, so episodes that go on from one iteration to the "
-            "next are played in a single copy"
-        ): found.shares_state,
+        "has copies that share their state, so episodes that go on from one iteration to the "
+        "next are played in a single copy": found.shares_state,
         f"sleeps, and makes only {1 / found.step_seconds:.0f} steps a second": found.sleeps,
     }
     texts = [f"{factory.id} {text}." for text, applies in warnings.items() if applies]
@@ -207,7 +200,6 @@ def _earlier_readings(config: RunConfig) -> Sequence[Reading]:
         from reverie.agents import agent_file  # late, as it imports JAX
 
         with contextlib.suppress(InputError):  # the method will say which key is wrong
-            return agent_file.read(
-                agent_file.locate(name)
-            ).bundle.preprocessor.observations.readings
+            earlier = agent_file.read(agent_file.locate(name))
+            return earlier.bundle.preprocessor.observations.readings
     return ()

@@ -54,12 +54,9 @@ def require_same_run(before: Manifest, now: Manifest, folder: Path) -> None:
     if old.get("env.id") != new.get("env.id") and str(old.get("env.id")).startswith(CALLABLE):
         changed.append("  A callable is known by its code, and by the values that it uses.")
     if changed:
-        raise InputError(
-            f"{folder} holds a run that cannot continue with these changes:\n"
-            + "\n".join(changed)
-            + "\n"
-            "Undo them to continue it, choose another --out, or add --fresh to move it aside."
-        )
+        heading = f"{folder} holds a run that cannot continue with these changes:"
+        remedy = "Undo them to continue it, choose another --out, or add --fresh to move it aside."
+        raise InputError("\n".join([heading, *changed, remedy]))
 
 
 def inexact(before: Manifest, now: Manifest) -> list[str]:
@@ -74,7 +71,5 @@ def inexact(before: Manifest, now: Manifest) -> list[str]:
 def _fixed(identity: Manifest) -> dict[str, object]:
     # Parsed again, so that a key added since the run began has its default.
     config = parse_config(identity["config"])
-    return (
-        flatten(config.model_dump(mode="json", exclude=set(config.FREE_ON_RESUME)))
-        | identity["code"]
-    )
+    fixed = config.model_dump(mode="json", exclude=set(config.FREE_ON_RESUME))
+    return flatten(fixed) | identity["code"]

@@ -9,10 +9,10 @@ import numpy as np
 
 from reverie.agents.protocols import model_weights
 from reverie.core.errors import OutOfSteps, RunError, Stopped
+from reverie.evaluation.final_eval import Scored
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
 from reverie.rollouts.runner import Played
-from reverie.rollouts.spec import RolloutResult
 from reverie.runtime import stopping
 from reverie.runtime.progress import ProgressBar
 from reverie.storage import files
@@ -23,7 +23,7 @@ from reverie.training import callbacks
 from reverie.training.budget import StepBudget
 from reverie.training.checkpointer import Checkpointer, Progress
 from reverie.training.request import SessionOptions
-from reverie.training.selection import Scored, Selector
+from reverie.training.selection import Selector
 from reverie.training.status import Status
 
 _CUT = (
@@ -37,7 +37,6 @@ class LoopResult(NamedTuple):
     reason: str
     warnings: list[str]
     best: Scored
-    closing: RolloutResult | None  # the best agent's evaluation, if it has just been played
 
 
 class Loop:
@@ -112,9 +111,8 @@ class Loop:
             last = self._folder.logs.read_metrics()[-1] if progress.iteration else {}
             row = last | self._row(closed, closing) | {"closing": True}
             callbacks.asks_to_stop(options.callback, row)
-        played = self._selector.played(best)
         closed = replace(closed, seconds=self._seconds())
-        return LoopResult(closed, reason, self._warnings(progress), best, played)
+        return LoopResult(closed, reason, self._warnings(progress), best)
 
     def _warnings(self, progress: Progress) -> list[str]:
         if progress.iteration >= (first := self._method.first_useful_iteration()) or first == 1:

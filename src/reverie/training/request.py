@@ -12,15 +12,7 @@ from typing import NamedTuple
 
 from reverie.core import user_code
 from reverie.core.errors import InputError
-from reverie.core.settings import (
-    BadSetting,
-    Seed,
-    Settings,
-    Values,
-    flatten,
-    nest,
-    validate,
-)
+from reverie.core.settings import BadSetting, Seed, Settings, Values, flatten, nest, validate
 from reverie.engines import mpi_ranks
 from reverie.envs.factory import CALLABLE, EnvFunction, name_of, without_digest
 from reverie.envs.settings import NO_ENVIRONMENT
@@ -80,24 +72,23 @@ def resolve(
     name, (asked, home) = Path(source).stem, _read(os.fspath(source), changes)
     path = Path(out).expanduser() if out is not None else home or _default_folder(name, asked)
     folder = RunFolder(path) if path else None
-    stored = (
-        folder.checkpoints.newest_manifest() if folder and folder.is_run() and not fresh else None
-    )
+    continues = folder and folder.is_run() and not fresh
+    stored = folder.checkpoints.newest_manifest() if folder and continues else None
     reason, looked, original = "", 0, asked
-    if auto.is_asked(asked):
-        with _lines_named(os.fspath(source), changes):
-            asked, reason, looked = (
-                auto.as_stored(asked, stored)
-                if stored and stored["preset"] == reading.AUTO
-                else auto.choose(asked, examiner or auto.Examiner())
-            )
-        asked = _with_inherited(asked)
-    preset, kept = asked.preset, ""
-    if stored and stored_values.is_same_start(stored, asked):
-        config = _parse(stored_values.under(stored, asked), os.fspath(source), changes)
-        preset, kept = preset or stored_values.preset_of(stored), stored_values.note(config, asked)
-    else:
-        config = _parse(asked.values, os.fspath(source), changes)
+    with _lines_named(os.fspath(source), changes):
+        if auto.is_asked(asked):
+            if stored and stored["preset"] == reading.AUTO:
+                asked = auto.as_stored(asked, stored)
+            else:
+                asked, reason, looked = auto.choose(asked, examiner or auto.Examiner())
+            asked = _with_inherited(asked)
+        preset, kept = asked.preset, ""
+        if stored and stored_values.is_same_start(stored, asked):
+            config = parse_config(nest(stored_values.under(stored, asked)))
+            preset = preset or stored_values.preset_of(stored)
+            kept = stored_values.note(config, asked)
+        else:
+            config = parse_config(nest(asked.values))
     if folder is None or not (config.logs or config.env.id):
         raise InputError(NO_ENVIRONMENT)
     given = unused_settings.given_keys(config, original)
@@ -159,11 +150,6 @@ def _with_inherited(asked: reading.Source) -> reading.Source:
     return asked._replace(values=asked.values | unnamed)
 
 
-def _parse(values: Values, source: str, changes: Values) -> RunConfig:
-    with _lines_named(source, changes):
-        return parse_config(nest(values))
-
-
 @contextlib.contextmanager
 def _lines_named(source: str, changes: Values) -> Iterator[None]:
     try:
@@ -171,9 +157,8 @@ def _lines_named(source: str, changes: Values) -> Iterator[None]:
     except BadSetting as error:
         file = Path(source).expanduser()
         file = RunFolder(file).config if file.is_dir() else file
-        in_file = (
-            source not in reading.PRESETS and file.is_file() and error.key not in flatten(changes)
-        )
+        is_file = source not in reading.PRESETS and file.is_file()
+        in_file = is_file and error.key not in flatten(changes)
         if line := in_file and reading.line_of(error.key, file):
             raise InputError(f"In line {line} of {file}: {error}") from None
         raise
@@ -181,12 +166,9 @@ def _lines_named(source: str, changes: Values) -> Iterator[None]:
 
 def _default_folder(name: str, asked: reading.Source) -> Path | None:
     """Return None if the settings that name it are wrong. Parsing them all will explain why."""
-    logs = asked.values.get("data")
+    logs, seed = asked.values.get("data"), asked.values.get("seed", 0)
     try:
-        naming = validate(
-            _Naming,
-            {"seed": asked.values.get("seed", 0), "subject": logs or asked.values.get("env.id")},
-        )
+        naming = validate(_Naming, {"seed": seed, "subject": logs or asked.values.get("env.id")})
     except InputError:
         return None
     subject = Path(naming.subject).stem if logs else _short(naming.subject)

@@ -77,15 +77,8 @@ def train(
     """
     options = SessionOptions(time.monotonic(), fresh, callback=callback)
     with stopping.deferred():
-        changes = request.changes_from(
-            settings,
-            env,
-            seed=seed,
-            iterations=iterations,
-            minutes=minutes,
-            engine=engine,
-            workers=workers,
-        )
+        named = {"iterations": iterations, "minutes": minutes, "engine": engine, "workers": workers}
+        changes = request.changes_from(settings, env, seed=seed, **named)
         if callback is not None and not callable(callback):
             raise InputError(
                 f"callback must be a function of one row of metrics, not {callback!r}."

@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from reverie.agents import agent_file
 from reverie.agents.model.world_model import Episodes
@@ -19,6 +18,7 @@ from reverie.core import seeds
 from reverie.core.arrays import Array
 from reverie.core.errors import OutOfSteps
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
+from reverie.evaluation.final_eval import Scored
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
 from reverie.rollouts import spec
@@ -38,16 +38,6 @@ _CONSTANT = (
     "rank its agents. Of those that tie, the newest is kept. For a game of opponents, set "
     "self_play.mode=on."
 )
-
-
-class Scored(NamedTuple):
-    agent: bytes
-    iteration: int
-    score: float = math.nan
-    episodes: int = 0
-    rating: float | None = None
-    source: Source | None = None
-    std: float = 0
 
 
 def handed_out(folder: RunFolder, iteration: int) -> Scored | None:
@@ -145,12 +135,8 @@ class Selector:
         score, spread = float(result.returns.mean()), float(result.returns.std())
         rating, before = review.metrics.get("rating"), progress.best_score
         # In a zero-sum game, the team's return is the same however well its agents play.
-        constant = (
-            method.context.preprocessor.agents > 1
-            and rating is None
-            and len(result.returns) > 1
-            and spread < _ROUNDING
-        )
+        is_team = method.context.preprocessor.agents > 1
+        constant = is_team and rating is None and len(result.returns) > 1 and spread < _ROUNDING
         if constant:
             review = review.joined(StepLog({}, warnings={"selection": _CONSTANT}))
         if rating is None or progress.best_rating is None:
@@ -259,9 +245,6 @@ class Selector:
         digest = files.digest(self._method.agent(progress.state).parameters)
         return digest == progress.evaluated or progress.iteration in self._tests
 
-    def played(self, agent: Scored) -> RolloutResult | None:
-        return self._newest.get(agent.iteration)
-
     def chosen(self, progress: Progress) -> Scored:
         """The agent with which the run ends. The present one competes, with any score it has."""
         contenders = {agent.iteration: agent for agent in self._contenders(progress)}
@@ -275,7 +258,8 @@ class Selector:
         if row or not self.has_score(progress) or not contenders:
             contenders[at] = present
         scored = [agent for _, agent in sorted(contenders.items()) if agent.source]
-        return functools.reduce(self._better, scored, None) or present
+        best = functools.reduce(self._better, scored, None) or present
+        return best._replace(played=self._newest.get(best.iteration))
 
 
 def _test_row(result: RolloutResult, before: float | None, rating: float | None) -> Row:

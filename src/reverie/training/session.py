@@ -17,6 +17,7 @@ from reverie.envs import keywords
 from reverie.envs.factory import CALLABLE, is_user_code
 from reverie.envs.probe.preview import preview
 from reverie.evaluation import eval_env, final_eval
+from reverie.evaluation.final_eval import Scored
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, RunContext, build_method
 from reverie.presets.reading import code_in
@@ -33,7 +34,7 @@ from reverie.training.checkpointer import Checkpointer, Progress, to_resume_from
 from reverie.training.env_info import EnvInfo
 from reverie.training.loop import Loop, LoopResult
 from reverie.training.request import RunRequest, SessionOptions
-from reverie.training.selection import Scored, Selector
+from reverie.training.selection import Selector
 
 _NAMED_AGAIN = "network.file", "reward.function", "constraint.function"  # to load the agent
 _UNCHECKED = (
@@ -66,20 +67,11 @@ def run_session(
     with threadpool_limits(1), ProgressBar(config.progress and not options.quiet) as bar:
         if asked.reason:
             bar.say(asked.reason)
-        method = build_method(
-            config,
-            RunContext(
-                info.preprocessor,
-                info.step_limit,
-                engine,
-                accelerated,
-                runner,
-                folder.episodes,
-                info.logs,
-                info.look.rules,
-            ),
+        task = info.preprocessor, info.step_limit
+        context = RunContext(
+            *task, engine, accelerated, runner, folder.episodes, info.logs, info.look.rules
         )
-        start = None
+        method, start = build_method(config, context), None
         if fresh or not folder.checkpoints.iterations():  # before any writing
             StepBudget(config, method).require_enough()
             start = method.init()  # which reads the earlier agents that a config names
@@ -100,19 +92,20 @@ def run_session(
                 bar.say(f"Training in {folder.path}. Stop at any time: the same command continues.")
             try:
                 with folder.ledger.counting(taken + looked):
-                    _introduce(config, folder, info, engine, bar)
+                    _introduce(asked, info, engine, bar)
                     selector = Selector(config, method, folder, earlier, info.look.repeats)
                     loop = Loop(config, method, folder, checkpointer, selector, bar)
                     ending = loop.run(progress, options)
                     _warn(folder, "training", ending.warnings)
-                    report = _report(config, folder, info, method, ending, bar)
+                    bar.show("writing the report", None)
+                    report = _report(asked, info, method, ending)
                     taken = step_count.total()
             except Stopped:
                 reached = max(folder.checkpoints.iterations(), default=0)
                 bar.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
                 raise
             stage = method.stage(max(ending.progress.iteration, 1))
-            bar.say(_summary(config, folder, ending, stage, taken))
+            bar.say(_summary(asked, ending, stage, taken))
             if report:
                 bar.say(f"Report: {report}")
     return ending.progress.iteration, stage, ending.best.score, taken
@@ -145,10 +138,9 @@ def _resumed(
     return progress
 
 
-def _introduce(
-    config: RunConfig, folder: RunFolder, info: EnvInfo, engine: Engine, bar: ProgressBar
-) -> None:
+def _introduce(asked: RunRequest, info: EnvInfo, engine: Engine, bar: ProgressBar) -> None:
     """Keep and show what is known of the run and its environment."""
+    config, folder = asked.config, asked.folder
     config_file.write(folder.config, to_toml(config))
     folder.ledger.note(first_look=info.look.model_dump(mode="json"))
     folder.warnings.replace("environment", info.look.warnings)
@@ -175,21 +167,10 @@ def _warn(folder: RunFolder, topic: str, texts: Sequence[str]) -> None:
         log.warning("%s", text)
 
 
-def _report(
-    config: RunConfig,
-    folder: RunFolder,
-    info: EnvInfo,
-    method: AnyMethod,
-    ending: LoopResult,
-    bar: ProgressBar,
-) -> Path | None:
-    bar.show("writing the report", None)
-    policy, best = method.agent(ending.progress.state).policy, ending.best
-    known = None
-    if config.steps:
-        known = final_eval.KnownScore(
-            best.source, best.score, best.std, best.episodes, ending.closing
-        )
+def _report(asked: RunRequest, info: EnvInfo, method: AnyMethod, ending: LoopResult) -> Path | None:
+    config, folder = asked.config, asked.folder
+    policy = method.agent(ending.progress.state).policy
+    known = ending.best if config.steps else None
     failure = final_eval.record(
         folder, ending.progress.iteration, method, policy, info.scoring, config.report, known
     )
@@ -202,9 +183,8 @@ def _report(
     return report([folder.path])
 
 
-def _summary(
-    config: RunConfig, folder: RunFolder, ending: LoopResult, stage: str, steps: int
-) -> str:
+def _summary(asked: RunRequest, ending: LoopResult, stage: str, steps: int) -> str:
+    config, folder = asked.config, asked.folder
     progress, best, env_id = ending.progress, ending.best, config.env.id
     reached = (
         f"{ending.reason} at iteration {progress.iteration} ({stage}), "
@@ -218,20 +198,12 @@ def _summary(
             f"show that it acts well. To score it: reverie eval {shlex.quote(str(folder.path))} "
             "--env ID"
         )
-    code: dict[str, object] = {
-        key: name
-        for key, name in code_in(config).items()
-        if key in _NAMED_AGAIN and is_user_code(name)
-    }
-    code |= {} if is_user_code(env_id) else keywords.needs_naming(config.env)
-    command = [
-        "reverie",
-        "eval",
-        str(folder.path),
-        *(["--env", env_id] if is_user_code(env_id) else []),
-        *eval_env.options(code),
-        *([] if best.rating is None else ["--opponent", "random"]),
-    ]
+    code = {key: name for key, name in code_in(config).items() if is_user_code(name)}
+    command = ["reverie", "eval", str(folder.path)]
+    command += ["--env", env_id] if is_user_code(env_id) else []
+    command += eval_env.options({key: code[key] for key in _NAMED_AGAIN if key in code})
+    command += [] if is_user_code(env_id) else eval_env.options(keywords.needs_naming(config.env))
+    command += [] if best.rating is None else ["--opponent", "random"]
     how = "reverie.evaluate(run, env=...)" if env_id.startswith(CALLABLE) else shlex.join(command)
     trained_in = config.env.train_id or env_id
     if config.env.train_kwargs:
@@ -242,12 +214,10 @@ def _summary(
 def _standing(best: Scored, env_id: str) -> str:
     episodes = f"{best.episodes} episode{'' if best.episodes == 1 else 's'}"
     if best.source == "evaluation":
-        chosen = (
-            f"scored {best.score:.1f} on the {episodes} of {env_id} that chose it"
-            if best.rating is None
-            else f"is rated {best.rating:.0f}, where random play has 0"
-        )
-        return f"The best agent, from iteration {best.iteration}, {chosen}."
+        subject = f"The best agent, from iteration {best.iteration},"
+        if best.rating is not None:
+            return f"{subject} is rated {best.rating:.0f}, where random play has 0."
+        return f"{subject} scored {best.score:.1f} on the {episodes} of {env_id} that chose it."
     unscored = (
         f"The agent is from iteration {best.iteration}. No evaluation fits in a tenth of the budget"
     )

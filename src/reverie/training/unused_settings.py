@@ -40,12 +40,8 @@ def given_keys(config: RunConfig, asked: reading.Source) -> frozenset[str]:
     """
     values, name = _flat(config), config.method if asked.preset == reading.AUTO else asked.preset
     usual = _presets(config.method, name)
-    return frozenset(
-        key
-        for key in asked.given & values.keys()
-        if not asks_for_nothing(values[key])
-        and all(preset.get(key) != values[key] for preset in usual)
-    )
+    asking = (key for key in asked.given & values.keys() if not asks_for_nothing(values[key]))
+    return frozenset(key for key in asking if values[key] not in (row.get(key) for row in usual))
 
 
 @functools.cache
@@ -77,6 +73,16 @@ def _within(table: str, keys: str) -> str:
     return " ".join(f"{table}.{key}" for key in keys.split())
 
 
+def _needs(values: Flat, keys: str, other: str, off: str, **more: Any) -> Unused:
+    """Keys that have no effect while another is off. `off` is the word for that, such as "0"."""
+    return Unused(keys, not values[other], f"{other} is {off}", **more)
+
+
+def _replaced(values: Flat, keys: str, other: str, how: str = "is set") -> Unused:
+    """Keys that have no effect once another is set."""
+    return Unused(keys, bool(values[other]), f"{other} {how}")
+
+
 def in_config(config: RunConfig) -> Iterator[Unused]:
     values = _flat(config)
     for rules in _of_any_run, _of_evolution, _of_world_models, _of_ppo, _of_planners:
@@ -84,28 +90,20 @@ def in_config(config: RunConfig) -> Iterator[Unused]:
 
 
 def _of_any_run(values: Flat) -> Iterator[Unused]:
-    alone, scored = not values["env.id"], "report.episodes report.seconds"
+    alone = not values["env.id"]
+    played = "eval.episodes eval.steps report.episodes report.seconds report.video"
     yield Unused("env", alone, "no environment is named")
-    yield Unused(
-        f"eval.episodes eval.steps {scored} report.video", alone, "nothing is played", harmless=True
-    )
-    yield Unused("env.faults.quaternion", not values["env.faults.yaw"], "env.faults.yaw is 0")
+    yield Unused(played, alone, "nothing is played", harmless=True)
+    yield _needs(values, "env.faults.quaternion", "env.faults.yaw", "0")
     yield Unused("columns", not values["data"], "data names no logs")
-    yield Unused("report", not values["report.page"], "report.page is false", harmless=True)
+    yield _needs(values, "report", "report.page", "false", harmless=True)
     yield Unused("workers", values["engine"] == "mpi", "MPI has one for each rank", harmless=True)
     yield Unused("eval.every", values["eval.max_evals"] == 1, "eval.max_evals is 1", harmless=True)
-    yield Unused(
-        "target",
-        values["eval.every"] > (values["iterations"] or math.inf),
-        "the run has fewer iterations than eval.every",
-        harmless=True,
-    )
-    has_file, replaced = (
-        bool(values["network.file"]),
-        "network.file takes the place of those layers",
-    )
-    yield Unused(f"{_LAYERS} {_PATCHES}", has_file, replaced, harmless=True)
-    yield Unused("policy.activation policy.layer_norm", has_file, replaced)
+    short = values["eval.every"] > (values["iterations"] or math.inf)
+    yield Unused("target", short, "the run has fewer iterations than eval.every", harmless=True)
+    how = "takes the place of those layers"
+    yield _replaced(values, f"{_LAYERS} {_PATCHES}", "network.file", how)._replace(harmless=True)
+    yield _replaced(values, "policy.activation policy.layer_norm", "network.file", how)
 
 
 def _of_evolution(values: Flat) -> Iterator[Unused]:
@@ -115,41 +113,23 @@ def _of_evolution(values: Flat) -> Iterator[Unused]:
     for table in "search", "controller", "evolution":
         for decay in f"{table}.step_decay", f"{table}.rate_decay":
             yield Unused(decay.replace("decay", "floor"), values[decay] == 1, f"{decay} is 1")
-    yield Unused(
-        "evolution.phase",
-        len(values["evolution.episodes"] or ()) == 1,
-        "evolution.episodes has one value for all phases",
-    )
-    yield Unused(
-        "evolution.reset_age", bool(values["evolution.random_age"]), "evolution.random_age is set"
-    )
+    constant = len(values["evolution.episodes"] or ()) == 1
+    yield Unused("evolution.phase", constant, "evolution.episodes has one value for all phases")
+    yield _replaced(values, "evolution.reset_age", "evolution.random_age")
 
 
 def _of_world_models(values: Flat) -> Iterator[Unused]:
     convolutions, why = values["vision.layers"] == "convolutions", "V has convolutions"
     yield Unused("vision.patches vision.hidden", convolutions, why, harmless=True)
     yield Unused("vision.leak", convolutions, why)
-    yield Unused(
-        "controller.replay_pool",
-        not any(values["controller.replay_share"] or ()),
-        "controller.replay_share is 0",
-    )
-    yield Unused(
-        "controller.group_size", values["method"] == "dream", "all candidates share each dream"
-    )
-    yield Unused(
-        "controller.initial_bias", bool(values["start.controller"]), "start.controller is set"
-    )
-    yield Unused(
-        "curriculum.step curriculum.tolerance",
-        not values["curriculum.start"],
-        "curriculum.start is not set",
-    )
-    yield Unused(
-        "collect.noise collect.noise_persistence",
-        bool(values["collect.policy"]) and values["rounds"] == 1,
-        "collect.policy plays the only round",
-    )
+    replays, dreams = any(values["controller.replay_share"] or ()), values["method"] == "dream"
+    yield Unused("controller.replay_pool", not replays, "controller.replay_share is 0")
+    yield Unused("controller.group_size", dreams, "all candidates share each dream")
+    yield _replaced(values, "controller.initial_bias", "start.controller")
+    yield _needs(values, "curriculum.step curriculum.tolerance", "curriculum.start", "not set")
+    if values["rounds"] == 1:
+        noise = "collect.noise collect.noise_persistence"
+        yield _replaced(values, noise, "collect.policy", "plays the only round")
     ending = values["dream.ending"]
     yield Unused("dream.end_threshold", ending != "threshold", f'dream.ending is "{ending}"')
 
@@ -158,14 +138,12 @@ def _of_ppo(values: Flat) -> Iterator[Unused]:
     schedules = (values[f"ppo.{key}"] for key in ("learning_rate", "discount", "entropy_weight"))
     phased = any(isinstance(schedule, list) and len(schedule) > 1 for schedule in schedules)
     yield Unused("ppo.phase", not phased, "no setting has a value for each phase")
-    yield Unused("ppo.window", not values["policy.memory"], "policy.memory is 0")
-    yield Unused(
-        "policy.heading policy.half_turn", not values["policy.angles"], "policy.angles is empty"
-    )
-    yield Unused("policy.log_std", bool(values["start.agent"]), "start.agent brings its own")
+    yield _needs(values, "ppo.window", "policy.memory", "0")
+    yield _needs(values, "policy.heading policy.half_turn", "policy.angles", "empty")
+    yield _replaced(values, "policy.log_std", "start.agent", "brings its own")
     yield Unused("self_play", values["self_play.mode"] == "off", 'self_play.mode is "off"')
-    yield Unused("curriculum.random", not values["curriculum.stages"], "curriculum.stages is empty")
-    yield Unused("population.factor", not values["population.tuned"], "population.tuned is empty")
+    yield _needs(values, "curriculum.random", "curriculum.stages", "empty")
+    yield _needs(values, "population.factor", "population.tuned", "empty")
 
 
 def _of_planners(values: Flat) -> Iterator[Unused]:
@@ -174,7 +152,7 @@ def _of_planners(values: Flat) -> Iterator[Unused]:
     method, logs = values["method"], bool(values["data"])
     learns = method == "tdmpc" or (bool(values["behaviour.iterations"]) and not logs)
     yield from of_planner(values, method == "famle", learns, method == "famle")
-    yield Unused("model.degrees", not values["model.angles"], "model.angles is not set")
+    yield _needs(values, "model.degrees", "model.angles", "not set")
     if method == "tdmpc":
         return
     why = f"{method} learns from the logs alone"
@@ -183,31 +161,21 @@ def _of_planners(values: Flat) -> Iterator[Unused]:
     yield Unused("fit.held_out", method == "mpc" and not logs, "data names no logs")
     yield Unused("behaviour actor critic replay", not learns, "behaviour.iterations is 0")
     yield Unused("collect.persistence collect.reach", learns, "its learned policy plays first")
-    yield Unused("joint", not values["joint.iterations"], "joint.iterations is 0")
-    yield Unused(
-        "meta",
-        not values["meta.updates"],
-        "meta.updates is 0",
-        but="meta.iterations",
-        harmless=True,
-    )
-    yield Unused("meta.embedding_step_size", not values["model.embedding"], "model.embedding is 0")
+    yield _needs(values, "joint", "joint.iterations", "0")
+    yield _needs(values, "meta", "meta.updates", "0", but="meta.iterations", harmless=True)
+    yield _needs(values, "meta.embedding_step_size", "model.embedding", "0")
 
 
 def of_observations(preprocessor: Preprocessor) -> Iterator[Unused]:
     seen, why = preprocessor.observations, "no part of the observation is read as an image"
     sizes = f"{_PATCHES} model.patches model.channels model.decode_every"
-    yield Unused(
-        f"{sizes} {_within('vision', _VISION_SIZES)}", not seen.channels, why, harmless=True
-    )
-    shaping = _within("observation", "size enlarge crop grey masks")
-    yield Unused(
-        f"{shaping} vision memory.sample_latents controller.sample_latents", not seen.channels, why
-    )
+    if not seen.channels:
+        shaping = _within("observation", "size enlarge crop grey masks")
+        yield Unused(f"{sizes} {_within('vision', _VISION_SIZES)}", True, why, harmless=True)
+        yield Unused(f"{shaping} vision memory.sample_latents controller.sample_latents", True, why)
     yield Unused("observation.range", all(part.kind != "image" for part in seen.readings), why)
-    yield Unused(
-        "ppo.novelty ppo.usual_inputs", not seen.vector_size, "the observation is only images"
-    )
+    only_images = not seen.vector_size
+    yield Unused("ppo.novelty ppo.usual_inputs", only_images, "the observation is only images")
 
 
 def _in_task(values: Flat, preprocessor: Preprocessor, rules: Rules) -> Iterator[Unused]:
@@ -217,12 +185,9 @@ def _in_task(values: Flat, preprocessor: Preprocessor, rules: Rules) -> Iterator
     choices = not any(part.continuous().any() for part in layouts)
     yield Unused("policy.log_std", choices, "no action is continuous")
     yield Unused("planner.regulator", layout.kind != "range", "not all actions are continuous")
+    alone, friendly = preprocessor.agents < 2, not rules.competitive
+    yield Unused("self_play policy.networks", alone, "the environment has one agent")
+    why = 'random play did not show the agents to be opponents, and self_play.mode is not "on"'
     yield Unused(
-        "self_play policy.networks", preprocessor.agents < 2, "the environment has one agent"
-    )
-    yield Unused(
-        "self_play",
-        values["self_play.mode"] == "auto" and not rules.competitive,
-        'random play did not show the agents to be opponents, and self_play.mode is not "on"',
-        but="self_play.mode",
+        "self_play", friendly and values["self_play.mode"] == "auto", why, "self_play.mode"
     )

@@ -28,7 +28,7 @@ ENCODERS = {
 class VideoTargets(NamedTuple):
     file: Path | None
     suffix: str
-    window: dict[str, str] | None  # the environment variables to open one with
+    window: dict[str, str] | None = None  # the environment variables to open one with
 
 
 def show(frames: Iterator[Array], fps: float, outputs: VideoTargets) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from reverie.agents import agent_file
 from reverie.core.arrays import Array
 from reverie.core.errors import InputError
-from reverie.core.settings import Seed, Settings, Values, flatten, validate
+from reverie.core.settings import Seed, Settings, Values, validate
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFactory
@@ -65,9 +65,7 @@ def watch(
     suffix = out.suffix.lower() if out else ""
     if out and (suffix not in output.ENCODERS or out.is_dir()):
         raise InputError(f"--out must be a file that ends in .gif or .mp4, not {out}.")
-    saved, factory = eval_env.prepare(agent, env, settings, command)
-    if opponent is not None:
-        saved = eval_env.with_opponent(saved, opponent, flatten(settings))
+    saved, factory = eval_env.prepare(agent, env, settings, command, opponent=opponent)
     if dream:
         imagination.require_model(saved.bundle)
     job = VideoJob(factory, saved, seed, dream)
@@ -83,7 +81,7 @@ def clip(_: None, job: VideoJob) -> bytes:
     with tempfile.TemporaryDirectory(prefix="reverie-clip-") as folder:
         path = Path(folder, "clip.mp4")
         try:
-            _record(job, output.VideoTargets(path, ".mp4", None))
+            _record(job, output.VideoTargets(path, ".mp4"))
         except NoPicture:
             return b""
         return path.read_bytes()

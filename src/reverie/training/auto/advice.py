@@ -136,10 +136,8 @@ def _action_repeat(found: Examination) -> int:
         return 1
     if found.image_values:
         return _FRAME_SKIP if found.description.fps >= _FAST_FPS else 1
-    smooth = (
-        found.step_size < _FINE and found.description.step_limit >= 500 and not found.ends_early
-    )
-    return 2 if _is_continuous(found) and smooth else 1
+    is_long = found.description.step_limit >= 500 and not found.ends_early
+    return 2 if _is_continuous(found) and is_long and found.step_size < _FINE else 1
 
 
 def _rounded(value: float) -> float:

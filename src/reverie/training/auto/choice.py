@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
 
 import loky
 
@@ -21,12 +20,6 @@ from reverie.storage.checkpoints import Manifest
 from reverie.training import shares, unused_settings
 from reverie.training.auto import advice
 from reverie.training.auto.advice import Budget
-
-
-class Chosen(NamedTuple):
-    source: Source
-    reason: str = ""
-    steps: int = 0  # that it took to choose
 
 
 class Examiner:
@@ -71,14 +64,12 @@ def budget_of(config: RunConfig) -> Budget:
     return Budget(config.steps, minutes, config.workers or loky.cpu_count())
 
 
-def choose(asked: Source, examiner: Examiner) -> Chosen:
-    """The best preset that takes all of the user's settings. Those override its own."""
+def choose(asked: Source, examiner: Examiner) -> tuple[Source, str, int]:
+    """The best preset that takes the user's settings, why, and the steps that choosing took."""
     common, named = common_settings(asked.values), _named(asked)
     if named.get("data") and not common.env.id:
         source = _beneath(reading.read("mpc", Path.cwd()).values, named)
-        return Chosen(
-            source, "Found logs, and no environment.\nChose mpc: it learns from logs alone."
-        )
+        return source, "Found logs, and no environment.\nChose mpc: it learns from logs alone.", 0
     (found, steps), budget = examiner.examined(common), budget_of(common)
     limits = common.model_dump(include=set(RunConfig.BUDGET), exclude_none=True)
     limits |= {} if limits.keys() - {"target"} else {"minutes": advice.DEFAULT_MINUTES}
@@ -97,20 +88,16 @@ def choose(asked: Source, examiner: Examiner) -> Chosen:
         except InputError as error:
             errors.append(error)
         else:
-            return Chosen(source, reason, steps)
+            return source, reason, steps
     raise errors[0]
 
 
-def as_stored(asked: Source, stored: Manifest) -> Chosen:
+def as_stored(asked: Source, stored: Manifest) -> Source:
     """The run's own choice and budget. How its jobs are run is the present command's affair."""
     lasting = RunConfig.BUDGET | {"notes", "report"}
     dropped = RunConfig.FREE_ON_RESUME - lasting
-    values = {
-        key: value
-        for key, value in flatten(stored["config"]).items()
-        if key.split(".")[0] not in dropped
-    }
-    return Chosen(_beneath(values, _named(asked)))
+    tables = {name: table for name, table in stored["config"].items() if name not in dropped}
+    return _beneath(flatten(tables), _named(asked))
 
 
 def _named(asked: Source) -> Values:

@@ -84,13 +84,14 @@ def sweep(
             bar.say(reason)
         home = cells[0].folder.path.parent
         bar.say(f"{len(cells)} runs in {home}. Stop at any time: the same command continues.")
-        if config.engine == "local":
-            for cell in cells if fresh else []:  # here, as a job may run twice
+        if fresh or config.engine != "local":  # up front, and not in a job, which may run twice
+            for cell in cells:
                 with cell.folder.claim(fresh):
                     pass
+        if config.engine == "local":
             engine.map(_in_place, None, enumerate(cells), note)
         else:
-            _remotely(engine, cells, fresh, note)
+            _remotely(engine, cells, note)
 
     failed = {at: error for at, error in sorted(outcomes.items()) if not isinstance(error, Run)}
     if failed:
@@ -98,17 +99,11 @@ def sweep(
         raise type(first)(
             f"{len(failed)} of {len(cells)} runs failed ({names}). The first:\n{first}"
         )
-    runs = (outcomes[at] for at in range(len(cells)))
-    return [
-        replace(run, path=cell.folder.path)
-        for cell, run in zip(cells, runs, strict=True)
-        if isinstance(run, Run)
-    ]
+    runs = (run for _, run in sorted(outcomes.items()) if isinstance(run, Run))
+    return [replace(run, path=cell.folder.path) for cell, run in zip(cells, runs, strict=True)]
 
 
-def _remotely(
-    engine: Engine, cells: list[RunRequest], fresh: bool, note: Callable[[CellResult], None]
-) -> None:
+def _remotely(engine: Engine, cells: list[RunRequest], note: Callable[[CellResult], None]) -> None:
     waiting, claims = dict(enumerate(cells)), dict[int, contextlib.ExitStack]()
 
     def remote_jobs() -> Iterator[_RemoteJob]:
@@ -130,9 +125,6 @@ def _remotely(
             del waiting[result.cell]
         note(result)
 
-    for cell in cells:  # so that one that cannot be claimed stops the sweep before any work
-        with cell.folder.claim(fresh):
-            pass
     try:
         while waiting:
             engine.map(_on_a_copy, None, remote_jobs(), arrive)
