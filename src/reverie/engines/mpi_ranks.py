@@ -22,7 +22,7 @@ from reverie.engines import EngineOptions
 from reverie.engines.pool import TICK, Pool, Worker
 from reverie.engines.process import HostedProcess, Process, without_steps
 from reverie.engines.worker import Crash, JobRequest, Outcome
-from reverie.runtime import extras
+from reverie.runtime import imports
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _KILL, _RETIRE, _LEAVE = "kill", "retire", "leave"
@@ -32,13 +32,13 @@ _KILL, _RETIRE, _LEAVE = "kill", "retire", "leave"
 def join() -> Any:
     """Return the communicator on rank 0. Any other rank serves until rank 0 exits, and exits."""
     if not any(name in os.environ for name in _LAUNCHER_VARIABLES):
-        extras.require("mpi4py", ".[mpi]", "--engine mpi")
+        imports.require("mpi4py", ".[mpi]", "--engine mpi")
         command = shlex.join(["mpiexec", "-n", str(loky.cpu_count()), *sys.orig_argv])
         raise InputError(
             f"The mpi engine runs under mpiexec. Choose --engine local, or run:\n  {command}"
         )
     try:
-        world = extras.require("mpi4py.MPI", ".[mpi]", "--engine mpi").COMM_WORLD.Dup()
+        world = imports.require("mpi4py.MPI", ".[mpi]", "--engine mpi").COMM_WORLD.Dup()
     except RuntimeError as error:
         raise InputError(
             f"mpi4py cannot use MPI: {str(error).splitlines()[0]}. Load your cluster's MPI module, "

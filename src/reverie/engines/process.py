@@ -23,9 +23,6 @@ _FRAMES_SHOWN = 4
 @contextlib.contextmanager
 def _usr1_blocked() -> Iterator[None]:
     """Block SIGUSR1, which launchers send to a whole group. It would kill a starting process."""
-    if not hasattr(signal, "SIGUSR1"):
-        yield
-        return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     try:
         yield

@@ -20,7 +20,7 @@ from reverie.engines import EngineOptions
 from reverie.engines.pool import TICK, NodeLost, Pool, Worker
 from reverie.engines.process import SECONDS_TO_CLOSE, HostedProcess, without_steps
 from reverie.engines.worker import JobRequest, Outcome
-from reverie.runtime import extras
+from reverie.runtime import imports
 
 _SECONDS_BETWEEN_COUNTS, _SECONDS_BEFORE_WARNING = 1, 30
 _SECONDS_TO_CONNECT = 10
@@ -168,7 +168,7 @@ def _connect(workers: int | None) -> tuple[Any, bool]:
     if not address:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.setdefault("RAY_worker_niceness", "0")
-    ray = extras.require("ray", ".[ray]", "--engine ray")
+    ray = imports.require("ray", ".[ray]", "--engine ray")
     if ray.is_initialized():
         return ray, False
     _require_listener(address or "")

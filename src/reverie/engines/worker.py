@@ -86,9 +86,8 @@ def require_gpu(devices: tuple[int, ...], _: int) -> None:
 def prepare(parent: int, core: int | None, report: Path) -> None:
     """Leave signals to the parent, keep its standard output clean, and never outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "setpgid"):
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.dup2(2, 1)
     if core is not None:
         os.sched_setaffinity(0, {core})
@@ -116,9 +115,8 @@ def kill_tree(pid: int) -> None:
             with contextlib.suppress(psutil.Error):
                 child.kill()
     # The group takes in orphans, and any child that the worker has started since that list.
-    if hasattr(os, "killpg"):
-        with contextlib.suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
     with contextlib.suppress(psutil.Error):
         psutil.Process(pid).kill()
 

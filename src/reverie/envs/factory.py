@@ -22,7 +22,7 @@ from reverie.envs.action_range import ActionRange, narrow_actions
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.envs.rendering import choose_opengl
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit
-from reverie.runtime import extras
+from reverie.runtime import imports
 
 EnvFunction = Callable[..., Env]
 Keywords = Mapping[str, Any]
@@ -169,13 +169,13 @@ class EnvFactory:
         # The user's own id may begin like a package's.
         theirs = not self.spec or support.module.partition(".")[0] in str(self.spec.entry_point)
         if support.module and theirs and not self.code:
-            extras.require(support.module, support.install)
+            imports.require(support.module, support.install)
             if support.register and self.id not in gymnasium.registry:
                 pkgutil.resolve_name(support.register)()
         if self.spec:
             gymnasium.registry[self.id] = self.spec
             if ".mujoco." in str(self.spec.entry_point):
-                extras.require("mujoco", ".[mujoco]")
+                imports.require("mujoco", ".[mujoco]")
         return self._registered
 
     def _registered(self, **kwargs: Any) -> Any:

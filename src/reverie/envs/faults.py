@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from reverie.core.arrays import AnySpace, Array
 from reverie.core.errors import InputError
 from reverie.core.settings import Number, Positive, Series, Settings, Whole
-from reverie.runtime import extras
+from reverie.runtime import imports
 from reverie.spaces.space_trees import Info, Wrapper, angles_in
 
 
@@ -80,7 +80,7 @@ class Faulty(Wrapper):
         factors = faults.mass, faults.mass, faults.friction
         for part, original, factor in zip(parts, self._original, factors, strict=True):
             part[:] = original * factor
-        mujoco = extras.require("mujoco", ".[mujoco]")
+        mujoco = imports.require("mujoco", ".[mujoco]")
         mujoco.mj_setConst(model, mujoco.MjData(model))  # it overwrites the data that it is given
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:

@@ -10,7 +10,7 @@ from reverie.agents import agent_file, loading
 from reverie.agents.protocols import Overrides
 from reverie.core.errors import InputError
 from reverie.core.settings import Values, flatten
-from reverie.runtime import extras
+from reverie.runtime import imports
 from reverie.storage import files, versions
 
 
@@ -22,7 +22,7 @@ def export(
     saved = agent_file.read(agent_file.locate(agent))
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its maker
     for module in "onnx", "onnxruntime":
-        extras.require(module, ".[onnx]", "Exporting")
+        imports.require(module, ".[onnx]", "Exporting")
     from reverie.export import agent_graph, checking, model_graph
 
     if not model:

@@ -11,7 +11,7 @@ import webbrowser
 from collections.abc import Iterator
 from typing import TextIO
 
-from reverie.agents import agent_file, loading
+from reverie.agents import loading
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.protocols import Overrides
 from reverie.core.errors import InputError
@@ -54,9 +54,8 @@ def _opened(
     except InputError as error:
         if named:
             raise
-        stored = agent_file.read(agent_file.locate(agent))
-        saved = loading.configured(stored, Overrides(settings, command=command))
-        return saved, None, str(error) if stored.env.id else "This agent learned from logs alone."
+        saved = loading.open_agent(agent, Overrides(settings, command=command))
+        return saved, None, str(error) if saved.env.id else "This agent learned from logs alone."
     if named:
         RealGame(saved, factory).close()
     return saved, factory, ""

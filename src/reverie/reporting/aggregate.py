@@ -70,9 +70,8 @@ def across_tasks(by_task: ByTask, given: References | None = None) -> Aggregate 
     for task, groups in by_task.items():
         if given is not None and task not in given:
             raise InputError(f'--references has no line for this task. Add "{task}" = [low, high].')
-        scores = [
-            [run.score["mean"] for run in groups.get(label, ()) if run.score] for label in labels
-        ]
+        finals = ([run.score for run in groups.get(label, ())] for label in labels)
+        scores = [[final["mean"] for final in group if final] for group in finals]
         scored = [run for runs in groups.values() for run in runs if run.score]
         random, threshold = baselines(scored)
         if not all(scores):

@@ -119,9 +119,8 @@ def _curves(run: RunData) -> Iterator[Markup]:
     def scores(across: str, axes: Axes) -> None:
         label = "training, dreams included" if "dream_steps" in names else "training"
         charts.curve_by_stage(axes, run.rows, across, "score", label=label)
-        charts.curve(
-            axes, run.evaluations, across, "eval_mean", label="evaluations", marker="o", color="C1"
-        )
+        style = {"label": "evaluations", "marker": "o", "color": "C1"}
+        charts.curve(axes, run.evaluations, across, "eval_mean", **style)
         charts.references(axes, run.random_score, run.final_eval.get("threshold"))
 
     def rating(axes: Axes) -> None:
@@ -173,15 +172,11 @@ def _model(found: ModelEval) -> Iterator[Markup]:
         f"Mean squared errors in {found['episodes']} unseen episodes of the best agent. Pixels go "
         "from 0 to 1, numbers are in deviations, and the ending is a chance.",
     )
-    rows = [
-        (
-            row["name"],
-            number(row["error"]),
-            f"{number(row['baseline'])} ({row['guess']})",
-            f"{row['error'] / row['baseline']:.0%}" if row["baseline"] else "it never varies",
-        )
-        for row in found["errors"]
-    ]
+    rows = []
+    for row in found["errors"]:
+        error, naive = row["error"], row["baseline"]
+        ratio = f"{error / naive:.0%}" if naive else "it never varies"
+        rows.append((row["name"], number(error), f"{number(naive)} ({row['guess']})", ratio))
     yield markup.table(["Prediction", "Model", "Naive guess", "Model over guess"], rows)
     if "returns" not in found:
         return

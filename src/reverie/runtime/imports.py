@@ -1,10 +1,22 @@
-"""Importing large modules quickly."""
+"""Importing large modules quickly, and optional ones with advice on what to install."""
 
 import contextlib
 import gc
 import importlib
 import sys
 from collections.abc import Iterator
+from types import ModuleType
+
+from reverie.core.errors import InputError
+
+
+def require(module: str, install: str, user: str = "This environment") -> ModuleType:
+    """Import a module, or say what to `install`: a package, or an extra as `.[name]`."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        where = ", in Reverie's folder" if install.startswith(".") else ""
+        raise InputError(f'{user} needs {module}. Run{where}: pip install "{install}"') from None
 
 
 def load(*modules: str) -> None:

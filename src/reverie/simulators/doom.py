@@ -10,7 +10,7 @@ from gymnasium import spaces
 from reverie.core.arrays import Array
 from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv, SlotStep
 from reverie.envs.vizdoom_games import leaving_no_files
-from reverie.runtime import extras, step_count
+from reverie.runtime import imports, step_count
 from reverie.spaces.space_trees import Info
 
 _BUTTONS = ([0, 0], [0, 1], [1, 0])  # stay, right, left: the order of ViZDoom's own wrapper
@@ -24,7 +24,7 @@ class TakeCover(gymnasium.Env[Array, Any]):
     def __init__(self, render_mode: str | None = None, skill: int = 4) -> None:
         if skill not in range(1, 6):
             raise ValueError(f"skill must be from 1 to 5, not {skill!r}")
-        vizdoom = extras.require("vizdoom", ".[doom]")
+        vizdoom = imports.require("vizdoom", ".[doom]")
         self.render_mode = render_mode
         self.observation_space = spaces.Box(0, 255, (120, 160, 3), np.uint8)
         self.action_space = spaces.Discrete(len(_BUTTONS))

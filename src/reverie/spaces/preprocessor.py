@@ -51,15 +51,9 @@ class Preprocessor:
             return copy.copy(self)
         plain = ours.with_offset(0 * ours.offset).readings if ours.offset.any() else ours.readings
         readings = None if plain == declared(ours.space) else plain
-        other = Preprocessor(
-            column_names.in_order_of(self.columns, env.observation_space),
-            env.action_space,
-            ours.settings,
-            self.action_repeat,
-            env.team,
-            readings,
-            self.masked,
-        )
+        spaces = column_names.in_order_of(self.columns, env.observation_space), env.action_space
+        repeat, masked = self.action_repeat, self.masked
+        other = Preprocessor(*spaces, ours.settings, repeat, env.team, readings, masked)
         other.period, theirs = self.period, other.observations
         if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
             raise InputError(f"The agent observes {ours}, but {name} gives {theirs}.")

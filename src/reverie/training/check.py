@@ -44,7 +44,7 @@ def check(env: str, settings: Values) -> str:
 
     budget, speed = auto.budget_of(config), 1 / examined.step_seconds
     chosen = advice.explained(examined, budget, next(advice.choices(examined, budget)))
-    unlimited = not (description.own_step_limit or factory.max_steps)
+    unlimited, sleeps = not (description.own_step_limit or factory.max_steps), examined.sleeps
     seedable, unseeded = examined.repeatable and not raw.follows_seed, not examined.repeatable
     faults = {
         "It has no time limit. Episodes are cut off at env.max_steps.": unlimited,
@@ -55,8 +55,7 @@ def check(env: str, settings: Values) -> str:
         "Copies share their state, as through a global or one physics client. `ppo` and `dreamer` "
         "are slow unless each copy has a worker to itself.": examined.shares_state,
         "It reuses one buffer for its observations. Reverie copies them.": raw.reuses_buffer,
-        "It sleeps, perhaps to hold a frame rate. Do that only for a "
-        "human player.": examined.sleeps,
+        "It sleeps, perhaps to hold a frame rate. Do that only for a human player.": sleeps,
         f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that it "
         "observes.": raw.no_picture,
     }

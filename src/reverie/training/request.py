@@ -76,7 +76,7 @@ def resolve(
     stored = folder.checkpoints.newest_manifest() if folder and continues else None
     reason, looked, original = "", 0, asked
     with _lines_named(os.fspath(source), changes):
-        if auto.is_asked(asked):
+        if str(asked.values.get("method")).lower() == reading.AUTO:
             if stored and stored["preset"] == reading.AUTO:
                 asked = auto.as_stored(asked, stored)
             else:

@@ -71,7 +71,8 @@ def run_session(
         context = RunContext(
             *task, engine, accelerated, runner, folder.episodes, info.logs, info.look.rules
         )
-        method, start = build_method(config, context), None
+        method = build_method(config, context)
+        start = None
         if fresh or not folder.checkpoints.iterations():  # before any writing
             StepBudget(config, method).require_enough()
             start = method.init()  # which reads the earlier agents that a config names

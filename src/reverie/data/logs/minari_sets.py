@@ -14,7 +14,7 @@ from reverie.core.arrays import AnySpace, Array
 from reverie.core.errors import InputError
 from reverie.data.logs.log import Log, Origin, require_room
 from reverie.data.logs.settings import ColumnSettings
-from reverie.runtime import extras
+from reverie.runtime import imports
 from reverie.spaces.parts import children
 
 _ARRAYS = {
@@ -26,7 +26,7 @@ _ARRAYS = {
 
 
 def _minari(module: str = "minari") -> ModuleType:
-    return extras.require(module, ".[minari]", "A Minari data set")
+    return imports.require(module, ".[minari]", "A Minari data set")
 
 
 def is_data_set(folder: Path) -> bool:

@@ -76,6 +76,8 @@ class GymnasiumVecEnv:
         self.observation_space, self.action_space = self._spaces()
         self.actions = ActionCodec(self.action_space)
         self._masks = masks.MaskCodec(self.actions)
+        codecs = self.team.masks if self.team else [self._masks]
+        self._has_choices = any(codec.size for codec in codecs)
 
     def _spaces(self) -> tuple[AnySpace, AnySpace]:
         env = self.envs[0]
@@ -118,10 +120,6 @@ class GymnasiumVecEnv:
         if all(mask is None for mask in found):
             return {}
         return {"mask": np.array([masks.padded(mask, self.actions.layout.size) for mask in found])}
-
-    @property
-    def _has_choices(self) -> bool:
-        return bool(self._masks.size)
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
         rows = []

@@ -81,10 +81,6 @@ class ParallelVecEnv(GymnasiumVecEnv):
             found["turn"] = np.array([self.has_turn(*self._place(slot)) for slot in slots.tolist()])
         return found
 
-    @property
-    def _has_choices(self) -> bool:
-        return any(codec.size for codec in self.team.masks)
-
     def _place(self, slot: int) -> tuple[int, object]:
         return slot // len(self._agents), self._agents[slot % len(self._agents)]
 

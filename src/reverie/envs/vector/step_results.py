@@ -8,17 +8,16 @@ import numpy as np
 
 from reverie.core.errors import InputError
 
-_OLD_INTERFACE = (
-    "{name} does not follow Gymnasium's interface, and looks written for the old Gym. reset must "
-    "take seed= and options= and return (observation, info). step must return (observation, "
-    "reward, terminated, truncated, info). Change it so, or wrap it in Shimmy's "
-    "GymV21CompatibilityV0."
-)
 _LARGEST_METRIC = 1e100  # so that sums of any number of them stay finite
 
 
 def old_interface(name: str) -> InputError:
-    return InputError(_OLD_INTERFACE.format(name=name))
+    return InputError(
+        f"{name} does not follow Gymnasium's interface, and looks written for the old Gym. reset "
+        "must take seed= and options= and return (observation, info). step must return "
+        "(observation, reward, terminated, truncated, info). Change it so, or wrap it in Shimmy's "
+        "GymV21CompatibilityV0."
+    )
 
 
 def is_from_old_interface(error: Exception) -> bool:

@@ -40,10 +40,6 @@ class Examiner:
         return self._found[key]
 
 
-def is_asked(asked: Source) -> bool:
-    return str(asked.values.get("method")).lower() == AUTO
-
-
 def common_settings(values: Values) -> RunConfig:
     """The settings that every method has."""
     shared = {
