@@ -76,7 +76,8 @@ def test_frames_are_pooled_beneath_a_users_wrappers_and_not_for_older_agents():
     def grey():
         return gym.wrappers.GrayscaleObservation(gym.make(f"ale_py:{ASTEROIDS}"))
 
-    old = migrations.agent_from_2({"env": json.dumps({"id": "game.py:grey"})}, Path())["env"]
+    agent = {"kind": "network", "env": json.dumps({"id": "game.py:grey"})}
+    old = migrations.agent_from_2(agent, Path())["env"]
     lit = [
         (frames(env.scoring(grey).make(), [0] * 30)[0][-1, 20:] > 0).sum()
         for env in (EnvSettings(id="grey"), EnvSettings(**json.loads(old) | {"id": "grey"}))

@@ -40,7 +40,7 @@ def test_ppo_learns_under_a_mask_and_every_way_of_acting_obeys_it(source, repeat
     assert run.metrics[0]["entropy"] < np.log(2) + (0.3 if source == "late" else 1e-6)
 
     saved, agent, env = loading.open_agent(run), reverie.load(run), Lanes(source)
-    graph = onnxruntime.InferenceSession(agent_graph.build(saved.bundle).SerializeToString())
+    graph = onnxruntime.InferenceSession(agent_graph.build(saved.bundle, False).SerializeToString())
     stepper = EpisodeStepper(saved, EnvFactory(LANES, {"source": source}), drawn=False)
     for seed, wanted in enumerate(scored.returns, scored.seed):
         (seen, _), total = env.reset(seed=seed), 0

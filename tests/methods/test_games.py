@@ -29,7 +29,7 @@ MEMORY = {"policy.memory": 8, "ppo.window": 8}
 def test_memory_recalls_a_bit_and_exports(tmp_path):
     run = train(tmp_path, f"{TOYS}:Delayed", 30, **MEMORY)
     assert reverie.evaluate(run, env=f"{TOYS}:Delayed", episodes=30).mean == 1  # without, 0.5
-    model = agent_graph.build(loading.open_agent(run).bundle)
+    model = agent_graph.build(loading.open_agent(run).bundle, False)
     graph, env = onnxruntime.InferenceSession(model.SerializeToString()), Delayed()
     for seed in range(10):
         (seen, _), state, done = env.reset(seed=seed), np.zeros(13, np.float32), False

@@ -109,7 +109,7 @@ def test_a_time_limit_is_no_ending(tmp_path):
     changes = {"critic.discount": 0.9, "actor.temperature": 1e-6, "env.kwargs.continuous": True}
     changes["env.kwargs.swing"] = 0.5  # a constant would be left out of what the critics learn
     changes["critic.pessimism"] = 0
-    run = train("sac", f"{TOYS}:Treadmill", tmp_path, **changes)
+    run = train("sac", f"{TOYS}:Treadmill", tmp_path, iterations=16, **changes)
     assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
 
 

@@ -124,7 +124,8 @@ def test_the_bonus_for_novelty_keeps_its_size_when_a_prize_comes_first():
 
 @pytest.mark.parametrize("method", ["sac", "tdmpc", "dreamer", "ppo"])
 def test_wild_readings_far_from_zero_and_a_base_pay_are_learned_from(method, tmp_path, inline):
-    run = train(method, tmp_path, {"untidy": True, "base": 500})
+    longer = {"iterations": 12} if method == "sac" else {}
+    run = train(method, tmp_path, {"untidy": True, "base": 500}, **longer)
     assert run.score - 5 * 500 > 4.4
 
 
@@ -176,7 +177,7 @@ def test_a_doubtful_range_of_actions_is_named_and_can_be_set(
         assert text in said
         assert "env.action_range" in said
     caplog.clear()
-    run = train("sac", tmp_path / "run", kwargs, **{"env.action_range": wanted})
+    run = train("sac", tmp_path / "run", kwargs, iterations=12, **{"env.action_range": wanted})
     assert "env.action_range" not in caplog.text
     assert reverie.evaluate(run, env=CUE, episodes=16).mean > 4.4
     assert reverie.load(run).act([0.5]) == pytest.approx(0.5 * kwargs.get("unit", 1), rel=0.3)
@@ -185,7 +186,7 @@ def test_a_doubtful_range_of_actions_is_named_and_can_be_set(
 def test_a_range_narrows_each_continuous_part_of_an_action():
     env = reverie.envs.factory.EnvFactory(CUE).make()
     env.action_space = spaces.Tuple([spaces.Box(0, 9, (2,)), spaces.Discrete(2), env.action_space])
-    found = action_range.narrowed(env, (-0.5, (1, 20, 0)), "it").action_space
+    found = action_range.narrow_actions(env, (-0.5, (1, 20, 0)), "it").action_space
     wanted = spaces.Box(0, np.float32([1, 9])), spaces.Discrete(2), spaces.Box(-0.5, 0, (1,))
     assert found == spaces.Tuple(wanted)
 

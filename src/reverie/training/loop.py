@@ -62,7 +62,7 @@ class Loop:
         self._zero, self._told_to_stop = options.began - progress.seconds, False
         self._is_out_of_steps = False
         status = Status(self._bar, self._config, progress)
-        progress = self._selector.with_stored_scores(progress)
+        progress = replace(self._selector.with_stored_scores(progress), seconds=self._seconds())
         closed_at = self._folder.ledger.read().closed_at
         if closed_at and closed_at[0] > progress.iteration:  # that checkpoint is lost
             self._folder.ledger.note(closed_at=None)
