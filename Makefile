@@ -26,6 +26,7 @@ oldest: .venv/installed-dev
 	PATH=$(CURDIR)/$(BIN):$$PATH bash tests/oldest.sh
 
 benchmarks: .venv/installed-benchmarks
+	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/strategies.py
 	$(BIN)/python benchmarks/workers.py

@@ -177,7 +177,8 @@ def test_a_doubtful_range_of_actions_is_named_and_can_be_set(
         assert text in said
         assert "env.action_range" in said
     caplog.clear()
-    run = train("sac", tmp_path / "run", kwargs, iterations=12, **{"env.action_range": wanted})
+    settings = {"env.action_range": wanted, "critic.n_steps": 1, "critic.discount": 0.5}
+    run = train("sac", tmp_path / "run", kwargs, **settings)
     assert "env.action_range" not in caplog.text
     assert reverie.evaluate(run, env=CUE, episodes=16).mean > 4.4
     assert reverie.load(run).act([0.5]) == pytest.approx(0.5 * kwargs.get("unit", 1), rel=0.3)

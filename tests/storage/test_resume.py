@@ -175,7 +175,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(fresh, tmp_path):
 def test_a_run_without_its_checkpoints_is_not_overwritten(finished):
     shutil.rmtree(finished / "checkpoints")
     before = snapshot(finished)
-    with pytest.raises(reverie.InputError, match="every checkpoint .* is missing"):
+    with pytest.raises(reverie.InputError, match=r"every checkpoint .* is missing"):
         reverie.train(finished)
     assert snapshot(finished) == before
 
