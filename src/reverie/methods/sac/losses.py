@@ -25,6 +25,9 @@ from reverie.methods.sac.units import Units
 from reverie.nets import penalty
 from reverie.nets.types import Layer, Tensor, Terms
 
+# Of the squared error, beside the quantile loss. More drowns what the quantiles teach the features.
+_MEAN_WEIGHT = 0.125
+
 
 class CriticBatch(NamedTuple):
     state: jax.Array  # (B, S), standardised
@@ -125,4 +128,4 @@ def quantile_loss(quantiles: jax.Array, targets: jax.Array) -> jax.Array:
     errors = jnp.clip(fixed - targets.T[:, :, None], -1, 1)
     slopes = (errors * jnp.where(errors > 0, 1 - levels, levels)).mean(axis=0)
     error = (fixed - targets).mean(axis=1, keepdims=True) / (1 + fixed.std(axis=1, keepdims=True))
-    return ((slopes - slopes.mean(axis=1, keepdims=True) + error / 2) * quantiles).mean()
+    return ((slopes - slopes.mean(axis=1, keepdims=True) + _MEAN_WEIGHT * error) * quantiles).mean()
