@@ -55,7 +55,7 @@ def here(monkeypatch):
         return contextlib.nullcontext(InlineEngine())
 
     monkeypatch.setattr("reverie.training.run.open_engine", engine)
-    users = "evaluation.scores", "evaluation.video.watch", "training.check", "training.auto.choice"
+    users = "evaluation.playing", "training.check", "training.auto.choice"
     for module in users:
         monkeypatch.setattr(f"reverie.{module}.LocalEngine", engine)
 

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import os
@@ -33,6 +34,21 @@ def cli(*arguments, cwd=None, launcher=()):
 def start_cli(*arguments, launcher=()):
     command = [*map(str, [*launcher, *COMMAND, *arguments])]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+@contextlib.contextmanager
+def rig(*options):
+    """The example rig's port, and a function that gives its counts once it has been closed."""
+    command = [sys.executable, HERE.parent / "examples/rig.py", "--port=0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+
+        def line():
+            return json.loads(process.stdout.readline())
+
+        try:
+            yield line()["port"], line
+        finally:
+            process.kill()
 
 
 def wait_until(condition, seconds=120):

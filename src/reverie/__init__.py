@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from reverie.agents.loading import load
     from reverie.agents.model.model import Model
     from reverie.agents.planning_agent import PlanningAgent
+    from reverie.evaluation.recording import record
     from reverie.evaluation.scores import Evaluation, evaluate
     from reverie.simulators.aquarium.env import aquarium
     from reverie.training.run import Run, train
@@ -29,6 +30,7 @@ __all__ = [
     "aquarium",
     "evaluate",
     "load",
+    "record",
     "train",
 ]
 
@@ -41,6 +43,7 @@ _HOMES = {
     "aquarium": "simulators.aquarium.env",
     "Evaluation": "evaluation.scores",
     "evaluate": "evaluation.scores",
+    "record": "evaluation.recording",
     "Run": "training.run",
     "train": "training.run",
 }

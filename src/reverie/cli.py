@@ -46,12 +46,13 @@ Iterations = Annotated[int | None, _option("N", "Stop at this many iterations in
 Minutes = Annotated[float | None, _option("M", "Stop at this many minutes in all.")]
 Fresh = Annotated[bool, _flag("--fresh", "Move an earlier run in the folder aside.")]
 EngineName = Annotated[str | None, _option("NAME", "Where jobs run: local, ray or mpi.")]
+Hardware = Annotated[bool, _flag("--hardware", "There is only one of it, such as a robot.")]
 
 
-def _settings(assignments: list[str] | None) -> dict[str, object]:
+def _settings(assignments: list[str] | None, hardware: bool = False) -> dict[str, object]:
     from reverie.presets.reading import parse_assignments
 
-    return parse_assignments(assignments or [])
+    return parse_assignments(assignments or []) | ({"env.hardware": True} if hardware else {})
 
 
 def _print_version(wanted: bool) -> None:
@@ -81,6 +82,7 @@ def train(
     engine: EngineName = None,
     workers: Workers = None,
     assignments: Assignments = None,
+    hardware: Hardware = False,
 ) -> None:
     """Train an agent. The same command continues a stopped run."""
     with imports.without_collecting():
@@ -96,7 +98,7 @@ def train(
         fresh=fresh,
         engine=engine,
         workers=workers,
-        settings=_settings(assignments),
+        settings=_settings(assignments, hardware),
     )
 
 
@@ -132,7 +134,7 @@ def sweep(
 @app.command("eval")
 def evaluate(
     agent: AgentName,
-    episodes: Annotated[int, _option("N", "Episodes to play.")] = 100,
+    episodes: Annotated[int | None, _option("N", "Default: 100, or 10 on hardware.")] = None,
     seed: Annotated[int, _option("N", "Episode i uses seed N + i.")] = seeds.FINAL,
     env: EnvName = None,
     assignments: Assignments = None,
@@ -141,6 +143,7 @@ def evaluate(
         bool, _flag("--adapt", "Deploy it: the agent keeps what it learns in each round.")
     ] = False,
     opponent: Opponent = None,
+    hardware: Hardware = False,
     as_json: Annotated[bool, _flag("--json", "Print one JSON object.")] = False,
 ) -> None:
     """Score an agent on unseen episodes of the unmodified environment."""
@@ -152,7 +155,7 @@ def evaluate(
         episodes=episodes,
         seed=seed,
         env=env,
-        settings=_settings(assignments),
+        settings=_settings(assignments, hardware),
         workers=workers,
         adapt=adapt,
         opponent=opponent,
@@ -174,14 +177,46 @@ def watch(
     ] = False,
     live: Annotated[bool, _flag("--live", "Play in a window. Records only with --out.")] = False,
     opponent: Opponent = None,
+    hardware: Hardware = False,
 ) -> None:
     """Record a video of one episode, and print its path."""
     from reverie.evaluation.video.watch import watch
 
-    video = watch(agent, seed, env, _settings(assignments), out, dream, live, opponent)
+    video = watch(agent, seed, env, _settings(assignments, hardware), out, dream, live, opponent)
     print(f"{video.env}, seed {seed}: {video.score:.1f} in {video.steps} steps", file=sys.stderr)
     if video.path:
         print(video.path)
+
+
+@app.command()
+def record(
+    agent: AgentName,
+    out: Annotated[Path, _option("FILE", "The .csv or .npz file to write.")],
+    episodes: Annotated[int, _option("N", "Episodes to play.")] = 10,
+    seed: Annotated[int, _option("N", "Episode i uses seed N + i.")] = seeds.TRAINING.start,
+    noise: Annotated[
+        float, _option("X", "A deviation, in half ranges, or the chance of a random choice.")
+    ] = 0,
+    env: EnvName = None,
+    assignments: Assignments = None,
+    workers: Workers = None,
+    hardware: Hardware = False,
+) -> None:
+    """Write an agent's episodes as a log that training can read, and print its path."""
+    with imports.without_collecting():
+        from reverie.evaluation import recording
+
+    path = recording.record(
+        agent,
+        out=out,
+        episodes=episodes,
+        env=env,
+        seed=seed,
+        noise=noise,
+        settings=_settings(assignments, hardware),
+        workers=workers,
+    )
+    print(path)
 
 
 @app.command()
@@ -244,11 +279,13 @@ def check(
     env: Annotated[str, _ENV],
     assignments: Assignments = None,
     minutes: Annotated[float | None, _option("M", "The budget to advise on. Default: 10.")] = None,
+    hardware: Hardware = False,
 ) -> None:
     """Examine an environment: its speed, its faults, and the methods that suit it."""
     from reverie.training.check import check
 
-    print(check(env, _settings(assignments) | ({} if minutes is None else {"minutes": minutes})))
+    budget = {} if minutes is None else {"minutes": minutes}
+    print(check(env, _settings(assignments, hardware) | budget))
 
 
 @app.command()

@@ -12,6 +12,7 @@ import reverie
 from reverie.agents import loading
 from reverie.core import registry
 from reverie.envs.factory import EnvFactory
+from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.evaluation.episode_stepper import EpisodeStepper
 from reverie.export import agent_graph
 from reverie.nets.distributions import ActionDistribution, choose
@@ -41,7 +42,8 @@ def test_ppo_learns_under_a_mask_and_every_way_of_acting_obeys_it(source, repeat
 
     saved, agent, env = loading.open_agent(run), reverie.load(run), Lanes(source)
     graph = onnxruntime.InferenceSession(agent_graph.build(saved.bundle, False).SerializeToString())
-    stepper = EpisodeStepper(saved, EnvFactory(LANES, {"source": source}), drawn=False)
+    factory = EnvFactory(LANES, {"source": source})
+    stepper = EpisodeStepper(saved, factory, open_vec_env(factory))
     for seed, wanted in enumerate(scored.returns, scored.seed):
         (seen, _), total = env.reset(seed=seed), 0
         state = np.zeros(graph.get_inputs()[-1].shape, np.float32)

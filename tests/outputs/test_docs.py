@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import HERE
+from helpers import HERE, rig
 from typer.testing import CliRunner
 
 from reverie.cli import app
@@ -58,7 +58,8 @@ def files(tmp_path, monkeypatch, inline):
     np.savez("logs/a", observations=rows, actions=rows, episode_starts=rows[:, 0] == -1, **bounds)
 
 
-RUNNABLE = [page for page in PAGES if "```" in page.read_text() and page.stem != "tutorial"]
+WHOLE = "tutorial", "hardware"  # which have tests of their own
+RUNNABLE = [page for page in PAGES if "```" in page.read_text() and page.stem not in WHOLE]
 
 
 @pytest.mark.xdist_group("aquarium")
@@ -87,6 +88,18 @@ def test_the_tutorial_ends_with_an_exported_agent_that_parks(here, tmp_path, mon
         assert done.exit_code == 0, (words, done.output)
     exec(deployment, names := {})
     assert abs(names["observation"][0]) < 0.1
+
+
+def test_the_hardware_tutorial_ends_with_an_exported_agent(files, tmp_path):
+    page, wrapper = ROOT / "docs/hardware.md", tmp_path / "examples/rig_env.py"
+    with rig("--hertz=0") as (port, _):
+        wrapper.write_text(wrapper.read_text().replace("5890", str(port)))
+        for words in commands(page):
+            more = ["--set=steps=600"] if words[0] == "train" else []
+            done = CliRunner().invoke(app, words + more, catch_exceptions=False)
+            assert done.exit_code == 0, (words, done.output)
+        exec(*blocks(page, "python"), {})
+    assert (tmp_path / "rig.onnx").exists()
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -10,6 +10,7 @@ import reverie
 from reverie.envs.factory import EnvFactory
 from reverie.envs.probe.description import Description
 from reverie.envs.probe.examination import Examination, Plan, examine
+from reverie.envs.traits import HARDWARE
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.training import check, request
 from reverie.training.auto import advice
@@ -20,6 +21,7 @@ from reverie.training.sweeps import grid
 pytestmark = pytest.mark.usefixtures("inline")
 BLIND = f"{HERE.parent}/benchmarks/hidden_velocities.py:cartpole"
 VIDEO = {"image_values": 64 * 64 * 3, "step_seconds": 1e-3}
+RIG = {"action_space": Box(-1, 1), "traits": HARDWARE, "step_seconds": 0.05, "step_size": 1}
 QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
 
 
@@ -56,6 +58,10 @@ def examined(action_space=None, team=None, fps=30, **found):
             "dreamer",
             {"action_repeat": 4},
         ),
+        (RIG, None, 10, "tdmpc", {}),
+        (RIG, 1500, None, "mpc", {}),
+        (RIG, None, 60, "sac", {}),
+        (RIG | {"action_space": Discrete(2)}, 3000, None, "mpc", {}),
         (VIDEO, None, 10, "dreamer", {"collect.per_update": 32}),
         (VIDEO, 90_000, 10, "dreamer", {"collect.per_update": 8}),
         (VIDEO, 20_000, 10, "dreamer", {"collect.per_update": 2}),

@@ -12,13 +12,14 @@ from gymnasium.spaces import Dict
 
 from reverie.agents.model.model import Model
 from reverie.agents.model.world_model import NO_EPISODES, Episodes
-from reverie.agents.policy import PolicyBundle, agent_seeds, compiled_step
+from reverie.agents.policy import PolicyBundle, agent_seeds, compiled_step, with_last_action
 from reverie.agents.protocols import HasModel, model_weights
 from reverie.core.arrays import AnySpace, Array, Columns, Tree
 from reverie.core.errors import InputError
 from reverie.nets.types import Observation
 from reverie.spaces import masks
 from reverie.spaces.masks import MaskCodec
+from reverie.spaces.noise import with_noise
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class Agent:
         self._team, self._random = bundle.preprocessor.team, np.random.default_rng()
         self._masks, self._warned = MaskCodec(bundle.preprocessor.actions), False
         self._action: object = None
+        self._noise = 0.0
         self.reset()
 
     @property
@@ -53,7 +55,7 @@ class Agent:
 
     @property
     def period(self) -> float | None:
-        """The seconds from one decision to the next, if it learned from logs that had times."""
+        """The seconds from one decision to the next, on its hardware or in logs that had times."""
         return self._bundle.preprocessor.period
 
     @property
@@ -73,6 +75,7 @@ class Agent:
             self._random = np.random.default_rng(seed)
         self._seed, self._held_for = np.array([seed % 2**32]), 0
         self._carry = self._bundle.initial_carry(self._seed)
+        self._history = self._history_before = self._bundle.preprocessor.history.blank(1)
         names = self._team.names if self._team else ()
         self._numbers = {name: number for number, name in enumerate(names)}
         self._members: dict[int, tuple[object, Array]] = {}  # each agent's carry and held action
@@ -106,6 +109,13 @@ class Agent:
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
         return copy.deepcopy(self._action)
 
+    def executed(self, action: object) -> None:
+        """Tell it that a guard or a person has replaced the action from the last `act` by this."""
+        preprocessor = self._bundle.preprocessor
+        vector = preprocessor.actions.executed(action)[None]
+        self._carry = with_last_action(self._carry, vector)
+        self._history = preprocessor.history.after(self._history_before, vector)
+
     def _encoded(self, codec: MaskCodec, raw: object, common: object, mask: object) -> Columns:
         preprocessor = self._bundle.preprocessor
         seen = preprocessor.observations.encode([common])
@@ -118,8 +128,18 @@ class Agent:
         return seen | {"mask": masks.padded(found, preprocessor.actions.layout.size)[None]}
 
     def _decide(self, carry: object, seen: Observation) -> tuple[Tree, Array]:
-        vector, carry, _ = compiled_step(self._bundle.policy, self._bundle.parameters, carry, seen)
-        return carry, self._bundle.preprocessor.actions.decode(np.asarray(vector))[0]
+        bundle, history = self._bundle, self._bundle.preprocessor.history
+        seen = history.shown(seen, self._history)
+        wanted, carry, _ = compiled_step(bundle.policy, bundle.parameters, carry, seen)
+        vector = np.asarray(wanted)
+        if self._noise:
+            layout, mask = bundle.preprocessor.actions.layout, seen.get("mask")
+            vector = with_noise(layout, vector, self._noise, self._random, mask)
+            carry = with_last_action(carry, vector)
+        if history.size:
+            vector, self._history_before = history.limited(vector, self._history), self._history
+            self._history = history.after(self._history, vector)
+        return carry, bundle.preprocessor.actions.decode(vector)[0]
 
     def _act_together(
         self, observations: Mapping[object, object], given: Mapping[object, object]

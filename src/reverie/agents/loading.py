@@ -15,11 +15,16 @@ from reverie.agents.planning_agent import PlanningAgent
 from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides, StepFunction
 from reverie.core import user_code
 from reverie.core.errors import InputError
-from reverie.core.settings import Values, flatten, nest
+from reverie.core.settings import Settings, Values, flatten, nest, validate
 from reverie.envs.factory import merged
 from reverie.nets.user_network import UserNetwork
+from reverie.spaces.action_limits import LimitSettings
 
 log = logging.getLogger(__name__)
+
+
+class _LimitsOnly(Settings):
+    limits: LimitSettings
 
 
 def load(
@@ -34,11 +39,11 @@ def load(
 
     It acts as it did when it was scored, unless `deterministic` says otherwise. Loading runs no
     code from the file, and imports nothing that the file names. If the agent has a network of your
-    own, name it again: `settings={"network.file": "my_network.py"}`.
+    own, name it again: `settings={"network.file": "my_network.py"}`. Any agent takes `limits.*`.
 
     An agent from `mpc`, `tdmpc` or `famle` is a `PlanningAgent`. It also takes a `reward` function,
     a `constraint` function, and `settings` with the keys of the tables `planner`, `reward`,
-    `constraint`, `limits` and `adapt`.
+    `constraint` and `adapt`.
     """
     saved = open_agent(agent, Overrides(flatten(settings), reward, constraint=constraint))
     if deterministic is not None:
@@ -68,10 +73,11 @@ def pools_frames(saved: SavedAgent) -> bool:
     return skip == 1
 
 
-def as_agent(saved: SavedAgent) -> Agent:
-    if isinstance(saved.bundle.policy, Adaptive):
-        return PlanningAgent(saved)
-    return Agent(saved.bundle, saved.episodes)
+def as_agent(saved: SavedAgent, noise: float = 0) -> Agent:
+    plans = isinstance(saved.bundle.policy, Adaptive)
+    agent = PlanningAgent(saved) if plans else Agent(saved.bundle, saved.episodes)
+    agent._noise = noise
+    return agent
 
 
 def open_agent(name: str | os.PathLike[str], overrides: Overrides | None = None) -> SavedAgent:
@@ -90,8 +96,12 @@ def configured(saved: SavedAgent, overrides: Overrides) -> SavedAgent:
         overrides = overrides._replace(settings=others)
     if isinstance(bundle.policy, Configurable):
         return replace(saved, bundle=bundle.policy.configured(bundle, overrides))
-    overrides.refuse()
-    return replace(saved, bundle=bundle)
+    limits = {key: value for key, value in overrides.settings.items() if key.startswith("limits.")}
+    others = {key: value for key, value in overrides.settings.items() if key not in limits}
+    overrides._replace(settings=others).refuse()
+    before = flatten(bundle.preprocessor.limits.model_dump(), "limits.")
+    limited = bundle.preprocessor.with_limits(validate(_LimitsOnly, nest(before | limits)).limits)
+    return replace(saved, bundle=replace(bundle, preprocessor=limited))
 
 
 def network_settings(settings: Values, names: Sequence[str]) -> dict[str, object]:

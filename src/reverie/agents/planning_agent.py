@@ -32,7 +32,7 @@ class PlanningAgent(Agent):
         self._saved, self._policy = saved, cast(_AnyAdaptive, saved.bundle.policy)
         self._carry = saved.bundle.initial_carry(np.zeros(1, int))
         super().__init__(saved.bundle, saved.episodes)
-        bundle, row = self._bundle, self._transition()
+        bundle, row = self._bundle, self._transition(self._history)
         blank = bundle.preprocessor.observations.blank()
         if bundle.preprocessor.masked:
             blank["mask"] = np.ones((1, bundle.preprocessor.actions.layout.size), bool)
@@ -62,25 +62,28 @@ class PlanningAgent(Agent):
 
         Use it when the action was overridden, a tick was dropped, or an episode has ended.
         """
-        row = self._transition(observation, executed_action, next_observation)
+        row = self._transition(self._history_before, observation, executed_action, next_observation)
         if reward is not None:
             if not isinstance(reward, float | int | np.number) or not np.isfinite(reward):
                 raise InputError(f"The reward must be a finite number, not {reward!r}.")
             row["reward"], row["has_reward"] = np.array(reward, np.float32), np.ones((), np.float32)
         self._carry, self._held_for = self._call("record", row), 0
+        self.executed(executed_action)
 
     def predict(self, observation: object, action: object) -> Array:
         """The next observation, flattened, as the model that it now plans with expects it."""
-        transition = self._transition(observation, action, observation)
-        return np.array(self._call("predict", transition))[0]
+        transition = self._transition(self._history, observation, action, observation)
+        observed = self._bundle.preprocessor.observations.observed_size
+        return np.array(self._call("predict", transition))[0, :observed]
 
-    def _transition(self, *parts: object) -> Transition:
+    def _transition(self, history: Array, *parts: object) -> Transition:
         preprocessor = self._bundle.preprocessor
         observations, actions = preprocessor.observations, preprocessor.actions
         obs = next_obs = observations.blank()["vector"][0]
         action, zero = np.zeros(actions.layout.size, np.float32), np.zeros((), np.float32)
         if parts:
-            obs, next_obs = (observations.encode([part])["vector"][0] for part in parts[::2])
+            seen = (observations.encode([part]) for part in parts[::2])
+            obs, next_obs = (preprocessor.history.shown(one, history)["vector"][0] for one in seen)
             action = actions.encode([parts[1]], "The action")[0]
         return Transition(obs=obs, action=action, next_obs=next_obs, reward=zero, has_reward=zero)
 

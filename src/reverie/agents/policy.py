@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self, TypedDict, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypedDict, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,13 @@ def compiled_step(
         return action, after, extras
     after = jax.tree.map(lambda new, old: jnp.where(turn, new.T, old.T).T, after, carry)
     return action, after, extras | {"turn": jnp.asarray(turn)}
+
+
+def with_last_action(carry: C, actions: Array) -> C:
+    """Tell a policy that remembers its last action which one was executed."""
+    if not isinstance(carry, dict):
+        return carry
+    return cast(C, carry | {key: actions for key in ("action", "previous") if key in carry})
 
 
 def for_each_slot(carry: C, slots: int) -> C:

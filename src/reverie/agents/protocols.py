@@ -45,7 +45,7 @@ class Overrides(NamedTuple):
             given = "A reward" if self.reward else "A constraint"
             raise InputError(
                 f"{next(iter(self.settings), given)} cannot be set here: this agent is fixed "
-                "once trained. Only env.kwargs.NAME, env.faults.* and env.max_steps can."
+                "once trained. Only limits.*, env.kwargs.NAME, env.faults.* and env.max_steps can."
             )
 
 
@@ -85,6 +85,16 @@ class Constrained(Protocol):
 
         The shard may have a column `goal`.
         """
+
+
+@runtime_checkable
+class Shrinkable(Protocol):
+    def shrunk(self, share: float) -> AnyPolicy:
+        """This policy with a search that takes about this share of the time, if there is one."""
+
+    @property
+    def search_size(self) -> str:
+        """The settings that `shrunk` changes, in words."""
 
 
 @runtime_checkable

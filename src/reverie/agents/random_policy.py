@@ -29,6 +29,7 @@ class RandomPolicy:
     actions: ActionLayout
     persistence: float = 0.0
     reach: float = 1.0  # the share of a Box's range that is used
+    from_rest: bool = False  # the first action follows one in the middle of the range
 
     def with_determinism(self, deterministic: bool) -> Self:
         return self
@@ -40,7 +41,7 @@ class RandomPolicy:
     def step(
         self, parameters: object, carry: RandomCarry, observation: Observation
     ) -> tuple[jax.Array, RandomCarry, Extras]:
-        kept = self.persistence * jnp.asarray(carry["rng"]["time"] > 0)[:, None]
+        kept = self.persistence * jnp.asarray((carry["rng"]["time"] > 0) | self.from_rest)[:, None]
         noise, rng = normal(carry["rng"], self.actions.size)
         drift = kept * carry["drift"] + (1 - kept**2) ** 0.5 * noise
         uniform = self.reach * jax.lax.erf(drift / math.sqrt(2))

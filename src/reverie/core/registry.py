@@ -19,6 +19,7 @@ class MethodEntry(NamedTuple):
     images: bool = True
     choices: bool = True  # whether it takes actions that are not continuous
     draws_codes: bool = False  # whether it is given a grid of codes as an image, to compress it
+    hardware: bool = False  # whether it can learn from one copy, in real time
 
 
 def _entry(
@@ -39,13 +40,33 @@ _ACTOR_CRITIC = "actor-critic", "ppo.policy:ActorCriticPolicy"
 
 METHODS = {
     "dreamer": _entry(
-        "dreamer", "DreamerConfig", "method:Dreamer", _DREAMER, "few", draws_codes=True
+        "dreamer",
+        "DreamerConfig",
+        "method:Dreamer",
+        _DREAMER,
+        "few",
+        draws_codes=True,
+        hardware=True,
     ),
     "sac": _entry(
-        "sac", "SACConfig", "method:SAC", _SOFT_ACTOR, "few", images=False, choices=False
+        "sac",
+        "SACConfig",
+        "method:SAC",
+        _SOFT_ACTOR,
+        "few",
+        images=False,
+        choices=False,
+        hardware=True,
     ),
     "tdmpc": _entry(
-        "tdmpc", "TDMPCConfig", "method:TDMPC", _PLANNING, "few", images=False, choices=False
+        "tdmpc",
+        "TDMPCConfig",
+        "method:TDMPC",
+        _PLANNING,
+        "few",
+        images=False,
+        choices=False,
+        hardware=True,
     ),
     "world-model": _entry(
         "world_models", "WorldModelConfig", "method:WorldModels", _VMC, "many", draws_codes=True
@@ -60,9 +81,13 @@ METHODS = {
     ),
     "es": _entry("evolution", "ESConfig", "es:EvolutionStrategy", _NETWORK, "many"),
     "dip": _entry("evolution", "DIPConfig", "dip:InnovationProtection", _NETWORK, "many"),
-    "mpc": _entry("mpc", "MPCConfig", "method:MPC", _PLANNING, "few", images=False),
-    "famle": _entry("famle", "FAMLEConfig", "method:FAMLE", _PLANNING, "few", images=False),
-    "ppo": _entry("ppo", "PPOConfig", "method:PPO", _ACTOR_CRITIC, "many", teams=True),
+    "mpc": _entry("mpc", "MPCConfig", "method:MPC", _PLANNING, "few", images=False, hardware=True),
+    "famle": _entry(
+        "famle", "FAMLEConfig", "method:FAMLE", _PLANNING, "few", images=False, hardware=True
+    ),
+    "ppo": _entry(
+        "ppo", "PPOConfig", "method:PPO", _ACTOR_CRITIC, "many", teams=True, hardware=True
+    ),
     "pbt": _entry("ppo", "PBTConfig", "pbt:PBT", _ACTOR_CRITIC, "many", teams=True),
 }
 

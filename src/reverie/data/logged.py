@@ -53,20 +53,20 @@ def shards(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:
     return [
         _shard(log, preprocessor.observations)
         | ({"unseen": log.unseen} if log.unseen is not None and log.unseen.any() else {})
-        for log in _with_vectors([*logs.values()], preprocessor.actions)
+        for log in _with_vectors([*logs.values()], preprocessor)
     ]
 
 
 def for_replay(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:
     """Add the columns that a `ReplayMemory` needs. Only terminal steps lack a next observation."""
-    if logs and preprocessor.action_repeat > 1:
+    if preprocessor.action_repeat > 1 and not all(log.origin.every_step for log in logs.values()):
         logger.warning(
             "action_repeat is %d, so each row of the logs is taken to span that many steps.",
             preprocessor.action_repeat,
         )
     return [
         shard
-        for log in _with_known_values(_with_vectors([*logs.values()], preprocessor.actions))
+        for log in _with_known_values(_with_vectors([*logs.values()], preprocessor))
         for shard in _pieces(log, preprocessor.observations)
     ]
 
@@ -74,8 +74,12 @@ def for_replay(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shar
 def _shard(log: Log, codec: ObservationCodec) -> Shard:
     """Its first row begins an episode, and its last ends one."""
     acted, starts = log.acted, np.append(True, log.episode_starts[1:])
-    shard = _observations(log, codec) | {
-        "action": np.where(acted[:, None], log.actions, 0),
+    actions, history = np.hsplit(log.actions, [log.actions.shape[1] - codec.history_size])
+    seen = _observations(log, codec)
+    if codec.history_size:
+        seen["vector"] = np.hstack([seen["vector"][:, : codec.observed_size], history])
+    shard = seen | {
+        "action": np.where(acted[:, None], actions, 0),
         "terminated": acted & (False if log.terminated is None else log.terminated),
         "lengths": np.diff(np.flatnonzero(np.append(starts, True))),
     }
@@ -128,7 +132,9 @@ def _observations(log: Log, codec: ObservationCodec) -> Columns:
         whole: Any = log.observations
         parts = None
     elif (parts := _parts(log, codec)) is None:
-        return {"vector": (log.observations - codec.offset).astype(np.float32)}
+        return {
+            "vector": (log.observations - codec.offset[: codec.observed_size]).astype(np.float32)
+        }
 
     def part(path: KeyPath, space: AnySpace) -> Array:
         return gather(part_of(whole, path) if parts is None else parts[path], (), space)
@@ -153,7 +159,7 @@ def _parts(log: Log, codec: ObservationCodec) -> dict[KeyPath, Array] | None:
         raise InputError(f"{log.source}: {error}") from None
     if not places:
         counts = next((widths for widths in _widths(used) if sum(widths) == width), None)
-        if counts is None and (codec.channels or width != codec.vector_size):
+        if counts is None and (codec.channels or width != codec.observed_size):
             raise InputError(
                 f"{log.source} has {width} observed numbers, but the environment has {codec}."
             )
@@ -188,17 +194,36 @@ def _widths(parts: Mapping[KeyPath, AnySpace]) -> list[list[int]]:
     return [plain, [spaces.flatdim(part) for part in parts.values()]]
 
 
-def _with_vectors(logs: list[Log], codec: ActionCodec) -> list[Log]:
-    """Encode their actions as a policy gives them."""
-    if logs and codec.nested:
-        raise InputError(f"A log cannot hold the Tuple or Dict of actions {codec.space}.")
+def _with_vectors(logs: list[Log], preprocessor: Preprocessor) -> list[Log]:
+    """Encode their actions as a policy gives them. Any that it observes follow in the same row."""
+    codec, history, found = preprocessor.actions, preprocessor.history, []
+    logs = [log.held(preprocessor.action_repeat) if log.origin.every_step else log for log in logs]
+    for log in _nested_encoded(logs, codec) if codec.nested else _encoded(logs, codec):
+        observed = history.of_episodes(log.actions, log.episode_starts)
+        found.append(log._replace(actions=np.hstack([log.actions, observed])))
+    return found
+
+
+def _nested_encoded(logs: list[Log], codec: ActionCodec) -> Iterator[Log]:
+    for log in logs:
+        if not isinstance(log.action_space, spaces.Dict | spaces.Tuple):
+            raise InputError(
+                f"{log.source} has actions in {log.action_space}. Only a log that Reverie has "
+                f"recorded can hold the Tuple or Dict of actions {codec.space}."
+            )
+        vectors = np.zeros((len(log.actions), codec.layout.size), np.float32)
+        native = [codec.native(row) for row in log.actions[log.acted]]
+        vectors[log.acted] = codec.encode(native, f"Each action of {log.source}")
+        yield log._replace(actions=vectors)
+
+
+def _encoded(logs: list[Log], codec: ActionCodec) -> Iterator[Log]:
     for log in logs:
         if log.actions.shape[1] != math.prod(codec.space.shape or ()):
             raise InputError(
                 f"{log.source} has actions in {log.action_space}, but the environment has "
                 f"{codec.space}."
             )
-    found = []
     for log in _clipped(logs, codec) if logs and codec.layout.kind == "range" else logs:
         acted, vectors = log.acted, np.zeros((len(log.actions), codec.layout.size), np.float32)
         if len(bad := np.flatnonzero(acted & ~codec.contains(log.actions))):
@@ -210,8 +235,7 @@ def _with_vectors(logs: list[Log], codec: ActionCodec) -> list[Log]:
                 )
             raise InputError(f"{_action_in(log, bad[0])}, which is outside {codec.space}.{reason}")
         vectors[acted] = codec.encode(log.actions[acted])
-        found.append(log._replace(actions=vectors))
-    return found
+        yield log._replace(actions=vectors)
 
 
 def _action_in(log: Log, row: int) -> str:

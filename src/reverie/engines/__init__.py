@@ -11,17 +11,21 @@ Result = TypeVar("Result")
 
 
 class EngineOptions(NamedTuple):
-    """How workers are run. All but `grace` are the config keys of the same names."""
+    """How workers are run. All but the last two are the config keys of the same names."""
 
     workers: int | None = None
     worker_jobs: int | None = None
     timeout: float | None = None
-    retries: int = 2
+    retries: int | None = None
     devices: tuple[int, ...] = ()
     grace: float = 0  # seconds in which a job that is given up may save its work
+    background: bool = False  # workers leave a core free, and give way to other processes
 
 
 class Engine(Protocol):
+    repeats: bool
+    """Whether jobs are known to repeat. If not, only `retries` lets one run again."""
+
     @property
     def workers(self) -> int: ...
 

@@ -7,7 +7,7 @@ from reverie.runtime import stopping, watchdog
 
 
 class InlineEngine:
-    workers = 1
+    workers, repeats = 1, True
 
     def import_ahead(self, modules: Sequence[str]) -> None:
         pass

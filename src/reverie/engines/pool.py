@@ -16,7 +16,7 @@ from reverie.engines.worker import Crash, JobRequest, Outcome
 from reverie.runtime import imports, step_count, stopping
 
 TICK = 0.1  # the longest wait, in seconds, between looks at the stop signal
-_MOST_LOSSES = 20
+USUAL_RETRIES, _MOST_LOSSES = 2, 20
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def _counted_by(worker: Worker) -> int:
 
 class Pool(ABC):
     def __init__(self, options: EngineOptions) -> None:
-        self._options = options
+        self._options, self.repeats = options, True
         self._to_import: deque[str] = deque()
 
     def __enter__(self) -> Self:
@@ -176,7 +176,9 @@ class Pool(ABC):
             task.losses += 1
         else:
             task.failures += 1
-        if task.failures > self._options.retries or task.losses > _MOST_LOSSES:
+        if (retries := self._options.retries) is None:
+            retries = USUAL_RETRIES if self.repeats else -1
+        if task.failures > retries or task.losses > _MOST_LOSSES:
             attempts = task.failures + task.losses
             how_often = "" if attempts == 1 else f" {attempts} times, the last"
             raise RunError(f"A job failed{how_often} with this error:\n{error}")

@@ -33,8 +33,8 @@ def _usr1_blocked() -> Iterator[None]:
 class Process:
     """A worker that starts on first use. It has its own executor, so its death harms no other."""
 
-    def __init__(self, core: int | None = None, grace: float = 0) -> None:
-        self._core, self._grace = core, grace
+    def __init__(self, core: int | None = None, grace: float = 0, background: bool = False) -> None:
+        self._core, self._grace, self._background = core, grace, background
         self._executor: Any = None
         self._pid: Future[int] = Future()
 
@@ -64,7 +64,7 @@ class Process:
             self._executor = loky.ProcessPoolExecutor(
                 1,
                 initializer=worker.prepare,
-                initargs=(os.getpid(), self._core, self._report_path),
+                initargs=(os.getpid(), self._core, self._background, self._report_path),
                 env=worker.environment(device),
             )
             self._pid = self._executor.submit(os.getpid)

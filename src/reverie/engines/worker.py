@@ -83,7 +83,7 @@ def require_gpu(devices: tuple[int, ...], _: int) -> None:
         )
 
 
-def prepare(parent: int, core: int | None, report: Path) -> None:
+def prepare(parent: int, core: int | None, background: bool, report: Path) -> None:
     """Leave signals to the parent, keep its standard output clean, and never outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.setpgid(0, 0)
@@ -91,6 +91,8 @@ def prepare(parent: int, core: int | None, report: Path) -> None:
     os.dup2(2, 1)
     if core is not None:
         os.sched_setaffinity(0, {core})
+    if background:
+        os.nice(5)  # at 19, any other busy program would bring learning to a halt
     watchdog.install(report.open("w"))
     with contextlib.suppress(OSError):
         report.unlink()  # the parent has it open too, and a kill now leaves nothing behind

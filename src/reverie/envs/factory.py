@@ -20,8 +20,10 @@ from reverie.core.errors import InputError
 from reverie.envs import callables, frame_pooling, registration, vizdoom_games
 from reverie.envs.action_range import ActionRange, narrow_actions
 from reverie.envs.faults import KEYWORD, Faults, Faulty
+from reverie.envs.hardware.device import Device, only_copy
 from reverie.envs.rendering import choose_opengl
-from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit
+from reverie.envs.time_limits import DEFAULT_STEP_LIMIT, own_step_limit, raise_limit, wrappers_of
+from reverie.envs.traits import Traits
 from reverie.runtime import imports
 
 EnvFunction = Callable[..., Env]
@@ -30,12 +32,53 @@ Keywords = Mapping[str, Any]
 CALLABLE = "<callable>:"  # starts the id of an environment that was passed as a Python object
 
 
+@dataclass(frozen=True)
+class Instance:
+    """An environment that the user has opened. It is hardware, and they close it."""
+
+    env: gymnasium.Env[Any, Any]
+
+    def __call__(self, **keywords: object) -> Env:
+        if named := sorted(keywords.keys() - {"render_mode"}):
+            raise InputError(f"An instance has been made already, and cannot take {named[0]}.")
+        return self.env
+
+    @property
+    def name(self) -> str:
+        """It is known by its classes, spaces and registration, which stepping does not change."""
+        env, spec = self.env, self.env.unwrapped.spec
+        layers = [type(layer).__qualname__ for layer in (*wrappers_of(env), env.unwrapped)]
+        facts = layers, env.observation_space, env.action_space, own_step_limit(env)
+        return f"{layers[-1]}#{callables.digest((str(facts), spec and (spec.id, spec.kwargs)))}"
+
+
+EnvSource = str | EnvFunction | gymnasium.Env[Any, Any]
+
+
+def accepted(
+    env: EnvSource | None, settings: Keywords
+) -> tuple[str | EnvFunction | None, Keywords]:
+    """What a user passed as the environment, and their dotted settings as that changes them."""
+    if not isinstance(env, gymnasium.Env):
+        return env, settings
+    if not settings.get("env.hardware", True):
+        raise InputError(
+            "An instance cannot be copied. Pass a function that makes the environment."
+        )
+    return Instance(env), {**settings, "env.hardware": True}
+
+
 def name_of(env: str | EnvFunction) -> str:
     """The `env.id` for what a user passed as the environment."""
     if isinstance(env, str):
         return user_code.anchored(env, Path.cwd())
-    if isinstance(env, gymnasium.Env) or not callable(env):
-        raise InputError("env must be an id, or a function that makes a new environment each call.")
+    if isinstance(env, Instance):
+        return CALLABLE + env.name
+    if not callable(env):
+        raise InputError(
+            "env must be an id, a function that makes a new environment each call, or an instance "
+            "of gymnasium.Env."
+        )
     name = getattr(env, "__qualname__", type(env).__qualname__)
     return f"{CALLABLE}{name}#{callables.digest(env)}"
 
@@ -71,9 +114,10 @@ class EnvFactory:
     max_steps: int | None = None
     rendered: bool = False
     function: EnvFunction | None = None
-    shares_state: bool = False  # using one copy spoils the unfinished episodes of the others
+    traits: Traits = Traits()  # noqa: RUF009 (it cannot change)
     pool_frames: bool = True
     action_range: ActionRange | None = None
+    period: float | None = None
     spec: EnvSpec | None = field(init=False)  # the user's script may have registered the id
     code: user_code.Bundle | None = field(init=False)
 
@@ -90,13 +134,24 @@ class EnvFactory:
         return min(filter(None, [self.max_steps, own_step_limit(env)]), default=DEFAULT_STEP_LIMIT)
 
     def make(self, **more: object) -> Env:
-        env = self._make_unnarrowed(more)
+        env = self.device(**more) if self.traits.hardware else self._opened(more)
+        if merged(self.kwargs, more).get(KEYWORD) is not None:
+            if not isinstance(env, gymnasium.Env):
+                raise InputError(
+                    f"Faults need a Gymnasium environment, and {self.id} is PettingZoo's."
+                )
+            env = Faulty(env, self.faults(more))
         return narrow_actions(env, self.action_range, self.id) if self.action_range else env
 
-    def _make_unnarrowed(self, more: Keywords) -> Env:
+    def device(self, **more: object) -> Device:
+        """The hardware, which the first call of a command opens."""
+        is_ours = not isinstance(self.function, Instance)
+        return only_copy(self.id, lambda: self._opened(more), self.period, is_ours)
+
+    def _opened(self, more: Keywords) -> Env:
         choose_opengl()
         maker, keywords = self._maker(), merged(self.kwargs, more)
-        faulty = keywords.pop(KEYWORD, None) is not None
+        keywords.pop(KEYWORD, None)
         try:
             env = _call_maker(maker, keywords)
         except InputError:
@@ -107,15 +162,15 @@ class EnvFactory:
                 + (self.code.advice() if self.code else _gym_id_advice(self.id, error))
             ) from None
         if not isinstance(env, gymnasium.Env):
-            return self._as_parallel_env(env, faulty)
+            return self._as_parallel_env(env)
         if type(env.unwrapped).__module__.startswith("vizdoom."):
             env = vizdoom_games.StockScenario(env)
         env = frame_pooling.pooled(env) if self.pool_frames else env
-        if self.max_steps:
+        if self.max_steps and not isinstance(self.function, Instance):
             raise_limit(env, self.max_steps)
-        return Faulty(env, self.faults(more)) if faulty else env
+        return env
 
-    def _as_parallel_env(self, env: Any, faulty: bool) -> Env:
+    def _as_parallel_env(self, env: Any) -> Env:
         import pettingzoo
 
         if isinstance(env, pettingzoo.AECEnv):
@@ -132,8 +187,6 @@ class EnvFactory:
                 f"{self.id} must return a gymnasium.Env, or PettingZoo's ParallelEnv or AECEnv, "
                 f"not {type(env).__name__}.{remedy}"
             )
-        if faulty:
-            raise InputError(f"Faults need a Gymnasium environment, and {self.id} is PettingZoo's.")
         return env
 
     def maker(self, drawn: bool) -> EnvFunction:
@@ -147,7 +200,9 @@ class EnvFactory:
         try:
             with warnings.catch_warnings(action="ignore"):  # Gymnasium's, if there is no such mode
                 return self.make(render_mode="rgb_array", **more)
-        except InputError:  # a factory need not take the keyword
+        except InputError as error:  # a factory need not take the keyword
+            if self.traits.hardware and "render_mode" not in str(error):
+                raise
             return self.make(**more)
 
     def _maker(self) -> EnvFunction:

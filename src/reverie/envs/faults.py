@@ -12,6 +12,7 @@ from reverie.core.arrays import AnySpace, Array
 from reverie.core.errors import InputError
 from reverie.core.settings import Number, Positive, Series, Settings, Whole
 from reverie.runtime import imports
+from reverie.spaces.actions import EXECUTED
 from reverie.spaces.space_trees import Info, Wrapper, angles_in
 
 
@@ -91,8 +92,10 @@ class Faulty(Wrapper):
         if self._faults.gains and isinstance(space := self.action_space, Box):
             action = np.reshape(self._faults.gains, space.shape) * action
             action = np.clip(action, space.low, space.high).astype(space.dtype)
-        observation, *rest = self.env.step(action)
-        return self._sensed(observation), *rest
+        observation, *rest, info = self.env.step(action)
+        if self._faults.gains and np.array_equal(info.get(EXECUTED, ()), action):
+            info = {**info, EXECUTED: None}  # a fault is no override, and is hidden from the agent
+        return self._sensed(observation), *rest, info
 
     def _sensed(self, observation: object) -> object:
         faults = self._faults

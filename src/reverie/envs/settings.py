@@ -1,14 +1,16 @@
 """The table `env` of a config."""
 
 import json
+from typing import Self
 
-from pydantic import JsonValue, field_validator
+from pydantic import JsonValue, field_validator, model_validator
 
 from reverie.core.errors import InputError
-from reverie.core.settings import Count, Settings
+from reverie.core.settings import Count, NonNegative, Settings
 from reverie.envs.action_range import ActionRange
 from reverie.envs.factory import EnvFactory, EnvFunction, Keywords, merged
 from reverie.envs.faults import KEYWORD, Faults
+from reverie.envs.traits import HARDWARE, Traits
 
 NO_ENVIRONMENT = "No environment is named. Add --env ID, or set env.id."
 
@@ -26,6 +28,10 @@ class EnvSettings(Settings):
     """The environment that scores the agent: a Gymnasium id, module:Id or file.py:factory."""
     train_id: str | None = None
     """A faster copy of it to train in. Unset: train in env.id itself."""
+    hardware: bool = False
+    """There is only one of it, such as a robot. It is opened once, and never waits for learning."""
+    period: NonNegative | None = None
+    """Hardware: the seconds from one step to the next. 0: it keeps no clock. Unset: as measured."""
     max_steps: Count | None = None
     """Cut episodes off after this many steps. Unset: the environment's own limit, or else 2000."""
     rendered: bool = False
@@ -55,6 +61,22 @@ class EnvSettings(Settings):
             )
         return plain
 
+    @model_validator(mode="after")
+    def _fits_hardware(self) -> Self:
+        if self.period is not None and not self.hardware:
+            raise ValueError("env.period is for hardware. Add --hardware, or remove it.")
+        if self.hardware and (self.train_id or self.train_kwargs):
+            raise ValueError(
+                "Hardware is opened once, so it takes no env.train_id or env.train_kwargs. Train "
+                "in the simulator, and then use reverie eval with --env and --hardware."
+            )
+        if self.hardware and self.rendered:
+            raise ValueError(
+                "env.rendered takes a reset to find the image's size, which hardware is not given. "
+                "Return the image as the observation."
+            )
+        return self
+
     @property
     def required_id(self) -> str:
         if not self.id:
@@ -79,6 +101,8 @@ class EnvSettings(Settings):
             self.max_steps,
             self.rendered,
             function,
-            pool_frames=self.pool_frames,
-            action_range=self.action_range,
+            HARDWARE if self.hardware else Traits(),
+            self.pool_frames,
+            self.action_range,
+            self.period,
         )

@@ -23,6 +23,7 @@ from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
 from reverie.envs.time_limits import wrappers_of
 from reverie.envs.vector.info_totals import InfoSummary, InfoTotals
+from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.evaluation.episode_stepper import EnvStep, EpisodeStepper
 from reverie.evaluation.video import output
 from reverie.storage import files
@@ -70,8 +71,12 @@ def deploy(_: None, job: DeploymentJob) -> tuple[list[RoundResult], list[Shard]]
     """A job that plays every round. With `record`, it returns its episodes too."""
     settings = job.settings
     with contextlib.ExitStack() as stack:
-        stepper = EpisodeStepper(job.saved, job.factory, drawn=bool(settings.videos))
-        stack.callback(stepper.close)
+        vec_env = open_vec_env(job.factory, drawn=bool(settings.videos))
+        stack.callback(vec_env.close)
+        stepper = EpisodeStepper(job.saved, job.factory, vec_env)
+        for wrapper in wrappers_of(vec_env.envs[0]):
+            if isinstance(wrapper, TimeLimit):  # It may be the user's own instance.
+                stack.callback(setattr, wrapper, "_max_episode_steps", wrapper._max_episode_steps)
         deployment = _Deployment(job, stepper)
         path = settings.transitions
         log = path and stack.enter_context(files.reserved(Path(path)))
@@ -101,6 +106,8 @@ class _Deployment:
             raise InputError("deploy.transitions cannot hold Tuple or Dict actions.")
         for change in self._schedule.values():
             faults.check(change, stepper.vec_env.observation_space, stepper.vec_env.action_space)
+            if change.kwargs and job.factory.traits.hardware:
+                raise InputError("Hardware is opened once, so deploy.schedule can have no kwargs.")
             if change.goal and not self._adaptive:
                 raise InputError("A goal in deploy.schedule needs an agent that plans.")
 
@@ -112,7 +119,8 @@ class _Deployment:
             stride = self._stepper.stride(light=True)
             frames = (self._stepper.picture() for _ in steps if (len(rewards) - 1) % stride == 0)
             with files.reserved(Path(self._settings.videos, f"round-{number + 1:03d}.gif")) as file:
-                output.show(frames, self._stepper.fps / stride, output.VideoTargets(file, ".gif"))
+                drawn = iter(list(frames)) if self._job.factory.traits.hardware else frames
+                output.show(drawn, self._stepper.fps / stride, output.VideoTargets(file, ".gif"))
         for _ in steps:
             pass
         belief, adaptive = {}, self._adaptive
@@ -189,9 +197,9 @@ class _Deployment:
         observations, actions, rewards, terminated = zip(*self._rows(), strict=True)
         preprocessor = self._stepper.preprocessor
         vectors = preprocessor.observations.encode(observations)["vector"]
-        offset = preprocessor.observations.offset
+        offset, observed = preprocessor.observations.offset, preprocessor.observations.observed_size
         return Log(
-            vectors + offset if offset.any() else vectors,
+            (vectors + offset if offset.any() else vectors)[:, :observed],
             np.reshape(actions, (len(actions), -1)),
             np.concatenate([np.arange(len(episode) + 1) == 0 for episode in self._episodes]),
             preprocessor.actions.space,

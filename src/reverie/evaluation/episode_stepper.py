@@ -1,5 +1,6 @@
 """One `Agent` in one copy of an environment, a step at a time, as in its user's own loop."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,25 +14,29 @@ from reverie.core.arrays import Array
 from reverie.core.errors import RunError
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.rendering import NoPicture, fps_of, picture_of
-from reverie.envs.vector.parallel_vec_env import ByAgent, ParallelVecEnv, open_vec_env
+from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv
+from reverie.envs.vector.parallel_vec_env import ByAgent, ParallelVecEnv
 from reverie.evaluation.video import output
 from reverie.rollouts import matches
+from reverie.runtime import stopping
 from reverie.spaces import pictures
 
 
 class EnvStep(NamedTuple):
     observation: object
-    action: object
+    action: object  # as executed
     reward: float
     terminated: bool
 
 
 class EpisodeStepper:
-    def __init__(self, saved: SavedAgent, factory: EnvFactory, drawn: bool) -> None:
-        self.vec_env, self._name = open_vec_env(factory, drawn), factory.id
+    def __init__(
+        self, saved: SavedAgent, factory: EnvFactory, vec_env: GymnasiumVecEnv, noise: float = 0
+    ) -> None:
+        self.vec_env, self._name, self._is_hardware = vec_env, factory.id, factory.traits.hardware
         self.preprocessor = saved.bundle.preprocessor.fitted_to(factory.id, self.vec_env)
         self.bundle = replace(saved.bundle, preprocessor=self.preprocessor)
-        self.agent = as_agent(replace(saved, bundle=self.bundle))
+        self.agent = as_agent(replace(saved, bundle=self.bundle), noise)
         self.fps = fps_of(self.vec_env.envs[0]) or 30
         self.observation: Any = None
         self.ended = True
@@ -51,6 +56,8 @@ class EpisodeStepper:
     def step(self, action: object = None) -> EnvStep:
         """Take one step. A lone agent's action may be given, in place of its own choice."""
         seen = self.observation
+        if self._is_hardware:
+            stopping.check()
         if isinstance(self.vec_env, ParallelVecEnv):
             movers = {name: seen[name] for name in seen if self.vec_env.has_turn(0, name)}
             masks = {name: self.vec_env.mask_of(0, name) for name in movers}
@@ -63,6 +70,8 @@ class EpisodeStepper:
             action = self.agent.act(seen, self.vec_env.mask(0)) if action is None else action
             step = self.vec_env.step(np.array([0]), self.vec_env.actions.rows([action]), 1)
             self.observation = step.observations[0]
+            if step.executed:
+                self.agent.executed(action := copy.deepcopy(step.executed[0]))
             reward, terminated = step.rewards[0], step.terminated[0]
             self.ended = terminated or step.truncated[0]
         if not np.isfinite(reward):

@@ -21,6 +21,9 @@ from reverie.envs.factory import (
     CALLABLE,
     EnvFactory,
     EnvFunction,
+    EnvSource,
+    Instance,
+    accepted,
     is_user_code,
     name_of,
     without_digest,
@@ -36,7 +39,7 @@ class _EnvOnly(Settings):
 
 def prepare(
     agent: str | os.PathLike[str],
-    env: str | EnvFunction | None,
+    env: EnvSource | None,
     settings: Values,
     command: list[str],
     reward: StepFunction | None = None,
@@ -44,7 +47,8 @@ def prepare(
     opponent: str | os.PathLike[str] | None = None,
 ) -> tuple[SavedAgent, EnvFactory]:
     """The agent and its environment, each under the settings that concern it."""
-    changes, saved = flatten(settings), agent_file.read(path := agent_file.locate(agent))
+    env, changes = accepted(env, flatten(settings))
+    saved = agent_file.read(path := agent_file.locate(agent))
     about_env = {key: value for key, value in changes.items() if key.startswith("env.")}
     about_agent = {key: value for key, value in changes.items() if key not in about_env}
     command, name = [*command, *options(changes)], env or changes.get("env.id") or saved.env.id
@@ -115,8 +119,8 @@ def factory_for(
     for key in changes:
         if not key.startswith("env.") or key.startswith("env.train_"):
             raise InputError(
-                f"{key} cannot be set here. Only env.kwargs.NAME, env.faults.*, env.action_range "
-                "and env.max_steps can."
+                f"{key} cannot be set here. Only env.kwargs.NAME, env.faults.*, env.action_range, "
+                "env.max_steps, env.hardware and env.period can."
             )
     env = changes.pop("env.id", None) if env is None else env
     saved_id = saved.id or ""
@@ -140,18 +144,21 @@ def factory_for(
     same_name = without_digest(env_id) == without_digest(saved_id)
     own_code = in_run and same_name and (callable(env) or user_code.split(env_id))
     command += ["--env", env] if isinstance(env, str) else []
-    if same and lacking:
+    is_made = isinstance(env, Instance)
+    if same and lacking and not is_made:
         raise InputError(
             "This agent's file has only the names of keywords that could be secrets. Give the "
             f"values that its environment had:\n  {shlex.join(command)}"
         )
-    if same and unnamed and not own_code:
+    if same and unnamed and not (own_code or is_made):
         raise InputError(
             "This agent's file gives its environment keywords that are not known to be harmless: "
             "one could name a program to run or a file to write. If you trust them, name them "
             f"yourself:\n  {shlex.join(command)}"
         )
-    kept = {"env": saved.model_dump(include={"kwargs", "max_steps", "faults"})} if same else {}
+    keys = {"max_steps", "faults", "hardware"} | (set() if is_made else {"kwargs"})
+    keys |= {"period"} if changes.get("env.hardware", True) else set()
+    kept = {"env": saved.model_dump(include=keys)} if same else {}
     kept = flatten(kept) | {f"env.{key}": getattr(saved, key) for key in _AGENT_ENV_KEYS}
     chosen = validate(_EnvOnly, nest(kept | changes | {"env.id": env_id}))
     return chosen.env.scoring(env if callable(env) else None)

@@ -135,7 +135,7 @@ def _scores(
     settings: ReportSettings,
 ) -> FinalEval:
     runner, is_match = RolloutRunner(engine, factory, 1), isinstance(untrained.policy, MatchPolicy)
-    free = violations.unconstrained(saved.bundle)
+    free = violations.unconstrained(saved.bundle) if factory.traits.repeats else None
     recorded = _RECORDED if model_weights(saved.bundle) is not None else 0
     recorded = settings.episodes if free else recorded
     played = _play_within(runner, saved.bundle, settings.episodes, settings.seconds, recorded)

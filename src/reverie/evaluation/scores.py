@@ -30,18 +30,16 @@ from reverie.core.settings import (
     validate,
 )
 from reverie.engines import Engine, EngineOptions
-from reverie.engines.local import LocalEngine
 from reverie.envs import registration
-from reverie.envs.factory import EnvFactory, EnvFunction
+from reverie.envs.factory import EnvFactory, EnvSource
 from reverie.envs.probe.description import describe
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.envs.vector.info_totals import InfoSummary
-from reverie.evaluation import deployment, eval_env, violations
+from reverie.evaluation import deployment, eval_env, playing, violations
 from reverie.rollouts import matches
 from reverie.rollouts.metrics import averaged, averaged_info, with_bars
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
-from reverie.runtime import stopping
 from reverie.runtime.progress import ProgressBar
 
 _RATES = [f"{name}_rate" for name in matches.OUTCOMES]
@@ -72,7 +70,7 @@ class Evaluation:
     violations: dict[str, dict[str, float]] = field(default_factory=dict)
     """With a constraint or limits: for "constrained" and for "unconstrained", which is the same
     agent on the same seeds without them, the `mean` return, the `decisions`, and how many of those
-    broke the `constraint`, the `range` or the `rate`."""
+    broke the `constraint`, the `range` or the `rate`. Hardware never plays without them."""
     win_rate: float | None = None
     """Against an opponent: the share of games in which its return was the higher."""
     draw_rate: float | None = None
@@ -141,7 +139,7 @@ def full_summary(result: Evaluation) -> str:
 
 
 class _EvalRequest(Settings):
-    episodes: Annotated[Count, Field(le=1_000_000)]
+    episodes: Annotated[Count, Field(le=1_000_000)] | None
     seed: Seed
     workers: Workers | None
     deploy: deployment.DeploySettings = deployment.DeploySettings()
@@ -150,9 +148,9 @@ class _EvalRequest(Settings):
 def evaluate(
     agent: str | os.PathLike[str],
     *,
-    episodes: int = 100,
+    episodes: int | None = None,
     seed: int = seeds.FINAL,
-    env: str | EnvFunction | None = None,
+    env: EnvSource | None = None,
     settings: Values | None = None,
     workers: int | None = None,
     progress: bool = True,
@@ -164,7 +162,8 @@ def evaluate(
     """Score an agent in its own, unmodified environment, or in `env`.
 
     `agent` is anything that `load` takes. `settings` may hold `env.kwargs.NAME`, `env.faults.*`
-    and `env.max_steps`, and whatever `load` accepts for this agent.
+    and `env.max_steps`, and whatever `load` accepts for this agent. `env` may be an instance, which
+    is then hardware, as it is under `env.hardware`. There are 100 `episodes`, or 10 on hardware.
 
     With `adapt` it is a deployment: one agent plays every episode in turn and keeps what it learns,
     and `settings` may also hold `deploy.*`.
@@ -186,40 +185,47 @@ def evaluate(
         _EvalRequest, nest(deploy_keys) | {"episodes": episodes, "seed": seed, "workers": workers}
     )
     options = EngineOptions(1, timeout=0, retries=0) if adapt else EngineOptions(request.workers)
-    command = ["reverie", "eval", os.fspath(agent), "--episodes", str(episodes)]
+    command = ["reverie", "eval", os.fspath(agent)]
+    command += ["--episodes", str(episodes)] if episodes else []
     command += ["--seed", str(seed)]
     command += ["--adapt"] if adapt else []
     command += ["--opponent", os.fspath(opponent)] if opponent else []
     command += eval_env.options(deploy_keys)
     saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint, opponent)
-    chosen = np.arange(request.seed, request.seed + request.episodes)
+    is_hardware = factory.traits.hardware
+    chosen = request.seed + np.arange(request.episodes or (10 if is_hardware else 100))
+    if is_hardware and workers not in (None, 1):
+        raise InputError(
+            "Hardware plays its episodes in turn, so workers has no effect. Remove it."
+        )
     if chosen[0] < seeds.FINAL and chosen[-1] >= seeds.SELECTION.start:
         used = f"{seeds.SELECTION.start} to {seeds.FINAL - 1}"
         log.warning("Runs train and select on seeds %s, so this score may flatter.", used)
 
-    free = violations.unconstrained(saved.bundle)
+    free, drawn = violations.unconstrained(saved.bundle), bool(request.deploy.videos)
 
     def play(bundle: PolicyBundle) -> tuple[RolloutResult, list[dict[str, float]]]:
         if not adapt:
-            return _play(runner, bundle, chosen, progress, bool(free)), []
+            return _play(runner, bundle, chosen, progress and not is_hardware, bool(free)), []
         files = {"videos": None, "transitions": None} if bundle is free else {}
         course = request.deploy.model_copy(update=files)
-        job = deployment.DeploymentJob(
-            replace(saved, bundle=bundle), factory, course, chosen, progress, bool(free)
-        )
-        [(rounds, shards)] = engine.map(deployment.deploy, None, [job])
+        deployed = runner.prepared(replace(saved, bundle=bundle))
+        job = deployment.DeploymentJob(deployed, factory, course, chosen, progress, bool(free))
+        [(rounds, shards)] = runner.play(deployment.deploy, None, [job])
         scores, steps, metrics, info, beliefs = map(list, zip(*rounds, strict=True))
         return RolloutResult(np.array(scores), np.array(steps), metrics, shards, {}, info), beliefs
 
-    with stopping.deferred(), LocalEngine(options) as engine:
+    with playing.open_runner(agent, saved, factory, options, progress, drawn) as runner:
+        engine = runner.engine
         if "env.max_steps" in changes:
             engine.map(describe, None, [factory])[0].require_reachable(factory)
-        # One episode a job, so that an episode's result cannot depend on its neighbours.
-        runner = RolloutRunner(engine, factory, job_size=1)
+        if free or (engine.workers > 1 and len(chosen) > 1):
+            playing.require_copies(runner, saved)
         played, beliefs = play(saved.bundle)
         result = summarise(engine, factory, request.seed, played, beliefs, opponent is not None)
         if free:
-            table = violations.count_violations(engine, saved.bundle, played, play(free)[0])
+            others = [] if is_hardware else [play(free)[0]]
+            table = violations.count_violations(engine, saved.bundle, played, *others)
             result = replace(result, violations=table)
         return result
 

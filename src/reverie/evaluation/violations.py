@@ -10,6 +10,7 @@ from reverie.agents.protocols import Constrained
 from reverie.core.arrays import Array
 from reverie.engines import Engine
 from reverie.rollouts.spec import RolloutResult
+from reverie.spaces.action_limits import NO_LIMITS
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
@@ -24,16 +25,18 @@ def unconstrained(bundle: PolicyBundle) -> PolicyBundle | None:
     """The same agent without its limits, or None if it has none."""
     policy = bundle.policy
     free = policy.unconstrained() if isinstance(policy, Constrained) else policy
-    return None if free == policy else replace(bundle, policy=free)
+    if free == policy:
+        return None
+    return replace(bundle, policy=free, preprocessor=bundle.preprocessor.with_limits(NO_LIMITS))
 
 
 def count_violations(engine: Engine, bundle: PolicyBundle, *played: RolloutResult) -> Table:
-    """Count violations in the agent's recorded episodes, and in the unconstrained agent's."""
+    """Count violations in the agent's recorded episodes, and in any of the unconstrained one."""
     shards = [episodes.concatenated(result.shards) for result in played]
     counts = engine.map(_count, cast(Constrained, bundle.policy), shards)
     return {
         side: {"mean": float(result.returns.mean()), **found}
-        for side, result, found in zip(_SIDES, played, counts, strict=True)
+        for side, result, found in zip(_SIDES, played, counts, strict=False)
     }
 
 

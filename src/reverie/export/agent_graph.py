@@ -64,7 +64,7 @@ def exported_policy(bundle: PolicyBundle) -> PolicyBundle:
         return bundle
     log.warning(
         "The graph is the agent's learned policy. It makes no plans, and keeps to no "
-        "constraint or limits. To score it: reverie eval AGENT --set planner.kind=policy"
+        "constraint. To score it: reverie eval AGENT --set planner.kind=policy"
     )
     return actor
 
@@ -95,21 +95,28 @@ def _encoded(graph: _AgentGraph, parts: Parts) -> Observation:
 
 
 def _stepper(graph: _AgentGraph) -> tuple[_Step, int]:
-    """Build one step, and size its state: the steps held, the action held, and the carry."""
+    """Build one step, and size its state: the steps and action held, the history, and the carry."""
     bundle, size = graph.bundle, graph.actions.layout.size
     first = bundle.initial_carry(np.zeros(1, int))
     blank, rebuild = ravel_pytree(first)
+    history = bundle.preprocessor.history
+    carry_at = 1 + size + history.size
 
     def step(parts: Parts, state: jax.Array) -> list[jax.Array]:
-        carry = rebuild(state[1 + size :]) if blank.size else first
-        seen, held_for = dict(_encoded(graph, parts)), state[:1]
+        carry = rebuild(state[carry_at:]) if blank.size else first
+        past = state[None, 1 + size : carry_at] if history.size else None
+        seen, held_for = dict(history.shown(_encoded(graph, parts), past, jnp)), state[:1]
         if graph.mask_size:
             allowed = cast(Array, parts[_MASK].reshape(-1) != 0)
             mask = masks.MaskCodec(graph.actions).expanded(allowed, jnp)
             held_for = jnp.where(jnp.any((state[1 : 1 + size] != 0) & ~mask), 0, held_for)
             seen["mask"] = mask[None]
         vector, carry, _ = bundle.policy.step(bundle.parameters, carry, seen)
-        fresh = jnp.concatenate([leaf.reshape(-1) for leaf in jax.tree.leaves((vector, carry))])
+        if history.size:
+            vector = history.limited(vector, past, jnp)
+            past = history.after(past, vector, jnp)
+        leaves = jax.tree.leaves((vector, past, carry))
+        fresh = jnp.concatenate([leaf.reshape(-1) for leaf in leaves])
         kept, held_for = jnp.where(held_for == 0, fresh, state[1:]), held_for + 1
         held_for = jnp.where(held_for < bundle.preprocessor.action_repeat, held_for, 0)
         values = graph.actions.values(cast(Array, kept[None, :size]), jnp)
@@ -117,7 +124,7 @@ def _stepper(graph: _AgentGraph) -> tuple[_Step, int]:
         actions = [_clip_to_bounds(space, jnp.asarray(batch[0])) for (_, space), batch in pairs]
         return [*actions, jnp.concatenate([held_for, kept])]
 
-    return step, 1 + size + blank.size
+    return step, carry_at + blank.size
 
 
 def _pooling(step: _Step, size: int, space: AnySpace) -> tuple[_Step, int]:

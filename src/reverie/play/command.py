@@ -56,6 +56,10 @@ def _opened(
             raise
         saved = loading.open_agent(agent, Overrides(settings, command=command))
         return saved, None, str(error) if saved.env.id else "This agent learned from logs alone."
+    if factory.traits.hardware:
+        if named:
+            raise InputError("play never moves hardware. Leave out --env, or name a simulator.")
+        return saved, None, "Its environment is hardware, which play never moves."
     if named:
         RealGame(saved, factory).close()
     return saved, factory, ""

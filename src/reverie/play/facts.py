@@ -32,7 +32,7 @@ def facts_of(env_id: str, env: Env | None, preprocessor: Preprocessor) -> Facts:
     meanings = env and getattr(env.unwrapped, "get_action_meanings", None)
     fps = (env and fps_of(env)) or known.fps or _USUAL_FPS
     given = metadata.get("observation_names") or known.observation_names or preprocessor.columns
-    fits = len(given) == preprocessor.observations.vector_size
+    fits = len(given) == preprocessor.observations.observed_size
     return Facts(
         fps / preprocessor.action_repeat,
         goal,

@@ -7,6 +7,7 @@ from reverie.agents.match_policy import random_play
 from reverie.core.arrays import Array, Columns
 from reverie.envs.factory import EnvFactory
 from reverie.envs.rendering import NoPicture, picture_of
+from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.evaluation.episode_stepper import EpisodeStepper
 from reverie.spaces import masks
 
@@ -14,7 +15,7 @@ from reverie.spaces import masks
 class RealGame:
     def __init__(self, saved: SavedAgent, factory: EnvFactory) -> None:
         idle = replace(saved, bundle=random_play(saved.bundle))  # a planner would compile itself
-        self._stepper = stepper = EpisodeStepper(idle, factory, drawn=True)
+        self._stepper = stepper = EpisodeStepper(idle, factory, open_vec_env(factory, drawn=True))
         self.env, self._draws = stepper.vec_env.envs[0], True
         self._masks = masks.MaskCodec(stepper.preprocessor.actions)
         self.score, self.reward = 0.0, 0.0

@@ -53,7 +53,7 @@ def sliders_of(agent: DreamingAgent, names: list[str]) -> list[Slider]:
         for number, at in enumerate(strongest, 1)
     ]
     middle, spread = np.zeros(len(names)), np.ones(len(names))
-    if "carry" not in state:  # its latents are the numbers themselves, and not standardised
+    if getattr(agent.model, "LATENTS_ARE_NUMBERS", False):  # and so not standardised
         scale = agent.model.vector_scale(agent.weights)
         middle, spread = np.asarray(scale["mean"]), np.asarray(scale["std"])
     low, high = ((middle + end * spread).tolist() for end in (-_DEVIATIONS, _DEVIATIONS))

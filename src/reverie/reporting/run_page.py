@@ -7,6 +7,8 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
+from reverie.data.logs.device_logs import DeviceLogs
+from reverie.envs.hardware import timing
 from reverie.reporting import advice, charts, markup
 from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
@@ -43,6 +45,7 @@ def page(run: RunData) -> bytes:
         *advice.section(run),
         *_violations(run),
         *agent_clip,
+        *_hardware(run),
         *_curves(run),
         *_titled("The world model", *dream_clip, *model),
         *_titled("Inside the method", *_pictures(run)),
@@ -93,8 +96,9 @@ def _summary(run: RunData) -> Iterator[Markup]:
     if score and "source" in score:
         yield tag(
             "p",
-            "Under a budget of steps, nothing is played for this page. For a fair score, run "
-            "reverie eval on this folder, and for a video, reverie watch.",
+            f"{'On hardware' if run.config.get('env.hardware') else 'Under a budget of steps'}, "
+            "nothing is played for this page. For a fair score, run reverie eval on this folder, "
+            "and for a video, reverie watch.",
         )
     elif score and score["episodes"] < 20:
         yield tag("p", "That is few episodes. For a firm score, run reverie eval on this folder.")
@@ -108,6 +112,35 @@ def _violations(run: RunData) -> Iterator[Markup]:
         yield tag("p", "The decisions that broke each limit, in the same unseen episodes.")
         rows = [(side, *(number(row.get(key, 0)) for key in keys)) for side, row in sides.items()]
         yield markup.table(["Planning", "Score", *(key.title() for key in keys[1:])], rows)
+
+
+def _hardware(run: RunData) -> Iterator[Markup]:
+    logged = DeviceLogs(run.folder.device_logs).overview()
+    if not len(logged.returns):
+        return
+    yield tag("h2", "On the hardware")
+
+    def scores(axes: Axes) -> None:
+        axes.plot(logged.ends, logged.returns, marker=".")
+
+    def intervals(axes: Axes) -> None:
+        longest = 1000 * max(logged.intervals.max(), 2 * period)
+        axes.hist(1000 * logged.intervals, 40, range=(0, longest), log=True)
+        axes.set_ylabel("steps")
+        for share, label, dashes in ((1, "period", ":"), (timing.LATE, "late", "--")) * bool(
+            period
+        ):
+            axes.axvline(1000 * share * period, color="grey", linestyle=dashes, label=label)
+
+    period = run.folder.ledger.read().period or 0
+    late = (
+        timing.lateness(logged.intervals, period) or "The device keeps no clock, so none was late."
+    )
+    drawn = [
+        charts.chart("Score of every episode", scores, "real steps"),
+        charts.chart("Timing: from one step to the next", intervals, "milliseconds"),
+    ]
+    yield charts.together(drawn, f"{late} An episode that was cut off has the score of its steps.")
 
 
 def _curves(run: RunData) -> Iterator[Markup]:

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from reverie.agents.agent import Agent
-from reverie.agents.policy import Extras, PolicyBundle, compiled_step
+from reverie.agents.policy import Extras, PolicyBundle, compiled_step, with_last_action
+from reverie.agents.random_policy import RandomPolicy
 from reverie.core import user_code
 from reverie.core.arrays import Array, Columns, Tree
 from reverie.envs.vector.vec_env import VecEnv
@@ -25,6 +26,9 @@ _ROWS_STEP = 8
 
 
 class ActionSource(Protocol):
+    @property
+    def is_random(self) -> bool: ...
+
     def note(self, slots: Array, raw: Observations) -> None:
         """Take note of these slots' newest observations, as the environment gave them."""
 
@@ -34,15 +38,37 @@ class ActionSource(Protocol):
     def act(self, observations: Columns) -> tuple[Array, Extras]:
         """An action vector for each live slot. The extras may have further rows."""
 
+    def executed(self, actions: Array) -> None:
+        """Take note that these were the live slots' last actions, whatever `act` gave."""
+
 
 class PolicyActions:
     """One compiled step for all the live slots. Its batch has those, and then padding."""
 
     def __init__(self, bundle: PolicyBundle, slots: Slots, members: Tree = None) -> None:
         self._bundle, self._slots, self._rows = bundle, slots, 0
+        self._carry: Tree = None
         if isinstance(members, list):
             members = jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
         self._shared, self._by_env = jax.device_put(bundle.parameters), members or {}
+
+    @property
+    def is_random(self) -> bool:
+        return isinstance(self._bundle.policy, RandomPolicy)
+
+    def switch_to(self, bundle: PolicyBundle) -> bool:
+        """Go on with this agent. Returns whether it is another policy, whose carry is new."""
+        is_new, seeds = (
+            bundle.policy != self._bundle.policy,
+            self._slots.policy_seeds(self._slots.live),
+        )
+        carry = bundle.initial_carry(seeds) if is_new else self.carry
+        self._bundle, self._shared = bundle, jax.device_put(bundle.parameters)
+        self.carry = carry
+        return is_new
+
+    def executed(self, actions: Array) -> None:
+        self._carry = with_last_action(self._carry, actions[self._padded])
 
     def note(self, slots: Array, raw: Observations) -> None:
         pass
@@ -84,6 +110,8 @@ def _rows(tree: Tree, rows: Array) -> Tree:
 class BehaviourActions:
     """A function for each slot, which is asked once a decision, whatever its own action repeat."""
 
+    is_random = False
+
     def __init__(
         self, policy: BehaviourPolicy, slots: Slots, vec_env: VecEnv, name: str, seeds: Array
     ) -> None:
@@ -105,6 +133,9 @@ class BehaviourActions:
         self._raw.update(zip(slots.tolist(), raw, strict=True))
 
     def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
+        pass
+
+    def executed(self, actions: Array) -> None:
         pass
 
     def act(self, observations: Columns) -> tuple[Array, Extras]:

@@ -1,11 +1,12 @@
 """The one collector: it steps many episodes together, with one policy step for all of them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
+from reverie.agents.policy import PolicyBundle
 from reverie.core.arrays import Array, Columns
 from reverie.core.errors import OutOfSteps, RunError
 from reverie.envs.factory import Keywords
@@ -15,7 +16,7 @@ from reverie.envs.vector.vec_env_cache import vec_env_for
 from reverie.rollouts.action_sources import ActionSource, BehaviourActions, PolicyActions
 from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
 from reverie.rollouts.slots import EarlyStopping, Slots
-from reverie.rollouts.spec import EpisodeJob, EpisodeResult, RolloutResult, RolloutSpec
+from reverie.rollouts.spec import EpisodeJob, EpisodeResult, RolloutResult, RolloutSpec, result_of
 from reverie.runtime import step_count, stopping
 from reverie.spaces.parts import BadObservation, Observations
 from reverie.spaces.preprocessor import agents_per_env
@@ -46,14 +47,21 @@ def last_step(allowance: float) -> float:
 
 
 def new_slots(spec: RolloutSpec, vec_env: VecEnv, envs: int) -> Slots:
-    limit = vec_env.step_limit
-    return Slots(envs, agents_per_env(vec_env), min(limit, spec.cap or limit))
+    limit, history = vec_env.step_limit, spec.bundle.preprocessor.history.size
+    return Slots(envs, agents_per_env(vec_env), min(limit, spec.cap or limit), history)
+
+
+def _replaced(vectors: Any, rows: Mapping[int, Array]) -> Any:
+    vectors = np.array(vectors)
+    vectors[list(rows)] = list(rows.values())
+    return vectors
 
 
 class Collector:
     """The loop that steps the live slots of a `VecEnv` together, and records them.
 
     `restart` is given the slots that go on, and may begin new episodes in the other copies.
+    `on_step` is given each decision's row, and the next observations.
     """
 
     def __init__(
@@ -63,10 +71,11 @@ class Collector:
         slots: Slots,
         source: ActionSource,
         restart: Callable[[Array], list[NewSlots]] = lambda _: [],
+        on_step: Callable[[Columns, Columns], None] | None = None,
     ) -> None:
         self._name, self._vec_env = spec.factory.id, vec_env
         self._slots, self._source, self._restart = slots, source, restart
-        self._central = spec.central
+        self._central, self._on_step = spec.central, on_step
         self._preprocessor = spec.bundle.preprocessor.fitted_to(self._name, vec_env)
         self._recorder = EpisodeRecorder(slots.count) if spec.record else None
         self._statistics = StatisticsRecorder() if spec.measure else None
@@ -84,18 +93,24 @@ class Collector:
         if self._recorder:
             self._recorder.begin(self._slots.live)
 
+    def switch_to(self, bundle: PolicyBundle) -> None:
+        """Let another agent, or newer weights, take over in mid-episode."""
+        source, history = cast(PolicyActions, self._source), self._preprocessor.history
+        if source.switch_to(bundle) and history.size:
+            source.executed(history.last(self._slots.history[self._slots.live]))
+
     def play(self, until: float, decisions: float = math.inf) -> None:
         """Step until no slot is live, or `step_count.own` would pass `until`."""
         done = 0
         while len(self._slots.live) and done < decisions:
-            if not self._fits(until - step_count.own()):
+            if not self.fits(until - step_count.own()):
                 if not done:
                     raise OutOfSteps("The budget of steps is spent.")
                 return
             self.step()
             done += 1
 
-    def _fits(self, steps: float) -> bool:
+    def fits(self, steps: float) -> bool:
         """Whether the next decision is sure to take at most so many steps."""
         slots, repeat = self._slots, self._preprocessor.action_repeat
         if len(slots.live) * repeat <= steps:
@@ -111,18 +126,34 @@ class Collector:
             self._statistics.add(before)
         actions, extras = self._source.act(before | conditions(self._vec_env, live))
         self._require_finite(actions, "The agent's action")
-        decoded = self._preprocessor.actions.decode(actions)
+        sent, history = actions, self._preprocessor.history
+        if history.size:
+            sent = history.limited(actions, slots.history[live])
+            # An agent learns what its commands do, limits and all. Random play has none to learn.
+            actions = sent if self._source.is_random else actions
+        decoded = self._preprocessor.actions.decode(sent)
         step = self._vec_env.step(live, decoded, self._preprocessor.action_repeat)
+        if step.executed and (overridden := self._overridden(sent, step.executed)):
+            actions, sent = _replaced(actions, overridden), _replaced(sent, overridden)
+            if "raw_action" in extras:
+                extras = extras | {"raw_action": _replaced(extras["raw_action"], overridden)}
+            self._source.executed(actions)
+        if history.size:
+            slots.history[live] = history.after(slots.history[live], sent)
         slots.steps[live] += step.steps
         slots.returns[live] += step.rewards
         self._require_finite(step.rewards, "The environment's reward")
         self.observations = self._encode(live, step.observations)
         ended = step.terminated | step.truncated
-        if self._recorder:
+        if self._recorder or self._on_step:
             row = {key: np.asarray(rows)[: len(live)] for key, rows in extras.items()}
             row |= {"reward": step.rewards.astype(np.float32), "terminated": step.terminated}
             row |= {"truncated": step.truncated} if "turn" in row else {}
-            self._recorder.add(live, before | row | {"action": actions})
+            row = before | row | {"action": actions}
+            if self._on_step:
+                self._on_step(row, self.observations)
+            elif self._recorder:
+                self._recorder.add(live, row)
         ended |= (slots.steps >= slots.caps)[live]
         if self._stopping:
             ended |= self._stopping.stop(step.rewards, ended)
@@ -131,6 +162,11 @@ class Collector:
             kept, joining = np.flatnonzero(~ended), slots.join(step.born) if step.born else []
             staying = np.concatenate([live[kept], *(new.slots for new in joining)])
             self.regroup(joining + self._restart(staying), kept)
+
+    def _overridden(self, sent: Array, executed: Mapping[int, object]) -> dict[int, Array]:
+        """The vectors of the executed actions that are not those sent, by their rows."""
+        vectors = {row: self._preprocessor.actions.executed(one) for row, one in executed.items()}
+        return {row: one for row, one in vectors.items() if np.abs(one - sent[row]).max() > 1e-5}
 
     def record_last(self, rows: Array | slice) -> None:
         """End the recorded episodes of these live slots, with their present observations."""
@@ -171,13 +207,9 @@ class Collector:
         )
 
     def result(self, episodes: list[EpisodeResult]) -> RolloutResult:
-        return RolloutResult(
-            np.array([episode.score for episode in episodes]),
-            np.array([episode.steps for episode in episodes], int),
-            [episode.metrics for episode in episodes],
-            [self._recorder.shard()] if self._recorder else [],
-            self._statistics.statistics() if self._statistics else {},
-            [episode.info for episode in episodes],
+        shards = [self._recorder.shard()] if self._recorder else []
+        return result_of(
+            episodes, shards, self._statistics.statistics() if self._statistics else {}
         )
 
     def _encode(self, slots: Array, raw: Observations) -> Columns:
@@ -192,6 +224,8 @@ class Collector:
                 except BadObservation as error:
                     raise RunError(f"{error} {self._where(int(slot))}") from None
             raise
+        if codec.history_size:
+            encoded = self._preprocessor.history.shown(encoded, self._slots.history[slots])
         if self._vec_env.team:
             encoded["agent"] = (slots % self._slots.agents).astype(np.int32)
         if self._central:

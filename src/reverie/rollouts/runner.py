@@ -3,20 +3,22 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from reverie.agents.agent_file import SavedAgent
 from reverie.agents.policy import PolicyBundle
 from reverie.core.arrays import Array
-from reverie.engines import Engine, run_all
+from reverie.engines import Engine, Job, Result, Shared, run_all
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.vector.action_replay import replay_steps
 from reverie.rollouts import collector, matches, spec
 from reverie.rollouts.action_sources import BehaviourPolicy
+from reverie.rollouts.actor import Actor
 from reverie.rollouts.segments import CollectorState, Copies, Segment, SegmentJob, collect_segment
 from reverie.rollouts.spec import Central, EpisodeJob, Members, RolloutResult, RolloutSpec
 from reverie.runtime import step_count
@@ -32,10 +34,15 @@ class Played(NamedTuple):
 
 
 class RolloutRunner:
-    """The rollouts in one environment, on an engine, with `job_size` copies of it to a job."""
+    """The rollouts in one environment, on an engine, with `job_size` copies of it to a job.
 
-    def __init__(self, engine: Engine, factory: EnvFactory, job_size: int) -> None:
-        self._engine, self.factory, self.job_size = engine, factory, job_size
+    On hardware, its `actor` runs those jobs in place of the engine.
+    """
+
+    def __init__(
+        self, engine: Engine, factory: EnvFactory, job_size: int, actor: Actor | None = None
+    ) -> None:
+        self.engine, self.factory, self.job_size, self.actor = engine, factory, job_size, actor
         self._evolving = False
         self.allow(math.inf)
 
@@ -44,12 +51,42 @@ class RolloutRunner:
 
         If they are for this many `episodes` in several calls, each call gets its share.
         """
-        self._until = steps + step_count.total() if steps < math.inf else steps
+        self._until = steps + self.spent if steps < math.inf else steps
         self._episodes, self.played = episodes, list[Played]()
 
     @property
     def left(self) -> float:
-        return self._until - step_count.total() if self._until < math.inf else self._until
+        return self._until - self.spent if self._until < math.inf else self._until
+
+    @property
+    def spent(self) -> int:
+        """The steps so far, less any that hardware has played ahead for the next segments."""
+        return self.actor.spent if self.actor else step_count.total()
+
+    def as_played(self, bundle: PolicyBundle) -> PolicyBundle:
+        """On hardware, an agent knows the period, and its search has been made to fit that."""
+        return self.actor.real_time.as_played(bundle) if self.actor else bundle
+
+    def prepared(self, saved: SavedAgent) -> SavedAgent:
+        """The same, and compiled, for a job that `play` runs."""
+        if not self.actor:
+            return saved
+        return replace(saved, bundle=self.actor.real_time.prepared(saved.bundle))
+
+    def play(
+        self,
+        function: Callable[[Shared, Job], Result],
+        shared: Shared,
+        jobs: Iterable[Job],
+        on_result: Callable[[Result], None] | None = None,
+    ) -> list[Result]:
+        """Run jobs that play whole episodes."""
+        return (self.actor or self.engine).map(function, shared, jobs, on_result)
+
+    def finish_episode(self, cut: bool = False) -> None:
+        """Wait for the end of an episode that hardware is playing, or `cut` it off."""
+        if self.actor:
+            self.actor.finish_episode(cut)
 
     def collect_episodes(
         self,
@@ -78,13 +115,13 @@ class RolloutRunner:
             for first in range(0, len(seeds), group)
             for at in range(0, group, self.job_size)
         ]
-        first_generation = members and not self._evolving
+        first_generation = members and not (self._evolving or self.actor)
         self._evolving |= bool(members)
-        if first_generation and len(cuts) < self._engine.workers:
+        if first_generation and len(cuts) < self.engine.workers:
             log.warning(
                 "%d episodes in jobs of %d keep only %d of the %d workers busy. A smaller job_size "
                 "would use more.",
-                *(len(seeds), self.job_size, len(cuts), self._engine.workers),
+                *(len(seeds), self.job_size, len(cuts), self.engine.workers),
             )
         left, sharing = self.left, max(self._episodes, len(seeds))
         self._episodes = sharing - len(seeds)
@@ -93,9 +130,11 @@ class RolloutRunner:
             EpisodeJob(seeds[cut], _rows(members or {}, cut), keywords[cut], allowance)
             for cut, allowance in zip(cuts, allowances, strict=True)
         )
-        acting = replace(bundle, model=None)
+        acting = replace(
+            self.actor.real_time.prepared(bundle) if self.actor else bundle, model=None
+        )
         shared = RolloutSpec(self.factory, acting, patience, cap, record, behaviour, measure)
-        result = spec.joined(self._engine.map(_played, shared, jobs, on_job))
+        result = spec.joined(self.play(_played, shared, jobs, on_job))
         self.played.append(Played(result.returns, result.steps, not result.cut, result.cut))
         return result
 
@@ -109,6 +148,7 @@ class RolloutRunner:
         choices: Sequence[Keywords] = ({},),
         copies: Copies | None = None,
         central: Central = None,
+        on_policy: bool = False,
     ) -> list[Callable[[], Segment]]:
         """Sticky jobs that record `n_steps` decisions in each of `envs` copies, after the `states`.
 
@@ -118,13 +158,23 @@ class RolloutRunner:
         Where copies share their state, a single one makes all the decisions. Several would each
         have to be played again from their start, whenever another had used their process.
         """
-        if self.factory.shares_state and not copies and len(states or ()) <= 1:
+        if self.actor:
+            order = (
+                RolloutSpec(self.factory, bundle),
+                envs * n_steps,
+                self._until,
+                random,
+                on_policy,
+            )
+            return [functools.partial(self.actor.segment, *order)]
+        if self.factory.traits.shares_state and not copies and len(states or ()) <= 1:
             envs, n_steps = 1, envs * n_steps
         shares, jobs = 1 - np.arange(envs) / envs, []
         cuts = [slice(at, at + self.job_size) for at in range(0, envs, self.job_size)]
         replays = [replay_steps(state["envs"]) for state in states or ()]
         left = self.left
         may_replay = sum(replays) <= min(left / 2, left - envs * bundle.preprocessor.action_repeat)
+        may_replay &= self.factory.traits.repeats
         replays = replays if replays and may_replay else [0] * len(cuts)
         for number, (cut, stream) in enumerate(zip(cuts, random.spawn(len(cuts)), strict=True)):
             state = states[number] if states else None
@@ -136,7 +186,7 @@ class RolloutRunner:
         return [functools.partial(collect_segment, shared, job) for job in jobs]
 
     def collect_segments(self, jobs: list[Callable[[], Segment]]) -> list[Segment]:
-        segments = run_all(self._engine, jobs, sticky=len(jobs))
+        segments = [job() for job in jobs] if self.actor else run_all(self.engine, jobs, len(jobs))
         self.note(segments)
         return segments
 

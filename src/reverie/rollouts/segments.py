@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 NOT_EXACT = (
-    "Unfinished episodes were given up, so the run is not exact: the environment did not repeat "
+    "Unfinished episodes were given up, so the run is not exact: the environment does not repeat "
     "itself, or playing them again would have taken over half of the steps that were left."
 )
 
@@ -36,6 +36,7 @@ class CollectorState(TypedDict):
     caps: Array
     observations: Columns
     carry: Tree
+    history: NotRequired[Array]
 
 
 class Copies(NamedTuple):
@@ -97,6 +98,7 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
         slots.live, slots.seeds = state["live"], state["seeds"].copy()
         slots.returns, slots.steps = state["returns"].copy(), state["steps"].copy()
         slots.caps, source.carry, exact = state["caps"].copy(), state["carry"], True
+        slots.history = state.get("history", slots.history).copy()
         collector.resume(state["observations"])
     else:
         vec_env.clear()
@@ -118,6 +120,8 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
         observations=collector.observations,
         carry=source.carry,
     )
+    if slots.history.size:
+        state["history"] = slots.history
     steps = sum(ended_steps) + int(slots.episode_steps().sum() - counted)
     return Segment(
         collector.result(finished), steps, state, exact, collector.recorded_slots(), resumed

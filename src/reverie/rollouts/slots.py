@@ -10,13 +10,14 @@ from reverie.envs.vector.vec_env import NewSlots
 class Slots:
     """Columns with an entry for each slot, numbered as in a `VecEnv`."""
 
-    def __init__(self, envs: int, agents: int, cap: int) -> None:
+    def __init__(self, envs: int, agents: int, cap: int, history: int = 0) -> None:
         self.agents, self.count = agents, envs * agents
         self.live: Array = np.arange(0)
         self.seeds: Array = np.zeros(envs, int)  # alone among these, by env index
         self.returns: Array = np.zeros(self.count)
         self.steps: Array = np.zeros(self.count, int)  # of its environment's episode
         self.caps: Array = np.full(self.count, cap)
+        self.history: Array = np.zeros((self.count, history), np.float32)  # an `ActionHistory`'s
 
     def by_env(self, column: Array) -> Array:
         """A view with a row for each copy of the environment."""
@@ -25,6 +26,7 @@ class Slots:
     def begin(self, indices: list[int], seeds: Array) -> None:
         self.seeds[indices] = seeds
         self.by_env(self.returns)[indices] = self.by_env(self.steps)[indices] = 0
+        self.history[indices] = 0  # which no team has
 
     def episode_steps(self) -> Array:
         return self.by_env(self.steps).max(axis=1)

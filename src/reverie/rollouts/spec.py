@@ -66,6 +66,19 @@ class RolloutResult(NamedTuple):
     cut: bool = False  # the allowance of steps ran out before some episode did
 
 
+def result_of(
+    episodes: Sequence[EpisodeResult], shards: list[Shard], statistics: Statistics | None = None
+) -> RolloutResult:
+    return RolloutResult(
+        np.array([episode.score for episode in episodes]),
+        np.array([episode.steps for episode in episodes], int),
+        [episode.metrics for episode in episodes],
+        shards,
+        statistics or {},
+        [episode.info for episode in episodes],
+    )
+
+
 def merged_statistics(first: Statistics, second: Statistics) -> Statistics:
     return first | {
         part: normalisation.merged(first[part], added) if part in first else added

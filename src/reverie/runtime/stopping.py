@@ -4,8 +4,10 @@ An exception raised from a signal handler can land in the middle of a save, or b
 an import or a finaliser. So the handler only sets a flag, and whatever waits or loops checks it.
 """
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,11 +19,15 @@ _SIGNALS = [
 
 _requested = False
 _listening = False
+_interruptible_from = math.inf
+_PATIENCE = 1.0  # seconds
 
 
 def _request(*_: object) -> None:
     global _requested
     _requested = True
+    if time.monotonic() >= _interruptible_from:
+        raise Stopped
 
 
 @contextmanager
@@ -39,6 +45,29 @@ def deferred() -> Iterator[None]:
         _listening = _requested = False
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Around a call that may wait for ever: once it has taken a while, a signal ends it."""
+    global _interruptible_from
+    is_main = threading.current_thread() is threading.main_thread()
+    _interruptible_from = time.monotonic() + _PATIENCE if is_main else math.inf
+    try:
+        yield
+    finally:
+        _interruptible_from = math.inf
+
+
+@contextmanager
+def raised() -> Iterator[None]:
+    """Inside this block, other threads stop as they would after a signal."""
+    global _requested
+    before, _requested = _requested, True
+    try:
+        yield
+    finally:
+        _requested = before
 
 
 def requested() -> bool:

@@ -1,5 +1,6 @@
 """Actions of any supported space, as one vector of floats."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from reverie.spaces.parts import KeyPath, assemble, part_of, parts_of, sizes
 
 _Simple = Literal["range", "choice", "switch"]
 _MOST_ENTRIES = 2**24
+EXECUTED = "executed_action"  # the key of `info` with which an environment reports an override
+_EXECUTED = f'info["{EXECUTED}"]'
 OPEN_SPAN = 10.0  # how far an unbounded side of a Box is taken to reach
 UNBOUNDED = 1e30  # some environments write the largest float for that
 
@@ -203,6 +206,16 @@ class ActionCodec:
         if not valid:
             raise InputError(f"{whose} must lie in {self.space}. It was {list(actions)[:3]}.")
         return self.vectors([values for _, values in pairs])
+
+    def executed(self, action: object) -> Array:
+        """The vector of an `executed_action`. A continuous one may lie beyond the bounds."""
+        if self.layout.kind != "range":
+            return self.encode([action], _EXECUTED)[0]
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            vector = self.vectors([self._flat([action], path) for path in self._parts])[0]
+            if np.isfinite(vector).all():
+                return vector
+        raise InputError(f"{_EXECUTED} must be finite numbers like {self.space}, not {action!r}.")
 
     def vectors(self, parts: Sequence[Array], xp: ModuleType = np) -> Array:
         """The inverse of `values`. It does not check that the actions lie in the space."""

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from reverie.core.settings import Count, Number, Settings, Share
+from reverie.core.settings import Count, Number, Settings, Share, Whole
 from reverie.spaces.readings import Kind
 
 Side = Annotated[Count, Field(le=1024)]
@@ -24,6 +24,8 @@ class ObservationSettings(Settings):
     """image, table, codes, numbers or ignore. kind.NAME: one part of a Dict. Unset: measured."""
     range: tuple[Number, Number] | None = None
     """The values that black and white stand for in an image. Unset: as measured."""
+    last_actions: Annotated[Whole, Field(le=100)] = 0
+    """The agent also observes this many of its latest actions, and so can allow for a delay."""
 
     size: Annotated[tuple[Side, Side], BeforeValidator(_square)] = (64, 64)
     """Images are resized to [height, width], or to a square with this side."""

@@ -36,7 +36,8 @@ _MOST_NUMBERS = 2**24
 class ObservationCodec:
     """Images are resized and stacked as channels of `image`. The rest is joined in `vector`.
 
-    There is a reading for each part of the space. With none, the space alone decides.
+    There is a reading for each part of the space. With none, the space alone decides. The vector
+    ends in `history_size` zeros, where an `ActionHistory` puts the agent's last actions.
     """
 
     def __init__(
@@ -44,8 +45,9 @@ class ObservationCodec:
         space: AnySpace,
         settings: ObservationSettings,
         readings: Sequence[Reading] | None = None,
+        history_size: int = 0,
     ) -> None:
-        self.space = space
+        self.space, self.history_size = space, history_size
         self.readings = declared(space) if readings is None else tuple(readings)
         self._images: list[tuple[KeyPath, AnySpace, _Encode]] = []
         self._vectors: list[tuple[KeyPath, AnySpace, _Encode]] = []
@@ -70,6 +72,7 @@ class ObservationCodec:
         if not 0 < self.channels * math.prod(settings.size) + self.vector_size <= _MOST_NUMBERS:
             amount = "too large" if self.channels or self.vector_size else "empty"
             raise InputError(f"The observation space {space} is {amount}. Change it in a wrapper.")
+        self.vector_size += history_size
         self._unmasked = np.ones((*settings.size, self.channels), np.uint8)
         for region in settings.masks:
             top, left, bottom, right = np.multiply(region, 2 * settings.size)
@@ -114,11 +117,16 @@ class ObservationCodec:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle only the arguments, as the resizing matrices are many times their size."""
-        return ObservationCodec, (self.space, self.settings, self.readings)
+        return ObservationCodec, (self.space, self.settings, self.readings, self.history_size)
 
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
         return (*self.settings.size, self.channels) if self.channels else None
+
+    @property
+    def observed_size(self) -> int:
+        """The numbers of `vector` that come from the environment."""
+        return self.vector_size - self.history_size
 
     @property
     def offset(self) -> Array:
@@ -137,7 +145,7 @@ class ObservationCodec:
                 kept = tuple(values.tolist()) if values.any() else ()
                 reading = reading.model_copy(update={"offset": kept})
             readings.append(reading)
-        return ObservationCodec(self.space, self.settings, readings)
+        return ObservationCodec(self.space, self.settings, readings, self.history_size)
 
     @property
     def used_parts(self) -> dict[KeyPath, AnySpace]:
@@ -147,8 +155,9 @@ class ObservationCodec:
     def __str__(self) -> str:
         height, width = self.settings.size
         image = f"a {height} x {width} x {self.channels} image" if self.channels else ""
-        vector = plural(self.vector_size, "number") if self.vector_size else ""
-        return " and ".join(filter(None, [image, vector]))
+        vector = plural(self.observed_size, "number") if self.observed_size else ""
+        last = plural(self.settings.last_actions, "last action") if self.history_size else ""
+        return " and ".join(filter(None, [image, vector, last]))
 
     def explained(self) -> list[str]:
         """A sentence for each part, which says how it is read."""
@@ -177,8 +186,11 @@ class ObservationCodec:
             parts = [encode(part(path, space), xp) for path, space, encode in self._images]
             frames = xp.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
             encoded["image"] = frames * self._unmasked  # a copy, as a game may reuse its buffer
-        if self._vectors:
+        if self.vector_size:
             parts = [encode(part(path, space), xp) for path, space, encode in self._vectors]
+            if self.history_size:
+                rows = len(parts[0] if parts else encoded["image"])
+                parts.append(xp.zeros((rows, self.history_size), np.float32))
             encoded["vector"] = xp.concatenate(parts, axis=-1, dtype=np.float32)
         return encoded
 

@@ -7,6 +7,8 @@ from typing import Protocol
 from reverie.core.arrays import AnySpace, Tree
 from reverie.core.errors import InputError
 from reverie.spaces import column_names, space_trees
+from reverie.spaces.action_history import ActionHistory
+from reverie.spaces.action_limits import NO_LIMITS, ActionLimits, LimitSettings
 from reverie.spaces.actions import ActionCodec, ActionLayout
 from reverie.spaces.agent_spaces import AgentSpaces
 from reverie.spaces.observation_settings import ObservationSettings
@@ -35,13 +37,35 @@ class Preprocessor:
         team: AgentSpaces | None = None,
         readings: Sequence[Reading] | None = None,
         masked: bool = False,
+        limits: LimitSettings = NO_LIMITS,
     ) -> None:
         """`masked` says that the environment of training had an action mask."""
-        self.observations = ObservationCodec(observation_space, settings, readings)
         self.actions = ActionCodec(action_space)
+        observed = settings.last_actions * self.actions.layout.size
+        self.observations = ObservationCodec(observation_space, settings, readings, observed)
         self.action_repeat, self.team, self.masked = action_repeat, team, masked
-        self.period: float | None = None  # seconds between the steps of the logs that trained it
+        self.history = self._history_under(limits)
+        self.period: float | None = None  # seconds between decisions, in its logs or on hardware
         self.columns: tuple[str, ...] = ()  # the logs' observation columns, if they gave the space
+
+    def _history_under(self, settings: LimitSettings) -> ActionHistory:
+        limits = ActionLimits(self.actions.bounds, settings)
+        limits.require_possible(self.actions.layout)
+        history = ActionHistory(limits, self.observations.settings.last_actions)
+        if self.team and history.size:
+            raise InputError(
+                "limits and observation.last_actions need an environment of one agent."
+            )
+        return history
+
+    @property
+    def limits(self) -> LimitSettings:
+        return self.history.limits.settings
+
+    def with_limits(self, limits: LimitSettings) -> "Preprocessor":
+        other = copy.copy(self)
+        other.history = self._history_under(limits)
+        return other
 
     def fitted_to(self, name: str, env: HasSpaces) -> "Preprocessor":
         """Adapt it to another environment, whose images and team may differ in size."""
@@ -52,8 +76,8 @@ class Preprocessor:
         plain = ours.with_offset(0 * ours.offset).readings if ours.offset.any() else ours.readings
         readings = None if plain == declared(ours.space) else plain
         spaces = column_names.in_order_of(self.columns, env.observation_space), env.action_space
-        repeat, masked = self.action_repeat, self.masked
-        other = Preprocessor(*spaces, ours.settings, repeat, env.team, readings, masked)
+        repeat, masked, limits = self.action_repeat, self.masked, self.limits
+        other = Preprocessor(*spaces, ours.settings, repeat, env.team, readings, masked, limits)
         other.period, theirs = self.period, other.observations
         if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
             raise InputError(f"The agent observes {ours}, but {name} gives {theirs}.")
@@ -82,6 +106,7 @@ class Preprocessor:
 
     def describe(self) -> Tree:
         optional = {"masked": self.masked, "period": self.period, "columns": list(self.columns)}
+        limits = self.limits.model_dump(mode="json", exclude_defaults=True)
         return {
             "observation_space": space_trees.describe(self.observations.space),
             "action_space": space_trees.describe(self.actions.space),
@@ -89,7 +114,7 @@ class Preprocessor:
             "readings": [reading.model_dump(mode="json") for reading in self.observations.readings],
             "action_repeat": self.action_repeat,
             "team": self.team and self.team.describe(),
-        } | {key: value for key, value in optional.items() if value}
+        } | {key: value for key, value in (optional | {"limits": limits}).items() if value}
 
     @classmethod
     def rebuild(cls, tree: Tree) -> "Preprocessor":
@@ -104,6 +129,7 @@ class Preprocessor:
             AgentSpaces.rebuild(tree["team"]) if tree["team"] else None,
             READINGS.validate_python(tree["readings"]),
             tree.get("masked") is True,
+            LimitSettings.model_validate(tree.get("limits", {})),
         )
         rebuilt.period = float(tree["period"]) if "period" in tree else None
         rebuilt.columns = tuple(map(str, tree.get("columns", ())))

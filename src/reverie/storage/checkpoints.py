@@ -51,6 +51,7 @@ class _ManifestSchema(BaseModel, allow_inf_nan=False):
     evaluations: NonNegativeInt
     env_steps: NonNegativeInt
     real_steps: NonNegativeInt = 0
+    taken_until: NonNegativeInt = 0
     latest: Latest | None = None
     seconds: float
     iteration_seconds: float

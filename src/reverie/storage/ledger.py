@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import BaseModel, JsonValue, NonNegativeInt
+from pydantic import BaseModel, JsonValue, NonNegativeInt, PositiveFloat
 
 from reverie.runtime import step_count
 from reverie.storage import files, versions
@@ -17,6 +17,7 @@ from reverie.storage import files, versions
 class LedgerEntries(BaseModel):
     real_steps: NonNegativeInt = 0
     first_look: JsonValue = None
+    period: PositiveFloat | None = None  # of its hardware, as measured
     closed_at: tuple[int, int | None] | None = None  # the iteration and `steps` of the last finish
 
 

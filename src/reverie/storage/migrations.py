@@ -128,6 +128,7 @@ def metrics_row(row: Tree) -> Tree:
 
 
 def _config_from_2(config: Tree) -> Tree:
+    config = {key: value for key, value in config.items() if (key, value) != ("retries", 2)}
     env = _unpooled(config.get("env", {}))
     env |= {} if env.get("train_id") else {"train_kwargs": {}}  # they were not passed on
     return _with_logs_as_read(_with_former_defaults(config)) | {"env": env}

@@ -50,6 +50,8 @@ class RunFolder:
         self.path = path
         self.config = path / "config.toml"
         self.agent = path / "agent.safetensors"
+        self.eval_logs = path / "eval-logs"
+        self.device_logs = path / "logs"  # of hardware
         self.seen = path / "seen.png"
         self.report = path / "report.html"
         self.report_files = path / "report"  # what that page is built from, besides the logs

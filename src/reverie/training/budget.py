@@ -46,7 +46,8 @@ class StepBudget:
             return math.inf
         if demand.endless and not self._has_more_to_do(progress):
             return None
-        room = max(self._before_closing(progress) - self._least_after(iteration), 0)
+        left = self._cap - self._method.context.runner.spent
+        room = max(self._before_closing(progress, left) - self._least_after(iteration), 0)
         latest = progress.latest
         length = latest["mean_steps"] if latest and latest["whole"] else self._limit
         usual, least = demand.decisions * repeat + demand.episodes * length, self._least(iteration)
@@ -57,7 +58,7 @@ class StepBudget:
 
     def for_evaluation(self, progress: Progress, share: float = 1) -> float:
         """The steps for an evaluation in mid-run, from a share of the rest. 0 if none fits."""
-        return self._fitting(progress, share * self._before_closing(progress))
+        return self._fitting(progress, share * self._before_closing(progress, self.left))
 
     def for_closing(self, progress: Progress) -> float:
         return self._fitting(progress, self.left)
@@ -71,18 +72,18 @@ class StepBudget:
         latest = progress.latest
         return latest["longest"] if latest and latest["whole"] else self._limit
 
-    def _before_closing(self, progress: Progress) -> float:
+    def _before_closing(self, progress: Progress, left: float) -> float:
         """What is left, less what the closing evaluation is likely to need."""
         settings, games = self._config.eval, self._method.games(progress.state)
         longest, most = self._longest(progress), EVALUATION * self._cap / games
         if not 0 < longest <= most < math.inf:
-            return self.left
+            return left
         length = min(_LONGER * longest, self._limit)
         wanted = settings.episodes * length
         if settings.steps:
             wanted = min(wanted, max(FIRST_EPISODES * length, settings.steps + length))
         fitting = most // length * length if longest == self._limit else most
-        return max(self.left - games * min(wanted, fitting), 0)
+        return max(left - games * min(wanted, fitting), 0)
 
     def _has_more_to_do(self, progress: Progress) -> bool:
         """Whether another budget, or a due evaluation, keeps a stage without steps going."""

@@ -11,18 +11,20 @@ from reverie.core.errors import EnvError, RunError
 from reverie.core.settings import Values, asks_for_nothing, flatten, require_effect
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
+from reverie.envs.hardware.device import opened_once
 from reverie.envs.probe.description import Description
-from reverie.envs.probe.examination import Plan, examine
-from reverie.envs.probe.unaided import raw_behaviour
+from reverie.envs.probe.examination import Examination, Plan, examine
+from reverie.envs.probe.unaided import RawBehaviour, raw_behaviour
 from reverie.envs.settings import EnvSettings
 from reverie.evaluation import eval_env
+from reverie.methods.common.config import RunConfig
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.training import unused_settings
 from reverie.training.auto import advice
 from reverie.training.auto import choice as auto
 
 _STEPS = 60
-_NOT_THE_ENVIRONMENTS = "observation", "steps", "minutes", "workers"
+_NOT_THE_ENVIRONMENTS = "observation", "limits", "steps", "minutes", "workers"
 _SLOW = 2000  # steps a second, below which a search in the real environment takes hours
 
 
@@ -32,34 +34,32 @@ def check(env: str, settings: Values) -> str:
     config = auto.common_settings({key: changes.pop(key) for key in shared})
     factory = eval_env.factory_for(EnvSettings(), env, changes, [])
     vet = functools.partial(Description.require_reachable, factory=factory)
-    plan = Plan(auto.observation_of(config), repeated_steps=_STEPS, timed=True, vet=vet)
-    with _failure_reported(factory.id), LocalEngine(EngineOptions(workers=1, retries=0)) as engine:
-        [examined] = engine.map(examine, plan._replace(whole_episodes=True), [factory])
-        description = examined.description
-        spaces = description.observation_space, description.action_space
-        preprocessor = Preprocessor(*spaces, config.observation, 1, readings=examined.readings)
-        given = [key for key, value in flatten(settings).items() if not asks_for_nothing(value)]
-        require_effect(given, unused_settings.of_observations(preprocessor))
-        [raw] = engine.map(raw_behaviour, _STEPS, [factory])
+    plan = Plan(auto.observation_of(config), vet=vet, limits=config.limits)
+    if factory.traits.hardware:
+        from reverie.training import check_hardware  # late, as it imports JAX
 
-    budget, speed = auto.budget_of(config), 1 / examined.step_seconds
+        with opened_once():
+            examined = examine(plan, factory)
+            preprocessor = _preprocessor(examined, config, settings)
+            clock = check_hardware.clock_of(factory, config.limits)
+            examined = examined._replace(step_seconds=clock.timing.period or examined.step_seconds)
+            methods = check_hardware.verdicts(factory, examined, clock, settings)
+        speed, faults = f"Period: {clock}", []
+    else:
+        plan = plan._replace(repeated_steps=_STEPS, timed=True, whole_episodes=True)
+        with _failure_reported(factory.id), LocalEngine(EngineOptions(1, retries=0)) as engine:
+            [examined] = engine.map(examine, plan, [factory])
+            preprocessor = _preprocessor(examined, config, settings)
+            [raw] = engine.map(raw_behaviour, _STEPS, [factory])
+        rate, faults = 1 / examined.step_seconds, _faults(examined, raw)
+        speed = f"Speed: {rate:,.0f} steps/s on one core"
+        methods = _suitability(preprocessor, bool(examined.description.team), rate)
+
+    budget, description = auto.budget_of(config), examined.description
     chosen = advice.explained(examined, budget, next(advice.choices(examined, budget)))
-    unlimited, sleeps = not (description.own_step_limit or factory.max_steps), examined.sleeps
-    seedable, unseeded = examined.repeatable and not raw.follows_seed, not examined.repeatable
-    faults = {
-        "It has no time limit. Episodes are cut off at env.max_steps.": unlimited,
-        "It ignores the seed. Reverie seeds `random` and `np.random`, which is enough.": seedable,
-        "It ignores the seed, so runs cannot be exact. Draw from self.np_random.": unseeded,
-        "Copies interfere, through a shared display or global random state. Training plays one "
-        "copy in each process, which is slower.": examined.copies_interfere,
-        "Copies share their state, as through a global or one physics client. `ppo` and `dreamer` "
-        "are slow unless each copy has a worker to itself.": examined.shares_state,
-        "It reuses one buffer for its observations. Reverie copies them.": raw.reuses_buffer,
-        "It sleeps, perhaps to hold a frame rate. Do that only for a human player.": sleeps,
-        f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that it "
-        "observes.": raw.no_picture,
-    }
-    found = [*examined.findings, *(text for text, applies in faults.items() if applies)]
+    if not (description.own_step_limit or factory.max_steps):
+        faults.insert(0, "It has no time limit. Episodes are cut off at env.max_steps.")
+    found = [*examined.findings, *faults]
     lines = [
         factory.id,
         *([f"Agents: {', '.join(description.team.names)}"] if description.team else []),
@@ -69,15 +69,42 @@ def check(env: str, settings: Values) -> str:
         f"Actions: {_shown(description.action_space)}",
         *(f"  - {text}" for text in examined.rules.explained()),
         f"Episodes: at most {description.step_limit:,} steps",
-        f"Speed: {speed:,.0f} steps/s on one core",
+        speed,
         "Findings:" if found else "Findings: none",
         *(f"  - {text}" for text in found),
         "Methods:",
-        *_suitability(preprocessor, bool(description.team), speed),
+        *methods,
         "With reverie train auto:",
         textwrap.indent(chosen, "  "),
     ]
     return "\n".join(lines)
+
+
+def _preprocessor(examined: Examination, config: RunConfig, settings: Values) -> Preprocessor:
+    spaces = examined.description.observation_space, examined.description.action_space
+    preprocessor = Preprocessor(*spaces, config.observation, 1, readings=examined.readings)
+    given = [key for key, value in flatten(settings).items() if not asks_for_nothing(value)]
+    require_effect(given, unused_settings.of_observations(preprocessor))
+    return preprocessor
+
+
+def _faults(examined: Examination, raw: RawBehaviour) -> list[str]:
+    traits, sleeps = examined.traits, examined.sleeps
+    seedable, unseeded = traits.repeats and not raw.follows_seed, not traits.repeats
+    faults = {
+        "It ignores the seed. Reverie seeds `random` and `np.random`, which is enough.": seedable,
+        "It ignores the seed, so runs cannot be exact. Draw from self.np_random.": unseeded,
+        "Copies interfere, through a shared display or global random state. Training plays one "
+        "copy in each process, which is slower.": traits.copies_interfere,
+        "Copies share their state, as through a global or one physics client. `ppo` and `dreamer` "
+        "are slow unless each copy has a worker to itself.": traits.shares_state,
+        "It reuses one buffer for its observations. Reverie copies them.": raw.reuses_buffer,
+        "It sleeps, perhaps to hold a frame rate. Do that only for a human player, or add "
+        "--hardware.": sleeps,
+        f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that it "
+        "observes.": raw.no_picture,
+    }
+    return [text for text, applies in faults.items() if applies]
 
 
 @contextlib.contextmanager

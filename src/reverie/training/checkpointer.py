@@ -26,6 +26,7 @@ class Progress:
     evaluations: int = 0
     iteration: int = 0
     env_steps: int = 0  # of those iterations and evaluations, the same whatever the stops
+    taken_until: int = 0  # on hardware, the last of the run's steps that the state has been given
     latest: Latest | None = None
     seconds: float = 0.0
     iteration_seconds: float = 0.0  # what the last iteration and the last evaluation took

@@ -17,11 +17,13 @@ from reverie.data import logged
 from reverie.data.logs import sources
 from reverie.data.logs.log import Log
 from reverie.engines import Engine
+from reverie.engines.inline import InlineEngine
 from reverie.envs.factory import EnvFactory, EnvFunction
 from reverie.envs.probe import examination
 from reverie.envs.probe.description import Description, describe
 from reverie.envs.probe.examination import Examination, Plan
 from reverie.envs.probe.game_rules import Rules
+from reverie.envs.traits import Traits
 from reverie.methods.common.config import RunConfig
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.spaces.readings import READINGS, Reading
@@ -36,9 +38,7 @@ class FirstLook(BaseModel, frozen=True):
     """What random play showed, and so what the environment allows. A run keeps it."""
 
     rules: Rules = Rules()
-    repeats: bool = True
-    copies_interfere: bool = False
-    shares_state: bool = False
+    traits: Traits
     warnings: tuple[str, ...] = ()
 
 
@@ -49,7 +49,7 @@ class EnvInfo(NamedTuple):
     job_size: int
     scoring: EnvFactory | None
     logs: Mapping[str, Log] = MappingProxyType({})
-    look: FirstLook = FirstLook()
+    look: FirstLook = FirstLook(traits=Traits())
 
 
 def examine(
@@ -69,7 +69,7 @@ def examine(
     if logs and not config.env.id:
         return _from_logs(config, stored, logs)
     factory, scoring = config.env.training(function), config.env.scoring(function)
-    measured = None
+    measured, engine = None, InlineEngine() if config.env.hardware else engine
     if look := _validated(stored_look if stored else None):
         factories = [scoring] if scoring.key == factory.key else [scoring, factory]
         described = engine.map(describe, None, factories)
@@ -83,9 +83,8 @@ def examine(
 
     def read_as(readings: Sequence[Reading] | None) -> Preprocessor:
         spaces = scored.observation_space, scored.action_space
-        return Preprocessor(
-            *spaces, config.observation, config.action_repeat, scored.team, readings, masked
-        )
+        settings, repeat = config.observation, config.action_repeat
+        return Preprocessor(*spaces, settings, repeat, scored.team, readings, masked, config.limits)
 
     preprocessor = _reading(config, stored, measured, read_as)
     preprocessor.fitted_to(factory.id, trained)
@@ -96,8 +95,8 @@ def examine(
         )
         look = look.model_copy(update={"warnings": (*look.warnings, text)})
     logged.note_in(preprocessor, logs, alone=False)
-    job_size = 1 if look.copies_interfere else config.job_size
-    factory = replace(factory, shares_state=look.shares_state)
+    job_size = 1 if look.traits.copies_interfere or look.traits.hardware else config.job_size
+    factory, scoring = (replace(one, traits=look.traits) for one in (factory, scoring))
     return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, logs, look)
 
 
@@ -113,7 +112,7 @@ def _examined(
     cap = config.steps or math.inf
     allowance = max(min(shares.FIRST_LOOK * cap, cap - taken), 0)
     draws_codes = registry.METHODS[config.method].draws_codes
-    plan = Plan(config.observation, draws_codes, allowance, _REPEATED_STEPS)
+    plan = Plan(config.observation, draws_codes, allowance, _REPEATED_STEPS, limits=config.limits)
     vet = functools.partial(Description.require_trainable, factory=scoring, method=config.method)
     if training.key == scoring.key:
         plan = plan._replace(vet=vet if is_new else None)
@@ -133,7 +132,7 @@ def _from_logs(config: RunConfig, stored: Manifest | None, logs: Mapping[str, Lo
     first = next(iter(logs.values()))
     spaces = first.observed, first.action_space
     read_as = functools.partial(
-        Preprocessor, *spaces, config.observation, config.action_repeat, None
+        Preprocessor, *spaces, config.observation, config.action_repeat, None, limits=config.limits
     )
     preprocessor = _reading(config, stored, None if stored else logged.readings_of(first), read_as)
     logged.note_in(preprocessor, logs, alone=True)
@@ -168,24 +167,21 @@ def _validated(stored_look: object) -> FirstLook | None:
 
 
 def _first_look(factory: EnvFactory, found: Examination) -> FirstLook:
-    trained = found.description
+    trained, traits = found.description, found.traits
+    speed = 1 / max(found.step_seconds, 1e-9)
     endless = not (trained.own_step_limit or factory.max_steps)
     warnings = {
         f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": endless,
-        "plays differently twice on one seed, so this run is not exact": not found.repeatable,
-        "has copies that interfere, so each process plays one at a time": found.copies_interfere,
+        "plays differently twice on one seed, so this run is not exact": not (
+            traits.repeats or traits.hardware
+        ),
+        "has copies that interfere, so each process plays one at a time": traits.copies_interfere,
         "has copies that share their state, so episodes that go on from one iteration to the "
-        "next are played in a single copy": found.shares_state,
-        f"sleeps, and makes only {1 / found.step_seconds:.0f} steps a second": found.sleeps,
+        "next are played in a single copy": traits.shares_state,
+        f"sleeps, and makes only {speed:.0f} steps a second": found.sleeps,
     }
     texts = [f"{factory.id} {text}." for text, applies in warnings.items() if applies]
-    return FirstLook(
-        rules=found.rules,
-        repeats=found.repeatable,
-        copies_interfere=found.copies_interfere,
-        shares_state=found.shares_state,
-        warnings=(*texts, *found.findings),
-    )
+    return FirstLook(rules=found.rules, traits=traits, warnings=(*texts, *found.findings))
 
 
 def _kind(reading: Reading) -> tuple[str, bool, bool]:

@@ -85,6 +85,7 @@ class Loop:
                     raise Stopped
                 if self._checkpointer.due():
                     self._save(progress)
+            self._runner.finish_episode(cut=True)
         finally:
             self._save(progress)
         return self._close(progress, reason, options)
@@ -98,7 +99,8 @@ class Loop:
         closed, closing, config = progress, StepLog({}), self._config
         if not self._is_closed(progress):
             has_model = model_weights(self._method.agent(progress.state)) is not None
-            for_report = bool(config.steps and config.env.id and config.report.page and has_model)
+            is_last_play = config.env.id and (config.steps or config.env.hardware)
+            for_report = bool(is_last_play and config.report.page and has_model)
             allowance = self._budget.for_closing(progress)
             closed, closing = self._selector.evaluate(progress, allowance, record=for_report)
             self._say(closing)
@@ -161,11 +163,16 @@ class Loop:
             latest=_latest(self._runner.played, progress.latest),
             iteration_seconds=self._seconds() - began,
         )
+        if actor := self._runner.actor:
+            progress = replace(progress, taken_until=actor.taken_until)
+            if late := actor.device.timing.lateness():
+                log = log.joined(StepLog({"late_share": late.late / late.steps}))
         if any(batch.cut for batch in self._runner.played):
             log = log.joined(StepLog({}, warnings={"cut": _CUT}))
         self._say(log)
         every, most = self._config.eval.every, self._config.eval.max_evals or math.inf
         if iteration % every == 0 and progress.evaluations + 1 < most:  # one is kept for the end
+            self._runner.finish_episode()
             began, allowance = self._seconds(), self._budget.for_evaluation(progress)
             progress, evaluated = self._selector.evaluate(progress, allowance)
             if evaluated.metrics:

@@ -16,7 +16,7 @@ from reverie.core.settings import BadSetting, Seed, Settings, Values, flatten, n
 from reverie.engines import mpi_ranks
 from reverie.envs.factory import CALLABLE, EnvFunction, name_of, without_digest
 from reverie.envs.settings import NO_ENVIRONMENT
-from reverie.methods.common.config import RunConfig, config_class, parse_config
+from reverie.methods.common.config import RunConfig, parse_config
 from reverie.presets import reading
 from reverie.storage.run_folder import RunFolder
 from reverie.training import stored_values, unused_settings
@@ -81,7 +81,6 @@ def resolve(
                 asked = auto.as_stored(asked, stored)
             else:
                 asked, reason, looked = auto.choose(asked, examiner or auto.Examiner())
-            asked = _with_inherited(asked)
         preset, kept = asked.preset, ""
         if stored and stored_values.is_same_start(stored, asked):
             config = parse_config(nest(stored_values.under(stored, asked)))
@@ -136,18 +135,7 @@ def _read(source: str, changes: Values) -> tuple[reading.Source, Path | None]:
             )
         source, home = str(folder.config), folder.path
     asked = reading.read(source, Path.cwd()).under(flatten(changes), Path.cwd())
-    return _with_inherited(asked), home
-
-
-def _with_inherited(asked: reading.Source) -> reading.Source:
-    """Add the values that come with an earlier agent, where the user names no others."""
-    try:
-        kind = config_class(asked.values.get("method"))
-    except InputError:  # `auto` has yet to choose, or parsing will say what is wrong
-        return asked
-    inherited = kind.inherited(asked.values)
-    unnamed = {key: value for key, value in inherited.items() if key not in asked.named}
-    return asked._replace(values=asked.values | unnamed)
+    return auto.with_inherited(asked), home
 
 
 @contextlib.contextmanager

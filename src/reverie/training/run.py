@@ -8,11 +8,12 @@ from pathlib import Path
 
 from reverie.core import registry
 from reverie.core.errors import InputError
-from reverie.core.settings import Values
+from reverie.core.settings import Values, flatten
 from reverie.engines import Engine, worker
 from reverie.engines.choice import open_engine
-from reverie.envs.factory import EnvFunction
-from reverie.runtime import imports, step_count, stopping
+from reverie.envs.factory import EnvFunction, EnvSource, accepted
+from reverie.envs.hardware.device import opened_once
+from reverie.runtime import imports, step_count
 from reverie.storage.logs import Row
 from reverie.storage.run_folder import RunFolder
 from reverie.training import env_info, identity, request, unused_settings
@@ -50,7 +51,7 @@ class Run:
 def train(
     source: str | os.PathLike[str],
     *,
-    env: str | EnvFunction | None = None,
+    env: EnvSource | None = None,
     out: str | Path | None = None,
     seed: int | None = None,
     iterations: int | None = None,
@@ -64,8 +65,9 @@ def train(
     """Train from a preset's name, a TOML file or a run folder. The same call continues the run.
 
     `env` is a Gymnasium id, `module:Id`, `file.py:factory`, or a function that makes the
-    environment. `iterations` and `minutes` are totals for the run. `settings` holds any config
-    keys, dotted or nested. With `fresh`, an earlier run in `out` is moved aside.
+    environment. It may also be an instance, which is then hardware: it alone is stepped, in this
+    thread, and it is left open. `iterations` and `minutes` are totals for the run. `settings` holds
+    any config keys, dotted or nested. With `fresh`, an earlier run in `out` is moved aside.
 
     `callback` is called in this process with each new row of `metrics.jsonl`. If it returns True,
     the run ends there, as it would at a budget. It cannot change the run's result. After the
@@ -76,7 +78,8 @@ def train(
     as does an error in `callback`.
     """
     options = SessionOptions(time.monotonic(), fresh, callback=callback)
-    with stopping.deferred():
+    with opened_once():
+        env, settings = accepted(env, flatten(settings))
         named = {"iterations": iterations, "minutes": minutes, "engine": engine, "workers": workers}
         changes = request.changes_from(settings, env, seed=seed, **named)
         if callback is not None and not callable(callback):
@@ -106,9 +109,11 @@ def train_on(
     look, taken = (folder.ledger.read().first_look, folder.real_steps()) if stored else (None, 0)
     method_module = registry.METHODS[config.method].method.partition(":")[0]
     engine.import_ahead(["jax", method_module])
+    engine.repeats = False  # until the environment is known to
     with step_count.counting():
         info = env_info.examine(config, function, engine, stored, look, taken)
         looked = asked.looked + step_count.total()
+    engine.repeats = info.look.traits.repeats or config.env.hardware  # whose jobs only learn
     unused_settings.check_for_task(config, asked.given, info.preprocessor, info.look.rules)
     for text in info.look.warnings:
         log.warning("%s", text)

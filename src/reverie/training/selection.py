@@ -63,17 +63,11 @@ def _tested(agent: Scored, row: Tested | None) -> Scored:
 
 class Selector:
     def __init__(
-        self,
-        config: RunConfig,
-        method: AnyMethod,
-        folder: RunFolder,
-        earlier: Scored | None,
-        repeats: bool,
+        self, config: RunConfig, method: AnyMethod, folder: RunFolder, earlier: Scored | None
     ) -> None:
-        """If the environment `repeats`, another score on the same seeds shows that it changed."""
         self._config, self._method, self._folder = config, method, folder
         self._budget, self._runner = StepBudget(config, method), method.context.runner
-        self._earlier, self._repeats = earlier, repeats
+        self._earlier, self._traits = earlier, self._runner.factory.traits
         self._tests = folder.logs.read_tests()
         self._newest: dict[int, RolloutResult] = {}  # the last evaluation, by its iteration
         if earlier:
@@ -81,7 +75,8 @@ class Selector:
 
     def agent_file(self, progress: Progress) -> bytes:
         method = self._method
-        bundle, stage = method.agent(progress.state), method.stage(max(progress.iteration, 1))
+        bundle = self._runner.as_played(method.agent(progress.state))
+        stage = method.stage(max(progress.iteration, 1))
         limit = method.context.step_limit or DEFAULT_STEP_LIMIT
         episodes = Episodes(method.first_observations(progress.state), int(limit))
         return agent_file.pack(
@@ -193,9 +188,9 @@ class Selector:
     def rescored(self, progress: Progress) -> tuple[Progress, StepLog]:
         """Play the leader's episodes again. If it scores otherwise, so may the other contender."""
         leader, contenders = self.leader(progress), self._contenders(progress)
-        if leader is None or not self._config.env.id:
+        if leader is None or not self._config.env.id or self._traits.hardware:
             return progress, StepLog({})
-        if leader.source == "evaluation" and not self._repeats:
+        if leader.source == "evaluation" and not self._traits.repeats:
             return progress, StepLog({})
         present = self._method.agent(progress.state)
         if leader.source is None and self._method.as_scored(present) is not present:

@@ -1,5 +1,6 @@
 """One process's work on a run: claim the folder, resume or start, loop, and sum up."""
 
+import functools
 import logging
 import math
 import shlex
@@ -28,7 +29,7 @@ from reverie.runtime.progress import ProgressBar, clock
 from reverie.storage import config_file, files
 from reverie.storage.checkpoints import Manifest
 from reverie.storage.run_folder import RunFolder
-from reverie.training import identity, selection, shares
+from reverie.training import hardware, identity, selection, shares
 from reverie.training.budget import StepBudget
 from reverie.training.checkpointer import Checkpointer, Progress, to_resume_from
 from reverie.training.env_info import EnvInfo
@@ -94,9 +95,13 @@ def run_session(
             try:
                 with folder.ledger.counting(taken + looked):
                     _introduce(asked, info, engine, bar)
-                    selector = Selector(config, method, folder, earlier, info.look.repeats)
+                    selector = Selector(config, method, folder, earlier)
                     loop = Loop(config, method, folder, checkpointer, selector, bar)
-                    ending = loop.run(progress, options)
+                    run = functools.partial(loop.run, progress, options)
+                    if config.env.hardware:
+                        ending = hardware.run_beside(config, method, folder, progress, bar, run)
+                    else:
+                        ending = run()
                     _warn(folder, "training", ending.warnings)
                     bar.show("writing the report", None)
                     report = _report(asked, info, method, ending)
@@ -148,7 +153,7 @@ def _introduce(asked: RunRequest, info: EnvInfo, engine: Engine, bar: ProgressBa
     explained = info.preprocessor.observations.explained() + info.look.rules.explained()
     bar.say("\n".join([*summary.lines(info.logs), *explained, _devices(config)]))
     is_new = not folder.checkpoints.iterations()
-    if info.preprocessor.observations.channels and is_new:
+    if info.preprocessor.observations.channels and is_new and not config.env.hardware:
         job = info.factory, shares.PREVIEW * (config.steps or math.inf)
         [picture] = engine.map(preview, info.preprocessor, [job])
         files.write_atomically(folder.seen, picture)
@@ -171,7 +176,7 @@ def _warn(folder: RunFolder, topic: str, texts: Sequence[str]) -> None:
 def _report(asked: RunRequest, info: EnvInfo, method: AnyMethod, ending: LoopResult) -> Path | None:
     config, folder = asked.config, asked.folder
     policy = method.agent(ending.progress.state).policy
-    known = ending.best if config.steps else None
+    known = ending.best if config.steps or config.env.hardware else None
     failure = final_eval.record(
         folder, ending.progress.iteration, method, policy, info.scoring, config.report, known
     )

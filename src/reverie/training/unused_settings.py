@@ -95,6 +95,14 @@ def _of_any_run(values: Flat) -> Iterator[Unused]:
     yield Unused("env", alone, "no environment is named")
     yield Unused(played, alone, "nothing is played", harmless=True)
     yield _needs(values, "env.faults.quaternion", "env.faults.yaw", "0")
+    hardware, why = bool(values["env.hardware"]), "hardware has one copy, in the caller's process"
+    yield Unused("timeout curriculum", hardware, why)
+    yield Unused("job_size", hardware, why, harmless=True)
+    for key in "collect.envs", "ppo.envs":
+        yield Unused(key, hardware and values[key] != 1, why)
+    played = "report.episodes report.seconds report.video"
+    yield Unused(played, hardware, "the report of hardware plays nothing", harmless=True)
+    yield Unused("collect.per_fit", not hardware, "the environment is not hardware")
     yield Unused("columns", not values["data"], "data names no logs")
     yield _needs(values, "report", "report.page", "false", harmless=True)
     yield Unused("workers", values["engine"] == "mpi", "MPI has one for each rank", harmless=True)
@@ -174,7 +182,7 @@ def of_observations(preprocessor: Preprocessor) -> Iterator[Unused]:
         yield Unused(f"{sizes} {_within('vision', _VISION_SIZES)}", True, why, harmless=True)
         yield Unused(f"{shaping} vision memory.sample_latents controller.sample_latents", True, why)
     yield Unused("observation.range", all(part.kind != "image" for part in seen.readings), why)
-    only_images = not seen.vector_size
+    only_images = not seen.observed_size
     yield Unused("ppo.novelty ppo.usual_inputs", only_images, "the observation is only images")
 
 

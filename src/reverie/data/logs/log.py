@@ -26,6 +26,7 @@ class Origin(NamedTuple):
     settings: ColumnSettings = ColumnSettings()
     states_bounds: bool = True  # of its actions. Otherwise they are those seen.
     marks_episodes: bool = True
+    every_step: bool = False  # a row is known to be one step, whatever the action repeat
     returns: tuple[float, ...] = ()  # of each episode as it was logged, or zeros
     cuts: int = 0  # within those episodes, at gaps and jumps
     resampled_from: tuple[float, ...] = ()  # periods
@@ -103,6 +104,23 @@ class Log(NamedTuple):
         """Cut episodes after steps from which the next row does not follow."""
         log = self.ended_after(steps).without_empty_episodes()
         return log.with_origin(cuts=self.origin.cuts + int(steps.sum()))
+
+    def held(self, repeat: int) -> "Log":
+        """Join each `repeat` steps into one, with their mean action, or else their first choice."""
+        if repeat == 1:
+            return self
+        rows = np.arange(len(self.actions))
+        times = rows - np.maximum.accumulate(rows * self.episode_starts)
+        kept = np.flatnonzero((times % repeat == 0) | ~self.acted)
+        log = self.rows(kept)
+        if isinstance(self.action_space, spaces.Box):
+            counts = np.diff(kept, append=len(rows))[:, None]
+            log = log._replace(actions=np.add.reduceat(self.actions, kept) / counts)
+        if self.terminated is not None:
+            log = log._replace(terminated=np.logical_or.reduceat(self.terminated, kept))
+        if self.rewards is not None:
+            log = log._replace(rewards=np.add.reduceat(self.rewards, kept))
+        return log
 
     def without_empty_episodes(self) -> "Log":
         empty = self.episode_starts & ~self.acted

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from reverie.core.errors import InputError
-from reverie.data.logs import jumps, minari_sets, npz, pooling, timing
+from reverie.data.logs import jumps, minari_sets, npz, pooling, recorded, recorded_csv, timing
 from reverie.data.logs.csv_files import table_header
 from reverie.data.logs.log import Log, require_room
 from reverie.data.logs.rows import TOO_SHORT, read_rows
 from reverie.data.logs.settings import ColumnSettings, LogSource, is_minari_id
+from reverie.storage.run_folder import RunFolder
 
 _TABLES, _SPREADSHEETS = (".csv", ".tsv"), (".xlsx", ".xls", ".ods")
 _OF_MINARI = {"action_low", "action_high", "discrete", "clip_actions", "max_episodes", "period"}
@@ -25,6 +26,8 @@ def paths_in(place: str) -> dict[str, Path]:
     path = Path(place)
     if is_minari_id(place):
         path = minari_sets.folder_of(place)
+    if (run := RunFolder(path)).is_run():
+        path = run.device_logs
     if path.is_file() or minari_sets.is_data_set(path):
         return {path.stem: path}
     suffixes = ".npz", *_TABLES
@@ -35,8 +38,8 @@ def paths_in(place: str) -> dict[str, Path]:
     ]
     if not found:
         raise InputError(
-            "data must be a CSV or .npz file, a folder of them, or a Minari data set, and "
-            f"{place} is none of these."
+            "data must be a CSV or .npz file, a folder of them, a run on hardware, or a Minari "
+            f"data set, and {place} is none of these."
         )
     if arrays := {entry.stem for entry in found if _is_npz(entry)}:
         found = [entry for entry in found if not _is_not_a_log(entry, arrays)]
@@ -75,7 +78,7 @@ def fingerprint(place: str) -> str:
 def read_all(source: LogSource) -> dict[str, Log]:
     """Read logs of one robot, by the names of their situations, and bring them to one period."""
     paths, settings, logs = paths_in(source.place), source.columns, dict[str, Log]()
-    rows = numbers = 0
+    rows, numbers, folders = 0, 0, {path.parent for path in paths.values()}
     for name, path in paths.items():
         logs[name] = log = read(path, settings)
         if log.observation_space is None:
@@ -83,9 +86,13 @@ def read_all(source: LogSource) -> dict[str, Log]:
             numbers += log.observations.size + log.actions.size
             require_room(rows, numbers, remedy=f"Use fewer of the logs in {source.place}.")
     for path in _listed(Path(source.place)):
-        if path.suffix.lower() in _TABLES and path not in paths.values():
+        if path.suffix.lower() in _TABLES and path.parent in folders and path not in paths.values():
             logger.warning("%s is not read: the folder's logs are its .npz files.", path)
     _require_effect(settings, paths, logs)
+    # A command that was stopped at once leaves a log of one step, which is too short to use.
+    logs = {
+        name: log for name, log in logs.items() if log.acted.sum() > 1 or not log.origin.every_step
+    } or logs
     logs = timing.unify_periods(pooling.harmonise(logs, settings), settings)
     for log in logs.values():
         if log.acted.sum() < 2:
@@ -109,10 +116,13 @@ def read(path: Path, settings: ColumnSettings) -> Log:
 
 def _read_file(path: Path, settings: ColumnSettings) -> Log:
     try:
+        if recorded.is_recorded(path):
+            return recorded.read(path, settings)
         if not (_is_npz(path) or zipfile.is_zipfile(path)):
             from reverie.data.logs.csv_files import table_cells  # late, as it imports pandas
 
-            return read_rows(table_cells.CSVTable(path, settings), path.name, settings)
+            log = read_rows(table := table_cells.CSVTable(path, settings), path.name, settings)
+            return recorded_csv.with_spaces(log, *table.spaces) if table.spaces else log
         log = read_rows(arrays := npz.NPZTable(path, settings), path.name, settings)
         if (stated := arrays.action_space(pooling.extremes(log))) is not None:
             return log._replace(action_space=stated).with_origin(states_bounds=True)
@@ -128,6 +138,8 @@ def _require_effect(settings: ColumnSettings, paths: dict[str, Path], logs: dict
     idle = {}
     if all(path.is_dir() for path in paths.values()):
         idle = dict.fromkeys(given - _OF_MINARI, "a Minari data set")
+    elif all(map(recorded.is_recorded, paths.values())):
+        idle = dict.fromkeys(given - _OF_MINARI, "logs that Reverie has recorded")
     elif all(log.times is None for log in logs.values()):
         idle = dict.fromkeys(given & {"time_unit", "resampled_reward"}, "logs without times")
     for key, where in sorted(idle.items()):

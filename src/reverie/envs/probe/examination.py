@@ -1,6 +1,7 @@
 """The examination of an environment by random play, and the record of what it shows."""
 
 import contextlib
+import functools
 import math
 import random
 import sys
@@ -8,21 +9,28 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import loky
 import numpy as np
+from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import data_equivalence
 
 from reverie.core.arrays import AnySpace, Array
+from reverie.core.errors import EnvError
 from reverie.envs import action_range
 from reverie.envs.factory import EnvFactory
-from reverie.envs.probe import motion
+from reverie.envs.probe import copies, motion
 from reverie.envs.probe.description import Description, description_of
 from reverie.envs.probe.game_rules import Rules, is_competitive
 from reverie.envs.probe.random_play import SEED, RandomPlay
+from reverie.envs.traits import Traits
 from reverie.envs.vector.parallel_vec_env import ParallelVecEnv, open_vec_env
 from reverie.envs.vector.vec_env import VecEnv
-from reverie.spaces import readings
+from reverie.runtime import watchdog
+from reverie.spaces import masks, readings
+from reverie.spaces.action_limits import NO_LIMITS, LimitSettings
+from reverie.spaces.actions import UNBOUNDED
 from reverie.spaces.observation_settings import ObservationSettings
-from reverie.spaces.parts import NUMERIC, gather, label, part_of, parts_of
+from reverie.spaces.parts import NUMERIC, assemble, gather, label, part_of, parts_of
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.spaces.readings import Reading
 
@@ -32,6 +40,8 @@ _STEPS_IF_FROZEN = 1000  # a game may open on a still screen
 _REPETITIONS, _REPEATING_SHARE = 5, 0.4  # the most plays of the first steps, and their allowance
 _TIMED_STEPS, _TIMED_SECONDS, _TIMED_SHARE = 600, 3, 0.75
 _WHOLE_EPISODES, _LEAST_SECONDS, _MOST_SECONDS = 3, 1, 8
+_FEW_STEPS = 10
+_USUAL_PERIOD = 0.05  # seconds, of hardware that declares none
 
 
 class Plan(NamedTuple):
@@ -44,6 +54,7 @@ class Plan(NamedTuple):
     timed: bool = False  # measure the speed, and how the observations move
     whole_episodes: bool = False  # go on timing to the end of a few episodes
     vet: Callable[[Description], None] | None = None  # may refuse the environment before any step
+    limits: LimitSettings = NO_LIMITS
 
 
 class Examination(NamedTuple):
@@ -54,9 +65,7 @@ class Examination(NamedTuple):
     rules: Rules = Rules()
     findings: tuple[str, ...] = ()  # what the user should mend
 
-    repeatable: bool = True  # alone in a process whose global generators are seeded too
-    copies_interfere: bool = False
-    shares_state: bool = False  # they do so even in turns, and with the global generators put back
+    traits: Traits = Traits()
     sleeps: bool = False
 
     step_seconds: float = 0  # on one core, resets included
@@ -66,15 +75,28 @@ class Examination(NamedTuple):
     image_values: int = 0  # after cropping and resizing
 
 
+_Player = Callable[..., RandomPlay]  # of an allowance and a copy
+
+
 def examine(plan: Plan, factory: EnvFactory) -> Examination:
-    """Carry out the plan, as a job."""
+    """Carry out the plan, as a job. Hardware is not played, so its spaces are all there is."""
+    opened = time.monotonic()
     with contextlib.closing(open_vec_env(factory)) as vec_env:
         description = description_of(vec_env)
         if plan.vet:
             plan.vet(description)
+        if factory.traits.hardware:
+            return _from_spaces(plan, factory, description, masks.method_of(vec_env.envs[0]))
+        if plan.repeated_steps or plan.timed:
+            copies.require_second_copy(vec_env, factory.id, opened)
+        player = functools.partial(RandomPlay, vec_env, factory.id, limits=plan.limits)
         repeated = int(min(plan.repeated_steps, plan.allowance * _REPEATING_SHARE / _REPETITIONS))
         left = plan.allowance - _REPETITIONS * repeated
-        play = RandomPlay(vec_env, factory.id, left * (1 - _TIMED_SHARE) if plan.timed else left)
+        found = Examination(description)
+        if plan.repeated_steps:
+            found, more = _with_repetition(found, vec_env, factory, player, repeated, left)
+            left -= more
+        play = player(left * (1 - _TIMED_SHARE) if plan.timed else left)
         sample = _sample(play, vec_env.observation_space)
 
         space, settings = vec_env.observation_space, plan.settings
@@ -85,12 +107,48 @@ def examine(plan: Plan, factory: EnvFactory) -> Examination:
         if not factory.action_range:
             acted = vec_env.team.action_spaces if vec_env.team else [vec_env.action_space]
             findings += action_range.findings(*acted)
-        found = Examination(description, decided, _rules(vec_env, play))
-        if plan.repeated_steps:
-            found = _with_repetition(found, vec_env, factory.id, repeated)
+        found = found._replace(readings=decided, rules=_rules(vec_env, play))
         if plan.timed:
-            found = _with_timing(found, RandomPlay(vec_env, factory.id, left - play.steps), plan)
+            found = _with_timing(found, player(left - play.steps), plan)
     return found._replace(findings=(*findings, *_untracked(factory)))
+
+
+def traits_of(limits: LimitSettings, factory: EnvFactory) -> Traits:
+    """A job that finds only those, and refuses what is hardware."""
+    opened = time.monotonic()
+    with contextlib.closing(open_vec_env(factory)) as vec_env:
+        found = Examination(description_of(vec_env))
+        copies.require_second_copy(vec_env, factory.id, opened)
+        player = functools.partial(RandomPlay, vec_env, factory.id, limits=limits)
+        return _with_repetition(found, vec_env, factory, player, _FEW_STEPS, math.inf)[0].traits
+
+
+def _from_spaces(
+    plan: Plan, factory: EnvFactory, description: Description, mask_method: masks.MaskMethod
+) -> Examination:
+    """The bounds of the observations stand in for a sample of them."""
+    space, settings = description.observation_space, plan.settings
+
+    def bound(side: str, _: object, part: AnySpace) -> Array | None:
+        ends = getattr(part, side) if isinstance(part, Box) else None
+        return None if ends is None else np.where(abs(ends) < UNBOUNDED, ends, 0).astype(part.dtype)
+
+    sample = [assemble(space, functools.partial(bound, side)) for side in ("low", "high")]
+    decided = readings.decide(space, sample, settings.kind, settings.range, plan.draw_codes)
+    codec = Preprocessor(
+        space, description.action_space, settings, 1, None, decided, limits=plan.limits
+    )
+    is_narrowed = factory.action_range or (plan.limits.low and plan.limits.high)
+    findings = [] if is_narrowed else action_range.findings(description.action_space)
+    return Examination(
+        description,
+        decided,
+        Rules(masked=bool(mask_method) or masks.is_observed(space)),
+        (*findings, *_untracked(factory)),
+        factory.traits,
+        step_seconds=factory.device().timing.period or _USUAL_PERIOD,
+        image_values=math.prod(codec.observations.image_shape or [0]),
+    )
 
 
 def _sample(play: RandomPlay, space: AnySpace) -> list[object]:
@@ -159,20 +217,29 @@ def _rules(vec_env: VecEnv, play: RandomPlay) -> Rules:
     return Rules(play.masked, vec_env.turn_based, competitive, state_size)
 
 
-def _with_repetition(found: Examination, vec_env: VecEnv, name: str, steps: int) -> Examination:
-    """Play the first steps twice alone, and then beside a second copy."""
+def _with_repetition(
+    found: Examination,
+    vec_env: VecEnv,
+    factory: EnvFactory,
+    player: _Player,
+    steps: int,
+    spare: float,
+) -> tuple[Examination, float]:
+    """Play the first steps twice alone, and then beside a second copy. Refuse what is hardware.
 
-    def first_steps(copies: int = 1, disturbed: bool = False) -> tuple[object, RandomPlay]:
-        plays = [RandomPlay(vec_env, name, steps, copy) for copy in range(copies)]
+    It also returns how many of the `spare` steps that took.
+    """
+
+    def first_steps(
+        count: int = 1, disturb: Callable[[int], object] | None = None
+    ) -> tuple[object, RandomPlay]:
+        plays = [player(steps, copy) for copy in range(count)]
         for play in plays:
             play.advance()
         watched, seen = plays[0], [plays[0].observations[0]]
         while not (watched.ended or watched.spent):
-            if disturbed and len(seen) <= 2:
-                generators = random.getstate(), np.random.get_state()
-                vec_env.start([copies], [SEED + len(seen)])
-                random.setstate(generators[0])
-                np.random.set_state(generators[1])
+            if disturb and len(seen) <= 2:
+                disturb(SEED + len(seen))
             for play in plays:
                 if not play.ended:
                     vec_env.action_space.seed(len(seen))  # no action depends on the other copies
@@ -180,21 +247,50 @@ def _with_repetition(found: Examination, vec_env: VecEnv, name: str, steps: int)
             seen.append((watched.observations[0], watched.rewards[-1][0]))
         return seen, watched
 
+    def reset_here(seed: int) -> None:
+        generators = random.getstate(), np.random.get_state()
+        vec_env.start([1], [seed])
+        random.setstate(generators[0])
+        np.random.set_state(generators[1])
+
+    def reset_elsewhere(seed: int) -> None:
+        watchdog.heartbeat(watchdog.OPENING)
+        with loky.ProcessPoolExecutor(1) as process:
+            process.submit(_reset, factory, seed).result()
+
     (first, _), (second, play) = first_steps(), first_steps()
-    if repeatable := data_equivalence(first, second):
-        interfere = not data_equivalence(first, first_steps(copies=2)[0])
+    sleeps = play.seconds > 0.004 * play.steps > 0 and play.busy < 0.3 * play.seconds
+    if data_equivalence(first, second):
+        interfere = not data_equivalence(first, first_steps(count=2)[0])
+        shares = interfere and not data_equivalence(first, first_steps(disturb=reset_here)[0])
+        traits, more = Traits(copies_interfere=interfere, shares_state=shares), steps * shares
+        is_one = shares and not data_equivalence(first, first_steps(disturb=reset_elsewhere)[0])
     else:  # there is nothing to compare with, so a shared display is reason enough
         interfere = "pygame" in sys.modules and bool(sys.modules["pygame"].display.get_surface())
-    shares = (
-        repeatable and interfere and not data_equivalence(first, first_steps(disturbed=True)[0])
-    )
-    return found._replace(
-        repeatable=repeatable,
-        copies_interfere=interfere,
-        shares_state=shares,
-        sleeps=play.seconds > 0.004 * play.steps > 0 and play.busy < 0.3 * play.seconds,
-        step_seconds=play.seconds / max(play.steps, 1),
-    )
+        traits, pair = (
+            Traits(repeats=False, copies_interfere=interfere),
+            (player(copy=0), player(copy=1)),
+        )
+        follow = copies.follow_each_other(*pair, 3 * steps + 0.75 * spare)
+        more = max(pair[0].steps + pair[1].steps - 3 * steps, 0)
+        is_one = bool(follow)
+        if follow is None and sleeps:
+            raise EnvError(
+                f"{factory.id} does not repeat on a seed, waits in its steps, and may have copies "
+                f"that share their state.\n{copies.AS_HARDWARE}"
+            )
+    if is_one:
+        raise EnvError(
+            f"The copies of {factory.id} share their state: using one moves the others.\n"
+            + copies.AS_HARDWARE
+        )
+    seconds = play.seconds / max(play.steps, 1)
+    return found._replace(traits=traits, sleeps=sleeps, step_seconds=seconds), more
+
+
+def _reset(factory: EnvFactory, seed: int) -> None:
+    with contextlib.closing(open_vec_env(factory)) as vec_env:
+        vec_env.start([0], [seed])
 
 
 def _with_timing(found: Examination, play: RandomPlay, plan: Plan) -> Examination:

@@ -18,7 +18,8 @@ def preview(preprocessor: Preprocessor, job: tuple[EnvFactory, float]) -> bytes:
     factory, allowance = job
     vec_env, panels = vec_env_for(factory), {}
     codec = preprocessor.fitted_to(factory.id, vec_env).observations
-    play, is_last = RandomPlay(vec_env, factory.id, min(allowance, _PREVIEWED[-1])), False
+    steps, is_last = min(allowance, _PREVIEWED[-1]), False
+    play = RandomPlay(vec_env, factory.id, steps, limits=preprocessor.limits)
     while not is_last:
         play.advance()
         if (is_last := play.ended or play.spent) or play.time in _PREVIEWED:

@@ -20,7 +20,7 @@ from reverie.envs.vector.info_totals import InfoSummary, InfoTotals
 from reverie.envs.vector.vec_env import NewSlots, Step
 from reverie.runtime import step_count, watchdog
 from reverie.spaces import masks
-from reverie.spaces.actions import ActionCodec
+from reverie.spaces.actions import EXECUTED, ActionCodec
 from reverie.spaces.agent_spaces import AgentSpaces
 
 SlotStep = tuple[object, float, bool, bool, int]
@@ -103,8 +103,9 @@ class GymnasiumVecEnv:
     def _start(self, slot: int, seed: int) -> Any:
         watchdog.heartbeat()
         # Home-made games often draw from the global generators, and ignore the seed.
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
+        if not self._factory.traits.hardware:  # whose process is the user's
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
         observation, info = self._call(self.envs[slot].reset, 2, seed=seed)
         if isinstance(info, numbers.Number):  # an observation of two numbers, taken apart
             raise step_results.old_interface(self._factory.id)
@@ -122,7 +123,7 @@ class GymnasiumVecEnv:
         return {"mask": np.array([masks.padded(mask, self.actions.layout.size) for mask in found])}
 
     def step(self, slots: Array, actions: Array, repeat: int) -> Step:
-        rows = []
+        rows, executed = list[SlotStep](), {}
         for slot, action in zip(slots.tolist(), actions, strict=True):
             watchdog.heartbeat()
             left = self.step_limit - self._steps[slot]
@@ -130,8 +131,10 @@ class GymnasiumVecEnv:
             seen, reward, terminated, truncated, steps = self._repeat(slot, action, times)
             self._steps[slot] += steps
             truncated = truncated or steps == left
+            if isinstance(info := self._infos[slot], dict) and info.get(EXECUTED) is not None:
+                executed[len(rows)] = info[EXECUTED]
             rows.append((self._copied(slot, seen), reward, terminated, truncated, steps))
-        return step_of(rows)
+        return step_of(rows)._replace(executed=executed) if executed else step_of(rows)
 
     def _repeat(self, slot: int, action: Array, times: int) -> SlotStep:
         """This runs for every step of every copy, so the usual case makes few further calls."""

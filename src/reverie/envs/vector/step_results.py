@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from reverie.core.errors import InputError
+from reverie.spaces.actions import EXECUTED
 
 _LARGEST_METRIC = 1e100  # so that sums of any number of them stay finite
 
@@ -46,4 +47,5 @@ def metrics_in(info: object) -> dict[str, float]:
             value = value.item()
         if isinstance(value, int | float) and -_LARGEST_METRIC < value < _LARGEST_METRIC:
             metrics[str(name)] = value if isinstance(value, bool) else float(value)
+    metrics.pop(EXECUTED, None)
     return metrics

@@ -6,7 +6,7 @@ with a row for each. No copy resets by itself, so the observation that comes wit
 episode's true final one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -32,6 +32,7 @@ class Step(NamedTuple):
     truncated: Array
     steps: Array  # fewer than the action repeat where the episode ended, or a mask intervened
     born: NewSlots | None = None
+    executed: Mapping[int, object] | None = None  # the actions that `info` reports, by row
 
     def survivors(self, slots: Array) -> Array:
         """The slots for the next step, given those of this one."""

@@ -11,15 +11,28 @@ from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.envs.vector.vec_env import VecEnv
 
 _shared: dict[str, VecEnv] = {}
+_stepped: dict[str, GymnasiumVecEnv] = {}
 _reserved: dict[tuple[str, int], Restorable] = {}
 
 
 def vec_env_for(factory: EnvFactory) -> VecEnv:
     """This process's shared `VecEnv`. It stays open, as some environments start slowly."""
+    if factory.traits.hardware:  # which stays open for one command only
+        return open_vec_env(factory)
     _forget_spoilt_episodes(factory)
     if factory.key not in _shared:
         _shared[factory.key] = _open(factory)
     return _shared[factory.key]
+
+
+def stepped_vec_env(factory: EnvFactory) -> GymnasiumVecEnv:
+    """The same, but always of the environment's own copies, and never of a faster simulator."""
+    if factory.traits.hardware:
+        return open_vec_env(factory)
+    if factory.key not in _stepped:
+        _stepped[factory.key] = open_vec_env(factory)
+        atexit.register(_stepped[factory.key].close)
+    return _stepped[factory.key]
 
 
 def reserved_vec_env(factory: EnvFactory, number: int) -> Restorable:
@@ -39,7 +52,7 @@ def forget_waiting_episodes() -> None:
 
 def _forget_spoilt_episodes(factory: EnvFactory, spared: tuple[str, int] | None = None) -> None:
     """Where copies share state, using one spoils the others' episodes. Those will be replayed."""
-    if factory.shares_state:
+    if factory.traits.shares_state:
         for key in _reserved.keys() - {spared}:
             _reserved[key].clear()
 

@@ -1,10 +1,11 @@
 """A video of one episode."""
 
 import contextlib
+import functools
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,12 @@ from reverie.core.arrays import Array
 from reverie.core.errors import InputError
 from reverie.core.settings import Seed, Settings, Values, validate
 from reverie.engines import EngineOptions
-from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFactory
 from reverie.envs.rendering import NoPicture
+from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.evaluation import eval_env
 from reverie.evaluation.episode_stepper import EpisodeStepper
+from reverie.evaluation.playing import open_runner
 from reverie.evaluation.video import imagination, output
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
@@ -68,12 +70,15 @@ def watch(
     saved, factory = eval_env.prepare(agent, env, settings, command, opponent=opponent)
     if dream:
         imagination.require_model(saved.bundle)
-    job = VideoJob(factory, saved, seed, dream)
+    if live and factory.traits.hardware:
+        raise InputError("A window could hold up the steps of hardware. Leave out --live.")
     window = {**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"} if live else None
     place = files.reserved(out) if out else contextlib.nullcontext()
-    with place as file, LocalEngine(EngineOptions(workers=1, timeout=0, retries=0)) as engine:
-        [(score, steps)] = engine.map(_record, job, [output.VideoTargets(file, suffix, window)])
-    return RecordedEpisode(out, job.factory.id, score, steps)
+    options = EngineOptions(workers=1, timeout=0, retries=0)
+    with place as file, open_runner(agent, saved, factory, options, drawn=not dream) as runner:
+        job = VideoJob(factory, runner.prepared(saved), seed, dream)
+        [(score, steps)] = runner.play(_record, job, [output.VideoTargets(file, suffix, window)])
+    return RecordedEpisode(out, factory.id, score, steps)
 
 
 def clip(_: None, job: VideoJob) -> bytes:
@@ -88,24 +93,28 @@ def clip(_: None, job: VideoJob) -> bytes:
 
 
 def _record(job: VideoJob, outputs: output.VideoTargets) -> tuple[float, int]:
-    with contextlib.closing(EpisodeStepper(job.saved, job.factory, drawn=not job.dream)) as stepper:
+    with contextlib.closing(open_vec_env(job.factory, drawn=not job.dream)) as vec_env:
+        stepper = EpisodeStepper(job.saved, job.factory, vec_env)
         imagined = imagination.ImaginationVideo(stepper.bundle, job.seed) if job.dream else None
         light = outputs.suffix == ".gif" or bool(job.most_frames)
         stride = stepper.preprocessor.action_repeat if imagined else stepper.stride(light)
         rewards: list[float] = []
 
-        def frames() -> Iterator[Array]:
+        def drawings() -> Iterator[Callable[[], Array]]:
             stepper.begin(job.seed)
             while not stepper.ended:
                 shown = len(rewards) % stride == 0
                 if shown and not imagined:
-                    yield stepper.picture()
+                    yield stepper.picture().copy().view
                 step = stepper.step()
                 if shown and imagined:
-                    yield imagined.frame(step.observation, step.action)
+                    yield functools.partial(imagined.frame, step.observation, step.action)
                 rewards.append(step.reward)
             if not imagined:
-                yield stepper.picture()
+                yield stepper.picture().view
 
-        output.show(itertools.islice(frames(), job.most_frames), stepper.fps / stride, outputs)
+        wanted = itertools.islice(drawings(), job.most_frames)
+        # Hardware waits neither for the model's frames nor for the encoder.
+        frames = (draw() for draw in (list(wanted) if job.factory.traits.hardware else wanted))
+        output.show(frames, stepper.fps / stride, outputs)
     return sum(rewards), len(rewards)

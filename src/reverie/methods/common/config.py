@@ -21,8 +21,12 @@ from reverie.core.settings import (
 )
 from reverie.data.logs.settings import ColumnSettings, LogSource
 from reverie.engines import EngineName, EngineOptions
+from reverie.envs.faults import Faults
 from reverie.envs.settings import EnvSettings
+from reverie.spaces.action_limits import LimitSettings
 from reverie.spaces.observation_settings import ObservationSettings
+
+SMOOTH = 0.9  # on hardware, the correlation of a random action with the one before
 
 
 class EvalSettings(Settings):
@@ -88,6 +92,11 @@ class RunConfig(Settings):
         }
     )
 
+    ON_HARDWARE: ClassVar[Values] = {"observation.last_actions": 2, "eval.episodes": 2}
+    """The defaults that differ there."""
+    UNDER_RATE: ClassVar[Values] = {"observation.last_actions": 1}
+    """Those under `limits.rate`, where what an action does depends on the one before."""
+
     method: str
     """The training method."""
     notes: str = ""
@@ -108,8 +117,8 @@ class RunConfig(Settings):
     """Worker processes. Unset: one for each usable core. Under MPI there is one for each rank."""
     timeout: Annotated[NonNegative, Field(le=1e6)] | None = None
     """Seconds in one step or reset after which a job has hung. Unset: as measured. 0: never."""
-    retries: Whole = 2
-    """How many more times a job runs if it raises, crashes or hangs."""
+    retries: Whole | None = None
+    """More attempts at a job that raises, crashes or hangs. Unset: 2 if the environment repeats."""
     devices: tuple[Whole, ...] = ()
     """GPUs that the workers share, by number. Empty: workers stay on the CPU."""
     worker_jobs: Count | None = None
@@ -122,14 +131,29 @@ class RunConfig(Settings):
     """Steps of the environment for which each action is held."""
     env: EnvSettings = EnvSettings()
     observation: ObservationSettings = ObservationSettings()
+    limits: LimitSettings = LimitSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     report: ReportSettings = ReportSettings()
 
+    @model_validator(mode="after")
+    def _fits_hardware(self) -> Self:
+        entry = registry.METHODS.get(self.method)
+        if self.env.hardware and entry and not entry.hardware:
+            able = ", ".join(name for name, other in registry.METHODS.items() if other.hardware)
+            raise ValueError(
+                f"{self.method} plays many episodes side by side, which hardware or an instance of "
+                f"an environment cannot. Use auto, or one of {able}."
+            )
+        if self.env.hardware and self.env.faults != Faults():
+            raise ValueError("env.faults are not applied to hardware in training. Remove them.")
+        return self
+
     @classmethod
     def inherited(cls, values: Values) -> Values:
-        """Return the keys that come with the agent that a run starts from. All keys are dotted."""
-        return {}
+        """Return the defaults that follow from other keys. All keys are dotted."""
+        rate = cls.UNDER_RATE if values.get("limits.rate") else {}
+        return {**rate, **(cls.ON_HARDWARE if values.get("env.hardware") else {})}
 
     @property
     def logs(self) -> LogSource | None:
@@ -138,9 +162,8 @@ class RunConfig(Settings):
 
     @property
     def engine_options(self) -> EngineOptions:
-        return EngineOptions(
-            self.workers, self.worker_jobs, self.timeout, self.retries, self.devices
-        )
+        keys = self.workers, self.worker_jobs, self.timeout, self.retries, self.devices
+        return EngineOptions(*keys, background=self.env.hardware)
 
 
 class LogsConfig(RunConfig):

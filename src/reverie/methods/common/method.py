@@ -103,6 +103,10 @@ class Method(ABC, Generic[S]):
     def agent(self, state: S) -> PolicyBundle:
         """Return the agent as it stands. There is one from the start, however poor."""
 
+    def players(self, state: S) -> list[PolicyBundle]:
+        """Return the agents that will play, for hardware to compile before its first reset."""
+        return [self.agent(state)]
+
     def first_useful_iteration(self) -> int:
         """Before it, nothing that chooses actions has been trained."""
         return 1

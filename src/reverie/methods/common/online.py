@@ -1,10 +1,10 @@
 """Learning from a replay buffer while collecting: the iteration of `dreamer`, `sac` and `tdmpc`.
 
 Its jobs run side by side, each on what the last iteration left. None waits for another, and the
-result is still exact.
+result is still exact. Hardware collects all the time, and the iteration takes what it has played.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, ClassVar, NotRequired, TypedDict
 
@@ -20,6 +20,7 @@ from reverie.data import logged
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.replay_memory import ReplayMemory
 from reverie.data.sampler import Sampler
+from reverie.methods.common.config import SMOOTH
 from reverie.methods.common.learner import Learner, Metrics
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
@@ -74,38 +75,54 @@ class OnlineMethod(Method[OnlineState]):
         if iteration > 1:
             self._logged = []  # The replay buffer has them.
         collecting, *streams = seeds.stream(config.seed, self._purpose, iteration).spawn(3)
-        collectors = context.runner.segment_jobs(
-            self._explorer(state),
-            config.collect.envs,
-            self._n_steps(iteration if state["replay"] else 1),
-            state["collectors"],
-            collecting,
-            copies=self.copies,
-        )
         buffer, learned = ReplayBuffer(context.store, state["replay"]), state["learner"]
-        sampler, count = Sampler(buffer, config.replay.recency, self.memory), len(collectors)
-        together = context.accelerated is context.engine
-        updates = learner.jobs(learned, sampler, streams) if together and buffer.names else []
-        results: list[Any] = engines.run_all(context.engine, collectors + updates, count)
+        sampler, runner = Sampler(buffer, config.replay.recency, self.memory), context.runner
+        n_steps = self._n_steps(iteration if state["replay"] else 1)
+
+        def collectors(explorer: PolicyBundle) -> list[Callable[[], Segment]]:
+            sizes = config.collect.envs, n_steps
+            return runner.segment_jobs(
+                explorer, *sizes, state["collectors"], collecting, copies=self.copies
+            )
+
         metrics: Metrics = {}
-        if updates:
-            learned, metrics = learner.with_results(learned, results[count:])
-        elif buffer.names:
-            learned, metrics = learner.learn(learned, sampler, streams, context.accelerated)
-        state, log = self._with_segments({**state, "learner": learned}, results[:count], iteration)
+        if buffer.names and context.accelerated is context.engine and not runner.actor:
+            jobs = collectors(self._explorer(state, iteration))
+            updates = learner.jobs(learned, sampler, streams)
+            results: list[Any] = engines.run_all(context.engine, jobs + updates, len(jobs))
+            learned, metrics = learner.with_results(learned, results[len(jobs) :])
+            runner.note(collected := results[: len(jobs)])
+        else:
+            if buffer.names:
+                learned, metrics = learner.learn(learned, sampler, streams, context.accelerated)
+            # Hardware has played on meanwhile, and takes the newest weights.
+            acting: OnlineState = {**state, "learner": learned} if runner.actor else state
+            collected = runner.collect_segments(collectors(self._explorer(acting, iteration)))
+        state, log = self._with_segments({**state, "learner": learned}, collected, iteration)
         if self.RANDOM_WARM_UP and iteration == 1:  # The agent takes over in mid-episode.
-            carry = self._explorer(state).initial_carry
+            carry = self._explorer(state, iteration + 1).initial_carry
             state["collectors"] = [
                 {**collector, "carry": carry(collector["seeds"])}
                 for collector in state["collectors"] or ()
             ]
         return self._averaged(state, iteration), log.joined(StepLog(metrics))
 
-    def _explorer(self, state: OnlineState) -> PolicyBundle:
-        preprocessor = self.context.preprocessor
+    def players(self, state: OnlineState) -> list[PolicyBundle]:
+        return [self._random_agent(), self._exploring_agent(state), self.agent(state)]
+
+    def _explorer(self, state: OnlineState, iteration: int) -> PolicyBundle:
         # Unlike the replay buffer, the first observations cannot be lost.
-        if self.RANDOM_WARM_UP and not state["first_observations"]:
-            return PolicyBundle(RandomPolicy(preprocessor.actions.layout), {}, preprocessor)
+        is_random = self.RANDOM_WARM_UP and not state["first_observations"]
+        if self._config.env.hardware:  # which no untrained agent drives
+            is_random = iteration < self.first_useful_iteration()
+        return self._random_agent() if is_random else self._exploring_agent(state)
+
+    def _random_agent(self) -> PolicyBundle:
+        preprocessor, smooth = self.context.preprocessor, self._config.env.hardware
+        policy = RandomPolicy(preprocessor.actions.layout, SMOOTH * smooth, from_rest=smooth)
+        return PolicyBundle(policy, {}, preprocessor)
+
+    def _exploring_agent(self, state: OnlineState) -> PolicyBundle:
         bundle = self.learner.agent(state["learner"])
         return replace(bundle, policy=self.exploring(bundle.policy), model=None)
 
@@ -165,7 +182,6 @@ class OnlineMethod(Method[OnlineState]):
             learned = self.learner.measure(learned, added)
             starts = episodes.with_starts(starts, added, image)
         returns = np.concatenate([segment.result.returns for segment in collected])
-        self.context.runner.note(collected)
         metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
         metrics |= info_metrics("train", *(segment.result for segment in collected))
         metrics["real_reward"] = float(shard["reward"][episodes.action_rows(shard)].mean())

@@ -1,10 +1,10 @@
 """The settings of every method that learns from a replay buffer while it collects."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, NonNegative, Positive, Settings, Share
+from reverie.core.settings import Count, NonNegative, Positive, Settings, Share, Values
 from reverie.methods.common.config import EvalSettings, LogsConfig
 
 
@@ -31,6 +31,12 @@ class ReplaySettings(Settings):
 
 
 class OnlineConfig(LogsConfig):
+    ON_HARDWARE: ClassVar[Values] = {
+        **LogsConfig.ON_HARDWARE,
+        "collect.envs": 1,
+        "collect.warm_up": 400,
+    }
+
     data: str | None = None
     """Logs with which the replay buffer begins: a CSV or .npz file, a folder, or Minari's."""
     updates: Count = 240

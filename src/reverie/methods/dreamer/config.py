@@ -1,10 +1,19 @@
 """The settings of `dreamer`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, NonNegative, Positive, Series, Settings, Share, Whole
+from reverie.core.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Series,
+    Settings,
+    Share,
+    Values,
+    Whole,
+)
 from reverie.methods.common.config import EvalSettings, ReportSettings
 from reverie.methods.common.online_config import OnlineCollectSettings, OnlineConfig
 from reverie.spaces.observation_settings import ObservationSettings
@@ -98,6 +107,10 @@ class ImaginationSettings(Settings):
 
 
 class DreamerConfig(OnlineConfig):
+    # Its model remembers the actions.
+    ON_HARDWARE: ClassVar[Values] = {**OnlineConfig.ON_HARDWARE, "observation.last_actions": 0}
+    UNDER_RATE: ClassVar[Values] = {}
+
     updates: Count = 32
     """Updates of the model in an iteration, and as many of the actor and the critic."""
     observation: ObservationSettings = ObservationSettings(size=(48, 48), enlarge=False)

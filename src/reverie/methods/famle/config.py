@@ -1,10 +1,10 @@
 """The settings of `famle`."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, Positive, Schedule, Series, Settings, Share, Whole
+from reverie.core.settings import Count, Positive, Schedule, Series, Settings, Share, Values, Whole
 from reverie.envs.faults import Situation
 from reverie.methods.common.online_config import ReplaySettings
 from reverie.methods.planning.config import (
@@ -80,10 +80,12 @@ class JointSettings(Settings):
 
 
 class FAMLEConfig(ModelBasedConfig):
+    ON_HARDWARE: ClassVar[Values] = {**ModelBasedConfig.ON_HARDWARE, "collect.episodes": 5}
+
     rounds: Count = 1
     """Rounds of collecting and meta-training."""
     situations: Series[Situation] = ()
-    """Tables of faults, kwargs and a name. Empty: healthy, and each motor dead or reversed."""
+    """Tables of faults, kwargs and a name. Empty: each motor dead or reversed, if simulated."""
     model: EmbeddingSettings = EmbeddingSettings(activation="relu")
     fit: FitSettings = FitSettings(steps=300)
     collect: SituationCollectSettings = SituationCollectSettings()
@@ -97,4 +99,17 @@ class FAMLEConfig(ModelBasedConfig):
     @model_validator(mode="after")
     def _whole_groups(self) -> Self:
         self.actor.require_whole_groups("behaviour.updates", self.behaviour.updates)
+        return self
+
+    @model_validator(mode="after")
+    def _possible_on_hardware(self) -> Self:
+        if not self.env.hardware or self.data:
+            return self
+        if self.behaviour.iterations:
+            raise ValueError("behaviour.iterations needs a copy for each situation, not hardware.")
+        if any(one.kwargs or (one.gains and self.limits) for one in self.situations):
+            raise ValueError(
+                "On hardware, situations can have no kwargs, as it is opened once. Nor can they "
+                "have gains beside limits, which those could break."
+            )
         return self

@@ -36,9 +36,11 @@ class FAMLE(ModelBasedMethod):
     FITTED = ("reward_head",)
 
     def __init__(self, config: FAMLEConfig, context: RunContext) -> None:
-        self.config, preprocessor = config, context.preprocessor
+        self.config, self.warm_up, preprocessor = config, config.collect, context.preprocessor
         if config.data:
             self.situations = [Situation(name=name) for name in context.logs]
+        elif config.env.hardware:  # No fault is applied to it unasked.
+            self.situations = list(config.situations) or [Situation(name="healthy")]
         else:
             self.situations = list(config.situations) or _motor_faults(preprocessor.actions.space)
         for situation in self.situations:
@@ -187,7 +189,7 @@ class FAMLE(ModelBasedMethod):
         if now.round > 0:
             return self.fixed_agent(state), {"situation": which}
         if not self.sac:
-            return self.random_agent(self.config.collect), None
+            return self.random_agent(), None
         # The model must also tell what happens while the agent believes in the wrong situation.
         assumed = np.where(np.arange(len(which)) % 2, random.permutation(which), which)
         actor = self.sac.agent(state["behaviour"])

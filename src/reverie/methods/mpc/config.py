@@ -11,10 +11,12 @@ from reverie.methods.planning.settings import PlannerSettings
 
 
 class WarmUpSettings(RandomSettings):
-    """The episodes that are played before there is a model."""
+    """Playing: at random before there is a model, and then by planning."""
 
     steps: Count = 400
     """Random episodes are played until they come to this many steps."""
+    per_fit: Count = 50
+    """On hardware, where the model is fitted beside the episodes: the decisions for each fit."""
 
 
 class MPCConfig(UnadaptedSettings, ModelBasedConfig):

@@ -1,5 +1,6 @@
 """Model-predictive control after PETS (Chua et al., 2018): play an episode, refit, and again."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -23,14 +24,20 @@ class MPC(ModelBasedMethod):
     FITTED = "members", "reward_head"
 
     def __init__(self, config: MPCConfig, context: RunContext) -> None:
-        self.config = config
+        self.config, self.warm_up = config, config.collect
         super().__init__(config, context)
 
     def stage(self, iteration: int) -> str:
         return "fitting" if self.logged else "random" if iteration == 1 else "planning"
 
     def demand(self, iteration: int) -> Demand:
-        return Demand() if self.logged else Demand(episodes=1, share=_EPISODE_SHARE)
+        if self.logged:
+            return Demand()
+        if not self.config.env.hardware:
+            return Demand(episodes=1, share=_EPISODE_SHARE)
+        if iteration > 1:
+            return Demand(0, self.config.collect.per_fit, 1)
+        return Demand(0, math.ceil(self.config.collect.steps / self.config.action_repeat), 2, 0.5)
 
     def without(
         self, state: ModelBasedState, lost: Collection[str], iteration: int
@@ -46,13 +53,13 @@ class MPC(ModelBasedMethod):
             (data, held_out), log = self.split(state), StepLog({})
             typical = data
         else:
-            agent = self.fixed_agent(state)
-            played = self._warm_up(random) if first else [self._episode(agent, random)]
+            played, steps = self._play(state, iteration, random)
             shards = [shard for episode in played for shard in episode.shards]
-            metrics = {"score": float(np.mean([episode.returns for episode in played]))}
+            returns = np.concatenate([episode.returns for episode in played])
+            metrics = {"score": float(returns.mean())} if len(returns) else {}
             metrics |= info_metrics("train", *played)
             metrics |= {} if first else self.errors(state, transitions.of_shards(shards))
-            log = StepLog(metrics, sum(int(episode.steps.sum()) for episode in played))
+            log = StepLog(metrics, steps)
             state = self.stored(state, iteration, [shards])
             [buffer] = self.buffers(state)
             data = Sampler(buffer).all_transitions()
@@ -65,8 +72,21 @@ class MPC(ModelBasedMethod):
             log = StepLog(self.errors(state, held_out))
         return state, fitting.joined(scaling).joined(log)
 
+    def _play(
+        self, state: ModelBasedState, iteration: int, random: np.random.Generator
+    ) -> tuple[list[RolloutResult], int]:
+        """Play an episode. Hardware gives a segment, and plays on while the model is fitted."""
+        agent = self.random_agent() if iteration == 1 else self.fixed_agent(state)
+        if (runner := self.context.runner).actor:
+            decisions = self.demand(iteration).decisions
+            jobs = runner.segment_jobs(agent, 1, decisions, None, random.spawn(1)[0])
+            [segment] = runner.collect_segments(jobs)
+            return [segment.result], segment.steps
+        played = self._warm_up(random) if iteration == 1 else [self._episode(agent, random)]
+        return played, sum(int(episode.steps.sum()) for episode in played)
+
     def _warm_up(self, random: np.random.Generator) -> list[RolloutResult]:
-        bundle, played, steps = self.random_agent(self.config.collect), list[RolloutResult](), 0
+        bundle, played, steps = self.random_agent(), list[RolloutResult](), 0
         runner, repeat = self.context.runner, self.config.action_repeat
         while steps < self.config.collect.steps and (not played or runner.left >= repeat):
             played.append(self._episode(bundle, random))

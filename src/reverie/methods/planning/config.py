@@ -1,11 +1,11 @@
 """The settings that the planners share: `mpc`, `famle` and `tdmpc`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, Positive, Series, Settings, Share, Whole
-from reverie.methods.common.config import EvalSettings, LogsConfig
+from reverie.core.settings import Count, Positive, Series, Settings, Share, Values, Whole
+from reverie.methods.common.config import SMOOTH, EvalSettings, LogsConfig
 from reverie.methods.planning.settings import ONLY_AFTER_LOGS, AdaptSettings, MPCSettings
 
 Width = Annotated[Count, Field(le=4096)]
@@ -76,6 +76,9 @@ class UnadaptedSettings(PlanningSettings):
 
 
 class ModelBasedConfig(PlanningSettings, LogsConfig):
+    ON_HARDWARE: ClassVar[Values] = {**LogsConfig.ON_HARDWARE, "collect.persistence": SMOOTH}
+    UNDER_RATE: ClassVar[Values] = {}  # Plans keep to it.
+
     data: str | None = None
     """Logs to learn from, in place of playing: a CSV or .npz file, a folder, or Minari's."""
     find_angles: bool = True

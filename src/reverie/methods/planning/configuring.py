@@ -62,7 +62,7 @@ def _require_effect(before: MPCSettings, after: MPCSettings, overrides: Override
     changed = {key for key in overrides.settings if old.get(key) != new.get(key)}
     cases = [
         Unused(
-            "planner limits constraint adapt",
+            "planner constraint adapt",
             not overrides.plans,
             "an exported graph makes no plans",
             but="planner.kind" if after.planner.kind == "policy" else "",
@@ -73,21 +73,12 @@ def _require_effect(before: MPCSettings, after: MPCSettings, overrides: Override
 
 
 def check(planner: Planner, has_policy: bool) -> None:
-    net, search, limits = planner.model.net, planner.settings.planner, planner.settings.limits
+    net, search = planner.model.net, planner.settings.planner
     if search.kind == "policy" and not has_policy:
         raise InputError('planner.kind is "policy", but this agent has learned none.')
     if search.kind == "policy" and planner.settings.constraint.function:
         raise InputError('planner.kind is "policy", but only a search can keep a constraint.')
-    for key, values in limits.model_dump().items():
-        if values and planner.actions.kind != "range":
-            raise InputError(f"limits.{key} needs a Box of actions.")
-        if len(values) not in (0, 1, planner.actions.size):
-            raise InputError(
-                f"limits.{key} needs 1 or {planner.actions.size} values, not {values}."
-            )
-    low, high = planner.bounds
-    if (np.maximum(limits.low or low, low) > np.minimum(limits.high or high, high)).any():
-        raise InputError(f"limits.low and limits.high leave no action from {low} to {high}.")
+    planner.limits.require_possible(planner.actions)
     width = 2 * (net.inputs + net.state + max(net.reward_hidden, default=0) + 256 * has_policy)
     rows = search.horizon * search.samples * max(search.particles * net.members, 1)
     require_memory(
@@ -112,9 +103,10 @@ def function_for(
         if given is None:
             choices = " or ".join(["file.py:function", *(f'"{known}"' for known in built_in)])
             raise InputError(f"{role}.function must be {choices}, not {name}.")
-        if name == "reach" and not 0 < len(goal) <= net.state:
-            raise InputError(f'"reach" needs a reward.goal of 1 to {net.state} numbers.')
+        if name == "reach" and not 0 < len(goal) <= net.observed:
+            raise InputError(f'"reach" needs a reward.goal of 1 to {net.observed} numbers.')
     if given is not None:
-        rows = [np.zeros((3, size), np.float32) for size in (net.state, net.actions, net.state)]
+        sizes = net.observed, net.actions, net.observed
+        rows = [np.zeros((3, size), np.float32) for size in sizes]
         step_functions.check(role, given, *rows, np.array(goal, np.float32))
     return given

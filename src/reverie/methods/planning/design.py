@@ -31,8 +31,8 @@ def design(
     logged: Transitions | None = None,
 ) -> PlanningPolicy:
     seen, actions = preprocessor.observations, preprocessor.actions
-    if max(settings.angles or (), default=0) >= seen.vector_size:
-        raise InputError(f"model.angles must be places from 0 to {seen.vector_size - 1}.")
+    if max(settings.angles or (), default=0) >= seen.observed_size:
+        raise InputError(f"model.angles must be places from 0 to {seen.observed_size - 1}.")
     angles = _angles(settings, seen, logged)
     model = Dynamics(
         seen.vector_size,
@@ -44,6 +44,7 @@ def design(
         isinstance(settings, EnsembleSettings),
         len(situations),
         embedding,
+        last_actions=seen.settings.last_actions,
         angles=tuple(angles),
         lowest=tuple(low for low, _ in angles.values()),
         turns=tuple(turn for _, turn in angles.values()),

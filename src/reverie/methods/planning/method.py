@@ -45,6 +45,7 @@ class ModelBasedState(TypedDict):
 class ModelBasedMethod(Method[ModelBasedState]):
     FITTED: ClassVar[tuple[Literal["members", "reward_head"], ...]]  # the weights that Adam trains
     DIVERGED = model_fitting.DIVERGED
+    warm_up: RandomSettings
 
     def __init__(
         self,
@@ -105,12 +106,16 @@ class ModelBasedMethod(Method[ModelBasedState]):
             share = found["model_error"] / max(found["model_baseline"], 1e-30)
         return RolloutResult(np.array([-share]), np.zeros(1, int), [{}], [], {})
 
-    def random_agent(self, settings: RandomSettings) -> PolicyBundle:
-        policy = RandomPolicy(self.policy.actions, settings.persistence, settings.reach)
+    def random_agent(self) -> PolicyBundle:
+        settings, from_rest = self.warm_up, self._config.env.hardware
+        policy = RandomPolicy(self.policy.actions, settings.persistence, settings.reach, from_rest)
         return PolicyBundle(policy, {}, self.context.preprocessor)
 
     def fixed_agent(self, state: ModelBasedState) -> PolicyBundle:
         return replace(self.agent(state), policy=self.policy.without_adaptation())
+
+    def players(self, state: ModelBasedState) -> list[PolicyBundle]:
+        return [self.random_agent(), self.fixed_agent(state), self.agent(state)]
 
     def buffers(self, state: ModelBasedState) -> list[ReplayBuffer]:
         return [ReplayBuffer(self.context.store, names) for names in state["shards"]]

@@ -10,7 +10,6 @@ import numpy as np
 
 from reverie.agents.model.world_model import Imagined, ModelState
 from reverie.methods.planning import search, step_functions
-from reverie.methods.planning.action_limits import ActionLimits
 from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWeights, Rollouts
 from reverie.methods.planning.dynamics.networks import Examples
 from reverie.methods.planning.dynamics.support import Support, distance_beyond, logged_action
@@ -19,9 +18,11 @@ from reverie.methods.planning.step_functions import Source
 from reverie.methods.sac.policy import Behaviour, actor_action, state_value
 from reverie.nets.distributions import with_choices_made
 from reverie.nets.types import Tensor
+from reverie.spaces.action_limits import ActionLimits
 from reverie.spaces.actions import ActionLayout, Bounds
 
 _VIOLATING = -1e15  # times its excess, the score of a plan that breaks the constraint
+_LEAST_EXCESS = 1e-8
 
 
 class PlannerCarry(TypedDict):
@@ -70,7 +71,7 @@ class Planner:
         """
 
         def feasible(plans: jax.Array) -> jax.Array:
-            plans = self.limits.feasible(plans, carry["action"])
+            plans = self._within_limits(plans, carry["action"])
             return plans if mask is None else plans.at[:, 0].set(jnp.where(mask, plans[:, 0], -2))
 
         def returns(plans: jax.Array) -> jax.Array:
@@ -85,9 +86,23 @@ class Planner:
         first, warm = search.plan(self.settings.planner, problem, warm, keys[0])
         if behaviour and explores:
             noise = jax.random.normal(jax.random.fold_in(keys[0], 1), first.shape)
-            first += actor_action(behaviour, obs[None], noise)[0] - hint[0]
-            first = feasible(first[None, None])[0, 0]
+            noisy = first + (actor_action(behaviour, obs[None], noise)[0] - hint[0])
+            plan = feasible(jnp.vstack([noisy, warm[0, :-1]])[None])
+            is_safe = self.constraint is None or returns(plan)[0] > _VIOLATING * _LEAST_EXCESS
+            first = jnp.where(is_safe, plan[0, 0], first)
         return {"warm": warm, "goal": carry["goal"], "action": self._vectors(first[None])[0]}
+
+    def _within_limits(self, plans: jax.Array, previous: Tensor) -> jax.Array:
+        limits = self.limits
+        if not limits.settings.rate:
+            return limits.nearest(plans, previous, jnp)
+
+        def follow(before: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
+            action = limits.nearest(wanted, before, jnp)
+            return action, action
+
+        first = jnp.broadcast_to(previous, plans[:, 0].shape)
+        return jax.lax.scan(follow, first, plans.swapaxes(0, 1))[1].swapaxes(0, 1)
 
     def _hint(
         self,
@@ -101,7 +116,7 @@ class Planner:
         net, regulator, hints = self.model.net, weights.scales["regulator"], []
 
         def steer(now: Tensor) -> Tensor:
-            return regulator["action"] + net.change(regulator["state"], now) @ regulator["gain"]
+            return regulator["action"] + net.difference(regulator["state"], now) @ regulator["gain"]
 
         def imitate(logs: Support, now: Tensor) -> Tensor:
             return self._vectors(logged_action(logs, net, weights.scales, now))
@@ -166,7 +181,7 @@ class Planner:
         beyond = self.beyond(steps["obs"], steps["action"], steps["next_obs"], weights.goal)
         beyond = jnp.maximum(beyond + self.settings.constraint.margin, 0)
         excess = beyond.reshape(-1, count).mean(axis=0)
-        return jnp.where(excess <= 0, returns, _VIOLATING * excess.clip(1e-8, 1e12))
+        return jnp.where(excess <= 0, returns, _VIOLATING * excess.clip(_LEAST_EXCESS, 1e12))
 
     def _distrusted(
         self,
@@ -207,7 +222,8 @@ class Planner:
     def _in_units(self, obs: Tensor, action: Tensor, next_obs: Tensor) -> tuple[Tensor, ...]:
         if self.offset:
             obs, next_obs = (rows + jnp.array(self.offset) for rows in (obs, next_obs))
-        return obs, self.limits.in_units(action), next_obs
+        observed = self.model.net.observed
+        return obs[:, :observed], self.limits.in_units(action), next_obs[:, :observed]
 
     def _scored(
         self, weights: EnsembleWeights, steps: Rollouts

@@ -25,17 +25,15 @@ from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWe
 from reverie.methods.planning.dynamics.networks import Dynamics, conditioned
 from reverie.methods.planning.dynamics.support import Support
 from reverie.methods.planning.planner import Planner, PlannerCarry, PlannerModel
-from reverie.methods.planning.settings import (
-    ONLY_AFTER_LOGS,
-    ConstraintSettings,
-    LimitSettings,
-    MPCSettings,
-)
+from reverie.methods.planning.settings import ONLY_AFTER_LOGS, ConstraintSettings, MPCSettings
 from reverie.methods.planning.step_functions import Source
 from reverie.methods.sac.policy import Behaviour, SoftActor, SoftActorPolicy, in_situation
 from reverie.nets.types import Observation, Tensor, Unstored
+from reverie.spaces.action_limits import NO_LIMITS
 from reverie.spaces.actions import ActionLayout, Bounds
 from reverie.storage import episodes
+
+_LEAST_SEARCH = {"samples": 16, "passes": 1, "horizon": 3}
 
 
 class PlanningParameters(Prior):
@@ -111,9 +109,24 @@ class PlanningPolicy:
         off = self.settings.adapt.model_copy(update={"mode": "off"})
         return replace(self, settings=self.settings.model_copy(update={"adapt": off}))
 
+    def shrunk(self, share: float) -> Self:
+        """Give up samples first, then passes, and last the horizon."""
+        planner, smaller = self.settings.planner, {}
+        for key, least in _LEAST_SEARCH.items() if planner.kind != "policy" else ():
+            size = getattr(planner, key)
+            smaller[key] = max(int(size * min(share, 1)), min(size, least))
+            share *= size / smaller[key]
+        changed = {"planner": planner.model_copy(update=smaller)}
+        return replace(self, settings=self.settings.model_copy(update=changed))
+
+    @property
+    def search_size(self) -> str:
+        planner = self.settings.planner
+        return ", ".join(f"planner.{key} = {getattr(planner, key)}" for key in _LEAST_SEARCH)
+
     def unconstrained(self) -> Self:
-        free = {"constraint": ConstraintSettings(), "limits": LimitSettings()}
-        if self.constraint is None and self.settings.limits == LimitSettings():
+        free = {"constraint": ConstraintSettings(), "limits": NO_LIMITS}
+        if self.constraint is None and not self.settings.limits:
             return self
         return replace(self, settings=self.settings.model_copy(update=free), constraint=None)
 
@@ -167,6 +180,7 @@ class PlanningPolicy:
                 f"This agent was saved with a window of {window} transitions, so adapt.window "
                 "cannot change."
             )
+        bundle = replace(bundle, preprocessor=bundle.preprocessor.with_limits(settings.limits))
         return replace(bundle, policy=policy, carry=bundle.carry if policy.adaptation else {})
 
     def initial_carry(self, seeds: Array) -> PlanningCarry:

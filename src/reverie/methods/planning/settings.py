@@ -14,6 +14,7 @@ from reverie.core.settings import (
     Share,
     Whole,
 )
+from reverie.spaces.action_limits import LimitSettings
 
 ONLY_AFTER_LOGS = "planner.pessimism is for an agent that mpc or famle trains on logs alone."
 
@@ -73,17 +74,6 @@ class ConstraintSettings(Settings):
     """file.py:function, with the arguments of a reward. A result above 0 is a violation."""
     margin: NonNegative = 0
     """Plans keep the function's result this far below 0, to allow for the model's error."""
-
-
-class LimitSettings(Settings):
-    """Limits that every plan keeps to, in the actions' units: one value, or one for each."""
-
-    low: Series[Number] = ()
-    """The lowest action. Empty: that of the action space."""
-    high: Series[Number] = ()
-    """The highest action. Empty: that of the action space."""
-    rate: Series[Positive] = ()
-    """The largest change between decisions. An episode starts from zero. Empty: any."""
 
 
 class AdaptSettings(Settings):

@@ -1,7 +1,7 @@
 """The settings of `ppo` and `pbt`. A key typed as a schedule takes one value for each phase."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
@@ -164,6 +164,8 @@ class PopulationSettings(Settings):
 
 
 class PPOConfig(RunConfig):
+    ON_HARDWARE: ClassVar[Values] = {**RunConfig.ON_HARDWARE, "ppo.envs": 1, "ppo.n_steps": 512}
+
     averaging: Share = 0.05
     """The agent's weights are averaged over about this share of the updates so far. 0: the last."""
     observation: ObservationSettings = ObservationSettings(size=(32, 32))
@@ -177,16 +179,22 @@ class PPOConfig(RunConfig):
 
     @classmethod
     def inherited(cls, values: Values) -> Values:
+        usual = super().inherited(values)
         if not isinstance(name := values.get("start.agent"), str):
-            return {}
+            return usual
         from reverie.agents import agent_file  # late, as they import JAX
         from reverie.methods.ppo.policy import ActorCriticPolicy
 
         try:
-            network = agent_file.read_kind(ActorCriticPolicy, "start.agent", name)[0].networks[0]
+            policy, bundle = agent_file.read_kind(ActorCriticPolicy, "start.agent", name)
         except InputError:  # the method will say what is wrong with it
-            return {}
-        return {"policy.hidden": list(network.hidden), "policy.activation": network.activation}
+            return usual
+        return {
+            **usual,
+            "policy.hidden": list(policy.networks[0].hidden),
+            "policy.activation": policy.networks[0].activation,
+            "observation.last_actions": bundle.preprocessor.observations.settings.last_actions,
+        }
 
 
 class PBTConfig(PPOConfig):

@@ -1,6 +1,7 @@
 """One PPO learner: its networks, and how they learn from a segment, wherever that came from."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NotRequired, TypedDict
 
 import numpy as np
@@ -21,6 +22,8 @@ from reverie.rollouts.segments import CollectorState
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
+
+_SMOOTH = 0.7  # on hardware, the correlation of the exploration's noise with that before
 
 
 class PPOLearnerState(TypedDict):
@@ -69,6 +72,11 @@ class PPOLearner:
 
     def agent(self, state: PPOLearnerState) -> PolicyBundle:
         return PolicyBundle(self.policy, state.get("average", newest(state)), self.preprocessor)
+
+    def explorer(self, state: PPOLearnerState) -> PolicyBundle:
+        is_smooth = self.config.env.hardware and self.policy.networks[0].actions.kind == "range"
+        policy = replace(self.policy, deterministic=False, persistence=_SMOOTH * is_smooth)
+        return PolicyBundle(policy, newest(state), self.preprocessor)
 
     def rates(self, done: int, factors: Mapping[str, float], ends: bool = False) -> Rates:
         """The rates after `done` updates. `ends` says whether any episode has terminated."""

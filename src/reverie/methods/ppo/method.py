@@ -17,7 +17,7 @@ from reverie.envs.probe.description import describe
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.ppo import games, metrics
 from reverie.methods.ppo.config import PPOConfig, StageSettings
-from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState, newest
+from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.segments import NOT_EXACT, Segment
@@ -70,8 +70,8 @@ def _collect(
     random: np.random.Generator,
     runner: RolloutRunner,
 ) -> tuple[PPOLearnerState, list[Segment]]:
-    config, parameters = learner.config, newest(state)
-    players = PolicyBundle(learner.policy.with_determinism(False), parameters, learner.preprocessor)
+    config, players = learner.config, learner.explorer(state)
+    parameters = players.parameters
     if learner.self_play:
         pool = games.renewed_pool(config.self_play, state.get("pool", []), parameters, done, random)
         opponent = replace(players, parameters=pool[random.integers(len(pool))])
@@ -85,6 +85,7 @@ def _collect(
         random,
         _stage_keywords(config.curriculum, done),
         central=learner.central,
+        on_policy=True,
     )
     segments = runner.collect_segments(jobs)
     return {**state, "collectors": [segment.state for segment in segments]}, segments
@@ -158,3 +159,6 @@ class PPO(OnPolicyMethod[PPOState]):
 
     def agent(self, state: PPOState) -> PolicyBundle:
         return self.learner.agent(state)
+
+    def players(self, state: PPOState) -> list[PolicyBundle]:
+        return [self.learner.explorer(state), self.agent(state)]

@@ -21,6 +21,7 @@ class TeamParameters(TypedDict):
 class ActorCriticCarry(SamplingCarry, total=False):
     h: Tensor
     previous: Tensor  # the action
+    noise: Tensor
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class ActorCriticPolicy:
 
     networks: tuple[ActorCritic, ...]
     deterministic: bool
+    persistence: float = 0  # of the noise in continuous actions, from each decision to the next
 
     @property
     def user_network(self) -> UserNetwork | None:
@@ -56,6 +58,8 @@ class ActorCriticPolicy:
 
     def initial_carry(self, seeds: Array) -> ActorCriticCarry:
         carry: ActorCriticCarry = {} if self.deterministic else {"rng": new_rng(seeds)}
+        if self.persistence:
+            carry["noise"] = np.zeros((len(seeds), self._width), np.float32)
         if units := self.networks[0].memory:
             carry["h"] = np.zeros((len(seeds), units), np.float32)
             carry["previous"] = np.zeros((len(seeds), self._width), np.float32)
@@ -77,6 +81,10 @@ class ActorCriticPolicy:
             inputs = net.inputs(learned["scales"], {**observation, **memory})
             distribution, _, next_h, _ = net.apply(learned["weights"], inputs)
             action = distribution.mode() if self.deterministic else distribution.sample(keys)
+            if kept := self.persistence:
+                drawn = jax.vmap(lambda key: jax.random.normal(key, (self._width,)))(keys)
+                carry = {**carry, "noise": kept * carry["noise"] + (1 - kept**2) ** 0.5 * drawn}
+                action = distribution.perturbed(carry["noise"])
             action = jnp.pad(action, [(0, 0), (0, self._width - net.actions.size)])
             raw = jnp.where(owner == number, action, raw) if number else action
             h = jnp.where(owner == number, next_h, h) if number else next_h

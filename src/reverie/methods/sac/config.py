@@ -1,10 +1,10 @@
 """The settings of `sac`."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, NonNegative, Number, Positive, Series, Settings, Share
+from reverie.core.settings import Count, NonNegative, Number, Positive, Series, Settings, Share, Values
 from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.discounts import usual_discount
 from reverie.methods.common.online_config import OnlineConfig
@@ -60,6 +60,8 @@ class CriticSettings(Settings):
 
 
 class SACConfig(OnlineConfig):
+    ON_HARDWARE: ClassVar[Values] = {**OnlineConfig.ON_HARDWARE, "collect.per_update": 0.25}
+
     report: ReportSettings = ReportSettings(episodes=8)
     actor: ActorSettings = ActorSettings()
     critic: CriticSettings = CriticSettings()

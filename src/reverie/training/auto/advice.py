@@ -24,6 +24,7 @@ _IMAGE_UPDATE = 0.06  # seconds for each of dreamer's updates from large images
 _ACTING = 2e-4  # seconds for each of its decisions
 _USUAL_PER_UPDATE, _MOST_PER_UPDATE = GrowingCollectSettings().per_update, 32
 _HANDFUL = 5000  # steps, from which only a planner learns much
+_HANDFUL_ON_HARDWARE = 2000  # where tdmpc makes more updates for each
 _PPO_LEAD = 6  # times another method's steps, with which PPO overtakes it
 _PPO_ENOUGH = {"choices": 5e4, "continuous": 5e5, "images": 1e6, "large images": 1e7}  # decisions
 _SAC_ENOUGH = 50_000
@@ -83,13 +84,17 @@ def _ranked(found: Examination, budget: Budget, repeat: int) -> Iterator[tuple[s
     endless = frugal == "sac" and not found.ends_early and steps("sac") >= _SAC_ENOUGH
     decisions = steps("ppo") / (repeat if found.image_values else 1)
     plenty = decisions >= _PPO_ENOUGH[kind] and not (frugal == "sac" and budget.minutes)
-    gradual = _is_continuous(found) or found.step_size < 1
-    if numbers and gradual and steps(frugal) <= _HANDFUL and not leads:
+    is_real = found.traits.hardware
+    gradual = _is_continuous(found) or found.step_size < 1 or is_real
+    handful = _HANDFUL_ON_HARDWARE if is_real and frugal == "sac" else _HANDFUL
+    if numbers and gradual and steps(frugal) <= handful and not leads:
         yield "mpc", f"the budget allows {about('mpc')}, and planning needs the fewest"
     if plenty or (leads and not endless):
         yield "ppo", f"the budget allows it {about('ppo')}, and it learns fastest by the clock"
     if frugal == "sac" and repeat > 1 and steps("tdmpc") >= steps("sac"):
         yield "tdmpc", f"it gets the most from {about('tdmpc')} of a smooth system"
+    if frugal == "sac" and is_real and steps("tdmpc") < _SAC_ENOUGH:
+        yield "tdmpc", f"it gets the most from {about('tdmpc')}, with the time between them"
     yield frugal, f"the budget allows it {about(frugal)}, and it gets more from each than ppo"
     for preset in "ppo", "tdmpc", "dreamer", "mpc", "es":
         yield preset, "it has the settings that you named"
@@ -101,7 +106,9 @@ def affordable(preset: str, found: Examination, budget: Budget, repeat: int) -> 
     if preset == "dreamer" and _large_images(found):
         learning = _IMAGE_UPDATE / _per_update(found, budget, repeat)
     learning *= (2 if found.image_values and preset == "ppo" else 1) / repeat
-    if preset == "ppo":
+    if found.traits.hardware:  # which does not wait for learning
+        each = found.step_seconds
+    elif preset == "ppo":
         each = found.step_seconds / min(budget.cores, 2) + learning
     else:
         each = (max if budget.cores > 1 else sum)([found.step_seconds, learning])

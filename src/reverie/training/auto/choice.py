@@ -10,7 +10,7 @@ from reverie.core.settings import Values, flatten, nest, validate
 from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFunction
 from reverie.envs.probe.examination import Examination, Plan, examine
-from reverie.methods.common.config import RunConfig, parse_config
+from reverie.methods.common.config import RunConfig, config_class, parse_config
 from reverie.methods.dreamer.config import DreamerConfig
 from reverie.presets import reading
 from reverie.presets.reading import AUTO, Source
@@ -31,10 +31,13 @@ class Examiner:
     def examined(self, config: RunConfig) -> tuple[Examination, int]:
         """The examination, and the steps that it took."""
         allowance = shares.CHOICE * (config.steps or math.inf)
-        plan = Plan(observation_of(config), allowance=allowance, timed=True)
+        plan = Plan(observation_of(config), allowance=allowance, timed=True, limits=config.limits)
+        if config.env.hardware:
+            return examine(plan, config.env.training(self._function)), 0
         if (key := f"{config.env.model_dump_json()} {plan}") not in self._found:
             options = config.engine_options._replace(workers=1, devices=())
             with step_count.counting(), LocalEngine(options) as engine:
+                engine.repeats = False
                 [found] = engine.map(examine, plan, [config.env.training(self._function)])
                 self._found[key] = found, step_count.total()
         return self._found[key]
@@ -77,7 +80,8 @@ def choose(asked: Source, examiner: Examiner) -> tuple[Source, str, int]:
         reason = advice.explained(found, budget, choice._replace(settings=advised))
         preset = reading.read(choice.preset, Path.cwd())
         preset = preset.under(advised | limits | {"notes": reason}, Path.cwd())
-        source = _beneath(preset.values, named)
+        source = with_inherited(_beneath(preset.values, named))
+        source = source._replace(values=source.values | advised)
         try:
             config = parse_config(nest(source.values))
             unused_settings.check(config, unused_settings.given_keys(config, asked))
@@ -94,6 +98,17 @@ def as_stored(asked: Source, stored: Manifest) -> Source:
     dropped = RunConfig.FREE_ON_RESUME - lasting
     tables = {name: table for name, table in stored["config"].items() if name not in dropped}
     return _beneath(flatten(tables), _named(asked))
+
+
+def with_inherited(asked: Source) -> Source:
+    """Add the defaults that follow from other keys, where the user names no others."""
+    try:
+        kind = config_class(asked.values.get("method"))
+    except InputError:  # `auto` has yet to choose, or parsing will say what is wrong
+        return asked
+    inherited = kind.inherited(asked.values)
+    unnamed = {key: value for key, value in inherited.items() if key not in asked.named}
+    return asked._replace(values=asked.values | unnamed)
 
 
 def _named(asked: Source) -> Values:

@@ -20,6 +20,7 @@ from reverie.core.settings import Values
 from reverie.engines import Engine
 from reverie.engines.choice import open_engine
 from reverie.engines.inline import InlineEngine
+from reverie.engines.pool import USUAL_RETRIES
 from reverie.presets.reading import code_in
 from reverie.runtime import stopping
 from reverie.runtime.progress import ProgressBar
@@ -59,6 +60,10 @@ def sweep(
 ) -> list[Run]:
     """A cell that fails does not stop the others. Its error is raised when they have finished."""
     cells = grid.cells(source, out, changes, seeds, vary, fresh)
+    if any(cell.config.env.hardware for cell in cells):
+        raise InputError(
+            "A sweep runs side by side, which hardware cannot. Use train for each run."
+        )
     if index is not None:
         if not 0 <= index < len(cells):
             raise InputError(f"--index must be from 0 to {len(cells) - 1} in this sweep.")
@@ -152,12 +157,15 @@ def _on_a_copy(_: None, job: _RemoteJob) -> CellResult:
 
 
 def _attempt(cell: RunRequest, options: SessionOptions) -> Run | InputError | RunError:
-    for _ in range(cell.config.retries + 1):
+    engine, retries = InlineEngine(), cell.config.retries
+    for _ in range(1 + (USUAL_RETRIES if retries is None else retries)):
         try:
             with stopping.deferred():
-                return train_on(InlineEngine(), cell, options._replace(began=time.monotonic()))
+                return train_on(engine, cell, options._replace(began=time.monotonic()))
         except (InputError, RunError) as error:
             return error
         except Exception:
             failure = traceback.format_exc().rstrip()
+            if retries is None and not engine.repeats:
+                break
     return RunError(failure)

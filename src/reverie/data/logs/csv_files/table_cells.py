@@ -14,7 +14,7 @@ import pandas as pd
 
 from reverie.core.arrays import Array
 from reverie.core.errors import InputError
-from reverie.data.logs import roles
+from reverie.data.logs import recorded_csv, roles
 from reverie.data.logs.csv_files import table_header
 from reverie.data.logs.log import require_room
 from reverie.data.logs.settings import ColumnSettings
@@ -36,13 +36,15 @@ class CSVTable(Table):
         require_room(0, 0, _COPIES * path.stat().st_size)
         text = files.read_text(path)
         self._header = header = table_header.find(text, settings)
+        body = "".join(text.split("\n", header.lines)[header.lines :])
+        self.spaces = None if settings.observations or settings.actions else self._stated(body)
+        settings = recorded_csv.naming(settings, self.spaces) if self.spaces else settings
         try:
             self.names, self.roles = header.names, roles.assign(header.names, settings)
         except InputError as error:
             raise InputError(f"in row {header.row}, {error}") from None
         rows = text.count("\n")
         require_room(rows, rows * sum(map(len, self.roles.values())), _COPIES * len(text))
-        body = "".join(text.split("\n", header.lines)[header.lines :])
         if self._may_be_cut(body):
             logger.warning("%s: line %d is left out, as it seems to be cut short.", path, rows + 1)
             body = body.rpartition("\n")[0]
@@ -57,6 +59,13 @@ class CSVTable(Table):
         if len(bad := np.flatnonzero(self._frame[len(header.names)].notna())):
             raise self._too_long(self.row_numbers[bad[0]])
         self._require_no_summary()
+
+    def _stated(self, body: str) -> recorded_csv.Spaces | None:
+        try:
+            [row] = csv.reader([body.partition("\n")[0]], delimiter=self._header.delimiter)
+        except csv.Error:
+            return None  # the parser will name the row
+        return recorded_csv.stated(self._header.names, row)
 
     def _may_be_cut(self, body: str) -> bool:
         """Whether the last line lacks its line end, and looks shorter than those before it."""

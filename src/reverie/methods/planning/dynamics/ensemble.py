@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,9 @@ class Rollouts(Examples):
 
 @dataclass(frozen=True)
 class EnsembleModel:
-    """A `WorldModel` with no memory. Its latents are the observation's vector."""
+    """A `WorldModel` whose latents are the vector. It remembers only any last actions in that."""
+
+    LATENTS_ARE_NUMBERS: ClassVar[bool] = True
 
     net: Dynamics
 
@@ -48,7 +50,16 @@ class EnsembleModel:
         state: ModelState | None = None,
         action: Tensor | None = None,
     ) -> ModelState:
-        return {"latents": observation["vector"]}
+        if state is None or action is None:
+            return self._state(observation["vector"])
+        return self._state(
+            self.net.with_last_action(observation["vector"], state["latents"], action)
+        )
+
+    def _state(self, vector: Tensor) -> ModelState:
+        if not self.net.last_actions:
+            return {"latents": vector}
+        return {"latents": vector, "carry": vector[:, self.net.observed :]}
 
     def imagine(
         self,
@@ -71,8 +82,10 @@ class EnsembleModel:
                 change = mean + jnp.sqrt(temperature) * (change - mean)
         examples = Examples(inputs=inputs, change=change)
         reward, ending = net.reward_and_ending(network["reward_head"], scales, examples)
-        after = net.moved(obs, restored(scales["change"], change))
-        return Imagined({"latents": after}, reward, 1 - scales["ends"] * jax.nn.sigmoid(ending))
+        after = net.with_last_action(
+            net.moved(obs, restored(scales["change"], change)), obs, action
+        )
+        return Imagined(self._state(after), reward, 1 - scales["ends"] * jax.nn.sigmoid(ending))
 
     def decode(self, weights: EnsembleWeights, state: ModelState) -> Observation:
         return {"vector": state["latents"]}
@@ -118,6 +131,7 @@ class EnsembleModel:
                 change = net.expected(members, network["embedding"], inputs)
             change = jnp.clip(change, -MAX_DEVIATIONS, MAX_DEVIATIONS)
             next_obs = net.moved(now, restored(scales["change"], change))
+            next_obs = net.with_last_action(next_obs, now, action)
             return next_obs, Rollouts(
                 inputs=inputs, change=change, obs=now, action=action, next_obs=next_obs
             )

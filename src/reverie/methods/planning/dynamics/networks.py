@@ -99,6 +99,11 @@ class Dynamics:
     angles: tuple[int, ...] = ()
     turns: tuple[float, ...] = ()  # a full turn of each angle, in its own units
     lowest: tuple[float | None, ...] = ()  # where each wraps, or None if it counts whole turns
+    last_actions: int = 0  # with which the state ends. They are known, and so not predicted.
+
+    @property
+    def observed(self) -> int:
+        return self.state - self.last_actions * self.actions
 
     @property
     def inputs(self) -> int:
@@ -128,11 +133,25 @@ class Dynamics:
         return xp.concatenate([obs[..., others], xp.sin(radians), xp.cos(radians), action], -1)
 
     def change(self, obs: Tensor, next_obs: Tensor) -> Tensor:
+        """What the members predict."""
+        difference = self.difference(obs, next_obs)
+        if not self.last_actions:
+            return difference
+        return difference * (np.arange(self.state) < self.observed).astype(np.float32)
+
+    def difference(self, obs: Tensor, next_obs: Tensor) -> Tensor:
         """Angles go the shorter way round."""
         return self._wrapped(next_obs - obs, [-turn / 2 for turn in self.turns])
 
     def moved(self, obs: Tensor, change: jax.Array) -> jax.Array:
         return jnp.asarray(self._wrapped(obs + change, list(self.lowest)))
+
+    def with_last_action(self, next_obs: Tensor, obs: Tensor, action: Tensor) -> jax.Array:
+        """Complete the next state with the actions that led to it."""
+        if not self.last_actions:
+            return jnp.asarray(next_obs)
+        parts = next_obs[:, : self.observed], action, obs[:, self.observed :]
+        return jnp.hstack(parts)[:, : self.state]
 
     def _wrapped(self, values: Tensor, lowest: list[float | None]) -> Tensor:
         if not self.angles:

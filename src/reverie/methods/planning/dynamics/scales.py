@@ -32,7 +32,8 @@ def scales_of(model: Dynamics, table: Transitions, *unseen: Transitions) -> Dyna
     ends = any(part["terminated"].any() for part in tables)
     changes = np.asarray(model.change(obs, table["next_obs"]))
     mean_obs, mean_action = obs.mean(axis=0), action.mean(axis=0)
-    gain = _regulator_gain(np.asarray(model.change(mean_obs, obs)), action - mean_action, changes)
+    offsets, moves = model.difference(mean_obs, obs), model.difference(obs, table["next_obs"])
+    gain = _regulator_gain(np.asarray(offsets), action - mean_action, np.asarray(moves))
     scales: DynamicsScales = {
         **first_scales(model),
         "inputs": measured([np.asarray(model.features(obs, action))]),

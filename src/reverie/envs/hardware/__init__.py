@@ -1,0 +1,1 @@
+"""An environment of which there is only one, such as a robot."""
