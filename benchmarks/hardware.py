@@ -27,16 +27,19 @@ from reverie.training.sweeps import grid
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ENV = f"{EXAMPLES}/rig_env.py:make"
 EPISODES, EARLIER_EPISODES = 100, 30
-PEER_STEPS = 4  # the most, in times Reverie's
 
 
 class Task(NamedTuple):
     env: str
     steps: int
     score: float
+    peer_steps: int  # after which it gives up
 
 
-TASKS = {"pendulum": Task("Pendulum-v1", 3000, -200), "reacher": Task("Reacher-v5", 10_000, -6)}
+TASKS = {
+    "pendulum": Task("Pendulum-v1", 3000, -200, 12_000),
+    "reacher": Task("Reacher-v5", 10_000, -6, 20_000),
+}
 
 
 @contextlib.contextmanager
@@ -109,7 +112,7 @@ def theirs(task: Task, seed: int) -> None:
         def act(observation: np.ndarray) -> np.ndarray:
             return model.predict(observation, deterministic=True)[0]
 
-        while mean < task.score and model.num_timesteps < PEER_STEPS * task.steps:
+        while mean < task.score and model.num_timesteps < task.peer_steps:
             model.learn(1000, reset_num_timesteps=False)
             mean = returns(task, act, lambda _: None, EARLIER_EPISODES).mean()
     print(f"Seed {seed}, Stable-Baselines3: {mean:.1f} after {model.num_timesteps:,} steps")

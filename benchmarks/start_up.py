@@ -49,7 +49,8 @@ def seconds_until(name: str, method: str, cache: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("methods", nargs="*", default=list(METHODS))
+    playing = [name for name, entry in METHODS.items() if entry.real_steps != "none"]
+    parser.add_argument("methods", nargs="*", default=playing)
     parser.add_argument("--turns", type=int, default=3)
     arguments = parser.parse_args()
     compileall.compile_dir(Path(reverie.__file__).parent, quiet=1)  # as an install does

@@ -15,6 +15,7 @@ from helpers import BEACON, HERE, HOMING, TOYS, cli, outcome
 
 import reverie
 from reverie.engines.inline import InlineEngine
+from reverie.methods.planning.config import EnsembleSettings
 from reverie.runtime import compile_cache
 
 # With XLA's defaults, compiling takes two fifths of the suite's time.
@@ -55,9 +56,12 @@ def here(monkeypatch):
         return contextlib.nullcontext(InlineEngine())
 
     monkeypatch.setattr("reverie.training.run.open_engine", engine)
-    users = "evaluation.playing", "training.check", "training.auto.choice"
+    users = "evaluation.playing", "evaluation.from_logs", "training.check", "training.auto.choice"
     for module in users:
         monkeypatch.setattr(f"reverie.{module}.LocalEngine", engine)
+    small = EnsembleSettings(hidden=(32, 32), reward_hidden=(32,))  # for an estimate from logs
+    monkeypatch.setattr("reverie.methods.offline.simulator._MODEL", small)
+    monkeypatch.setattr("reverie.methods.offline.simulator._STEPS", (600, 600))
 
 
 @pytest.fixture(scope="session")

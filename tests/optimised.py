@@ -11,7 +11,7 @@ import tempfile
 from unittest import mock
 
 from helpers import TOYS
-from stored.record import COMMON, RUNS
+from stored.record import settings_of
 
 import reverie
 from reverie.engines.inline import InlineEngine
@@ -21,12 +21,11 @@ UNPINNED = {"seconds", "eval_std"}  # the spread of two close scores magnifies t
 
 
 def rows(method):
-    env, iterations, settings = RUNS[method]
-    settings = COMMON | settings | {"report.page": False, "progress": False}
-    del settings["report.episodes"]
     with tempfile.TemporaryDirectory() as out:
-        env = CHEAPER.get(env, env)
-        run = reverie.train(method, env=env, out=out, iterations=iterations, settings=settings)
+        settings = settings_of(method, out) | {"report.page": False, "progress": False}
+        settings.pop("report.episodes", None)
+        env = CHEAPER.get(settings.get("env.id"))
+        run = reverie.train(method, env=env, out=f"{out}/run", settings=settings)
         return [{key: row[key] for key in row.keys() - UNPINNED} for row in run.metrics]
 
 

@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from reverie.agents.loading import load
     from reverie.agents.model.model import Model
     from reverie.agents.planning_agent import PlanningAgent
+    from reverie.evaluation.from_logs import Estimate
     from reverie.evaluation.recording import record
     from reverie.evaluation.scores import Evaluation, evaluate
     from reverie.simulators.aquarium.env import aquarium
     from reverie.training.run import Run, train
+    from reverie.training.sweeps.sweep import sweep
 
 __all__ = [
     "Agent",
+    "Estimate",
     "Evaluation",
     "InputError",
     "Model",
@@ -31,6 +34,7 @@ __all__ = [
     "evaluate",
     "load",
     "record",
+    "sweep",
     "train",
 ]
 
@@ -44,6 +48,8 @@ _HOMES = {
     "Evaluation": "evaluation.scores",
     "evaluate": "evaluation.scores",
     "record": "evaluation.recording",
+    "Estimate": "evaluation.from_logs",
+    "sweep": "training.sweeps.sweep",
     "Run": "training.run",
     "train": "training.run",
 }

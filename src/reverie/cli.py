@@ -30,7 +30,7 @@ def _flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text)
 
 
-_AGENT = "A run folder, DIR@last, DIR@ITERATION, an agent file or zoo:NAME."
+_AGENT = "A run folder, DIR@last, DIR@ITERATION, an agent file, zoo:NAME or file.py:controller."
 _SOURCE = "A preset, a TOML file, or a run folder to continue."
 _ENV = _option("ID", "A Gymnasium id, module:Id or file.py:factory.", "--env")
 
@@ -46,13 +46,17 @@ Iterations = Annotated[int | None, _option("N", "Stop at this many iterations in
 Minutes = Annotated[float | None, _option("M", "Stop at this many minutes in all.")]
 Fresh = Annotated[bool, _flag("--fresh", "Move an earlier run in the folder aside.")]
 EngineName = Annotated[str | None, _option("NAME", "Where jobs run: local, ray or mpi.")]
+Start = Annotated[str | None, _option("AGENT", "Its weights, or a teacher.", "--from")]
 Hardware = Annotated[bool, _flag("--hardware", "There is only one of it, such as a robot.")]
 
 
-def _settings(assignments: list[str] | None, hardware: bool = False) -> dict[str, object]:
+def _settings(
+    assignments: list[str] | None, hardware: bool = False, start: str | None = None
+) -> dict[str, object]:
     from reverie.presets.reading import parse_assignments
 
-    return parse_assignments(assignments or []) | ({"env.hardware": True} if hardware else {})
+    flags = {"env.hardware": hardware, "start.agent": start}
+    return parse_assignments(assignments or []) | {key: flag for key, flag in flags.items() if flag}
 
 
 def _print_version(wanted: bool) -> None:
@@ -83,6 +87,7 @@ def train(
     workers: Workers = None,
     assignments: Assignments = None,
     hardware: Hardware = False,
+    start: Start = None,
 ) -> None:
     """Train an agent. The same command continues a stopped run."""
     with imports.without_collecting():
@@ -98,7 +103,7 @@ def train(
         fresh=fresh,
         engine=engine,
         workers=workers,
-        settings=_settings(assignments, hardware),
+        settings=_settings(assignments, hardware, start),
     )
 
 
@@ -120,14 +125,27 @@ def sweep(
     engine: EngineName = None,
     workers: Workers = None,
     assignments: Assignments = None,
+    start: Start = None,
 ) -> None:
     """Train on every seed and combination of values, and print the runs' folders."""
-    from reverie.training import request
+    from reverie.training.sweeps import grid
     from reverie.training.sweeps.sweep import sweep
 
-    named = {"iterations": iterations, "minutes": minutes, "engine": engine, "workers": workers}
-    changes = request.changes_from(_settings(assignments), env, **named)
-    for run in sweep(source, out, changes, seed_list, vary or [], index, fresh):
+    runs = sweep(
+        source,
+        seeds=grid.parse_seeds(seed_list),
+        vary=grid.parse_axes(vary or []),
+        index=index,
+        env=env,
+        out=out,
+        iterations=iterations,
+        minutes=minutes,
+        fresh=fresh,
+        engine=engine,
+        workers=workers,
+        settings=_settings(assignments, start=start),
+    )
+    for run in runs:
         print(run.path)
 
 
@@ -143,6 +161,8 @@ def evaluate(
         bool, _flag("--adapt", "Deploy it: the agent keeps what it learns in each round.")
     ] = False,
     opponent: Opponent = None,
+    baseline: Annotated[str | None, _option("AGENT", "Compare with it, on the same seeds.")] = None,
+    data: Annotated[str | None, _option("LOGS", "Play nothing, and estimate from these.")] = None,
     hardware: Hardware = False,
     as_json: Annotated[bool, _flag("--json", "Print one JSON object.")] = False,
 ) -> None:
@@ -159,8 +179,11 @@ def evaluate(
         workers=workers,
         adapt=adapt,
         opponent=opponent,
+        baseline=baseline,
+        data=data,
     )
-    print(json.dumps(result.to_dict()) if as_json else scores.full_summary(result))
+    text = scores.full_summary(result) if data is None else str(result)
+    print(json.dumps(result.to_dict()) if as_json else text)
 
 
 @app.command()

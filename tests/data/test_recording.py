@@ -50,12 +50,13 @@ def test_the_logged_actions_earn_the_logged_rewards(env, suffix):
 
 def test_a_method_trains_on_a_log_of_images_and_numbers():
     env = f"{TOYS}:Mixed"
-    path = reverie.record(untrained(env), env=env, out="log.npz", episodes=4, noise=1)
-    settings = tiny("dreamer") | {"iterations": 1, "data": str(path), "collect.envs": 1}
+    path = reverie.record(untrained(env), env=env, out="log.npz", episodes=1, noise=1)
+    settings = tiny("dreamer") | {"iterations": 2, "data": str(path), "collect.envs": 1}
     run = reverie.train(
         "dreamer", env=env, out="next", settings=settings | {"collect.warm_up": 100}
     )
-    assert run.metrics[0]["env_steps"] == max(100 - read(path).acted.sum(), 1)
+    assert run.metrics[0]["env_steps"] == 0
+    assert run.metrics[1]["reconstruction_loss"] > 0
 
 
 def test_noise_is_a_share_of_half_the_range():

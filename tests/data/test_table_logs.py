@@ -237,13 +237,12 @@ def test_images_in_a_data_set_reach_the_replay_buffer_in_pieces(data_set, tmp_pa
 @pytest.mark.parametrize(
     ("text", "env", "message"),
     [
-        ("obs,action\n1,0\n1,0\n1,0\n", "Slider", "log.csv has no rewards"),
         ("obs,action,reward\n1,0,0\n\n1,2,0\n1,0,0\n", "Slider", r"row 4 is \[2.0\]"),
         (CLEAN, "Slider", "has 2 observed numbers, but the environment has 1 number"),
         ("obs,action,reward\n1,0,0\n1,2,0\n1,0,0\n", "Slider", "columns.clip_actions = true"),
         (CLEAN, None, "needs an --env"),
     ],
-    ids=["rewards", "bounds", "size", "remedy", "environment"],
+    ids=["bounds", "size", "remedy", "environment"],
 )
 def test_logs_that_cannot_fill_a_replay_buffer_are_refused(text, env, message, tmp_path, inline):
     (tmp_path / "log.csv").write_text(text)

@@ -1,16 +1,16 @@
 """The collector, and the replay buffer that its recordings go to."""
 
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import TOYS
 
-from reverie import InputError
+from reverie.agents.controller import controller_of
+from reverie.agents.match_policy import played_by
 from reverie.agents.policy import PolicyBundle
-from reverie.core import user_code
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.sampler import Sampler
 from reverie.envs.factory import EnvFactory
@@ -109,13 +109,11 @@ def test_a_cap_cuts_episodes_short():
 
 
 def test_the_users_policy_collects_from_raw_observations():
-    behaviour = user_code.bundle(f"{TOYS}:count_up")
-    played = collect_episodes(
-        spec_for(record=True, behaviour=behaviour), EpisodeJob(np.array([1, 3]), {})
-    )
+    spec = spec_for(record=True)
+    controller = controller_of(f"{TOYS}:count_up")
+    spec = replace(spec, bundle=played_by(controller, spec.bundle.preprocessor))
+    played = collect_episodes(spec, EpisodeJob(np.array([1, 3]), {}))
     np.testing.assert_allclose(played.shards[0]["action"][:, 0], [0, 0, 0, 0.1, 0.2, 0], atol=1e-6)
-    with pytest.raises(InputError, match=r"collect\.policy's action must lie in Box"):
-        collect_episodes(spec_for(behaviour=behaviour), EpisodeJob(np.array([10]), {}))
 
 
 def test_images_come_back_whole_and_sampling_memory_does_not_grow_with_the_store(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from game_toys import Lanes
 from gymnasium import spaces
 from helpers import TASKS
-from tiny import tiny
+from tiny import PLAYING, tiny
 
 import reverie
 from reverie.agents import loading
@@ -23,7 +23,11 @@ from reverie.training import check
 pytestmark = pytest.mark.usefixtures("inline")
 
 LANES = f"{TASKS}/game_toys.py:Lanes"
-OTHERS = [name for name, entry in registry.METHODS.items() if entry.choices and not entry.teams]
+OTHERS = [
+    name
+    for name, entry in registry.METHODS.items()
+    if entry.choices and not entry.teams and name in PLAYING
+]
 
 
 def train(folder, method, source, **changes):

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 from helpers import TOYS, outcome
-from tiny import tiny
+from tiny import PLAYING, tiny
 
 import reverie
 from reverie.agents import loading
@@ -20,7 +20,7 @@ from reverie.engines.local import LocalEngine
 from reverie.storage.run_folder import RunFolder
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.xdist_group("every method")]
-CHOOSING = [name for name, entry in METHODS.items() if entry.choices]
+CHOOSING = [name for name in PLAYING if METHODS[name].choices]
 KEEPING_NO_EPISODES = "es", "dip", "ga", "ppo", "pbt"
 FIRST_ACTIONS = """
 import json, sys, reverie
@@ -39,7 +39,7 @@ def test_each_learns_from_numbers_scaled_by_1000_and_does_the_same_in_other_proc
     tmp_path, monkeypatch
 ):
     """One feature never changes, and the time limit is no ending."""
-    runs, actions = [train(method, "Magnified", tmp_path) for method in METHODS], []
+    runs, actions = [train(method, "Magnified", tmp_path) for method in PLAYING], []
     assert min(run.score for run in runs) > -3, runs  # standing still earns -8
     for run in runs:
         agent = reverie.load(run)
@@ -56,7 +56,7 @@ def test_each_learns_from_numbers_scaled_by_1000_and_does_the_same_in_other_proc
         monkeypatch.setattr(
             "reverie.training.run.open_engine", lambda *_: contextlib.nullcontext(engine)
         )
-        for method, run in zip(METHODS, runs, strict=True):
+        for method, run in zip(PLAYING, runs, strict=True):
             train(method, "Magnified", tmp_path / "parts", iterations=1)
             assert outcome(train(method, "Magnified", tmp_path / "parts").path) == outcome(
                 run.path

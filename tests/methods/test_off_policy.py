@@ -153,24 +153,25 @@ def test_its_value_takes_short_plans_to_a_distant_reward_and_not_over_the_edge(l
     assert result.lengths == [20] * 8
     assert result.mean > 13
     model = reverie.load(ledge).model
-    future = model.imagine(model.observe({"place": [1.3], "wind": [7]}), [[[1.0]], [[-1.0]]], None)
-    assert future.observations["place"].ravel() == pytest.approx([1.55, 1.05], abs=0.05)
+    future = model.imagine(model.observe({"place": [1.4], "wind": [7]}), [[[1.0]], [[-1.0]]], None)
+    assert future.observations["place"].ravel() == pytest.approx([1.65, 1.15], abs=0.05)
     assert future.continues.ravel() == pytest.approx([0, 1], abs=0.4)
     page = (ledge.path / "report.html").read_text()
     assert all(text in page for text in ("nothing changes", "Violations", "unconstrained"))
 
 
 def test_its_policy_and_its_model_export(ledge, tmp_path, caplog):
-    agent = reverie.load(ledge, settings={"planner.kind": "policy", "limits.rate": []})
+    agent = reverie.load(ledge, settings={"planner.kind": "policy"})
     policy, model = (
         onnxruntime.InferenceSession(export(str(ledge.path), tmp_path / f"{own}.onnx", {}, own))
         for own in (False, True)
     )
     assert "It makes no plans" in caplog.text
     for place in np.float32([[-0.3], [0.4], [1.2]]):
+        agent.reset()
         seen = {"place": place, "wind": np.float32([7])}
         feed, action = {f"observation.{key}": seen[key] for key in seen}, agent.act(seen)
-        [found] = policy.run(["action"], feed | {"state": np.zeros(2, np.float32)})
+        [found] = policy.run(["action"], feed | {"state": np.zeros(3, np.float32)})
         assert found == pytest.approx(action, abs=1e-4)
         future = agent.model.imagine(agent.model.observe(seen), [action], samples=None)
         found = model.run(None, feed | {"action": action})

@@ -195,7 +195,7 @@ def test_an_environment_that_cannot_be_replayed_says_so_and_goes_on(tmp_path, ca
     for iterations in (1, 2):
         vec_env_cache._reserved.clear()
         run = train(tmp_path, f"{TOYS}:Unseeded", iterations, **{"ppo.n_steps": 3})
-    assert "did not repeat itself" in capsys.readouterr().err
+    assert "does not repeat itself" in capsys.readouterr().err
     assert len(run.metrics) == 2
 
 
@@ -251,8 +251,8 @@ def test_a_population_inherits_and_a_new_run_starts_from_its_best(tmp_path):
 
     heir = train(tmp_path / "heir", env, 0, **changes, **{"start.agent": str(run.path)})
     assert heir.score == run.score
-    with pytest.raises(reverie.InputError, match="this run needs"):
-        train(tmp_path / "other", env, 0, **{"start.agent": str(run.path), "policy.hidden": 8})
+    other = train(tmp_path / "other", env, 0, **{"start.agent": str(run.path), "policy.hidden": 8})
+    assert other.score != run.score  # It has other sizes, and so has only a teacher.
 
 
 def test_workers_give_the_same_run(tmp_path, monkeypatch):

@@ -55,10 +55,11 @@ def files(tmp_path, monkeypatch, inline):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "logs").mkdir()
     rows, bounds = np.linspace(-1, 1, 20)[:, None], {"action_low": -1, "action_high": 1}
-    np.savez("logs/a", observations=rows, actions=rows, episode_starts=rows[:, 0] == -1, **bounds)
+    steps = {"observations": rows, "actions": rows, "rewards": rows[:, 0]}
+    np.savez("logs/a", **steps, episode_starts=rows[:, 0] == -1, **bounds)
 
 
-WHOLE = "tutorial", "hardware"  # which have tests of their own
+WHOLE = "tutorial", "hardware", "starting"  # which have tests of their own
 RUNNABLE = [page for page in PAGES if "```" in page.read_text() and page.stem not in WHOLE]
 
 
@@ -69,6 +70,7 @@ def test_its_examples_run(page, files, tmp_path):
         more = SHORTENED.get(words[0], [])
         if "data=logs/" in words and "--env" not in words:
             more = [word for word in more if not word.startswith(("--set=env.", "--set=eval."))]
+        more = [] if "--data" in words else more
         done = CliRunner().invoke(app, words + more, catch_exceptions=False)
         assert done.exit_code == 0, (words, done.output)
     for code in blocks(page, "python"):
@@ -90,13 +92,35 @@ def test_the_tutorial_ends_with_an_exported_agent_that_parks(here, tmp_path, mon
     assert abs(names["observation"][0]) < 0.1
 
 
+def with_small_sac(words):
+    sizes = [
+        "--set=critic.hidden=[64, 64]",
+        "--set=critic.quantiles=4",
+        "--set=actor.hidden=[64, 64]",
+    ]
+    sizes += ["--set=demonstrations.fade=3000"] if "--from" in words else []
+    return ["train", "sac", *words[2:], *sizes] if words[:2] == ["train", "auto"] else words
+
+
+def test_the_battery_tutorial_ends_with_an_agent_that_beats_the_rule(files, tmp_path):
+    said = ""
+    for words in commands(page := ROOT / "docs/starting.md"):
+        more = {"train": ["--set=steps=13000"], "eval": ["--episodes=30"]}.get(words[0], [])
+        done = CliRunner().invoke(app, with_small_sac(words) + more, catch_exceptions=False)
+        assert done.exit_code == 0, (words, done.output)
+        said += done.stdout
+    exec(*blocks(page, "python"), {})
+    assert "The agent beats the baseline" in said
+    assert (tmp_path / "battery.onnx").exists()
+
+
 def test_the_hardware_tutorial_ends_with_an_exported_agent(files, tmp_path):
     page, wrapper = ROOT / "docs/hardware.md", tmp_path / "examples/rig_env.py"
     with rig("--hertz=0") as (port, _):
         wrapper.write_text(wrapper.read_text().replace("5890", str(port)))
         for words in commands(page):
             more = ["--set=steps=600"] if words[0] == "train" else []
-            done = CliRunner().invoke(app, words + more, catch_exceptions=False)
+            done = CliRunner().invoke(app, with_small_sac(words) + more, catch_exceptions=False)
             assert done.exit_code == 0, (words, done.output)
         exec(*blocks(page, "python"), {})
     assert (tmp_path / "rig.onnx").exists()

@@ -84,7 +84,7 @@ def test_a_stored_config_gives_the_runs_settings_however_it_is_named(name, tmp_p
     assert request.resolve(folder.path, None, {}).config == stored
     for source in folder.path, folder.config, file:
         assert request.resolve(source, tmp_path / "other", {}).config == stored
-    [cell] = grid.cells(str(folder.path), tmp_path / "sweep", {}, str(stored.seed), [])
+    [cell] = grid.cells(str(folder.path), tmp_path / "sweep", {}, [stored.seed], {})
     assert cell.config == stored
 
 
@@ -196,10 +196,10 @@ def test_a_run_keeps_its_values_when_defaults_change(change_preset, tmp_path, ca
     ):
         train(4, settings=TINY | {"search.step_size": 0.5})
 
-    [cell] = grid.cells("es", tmp_path / "sweep", {"env.id": "Pendulum-v1"}, "0", [])
+    [cell] = grid.cells("es", tmp_path / "sweep", {"env.id": "Pendulum-v1"}, [0], {})
     shutil.copytree(whole.path, cell.folder.path)
     sizes = [
-        grid.cells("es", tmp_path / "sweep", {"env.id": "Pendulum-v1"}, "0", [], fresh)[
+        grid.cells("es", tmp_path / "sweep", {"env.id": "Pendulum-v1"}, [0], {}, fresh)[
             0
         ].config.search.step_size
         for fresh in (False, True)

@@ -32,6 +32,7 @@ DREAMER = ONLINE | {
     "model.window": 3,
     "imagination": {"starts": 4, "horizon": 2, "hidden": [4]},
 }
+CLONE = {"policy.hidden": 4, "fit": {"steps": 4, "batch_size": 8}, "report.estimate": False}
 # The environment, the iterations, and the settings.
 RUNS = {
     "world-model": ("reverie/CarRacing-v0", 4, WORLD | {"observation.size": 8, "vision": SIGHT}),
@@ -46,14 +47,27 @@ RUNS = {
     "sac": ("Pendulum-v1", 3, SAC),
     "tdmpc": ("Pendulum-v1", 3, SAC | MODEL | {"fit.batch_size": 4}),
     "dreamer": ("Pendulum-v1", 3, DREAMER),
+    "clone": (None, 2, CLONE),
+    "offline": (None, 3, CLONE | {"improve": {"after": 1, "updates": 4}, "critic": SAC["critic"]}),
 }
+
+
+def settings_of(preset, scratch):
+    """All of them. A method that needs no environment gets logs of a stored agent."""
+    env, iterations, settings = RUNS[preset]
+    if env:
+        return COMMON | settings | {"env.id": env, "iterations": iterations}
+    agent, out = Path(__file__).with_name("0.2.0") / "sac", Path(scratch, f"{preset}.npz")
+    logs = reverie.record(agent, out=out, episodes=8, noise=0.5, workers=1, progress=False)
+    return settings | {"data": str(logs), "iterations": iterations, "checkpoint.keep": 1}
+
 
 if __name__ == "__main__":
     home = Path(__file__).with_name(importlib.metadata.version("reverie"))
     home.mkdir()
-    for preset, (env, iterations, settings) in RUNS.items():
+    for preset in RUNS:
         out = home / preset
-        reverie.train(preset, env=env, out=out, iterations=iterations, settings=COMMON | settings)
+        reverie.train(preset, out=out, settings=settings_of(preset, home))
         (out / "report.html").unlink()
         (out / ".reverie-lock").unlink(missing_ok=True)
         shutil.rmtree(out / "videos", ignore_errors=True)

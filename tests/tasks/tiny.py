@@ -1,5 +1,6 @@
 """The settings with which each method's preset solves the shared toys in seconds."""
 
+from reverie.core.registry import METHODS
 from reverie.core.settings import flatten
 
 WORLD_MODEL = {
@@ -30,6 +31,7 @@ PPO = {
     "policy.hidden": 16,
     "ppo": {"envs": 8, "n_steps": 16, "epochs": 4, "batch_size": 32, "learning_rate": 0.01},
 }
+CLONE = {"iterations": 3, "policy.hidden": 32, "fit": {"steps": 100, "batch_size": 64}}
 SETTINGS = {
     "dreamer": {
         "iterations": 16,
@@ -60,8 +62,19 @@ SETTINGS = {
         "adapt.mode": "off",
     },
     "ppo": PPO,
+    "clone": CLONE,
+    "offline": {
+        **CLONE,
+        "iterations": 8,
+        "improve": {"after": 2, "updates": 200, "learning_rate": 5e-3},
+        "critic": SAC["critic"],
+    },
     "pbt": PPO | {"iterations": 3, "population": {"size": 2, "updates": 5, "episodes": 8}},
 }
+
+
+PLAYING = [name for name, entry in METHODS.items() if entry.real_steps != "none"]
+"""The methods that collect. The others learn from logs."""
 
 
 def tiny(method):

@@ -131,7 +131,7 @@ def test_named_settings_hold_and_narrow_the_choice(tmp_path):
 
 
 def test_a_sweep_and_check_give_the_same_advice(tmp_path):
-    cells = grid.cells("auto", tmp_path, {"env.id": "Pendulum-v1", "steps": 3000}, "0-2", [])
+    cells = grid.cells("auto", tmp_path, {"env.id": "Pendulum-v1", "steps": 3000}, range(3), {})
     [reason] = {cell.reason for cell in cells}
     assert reason.splitlines()[1].startswith("Chose mpc")
     assert reason.splitlines()[1] in check.check("Pendulum-v1", {"steps": 3000})

@@ -118,10 +118,10 @@ def test_a_file_is_refused_with_its_line_and_a_sweep_only_if_no_cell_uses_the_ke
     (path := tmp_path / "a.toml").write_text('extends = "mpc"\n\nplanner.temperature = 3')
     with pytest.raises(InputError, match=r"line 3 .* planner\.temperature would have no effect"):
         resolve(path, None, {"env.id": "X"})
-    cells = functools.partial(grid.cells, str(path), tmp_path, {"env.id": "X"}, "0")
-    assert len(cells(["planner.kind=cem,mppi"])) == 2
+    cells = functools.partial(grid.cells, str(path), tmp_path, {"env.id": "X"}, [0])
+    assert len(cells({"planner.kind": ["cem", "mppi"]})) == 2
     with pytest.raises(InputError, match=r"planner\.temperature would have no effect"):
-        cells(["planner.kind=cem,icem"])
+        cells({"planner.kind": ["cem", "icem"]})
 
 
 def test_a_saved_agent_refuses_what_its_planner_does_not_read():
@@ -218,7 +218,7 @@ def test_another_callable_or_registration_cannot_continue_a_run(tmp_path, monkey
 
 @pytest.mark.parametrize(
     ("method", "advice"),
-    [("ppo", "--set start.agent="), ("dream", "--set start.controller="), ("sac", "sac cannot")],
+    [("sac", "add --from "), ("dream", "--set start.controller="), ("dip", "dip cannot")],
 )
 def test_a_runs_settings_in_another_folder_are_said_to_start_from_nothing(method, advice, tmp_path):
     stored = HERE / "stored/0.2.0" / method

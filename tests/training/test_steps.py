@@ -6,7 +6,7 @@ import time
 
 import pytest
 from helpers import TASKS, cli, outcome, snapshot, table
-from tiny import tiny
+from tiny import PLAYING, tiny
 
 import reverie
 from reverie.core.registry import METHODS
@@ -45,7 +45,7 @@ def counter(tmp_path):
 
 
 @pytest.mark.parametrize("length", [10, 50_000])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PLAYING)
 def test_every_method_keeps_to_the_cap_and_tells_the_truth(method, length, counter, here, capsys):
     cap = 900 if METHODS[method].real_steps == "few" else 4000
     settings = {"steps": cap, "env.kwargs.length": length, "env.max_steps": length}
@@ -84,7 +84,7 @@ def test_a_sweep_counts_the_choice_of_auto_and_does_not_choose_again(counter, in
     changes = {"env.id": f"{TOYS}:Counted", "env.kwargs.tally": str(counter.tally)}
     changes |= {"steps": 2000, "ppo.n_steps": 8}
     for _ in range(2):
-        [cell] = grid.cells("auto", None, changes, "0", [])
+        [cell] = grid.cells("auto", None, changes, [0], {})
         run = train_on(InlineEngine(), cell, SessionOptions(time.monotonic()))
         assert run.real_steps == counter.steps <= 2000
 

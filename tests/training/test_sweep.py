@@ -5,15 +5,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 from helpers import HERE, HOMING, cli, outcome, rows_written, start_cli, wait_until
 
+import reverie
 from reverie import InputError
 from reverie.training.sweeps import grid
 
 
 def names(seeds, *vary):
-    return [cell.folder.path.name for cell in grid.cells(str(HOMING), None, {}, seeds, list(vary))]
+    return [
+        cell.folder.path.name
+        for cell in grid.cells(
+            str(HOMING), None, {}, grid.parse_seeds(seeds), grid.parse_axes(vary)
+        )
+    ]
 
 
 def test_cells_are_every_combination_with_safe_and_distinct_names():
@@ -21,7 +28,7 @@ def test_cells_are_every_combination_with_safe_and_distinct_names():
         "search.strategy=cma,seed=8",
         "search.strategy=open-es,seed=3",
     ]
-    layers = grid.cells(str(HOMING), None, {}, "0", ["network.hidden=[],[4,4]"])
+    layers = grid.cells(str(HOMING), None, {}, [0], grid.parse_axes(["network.hidden=[],[4,4]"]))
     assert [cell.config.network.hidden for cell in layers] == [(), (4, 4)]
     odd = names("0", 'env.kwargs.x="../a b","../a/b"')
     assert len(set(odd)) == 2
@@ -89,3 +96,17 @@ def test_the_slurm_example_saves_and_requeues_before_the_time_limit(tmp_path):
         task.send_signal(signal.SIGUSR1)
     assert (tmp_path / "requeued").read_text() == "requeue 77_13\n"
     assert (cell / f"checkpoints/{rows_written(cell):06d}").is_dir()
+
+
+def test_a_sweep_from_python_takes_lists_and_a_function(tmp_path):
+    def make():
+        return gymnasium.make("CartPole-v1")
+
+    vary, settings = {"search.population": [4, 6]}, {"report.page": False, "eval.episodes": 1}
+    runs = reverie.sweep(
+        "es", env=make, seeds=range(2), vary=vary, iterations=1, out=tmp_path, settings=settings
+    )
+    assert [run.path.name for run in runs] == [
+        f"search.population={size},seed={seed}" for size in (4, 6) for seed in (0, 1)
+    ]
+    assert all(run.score > 0 for run in runs)

@@ -10,13 +10,14 @@ import jax
 import numpy as np
 from gymnasium.spaces import Dict
 
+from reverie.agents.controller import Players
 from reverie.agents.model.model import Model
 from reverie.agents.model.world_model import NO_EPISODES, Episodes
 from reverie.agents.policy import PolicyBundle, agent_seeds, compiled_step, with_last_action
 from reverie.agents.protocols import HasModel, model_weights
+from reverie.core import seeds
 from reverie.core.arrays import AnySpace, Array, Columns, Tree
 from reverie.core.errors import InputError
-from reverie.nets.types import Observation
 from reverie.spaces import masks
 from reverie.spaces.masks import MaskCodec
 from reverie.spaces.noise import with_noise
@@ -37,7 +38,7 @@ class Agent:
         self._team, self._random = bundle.preprocessor.team, np.random.default_rng()
         self._masks, self._warned = MaskCodec(bundle.preprocessor.actions), False
         self._action: object = None
-        self._noise = 0.0
+        self._noise, self._players = 0.0, Players(bundle.controllers, bundle.preprocessor)
         self.reset()
 
     @property
@@ -75,9 +76,11 @@ class Agent:
             self._random = np.random.default_rng(seed)
         self._seed, self._held_for = np.array([seed % 2**32]), 0
         self._carry = self._bundle.initial_carry(self._seed)
+        self._noises = seeds.stream(seed % 2**32, seeds.Purpose.NOISE)
         self._history = self._history_before = self._bundle.preprocessor.history.blank(1)
         names = self._team.names if self._team else ()
         self._numbers = {name: number for number, name in enumerate(names)}
+        self._unseated = set(range(len(names) or 1))
         self._members: dict[int, tuple[object, Array]] = {}  # each agent's carry and held action
 
     def act(self, observation: object, mask: Any = None, player: object = None) -> Any:
@@ -104,7 +107,7 @@ class Agent:
             )
         seen = self._encoded(self._masks, observation, observation, mask)
         if self._held_for == 0 or self._masks.forbids(_first_mask(seen), self._action):
-            self._held_for, (self._carry, action) = 0, self._decide(self._carry, seen)
+            self._held_for, (self._carry, action) = 0, self._decide(self._carry, seen, observation)
             self._action = preprocessor.actions.native(action)
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat
         return copy.deepcopy(self._action)
@@ -127,18 +130,28 @@ class Agent:
             log.warning("This agent was trained with an action mask. Pass it to act, as mask=.")
         return seen | {"mask": masks.padded(found, preprocessor.actions.layout.size)[None]}
 
-    def _decide(self, carry: object, seen: Observation) -> tuple[Tree, Array]:
+    def _decide(
+        self, carry: object, seen: Columns, raw: object, agent: int = 0
+    ) -> tuple[Tree, Array]:
         bundle, history = self._bundle, self._bundle.preprocessor.history
         seen = history.shown(seen, self._history)
         wanted, carry, _ = compiled_step(bundle.policy, bundle.parameters, carry, seen)
-        vector = np.asarray(wanted)
+        if agent in self._unseated:
+            self._unseated.remove(agent)
+            self._players.begin(agent, int(self._seed[0]), agent, bool(self._team))
+        chosen = (
+            self._players.act(agent, raw, _first_mask(seen)) if agent in self._players else None
+        )
+        vector = chosen.vector[None] if chosen else np.asarray(wanted)
         if self._noise:
             layout, mask = bundle.preprocessor.actions.layout, seen.get("mask")
-            vector = with_noise(layout, vector, self._noise, self._random, mask)
+            vector = with_noise(layout, vector, self._noise, self._noises, mask)
             carry = with_last_action(carry, vector)
         if history.size:
             vector, self._history_before = history.limited(vector, self._history), self._history
             self._history = history.after(self._history, vector)
+        if chosen and chosen.exact is not None and (vector == chosen.vector).all():
+            return carry, chosen.exact
         return carry, bundle.preprocessor.actions.decode(vector)[0]
 
     def _act_together(
@@ -150,10 +163,11 @@ class Agent:
             raise InputError(f"There is no agent {unknown[0]}. They are {team.names}.")
         known = self._numbers | {name: len(self._numbers) + at for at, name in enumerate(unknown)}
         numbers, encoded, stale = {name: known[str(name)] for name in observations}, {}, False
+        commons = {}
         for name, agent in numbers.items():
             codec = team.masks[agent] if team and not team.alike else self._masks
             raw = observations[name]
-            common = team.common_observation(agent, raw) if team else raw
+            commons[agent] = common = team.common_observation(agent, raw) if team else raw
             encoded[agent] = seen = self._encoded(codec, raw, common, given.get(name))
             stale |= agent not in self._members  # a new agent has no action to hold
             if self._held_for and not stale:
@@ -165,7 +179,7 @@ class Agent:
                 carry = self._members[agent][0]
             else:
                 carry = self._bundle.initial_carry(agent_seeds(self._seed, place.astype(int)))
-            carry, row = self._decide(carry, seen | {"agent": place})
+            carry, row = self._decide(carry, seen | {"agent": place}, commons[agent], agent)
             action = team.agent_action(agent, row) if team else preprocessor.actions.native(row)
             self._members[agent] = carry, action
         self._held_for = (self._held_for + 1) % preprocessor.action_repeat

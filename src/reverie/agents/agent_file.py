@@ -18,6 +18,7 @@ from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.protocols import HasUserNetwork
 from reverie.core import registry
 from reverie.core.errors import InputError, suggestion
+from reverie.core.user_code import is_controller
 from reverie.envs.settings import EnvSettings
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import checkpoints, files, versions
@@ -123,6 +124,8 @@ def damage_reported(name: str) -> Iterator[None]:
 
 def locate(agent: str | os.PathLike[str]) -> Path:
     """The file for a run folder, `DIR@last`, `DIR@ITERATION`, an agent file or `zoo:NAME`."""
+    if is_controller(agent):
+        raise InputError(f"{agent} is a controller, and this needs an agent that Reverie trained.")
     name, path = os.fspath(agent), Path(agent).expanduser()
     if name.startswith("zoo:"):
         shipped = {f"zoo:{file.stem}": file for file in ZOO.glob("*.safetensors")}
@@ -145,4 +148,6 @@ def locate(agent: str | os.PathLike[str]) -> Path:
         if which not in kept:
             raise InputError(f"{folder} has no checkpoint {which}. It keeps: {', '.join(kept)}.")
         return run.checkpoints.path(kept[which]) / checkpoints.AGENT
-    raise InputError(f"There is no agent at {name}. Name a run folder, an agent file or zoo:NAME.")
+    raise InputError(
+        f"There is no agent at {name}. Name a run folder, an agent file, zoo:NAME or file.py:name."
+    )

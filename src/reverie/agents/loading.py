@@ -1,5 +1,6 @@
 """`reverie.load`: opening a saved agent, with the few things that may be changed after training."""
 
+import functools
 import json
 import logging
 import os
@@ -7,18 +8,26 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from reverie.agents import agent_file, validation, withheld
 from reverie.agents.agent import Agent, PoolingAgent
 from reverie.agents.agent_file import SavedAgent
+from reverie.agents.controller import Act, Controller, controller_of
+from reverie.agents.match_policy import played_by
 from reverie.agents.planning_agent import PlanningAgent
+from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import Adaptive, Configurable, HasUserNetwork, Overrides, StepFunction
 from reverie.core import user_code
 from reverie.core.errors import InputError
 from reverie.core.settings import Settings, Values, flatten, nest, validate
+from reverie.core.user_code import is_controller
 from reverie.envs.factory import merged
+from reverie.envs.settings import EnvSettings
 from reverie.nets.user_network import UserNetwork
 from reverie.spaces.action_limits import LimitSettings
+from reverie.spaces.observation_settings import ObservationSettings
+from reverie.spaces.preprocessor import HasSpaces, Preprocessor
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +54,8 @@ def load(
     a `constraint` function, and `settings` with the keys of the tables `planner`, `reward`,
     `constraint` and `adapt`.
     """
+    if is_controller(agent):
+        raise InputError(f"{agent} is a controller, which needs no loading. Import it.")
     saved = open_agent(agent, Overrides(flatten(settings), reward, constraint=constraint))
     if deterministic is not None:
         policy = saved.bundle.policy.with_determinism(deterministic)
@@ -78,6 +89,38 @@ def as_agent(saved: SavedAgent, noise: float = 0) -> Agent:
     agent = PlanningAgent(saved) if plans else Agent(saved.bundle, saved.episodes)
     agent._noise = noise
     return agent
+
+
+def around(controller: Controller, env: HasSpaces) -> SavedAgent:
+    """The controller as an agent with these spaces."""
+    spaces = env.observation_space, env.action_space
+    fit = Preprocessor(*spaces, ObservationSettings(size=(8, 8)), 1, env.team)
+    return SavedAgent(played_by(controller, fit), EnvSettings(), 0, "controller")
+
+
+def as_bundle(agent: object, like: Preprocessor) -> PolicyBundle:
+    """Any AGENT, with its own action repeat, in the environment that `like` fits."""
+    if is_controller(agent):
+        return around(controller_of(agent), like.spaces).bundle
+    bundle = open_agent(os.fspath(cast(str, agent))).bundle
+    bundle.preprocessor.fitted_to("the environment", like.spaces, str(agent))
+    return bundle
+
+
+def as_controller(agent: object, preprocessor: Preprocessor, noise: float = 0) -> Controller:
+    """Any AGENT, to be asked once for each decision, on the raw observations."""
+    if is_controller(agent):
+        return replace(controller_of(agent), noise=noise)
+    bundle = replace(open_agent(os.fspath(cast(str, agent))).bundle, model=None)
+    fitted = bundle.preprocessor.fitted_to("the environment", preprocessor.spaces, str(agent))
+    fitted.action_repeat = max(round(fitted.action_repeat / preprocessor.action_repeat), 1)
+    bundle = replace(bundle, preprocessor=fitted)
+    return Controller(str(agent), functools.partial(_begin, bundle), noise=noise, compiled=bundle)
+
+
+def _begin(bundle: PolicyBundle, seed: int, _: bool) -> Act:
+    (agent := Agent(bundle)).reset(seed)
+    return agent.act
 
 
 def open_agent(name: str | os.PathLike[str], overrides: Overrides | None = None) -> SavedAgent:

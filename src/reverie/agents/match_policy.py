@@ -6,10 +6,12 @@ from typing import ClassVar, Self, TypedDict
 import jax
 import jax.numpy as jnp
 
+from reverie.agents.controller import Controller
 from reverie.agents.policy import AnyPolicy, Extras, PolicyBundle, episode_seeds
 from reverie.agents.random_policy import RandomPolicy
 from reverie.core.arrays import Array, Tree
 from reverie.nets.types import Observation, Tensor
+from reverie.spaces.preprocessor import Preprocessor
 
 _PARTS = 64  # in which `share` is counted
 
@@ -60,7 +62,14 @@ def matched(agent: PolicyBundle, opponent: PolicyBundle | None, share: float = 1
     opponent = opponent or random_play(agent)
     policy = MatchPolicy(agent.policy, opponent.policy, agent.preprocessor.agents, share)
     parameters = Sides(own=agent.parameters, opponent=opponent.parameters)
-    return PolicyBundle(policy, parameters, agent.preprocessor)
+    controllers = [replace(one, seats="own") for one in agent.controllers]
+    controllers += [replace(one, seats="others") for one in opponent.controllers]
+    return PolicyBundle(policy, parameters, agent.preprocessor, controllers=(*controllers,))
+
+
+def played_by(controller: Controller, preprocessor: Preprocessor) -> PolicyBundle:
+    policy = RandomPolicy(preprocessor.actions.layout)
+    return PolicyBundle(policy, {}, preprocessor, controllers=(controller,))
 
 
 def random_play(like: PolicyBundle) -> PolicyBundle:

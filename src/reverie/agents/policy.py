@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reverie.agents.controller import Controller
 from reverie.core.arrays import Array, Tree
 from reverie.nets.types import Observation, Tensor
 from reverie.spaces.preprocessor import Preprocessor
@@ -57,6 +58,7 @@ class PolicyBundle:
     preprocessor: Preprocessor
     model: Tree = None  # the weights of a world model that acting does not use
     carry: Mapping[str, object] = field(default_factory=dict)  # entries that were saved with it
+    controllers: tuple[Controller, ...] = ()  # which act in the policy's place, and are never saved
 
     def initial_carry(self, seeds: Array) -> Tree:
         carry = self.policy.initial_carry(seeds)

@@ -70,6 +70,12 @@ class HasUserNetwork(Protocol):
 
 
 @runtime_checkable
+class HasSizes(Protocol):
+    def sizes(self, parameters: Tree) -> Values:
+        """The config keys under which a new run has networks like these."""
+
+
+@runtime_checkable
 class Exportable(Protocol):
     def graphs(self, parameters: Tree) -> list[tuple[AnyPolicy, Tree]]:
         """The policy and parameters to trace: one pair, one for each agent of a team, or none."""

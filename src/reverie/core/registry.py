@@ -7,7 +7,7 @@ not wait for JAX.
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-RealSteps = Literal["many", "some", "few"]
+RealSteps = Literal["many", "some", "few", "none"]
 
 
 class MethodEntry(NamedTuple):
@@ -89,6 +89,10 @@ METHODS = {
         "ppo", "PPOConfig", "method:PPO", _ACTOR_CRITIC, "many", teams=True, hardware=True
     ),
     "pbt": _entry("ppo", "PBTConfig", "pbt:PBT", _ACTOR_CRITIC, "many", teams=True),
+    "clone": _entry("offline", "CloneConfig", "clone:Clone", _ACTOR_CRITIC, "none"),
+    "offline": _entry(
+        "offline", "OfflineConfig", "method:Offline", _ACTOR_CRITIC, "none", images=False
+    ),
 }
 
 SCRIPTED_POLICIES: dict[str, str] = {}

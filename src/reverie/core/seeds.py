@@ -31,6 +31,9 @@ class Purpose(StrEnum):
     PBT = "generation"
     DREAMER = "dreamer"
     OFF_POLICY = "off-policy"
+    TEACHER = "teacher"
+    NOISE = "noise"  # of an episode's seed, so that it differs from the environment's own stream
+    OFFLINE = "offline"
 
 
 def stream(seed: int, purpose: str, iteration: int = 0, index: int = 0) -> np.random.Generator:

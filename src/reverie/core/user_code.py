@@ -4,6 +4,8 @@ import ast
 import atexit
 import hashlib
 import importlib.util
+import os
+import re
 import shutil
 import site
 import sys
@@ -16,6 +18,9 @@ from typing import Any
 
 from reverie.core.errors import InputError, suggestion
 
+OBJECT = "object:"  # begins the name of a controller that was passed from Python
+
+_passed: dict[str, object] = {}
 _received: dict[str, "Bundle"] = {}
 _folders: dict["Bundle", Path] = {}
 _imported_before: dict["Bundle", set[str]] = {}
@@ -35,6 +40,40 @@ def anchored(reference: str, base: Path) -> str:
     if not parts:
         return reference
     return f"{(base / parts[0].expanduser()).resolve()}:{parts[1]}".removesuffix(":")
+
+
+def is_controller(agent: object) -> bool:
+    """Whether an AGENT is code, and no file of weights."""
+    if not isinstance(agent, str | os.PathLike):
+        return True
+    name = str(os.fspath(agent))
+    in_module = re.fullmatch(r"(?!zoo:)[\w.]+:[\w.]+", name) and not Path(name).exists()
+    return bool(split(name) or name.startswith(OBJECT) or in_module)
+
+
+def name_of(value: object) -> str:
+    return OBJECT + getattr(value, "__qualname__", type(value).__qualname__)
+
+
+def short_name(agent: str) -> str:
+    """An AGENT's name, without its folders."""
+    if agent.startswith(OBJECT):
+        return agent.removeprefix(OBJECT).partition(" (")[0].rpartition(".")[2]
+    return Path(agent).name
+
+
+def register(value: object, key: str) -> str:
+    """Return the name under which the config's `key` can hold this object."""
+    _passed[name := f"{name_of(value)} ({key})"] = value
+    return name
+
+
+def passed(name: str) -> object:
+    if name not in _passed:
+        raise InputError(
+            f"{name} was passed from Python. Pass it again, or name it as file.py:name."
+        )
+    return _passed[name]
 
 
 def fingerprint(reference: str) -> str:
@@ -92,8 +131,11 @@ class Bundle:
             "data files and packages that they need on every node."
         )
 
-    def load(self, name: str = "") -> Callable[..., Any]:
-        """The function that the reference names, or another one in its file."""
+    def load(self, name: str = "", objects: bool = False) -> Callable[..., Any]:
+        """The function that the reference names, or another one in its file.
+
+        With `objects`, it may also be anything with a method `act`.
+        """
         (relative, source), (_, named) = self.files[0], split(self.reference) or (None, "")
         name = name or named
         path, shown = self.install() / relative, self.root / relative
@@ -111,7 +153,11 @@ class Bundle:
                     f"Importing {shown} failed: {type(error).__name__}: {error}{self.advice()}"
                 ) from None
         members = vars(sys.modules[module_name])
-        offered = {key: value for key, value in members.items() if callable(value)}
+        offered = {
+            key: value
+            for key, value in members.items()
+            if callable(value) or (objects and key == name and hasattr(value, "act"))
+        }
         if name not in offered:
             problem = f"{shown} has no function {name}." if name else f"Write {shown}:FUNCTION."
             raise InputError(f"{problem} {suggestion(name, offered)}" if offered else problem)

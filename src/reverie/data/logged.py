@@ -16,7 +16,15 @@ from reverie.data.replay_memory import LOGGED
 from reverie.spaces import column_names, readings
 from reverie.spaces.actions import ActionCodec
 from reverie.spaces.observations import ObservationCodec
-from reverie.spaces.parts import CHOICES, BadObservation, KeyPath, gather, part_of, parts_of, sizes
+from reverie.spaces.parts import (
+    CHOICES,
+    BadObservation,
+    KeyPath,
+    gather,
+    part_of,
+    parts_of,
+    sizes,
+)
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.spaces.readings import Reading
 from reverie.storage import episodes
@@ -58,7 +66,10 @@ def shards(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:
 
 
 def for_replay(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shard]:
-    """Add the columns that a `ReplayMemory` needs. Only terminal steps lack a next observation."""
+    """Add the columns that a `ReplayMemory` needs. Only terminal steps lack a next observation.
+
+    The rewards of a log that has none are NaN.
+    """
     if preprocessor.action_repeat > 1 and not all(log.origin.every_step for log in logs.values()):
         logger.warning(
             "action_repeat is %d, so each row of the logs is taken to span that many steps.",
@@ -69,6 +80,12 @@ def for_replay(logs: Mapping[str, Log], preprocessor: Preprocessor) -> list[Shar
         for log in _with_known_values(_with_vectors([*logs.values()], preprocessor))
         for shard in _pieces(log, preprocessor.observations)
     ]
+
+
+def as_logs(shard: Shard) -> Shard:
+    """Whole episodes that a teacher has played, as `for_replay` would give them."""
+    first = np.isin(np.arange(len(shard["action"])), episodes.first_rows(shard))
+    return shard | {"first": first, "stream": np.full(len(first), LOGGED, np.int32)}
 
 
 def _shard(log: Log, codec: ObservationCodec) -> Shard:
@@ -101,15 +118,16 @@ def _with_known_values(logs: list[Log]) -> Iterator[Log]:
 
     So the others are left out, except those that pay as only the end of a task does.
     """
-    marked = []
-    for log in logs:
-        if log.rewards is None:
-            raise InputError(
-                f"{log.source} has no rewards, and a replay buffer needs them. Add them, or use "
-                "mpc with a reward.function."
-            )
-        marked.append((log, log.rewards, log.unseen_steps))
+    marked = [
+        (
+            log,
+            np.full(len(log.actions), np.nan) if log.rewards is None else log.rewards,
+            log.unseen_steps,
+        )
+        for log in logs
+    ]
     usual = np.concatenate([[], *(rewards[log.acted & ~last] for log, rewards, last in marked)])
+    usual = usual[~np.isnan(usual)]
     low, high = (usual.min(), usual.max()) if len(usual) else (0, 0)
     count = 0
     for log, rewards, last in marked:
@@ -117,7 +135,7 @@ def _with_known_values(logs: list[Log]) -> Iterator[Log]:
         final = last & ~terminated & ((rewards < 2 * low - high) | (rewards > 2 * high - low))
         count += int(final.sum())
         kept = ~np.roll(last & ~terminated & ~final, 1)
-        log = log._replace(terminated=terminated | final)
+        log = log._replace(terminated=terminated | final, rewards=rewards)
         yield log if kept.all() else log.rows(kept).without_empty_episodes()
     if count:
         logger.warning(

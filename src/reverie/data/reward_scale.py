@@ -64,6 +64,7 @@ def blank() -> RewardStatistics:
 
 def updated(before: RewardStatistics, shard: Shard) -> RewardStatistics:
     rewards = shard["reward"][episodes.action_rows(shard)].astype(float)
+    rewards = rewards[~np.isnan(rewards)]  # those of demonstrations that have none
     return with_rewards(before, rewards, bool(shard["terminated"].any()))
 
 

@@ -15,9 +15,9 @@ disk, and take only the memory of their sample.
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypedDict, TypeVar
+from typing import Self, TypedDict, TypeVar
 
 import jax
 import numpy as np
@@ -52,9 +52,18 @@ class Sampler:
     buffer, from 0 for the oldest to 1, to the power `recency`.
     """
 
-    buffer: ReplayBuffer
+    stored: ReplayBuffer | None
     recency: float = 0
     memory: ReplayMemory | None = None  # one that outlasts this sampler saves reading the buffer
+    logged_share: float | None = None  # of the rows of a sample. None: by their number.
+
+    @classmethod
+    def of_logs(cls, shards: Sequence[Shard]) -> Self:
+        """It draws `transitions` and `sequences` from these, which are on no disk."""
+        memory = ReplayMemory(sum(len(shard["first"]) for shard in shards), sys.maxsize)
+        for shard in shards:
+            memory.logged.add("", shard, sys.maxsize)
+        return cls(None, memory=memory)
 
     def transitions(
         self,
@@ -80,11 +89,12 @@ class Sampler:
         A row holds an observation with the action, reward and ending that led to it. Each sequence
         jumps to a new place every `context` rows, at times of its own. `first` marks the rows that
         do not follow from the one before. `history` counts the rows since a jump, and is infinite
-        once an episode has begun after it.
+        once an episode has begun after it. `logged` marks the rows of demonstrations.
         """
 
         def draw(ring: Ring, rows: Array, recency: float) -> Columns:
-            return _unbroken(ring, len(rows), context, random, recency)
+            drawn = _unbroken(ring, len(rows), context, random, recency)
+            return drawn | {"logged": np.full(drawn["first"].shape, ring is self._memory.logged)}
 
         each = math.ceil(length / context) + 1
         parts = self._from_memory(draw, count * each, random)
@@ -132,20 +142,28 @@ class Sampler:
         """`unseen` gives the logged steps that have no next observation, in place of the rest."""
         return transitions.of_shards(self.buffer.shards(), situation, unseen)
 
+    @property
+    def buffer(self) -> ReplayBuffer:
+        assert self.stored is not None
+        return self.stored
+
     @functools.cached_property
     def _memory(self) -> ReplayMemory:
         if (memory := self.memory) is None:
             rows = sum(int(shard["lengths"].sum()) for shard in self.buffer.shards("lengths"))
             memory = ReplayMemory(rows, sys.maxsize)
-        memory.follow(self.buffer)
+        if self.stored is not None:
+            memory.follow(self.stored)
         return memory
 
     def _from_memory(
         self, draw: Callable[[Ring, Array, float], T], count: int, random: np.random.Generator
     ) -> T:
-        """Share the rows of a sample between the logs and what was collected, by their sizes."""
+        """Share the rows of a sample between the logs and what was collected."""
         logs, collected = self._memory.logged, self._memory.collected
-        logged = random.random(count) < len(logs) / len(self._memory) if logs else None
+        by_number = self.logged_share is None or not collected
+        share = len(logs) / len(self._memory) if by_number else self.logged_share or 0
+        logged = random.random(count) < share if logs else None
         if logged is None or not logged.any():
             return draw(collected, np.arange(count), self.recency)
         if logged.all():

@@ -51,11 +51,15 @@ def joined(parts: Sequence[Transitions]) -> Transitions:
 
 
 def split(table: Transitions, share: float) -> tuple[Transitions, Transitions]:
-    """Hold out evenly spaced blocks. Both parts get at least one transition."""
-    count, period = len(table["obs"]), round(1 / share)
-    block = min(_BLOCK, max(count // period, 1))
-    held = (np.arange(count)[::-1] // block % period == 0) & (np.arange(count) > 0)
+    held = held_out_rows(len(table["obs"]), share)
     return rows_of(table, ~held), rows_of(table, held)
+
+
+def held_out_rows(count: int, share: float) -> Array:
+    """Mark evenly spaced blocks. Of two rows or more, some are marked and some are not."""
+    period = round(1 / share)
+    block = min(_BLOCK, max(count // period, 1))
+    return (np.arange(count)[::-1] // block % period == 0) & (np.arange(count) > 0)
 
 
 def by_episode(table: Transitions, lengths: Array) -> Transitions:

@@ -6,16 +6,20 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import tomlkit
 
 from reverie.agents import agent_file, loading, withheld
 from reverie.agents.agent_file import SavedAgent
-from reverie.agents.match_policy import matched
+from reverie.agents.controller import Controller, controller_of
+from reverie.agents.match_policy import matched, played_by
+from reverie.agents.policy import PolicyBundle
 from reverie.agents.protocols import FitsEnv, HasUserNetwork, Overrides, StepFunction
 from reverie.core import user_code
 from reverie.core.errors import InputError
 from reverie.core.settings import Settings, Values, flatten, nest, validate
+from reverie.core.user_code import is_controller
 from reverie.envs import keywords
 from reverie.envs.factory import (
     CALLABLE,
@@ -37,51 +41,81 @@ class _EnvOnly(Settings):
     env: EnvSettings
 
 
+class Prepared(NamedTuple):
+    name: Any  # the AGENT as it was given
+    agent: SavedAgent | Controller  # which has no spaces until its environment is open
+    factory: EnvFactory
+    settings: Values  # those that concern the agent
+
+
+def word_for(agent: object) -> str:
+    """An AGENT as a command line would have it."""
+    return os.fspath(agent) if isinstance(agent, str | os.PathLike) else "FILE.py:NAME"
+
+
 def prepare(
-    agent: str | os.PathLike[str],
+    agent: Any,
     env: EnvSource | None,
     settings: Values,
     command: list[str],
     reward: StepFunction | None = None,
     constraint: StepFunction | None = None,
-    opponent: str | os.PathLike[str] | None = None,
-) -> tuple[SavedAgent, EnvFactory]:
+) -> Prepared:
     """The agent and its environment, each under the settings that concern it."""
     env, changes = accepted(env, flatten(settings))
-    saved = agent_file.read(path := agent_file.locate(agent))
     about_env = {key: value for key, value in changes.items() if key.startswith("env.")}
     about_agent = {key: value for key, value in changes.items() if key not in about_env}
-    command, name = [*command, *options(changes)], env or changes.get("env.id") or saved.env.id
+    command = [*command, *options(changes)]
+    if is_controller(agent):
+        controller = controller_of(agent)
+        Overrides({}, reward, constraint=constraint).refuse()
+        if not (env or changes.get("env.id")):
+            raise InputError(f"The controller {controller.name} has no environment. Add --env ID.")
+        factory = factory_for(EnvSettings(), env, about_env, command)
+        return Prepared(agent, controller, factory, about_agent)
+    saved = agent_file.read(path := agent_file.locate(agent))
+    name = env or changes.get("env.id") or saved.env.id
     needed = isinstance(name, str) and not name.startswith(CALLABLE) and (env or is_user_code(name))
     with_env = [*command, "--env", str(name)] if needed else command
     saved = loading.configured(saved, Overrides(about_agent, reward, with_env, constraint))
     in_run = withheld.run_of(path) is not None
     factory = factory_for(saved.env, env, about_env, command, in_run, saved.withheld)
-    if isinstance(policy := saved.bundle.policy, FitsEnv):
-        saved = replace(saved, bundle=policy.fitted_to(saved.bundle, factory))
-    return saved if opponent is None else _with_opponent(saved, opponent, changes), factory
+    return Prepared(
+        agent, replace(saved, bundle=in_env(saved.bundle, factory)), factory, about_agent
+    )
 
 
-def _with_opponent(
-    saved: SavedAgent, opponent: str | os.PathLike[str], settings: Values
-) -> SavedAgent:
-    """Put the agent in one seat, and random play or another agent in the others."""
-    ours, theirs = saved.bundle.preprocessor, None
+def in_env(bundle: PolicyBundle, factory: EnvFactory) -> PolicyBundle:
+    policy = bundle.policy
+    return policy.fitted_to(bundle, factory) if isinstance(policy, FitsEnv) else bundle
+
+
+def against(agent: PolicyBundle, opponent: Any, settings: Values) -> PolicyBundle:
+    """Put the agent in one seat, and random play or any other AGENT in the others."""
+    if opponent is None:
+        return agent
+    ours = agent.preprocessor
     if ours.agents < 2:
         raise InputError("--opponent needs a game of two or more agents, and this agent is alone.")
-    if opponent != "random":
-        other = agent_file.read(agent_file.locate(opponent))
-        network = loading.network_settings(settings, other.withheld)
-        needs = isinstance(policy := other.bundle.policy, HasUserNetwork) and policy.user_network
-        theirs = loading.configured(other, Overrides(network if needs else {})).bundle
-        first, second = ours.describe(), theirs.preprocessor.describe()
-        for key in sorted(first.keys() - {"masked"}):
-            if first[key] != second[key]:
-                raise InputError(
-                    f"{opponent} cannot play this agent, as they differ in "
-                    f"{key.replace('_', ' ')}: {second[key]!s:.200} and {first[key]!s:.200}."
-                )
-    return replace(saved, bundle=matched(saved.bundle, theirs))
+    if opponent == "random":
+        return matched(agent, None)
+    if is_controller(opponent):
+        return matched(agent, played_by(controller_of(opponent), ours))
+    other = agent_file.read(agent_file.locate(opponent))
+    network = loading.network_settings(settings, other.withheld)
+    needs = isinstance(policy := other.bundle.policy, HasUserNetwork) and policy.user_network
+    theirs = loading.configured(other, Overrides(network if needs else {})).bundle
+    if agent.controllers:  # which takes observations as they come
+        theirs.preprocessor.fitted_to("the environment", ours.spaces, str(opponent))
+        return matched(played_by(agent.controllers[0], theirs.preprocessor), theirs)
+    first, second = ours.describe(), theirs.preprocessor.describe()
+    for key in sorted(first.keys() - {"masked"}):
+        if first[key] != second[key]:
+            raise InputError(
+                f"{opponent} cannot play this agent, as they differ in "
+                f"{key.replace('_', ' ')}: {second[key]!s:.200} and {first[key]!s:.200}."
+            )
+    return matched(agent, theirs)
 
 
 def options(settings: Values) -> list[str]:

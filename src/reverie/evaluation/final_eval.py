@@ -1,5 +1,6 @@
 """What a run plays when it ends, for its report: a fair score, random play, and videos."""
 
+import contextlib
 import hashlib
 import math
 import time
@@ -8,17 +9,26 @@ from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 
-from reverie.agents import agent_file
+from reverie.agents import agent_file, loading
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.match_policy import MatchPolicy, random_play
 from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.protocols import model_weights
 from reverie.core import seeds
-from reverie.core.errors import InputError, RunError
+from reverie.core.errors import InputError, OutOfSteps, RunError
+from reverie.core.intervals import t_interval
 from reverie.engines import Engine
 from reverie.envs.factory import EnvFactory
 from reverie.envs.faults import Change
-from reverie.evaluation import deployment, model_errors, scores, violations
+from reverie.evaluation import (
+    baseline,
+    deployment,
+    eval_env,
+    from_logs,
+    model_errors,
+    scores,
+    violations,
+)
 from reverie.evaluation.video import watch
 from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.method import AnyMethod
@@ -31,7 +41,7 @@ from reverie.storage import episodes, files, final_eval_file
 from reverie.storage.final_eval_file import VIDEOS, FinalEval, Scores, Source
 from reverie.storage.run_folder import RunFolder
 
-_FRAMES = 300
+_FRAMES, _PAIRS = 300, 100
 _RECORDED = 16  # episodes, on which a model is evaluated
 
 
@@ -62,14 +72,18 @@ def record(
     factory: EnvFactory | None,
     settings: ReportSettings,
     known: Scored | None = None,
+    steps_left: float = math.inf,
 ) -> str:
     """Mark the run as finished, and evaluate its best agent unless that has been done.
 
     `policy` is the method's own, which holds the code that the agent's file only names. With a
-    `known` score, nothing is played. Returns what kept it from being complete, if anything did.
+    `known` score, only a baseline is played against, within `steps_left`. A run on logs alone
+    gets an estimate from them. Returns what kept it from being complete, if anything did.
     """
     subject = {"agent": hashlib.sha256(folder.agent.read_bytes()).hexdigest()}
-    subject |= {"settings": settings.model_dump_json()}
+    subject |= {"settings": settings.model_dump_json(exclude={"baseline", "estimate"})}
+    subject |= {"baseline": settings.baseline} if settings.baseline else {}
+    subject |= {} if factory else {"estimate": str(settings.estimate)}
     found, engine = final_eval_file.read(folder), method.context.engine
     folder.report_files.mkdir(exist_ok=True)
     failure, scored = "", factory and settings.page and settings.episodes
@@ -78,9 +92,11 @@ def record(
         found = {"subject": subject}
         for name in VIDEOS:
             (folder.report_files / name).unlink(missing_ok=True)
+        saved = agent_file.read(folder.agent)
+        saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
+        if not factory and settings.estimate and iteration:
+            found |= from_logs.of_run(saved.bundle, method.context)
         if factory and settings.page:
-            saved = agent_file.read(folder.agent)
-            saved = replace(saved, bundle=replace(saved.bundle, policy=policy))
             untrained = method.as_scored(random_play(saved.bundle))
             saved = replace(saved, bundle=method.as_scored(saved.bundle))
             try:
@@ -90,6 +106,12 @@ def record(
                     found |= _scores(saved, untrained, factory, engine, settings)
                     if isinstance(method, HasFaultSchedule):
                         found |= _beliefs(saved, factory, engine, *method.fault_schedule())
+                if settings.baseline:
+                    rival = loading.as_bundle(settings.baseline, saved.bundle.preprocessor)
+                    rival = method.as_scored(eval_env.in_env(rival, factory))
+                    runner = RolloutRunner(engine, factory, 1)
+                    runner.allow(steps_left)
+                    found |= _beside(runner, saved.bundle, rival, settings)
                 if settings.video and not known:
                     _videos(folder, saved, factory, engine)
             except (InputError, RunError) as error:
@@ -105,7 +127,7 @@ def _known_results(
         return {}
     count, played = known.episodes, known.played
     std = known.std * math.sqrt(count / (count - 1)) if count > 1 else 0.0
-    ci95 = scores.t_interval(std, count)
+    ci95 = t_interval(std, count)
     score = Scores(
         mean=known.score, std=std, ci95=ci95, episodes=count, metrics={}, source=known.source
     )
@@ -114,6 +136,33 @@ def _known_results(
         score["metrics"], score["info"] = averaged(played.metrics), averaged_info(played.info)
         found |= _model_results(played, bundle, engine)
     return found
+
+
+def _beside(
+    runner: RolloutRunner,
+    agent: PolicyBundle,
+    rival: PolicyBundle,
+    settings: ReportSettings,
+) -> FinalEval:
+    """Play both on a seed at a time, for as long as the steps and the seconds last."""
+    pairs, deadline = list[list[RolloutResult]](), math.inf
+    with contextlib.suppress(OutOfSteps):
+        while len(pairs) < _PAIRS and time.monotonic() < deadline:
+            seed = np.array([seeds.FINAL + len(pairs)])
+            if pairs and runner.left < sum(int(one.steps[0]) for one in pairs[-1]):
+                break
+            pair = [runner.collect_episodes(bundle, seed) for bundle in (agent, rival)]
+            if any(one.cut for one in pair):
+                break
+            pairs.append(pair)
+            deadline = time.monotonic() + 2 * settings.seconds if len(pairs) == 2 else deadline
+    if not pairs:
+        return {}
+    return {
+        "baseline": baseline.compared(
+            str(settings.baseline), *map(spec.joined, zip(*pairs, strict=True))
+        )
+    }
 
 
 def _threshold(factory: EnvFactory) -> float | None:

@@ -49,7 +49,7 @@ class _Recorded(NamedTuple):
 
 
 def record(
-    agent: str | os.PathLike[str],
+    agent: object,
     *,
     out: str | os.PathLike[str],
     episodes: int = 10,
@@ -70,12 +70,12 @@ def record(
     request, path = validate(_RecordRequest, asked), Path(out).expanduser()
     if not (pack := _PACKERS.get(path.suffix.lower())) or path.is_dir():
         raise InputError(f"--out must be a file that ends in .csv or .npz, not {path}.")
-    command = ["reverie", "record", os.fspath(agent), "--episodes", str(episodes)]
+    command = ["reverie", "record", eval_env.word_for(agent), "--episodes", str(episodes)]
     command += ["--seed", str(seed), "--noise", str(noise), "--out", str(path)]
-    saved, factory = eval_env.prepare(agent, env, settings or {}, command)
+    prepared = eval_env.prepare(agent, env, settings or {}, command)
     options, done = EngineOptions(request.workers), list[_Recorded]()
     with files.reserved(path) as file, contextlib.ExitStack() as stack:
-        runner = stack.enter_context(playing.open_runner(agent, saved, factory, options, progress))
+        saved, runner = stack.enter_context(playing.open_runner(prepared, options, progress))
         bar = stack.enter_context(ProgressBar(progress and not runner.actor))
         _require_recordable(saved, pack is recorded_csv.pack)
         if runner.engine.workers > 1 and request.episodes > 1:
@@ -85,7 +85,7 @@ def record(
             done.append(episode)
             bar.show(f"{len(done)} of {request.episodes} episodes", len(done) / request.episodes)
 
-        failure, job = None, _Job(runner.prepared(saved), factory, request.noise)
+        failure, job = None, _Job(runner.prepared(saved), prepared.factory, request.noise)
         try:
             runner.play(_episode, job, range(request.seed, request.seed + request.episodes), keep)
         except BaseException as error:

@@ -1,7 +1,6 @@
 """How good an agent is, on episodes that it has never seen."""
 
 import logging
-import math
 import os
 import pkgutil
 from collections.abc import Sequence
@@ -9,14 +8,15 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
-import scipy
 from pydantic import Field
 
+from reverie.agents import loading
 from reverie.agents.policy import PolicyBundle
-from reverie.agents.protocols import StepFunction
+from reverie.agents.protocols import Overrides, StepFunction
 from reverie.core import seeds
 from reverie.core.arrays import Array
 from reverie.core.errors import InputError
+from reverie.core.intervals import t_interval
 from reverie.core.settings import (
     Count,
     Seed,
@@ -29,18 +29,21 @@ from reverie.core.settings import (
     require_effect,
     validate,
 )
+from reverie.core.user_code import is_controller
 from reverie.engines import Engine, EngineOptions
 from reverie.envs import registration
 from reverie.envs.factory import EnvFactory, EnvSource
 from reverie.envs.probe.description import describe
 from reverie.envs.time_limits import DEFAULT_STEP_LIMIT
 from reverie.envs.vector.info_totals import InfoSummary
-from reverie.evaluation import deployment, eval_env, playing, violations
-from reverie.rollouts import matches
+from reverie.evaluation import baseline as comparing
+from reverie.evaluation import deployment, eval_env, from_logs, playing, violations
+from reverie.rollouts import matches, verdicts
 from reverie.rollouts.metrics import averaged, averaged_info, with_bars
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.spec import RolloutResult
 from reverie.runtime.progress import ProgressBar
+from reverie.storage.final_eval_file import Comparison
 
 _RATES = [f"{name}_rate" for name in matches.OUTCOMES]
 
@@ -78,9 +81,12 @@ class Evaluation:
     info: InfoSummary = field(default_factory=dict)
     """For each number in `info`: its `sum`, `mean`, `max` and `last` over an episode, averaged over
     the episodes."""
+    baseline: Comparison | None = None
+    """The baseline's `mean`, and the `difference` of the agent's from it with its `ci95`, paired by
+    seed. Its `info` has the same three for the sum of each number in `info`."""
 
     def to_dict(self) -> dict[str, Any]:
-        absent = _RATES if self.win_rate is None else ()
+        absent = [*(_RATES if self.win_rate is None else ()), "" if self.baseline else "baseline"]
         return {key: value for key, value in asdict(self).items() if key not in absent}
 
     def __str__(self) -> str:
@@ -92,13 +98,6 @@ class Evaluation:
             f"(seeds {self.seed} to {last}); 95% interval of the mean "
             f"{self.mean - self.ci95:.1f} to {self.mean + self.ci95:.1f}"
         )
-
-
-def t_interval(std: float, count: int) -> float | None:
-    """Half the width of a mean's 95% confidence interval, from the sample's deviation and size."""
-    if count < 2:
-        return None
-    return float(scipy.special.stdtrit(count - 1, 0.975) * std) / math.sqrt(count)
 
 
 def full_summary(result: Evaluation) -> str:
@@ -135,7 +134,8 @@ def full_summary(result: Evaluation) -> str:
             "Every episode had the same score and length. If the environment has no randomness, "
             "this is one episode, repeated."
         )
-    return "\n".join([str(result), *rounds, *violations.lines(result.violations), *metrics])
+    lines = [str(result), *rounds, *violations.lines(result.violations), *metrics]
+    return "\n".join(lines + (verdicts.of_comparison(result.baseline) if result.baseline else []))
 
 
 class _EvalRequest(Settings):
@@ -146,7 +146,7 @@ class _EvalRequest(Settings):
 
 
 def evaluate(
-    agent: str | os.PathLike[str],
+    agent: object,
     *,
     episodes: int | None = None,
     seed: int = seeds.FINAL,
@@ -157,21 +157,40 @@ def evaluate(
     adapt: bool = False,
     reward: StepFunction | None = None,
     constraint: StepFunction | None = None,
-    opponent: str | os.PathLike[str] | None = None,
-) -> Evaluation:
+    opponent: object = None,
+    baseline: object = None,
+    data: str | os.PathLike[str] | None = None,
+) -> Any:
     """Score an agent in its own, unmodified environment, or in `env`.
 
-    `agent` is anything that `load` takes. `settings` may hold `env.kwargs.NAME`, `env.faults.*`
-    and `env.max_steps`, and whatever `load` accepts for this agent. `env` may be an instance, which
-    is then hardware, as it is under `env.hardware`. There are 100 `episodes`, or 10 on hardware.
+    `agent` is anything that `load` takes, or a controller: a function of the observation, a class
+    or object with `act` and perhaps `reset`, or `file.py:name` of one. `settings` may hold
+    `env.kwargs.NAME`, `env.faults.*` and `env.max_steps`, and whatever `load` accepts for this
+    agent. `env` may be an instance, which is then hardware, as it is under `env.hardware`. There
+    are 100 `episodes`, or 10 on hardware.
 
     With `adapt` it is a deployment: one agent plays every episode in turn and keeps what it learns,
     and `settings` may also hold `deploy.*`.
 
     With an `opponent`, "random" or another agent, the agent takes each seat of a game in turn, and
-    the returns are its own.
+    the returns are its own. A `baseline` is another agent, which plays the same seeds.
+
+    The result is an `Evaluation`. With `data`, nothing is played, and it is an `Estimate` from
+    those logs alone. `settings` may then hold `columns.*`.
     """
     changes = flatten(settings)
+    if data is not None:
+        idle = {"episodes": episodes, "adapt": adapt, "opponent": opponent, "baseline": baseline}
+        idle |= {"seed": seed != seeds.FINAL, "env": not is_controller(agent) and env}
+        for name in (name for name, value in idle.items() if value not in (None, False)):
+            raise InputError(f"--data plays nothing, so --{name} has no effect. Remove it.")
+        overrides = Overrides(
+            changes,
+            reward,
+            ["reverie", "eval", eval_env.word_for(agent), "--data", os.fspath(data)],
+            constraint,
+        )
+        return from_logs.estimate(agent, os.fspath(data), env, overrides, workers, progress)
     deploy_keys = {key: changes.pop(key) for key in list(changes) if key.startswith("deploy.")}
     if deploy_keys and not adapt:
         raise InputError(f"{next(iter(deploy_keys))} is for a deployment. Add --adapt.")
@@ -185,13 +204,15 @@ def evaluate(
         _EvalRequest, nest(deploy_keys) | {"episodes": episodes, "seed": seed, "workers": workers}
     )
     options = EngineOptions(1, timeout=0, retries=0) if adapt else EngineOptions(request.workers)
-    command = ["reverie", "eval", os.fspath(agent)]
+    command = ["reverie", "eval", eval_env.word_for(agent)]
     command += ["--episodes", str(episodes)] if episodes else []
     command += ["--seed", str(seed)]
     command += ["--adapt"] if adapt else []
-    command += ["--opponent", os.fspath(opponent)] if opponent else []
+    command += ["--opponent", eval_env.word_for(opponent)] if opponent else []
+    command += ["--baseline", eval_env.word_for(baseline)] if baseline else []
     command += eval_env.options(deploy_keys)
-    saved, factory = eval_env.prepare(agent, env, changes, command, reward, constraint, opponent)
+    prepared = eval_env.prepare(agent, env, changes, command, reward, constraint)
+    factory = prepared.factory
     is_hardware = factory.traits.hardware
     chosen = request.seed + np.arange(request.episodes or (10 if is_hardware else 100))
     if is_hardware and workers not in (None, 1):
@@ -202,12 +223,12 @@ def evaluate(
         used = f"{seeds.SELECTION.start} to {seeds.FINAL - 1}"
         log.warning("Runs train and select on seeds %s, so this score may flatter.", used)
 
-    free, drawn = violations.unconstrained(saved.bundle), bool(request.deploy.videos)
+    drawn = bool(request.deploy.videos)
 
     def play(bundle: PolicyBundle) -> tuple[RolloutResult, list[dict[str, float]]]:
         if not adapt:
             return _play(runner, bundle, chosen, progress and not is_hardware, bool(free)), []
-        files = {"videos": None, "transitions": None} if bundle is free else {}
+        files = {"videos": None, "transitions": None} if bundle is not ours else {}
         course = request.deploy.model_copy(update=files)
         deployed = runner.prepared(replace(saved, bundle=bundle))
         job = deployment.DeploymentJob(deployed, factory, course, chosen, progress, bool(free))
@@ -215,18 +236,30 @@ def evaluate(
         scores, steps, metrics, info, beliefs = map(list, zip(*rounds, strict=True))
         return RolloutResult(np.array(scores), np.array(steps), metrics, shards, {}, info), beliefs
 
-    with playing.open_runner(agent, saved, factory, options, progress, drawn) as runner:
-        engine = runner.engine
+    opened = playing.open_runner(prepared, options, progress, drawn, [opponent, baseline])
+    with opened as (saved, runner):
+        engine, ours = runner.engine, eval_env.against(saved.bundle, opponent, prepared.settings)
+        free, rival = violations.unconstrained(ours), None
+        if baseline is not None:
+            rival = eval_env.in_env(loading.as_bundle(baseline, ours.preprocessor), factory)
+            rival = eval_env.against(rival, opponent, prepared.settings)
         if "env.max_steps" in changes:
             engine.map(describe, None, [factory])[0].require_reachable(factory)
         if free or (engine.workers > 1 and len(chosen) > 1):
             playing.require_copies(runner, saved)
-        played, beliefs = play(saved.bundle)
+        played, beliefs = play(ours)
         result = summarise(engine, factory, request.seed, played, beliefs, opponent is not None)
         if free:
             others = [] if is_hardware else [play(free)[0]]
-            table = violations.count_violations(engine, saved.bundle, played, *others)
+            table = violations.count_violations(engine, ours, played, *others)
             result = replace(result, violations=table)
+        if rival:
+            name = (
+                rival.controllers[0].name
+                if is_controller(baseline)
+                else eval_env.word_for(baseline)
+            )
+            result = replace(result, baseline=comparing.compared(name, played, play(rival)[0]))
         return result
 
 

@@ -121,6 +121,12 @@ class ActionDistribution(NamedTuple):
             logs = jnp.hstack([jax.nn.log_softmax(one) for one in _groups(self.layout, outputs)])
         return (logs * actions).sum(axis=1), -(logs * jnp.exp(logs)).sum(axis=1)
 
+    def chances(self) -> jax.Array:
+        """The chance that each entry is 1, if all are choices or all are switches."""
+        if self.layout.kind == "switch":
+            return jax.nn.sigmoid(self.outputs)
+        return jnp.hstack([jax.nn.softmax(one) for one in _groups(self.layout, self.outputs)])
+
     def parts(self) -> list[tuple[slice, "ActionDistribution"]]:
         """The distribution of each part of a single kind, and where it lies in the action."""
         return [

@@ -9,9 +9,9 @@ import sys
 import threading
 import webbrowser
 from collections.abc import Iterator
-from typing import TextIO
+from typing import TextIO, cast
 
-from reverie.agents import loading
+from reverie.agents import agent_file, loading
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.protocols import Overrides
 from reverie.core.errors import InputError
@@ -49,8 +49,10 @@ def _opened(
     """The agent, and its real environment or else why there is none. A named one must work."""
     command = ["reverie", "play", agent]
     named = env or any(key.startswith("env.") for key in settings)
+    agent_file.locate(agent)  # a controller has no model
     try:
-        saved, factory = eval_env.prepare(agent, env, settings, command)
+        prepared = eval_env.prepare(agent, env, settings, command)
+        saved, factory = cast(SavedAgent, prepared.agent), prepared.factory
     except InputError as error:
         if named:
             raise

@@ -23,7 +23,8 @@ AUTO = "auto"  # the preset that stands for a choice among the others
 
 _FUNCTION_KEYS = "collect.policy", "reward.function", "constraint.function"
 CODE_KEYS = "network.file", "env.id", "env.train_id", *_FUNCTION_KEYS
-_PATH_KEYS = ("data", "collect.policy", "start.agent", "start.model", "start.controller")
+_PATH_KEYS = ("data", "collect.policy", "start.model", "start.controller")
+AGENT_KEYS = "start.agent", "report.baseline"  # any AGENT. A run does not need them unchanged.
 _BUDGET = ("iterations", "minutes", "steps")
 
 
@@ -136,9 +137,11 @@ def _anchored(key: str, value: object, base: Path) -> object:
         return value
     if key in CODE_KEYS and user_code.split(value):
         return user_code.anchored(value, base)
+    if key in AGENT_KEYS and user_code.is_controller(value):
+        return user_code.anchored(value, base)
     if key == "data" and is_minari_id(value) and not (base / value).exists():
         return value
-    if key in _PATH_KEYS and not value.startswith("zoo:"):
+    if key in (*_PATH_KEYS, *AGENT_KEYS) and not value.startswith("zoo:"):
         return str((base / Path(value).expanduser()).resolve())
     return value
 

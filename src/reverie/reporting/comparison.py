@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from reverie.core.intervals import t_interval
 from reverie.core.settings import is_number, text_of
-from reverie.evaluation.scores import t_interval
 from reverie.methods.common.config import RunConfig
 from reverie.reporting.aggregate import ByTask
 from reverie.reporting.run_data import RunData

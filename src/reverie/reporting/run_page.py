@@ -12,11 +12,13 @@ from reverie.envs.hardware import timing
 from reverie.reporting import advice, charts, markup
 from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
+from reverie.rollouts import verdicts
 from reverie.rollouts.metrics import with_bars
 from reverie.runtime.progress import clock
 from reverie.storage.final_eval_file import VIDEOS, ModelEval
 
 _MOST_CURVES = 18
+_MARKS = (1, "period", ":"), (timing.LATE, "late", "--")  # in periods
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
 _NOT_CURVES |= {"rating", "new_anchor"}
 _INFO_COLUMNS = {"sum": "Sum", "mean": "Mean a step", "max": "Highest", "last": "Last"}
@@ -39,6 +41,7 @@ def page(run: RunData) -> bytes:
     subject = f"{run.config.get('method')} on {run.task}, seed {run.config.get('seed')}. "
     return markup.document(
         run.name,
+        *_verdict(run),
         tag("p", subject, run.config.get("notes", "")),
         tag("p", "A score is the sum of an episode's rewards. Higher is better."),
         *_summary(run),
@@ -54,6 +57,20 @@ def page(run: RunData) -> bytes:
         tag("details", tag("summary", "config.toml"), tag("pre", run.config_text)),
         markup.table(["Part", "Version"], run.versions.items()),
     )
+
+
+def _verdict(run: RunData) -> Iterator[Markup]:
+    if comparison := run.final_eval.get("baseline"):
+        first, *figures = verdicts.of_comparison(comparison)
+        yield tag("p", tag("b", first), *(f" {figure}" for figure in figures))
+    elif run.final_eval and run.config.get("report.baseline"):
+        yield markup.warning(
+            "The agent has not been compared with the baseline, as no episode of each fitted in "
+            "the budget. Use reverie eval with --baseline."
+        )
+    if estimate := run.final_eval.get("estimate"):
+        text = verdicts.of_estimate(estimate)
+        yield tag("p", tag("b", text)) if estimate["covered"] else markup.warning(text)
 
 
 def _titled(title: str, *parts: Markup) -> list[Markup]:
@@ -97,8 +114,8 @@ def _summary(run: RunData) -> Iterator[Markup]:
         yield tag(
             "p",
             f"{'On hardware' if run.config.get('env.hardware') else 'Under a budget of steps'}, "
-            "nothing is played for this page. For a fair score, run reverie eval on this folder, "
-            "and for a video, reverie watch.",
+            f"nothing {'else ' * ('baseline' in final_eval)}is played for this page. For a fair "
+            "score, run reverie eval on this folder, and for a video, reverie watch.",
         )
     elif score and score["episodes"] < 20:
         yield tag("p", "That is few episodes. For a firm score, run reverie eval on this folder.")
@@ -127,9 +144,8 @@ def _hardware(run: RunData) -> Iterator[Markup]:
         longest = 1000 * max(logged.intervals.max(), 2 * period)
         axes.hist(1000 * logged.intervals, 40, range=(0, longest), log=True)
         axes.set_ylabel("steps")
-        for share, label, dashes in ((1, "period", ":"), (timing.LATE, "late", "--")) * bool(
-            period
-        ):
+        axes.yaxis.set(major_formatter="{x:,g}", minor_formatter="")
+        for share, label, dashes in _MARKS if period else ():
             axes.axvline(1000 * share * period, color="grey", linestyle=dashes, label=label)
 
     period = run.folder.ledger.read().period or 0
@@ -138,7 +154,7 @@ def _hardware(run: RunData) -> Iterator[Markup]:
     )
     drawn = [
         charts.chart("Score of every episode", scores, "real steps"),
-        charts.chart("Timing: from one step to the next", intervals, "milliseconds"),
+        charts.chart("Time between steps", intervals, "milliseconds"),
     ]
     yield charts.together(drawn, f"{late} An episode that was cut off has the score of its steps.")
 

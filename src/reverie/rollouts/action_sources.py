@@ -1,45 +1,22 @@
-"""Where a collector's actions come from: the policy, or a behaviour policy in its place."""
+"""Where a collector's actions come from: the policy, or controllers in its place."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Protocol
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
-from reverie.agents.agent import Agent
+from reverie.agents.controller import Chosen, Players
 from reverie.agents.policy import Extras, PolicyBundle, compiled_step, with_last_action
 from reverie.agents.random_policy import RandomPolicy
-from reverie.core import user_code
 from reverie.core.arrays import Array, Columns, Tree
-from reverie.envs.vector.vec_env import VecEnv
 from reverie.rollouts.slots import Slots
 from reverie.runtime import watchdog
-from reverie.spaces.actions import ActionCodec
 from reverie.spaces.parts import Observations
-
-BehaviourPolicy = user_code.Bundle | PolicyBundle
-"""`file.py:policy`, a function from a raw observation to an action, or an earlier agent."""
 
 # As episodes end, the policy's batch shrinks in steps of this many rows: each size is compiled.
 _ROWS_STEP = 8
-
-
-class ActionSource(Protocol):
-    @property
-    def is_random(self) -> bool: ...
-
-    def note(self, slots: Array, raw: Observations) -> None:
-        """Take note of these slots' newest observations, as the environment gave them."""
-
-    def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
-        """The live slots are now these rows of the last ones and then the `new`, in this order."""
-
-    def act(self, observations: Columns) -> tuple[Array, Extras]:
-        """An action vector for each live slot. The extras may have further rows."""
-
-    def executed(self, actions: Array) -> None:
-        """Take note that these were the live slots' last actions, whatever `act` gave."""
 
 
 class PolicyActions:
@@ -48,12 +25,16 @@ class PolicyActions:
     def __init__(self, bundle: PolicyBundle, slots: Slots, members: Tree = None) -> None:
         self._bundle, self._slots, self._rows = bundle, slots, 0
         self._carry: Tree = None
+        self._players = Players(bundle.controllers, bundle.preprocessor)
+        self._raw: dict[int, object] = {}
+        self._chosen: dict[int, Chosen] = {}  # by the row
         if isinstance(members, list):
             members = jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
         self._shared, self._by_env = jax.device_put(bundle.parameters), members or {}
 
     @property
     def is_random(self) -> bool:
+        """A controller counts too: what matters of either is what is executed."""
         return isinstance(self._bundle.policy, RandomPolicy)
 
     def switch_to(self, bundle: PolicyBundle) -> bool:
@@ -68,12 +49,20 @@ class PolicyActions:
         return is_new
 
     def executed(self, actions: Array) -> None:
+        """Take note that these were the live slots' last actions, whatever `act` gave."""
         self._carry = with_last_action(self._carry, actions[self._padded])
 
     def note(self, slots: Array, raw: Observations) -> None:
-        pass
+        """Take note of these slots' newest observations, as the environment gave them."""
+        if self._bundle.controllers:
+            self._raw.update(zip(slots.tolist(), raw, strict=True))
 
     def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
+        """The live slots are now these rows of the last ones and then the `new`, in this order."""
+        for slot in itertools.chain(*new) if self._bundle.controllers else ():
+            index, agent = divmod(int(slot), self._slots.agents)
+            seed = int(self._slots.seeds[index])
+            self._players.begin(int(slot), seed, agent, self._slots.count > 1)
         parts = [_rows(self._carry, kept)] if len(kept) else []
         parts += [self._bundle.initial_carry(self._slots.policy_seeds(slots)) for slots in new]
         self.carry = jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
@@ -95,51 +84,33 @@ class PolicyActions:
         self._carry = _rows(carry, self._padded)
 
     def act(self, observations: Columns) -> tuple[Array, Extras]:
+        """An action vector for each live slot. The extras may have further rows."""
         live = len(self._slots.live)
         batch = observations if live == self._rows else _rows(observations, self._padded)
         actions, self._carry, extras = compiled_step(
             self._bundle.policy, self._parameters, self._carry, batch
         )
-        return np.asarray(actions)[:live], extras
+        vectors = np.asarray(actions)[:live]
+        return self._controlled(vectors, observations) if self._raw else (vectors, extras)
+
+    def _controlled(self, vectors: Array, observations: Columns) -> tuple[Array, Any]:
+        """Under noise, the extras have the action that was `meant`, for a clone to learn."""
+        vectors, meant, self._chosen = vectors.copy(), vectors.copy(), {}
+        turns, masks = observations.get("turn"), observations.get("mask")
+        for row, slot in enumerate(self._slots.live.tolist()):
+            if slot in self._players and (turns is None or turns[row]):
+                mask = None if masks is None else masks[row]
+                self._chosen[row] = self._players.act(slot, self._raw[slot], mask)
+                vectors[row], _, meant[row] = self._chosen[row]
+        return vectors, {"meant": meant} if self._bundle.controllers[0].noise else {}
+
+    def exact(self, decoded: Array, sent: Array) -> Array:
+        """Put the controllers' own actions in the batch, where no limit has changed them."""
+        for row, chosen in self._chosen.items():
+            if chosen.exact is not None and (sent[row] == chosen.vector).all():
+                decoded[row] = chosen.exact
+        return decoded
 
 
 def _rows(tree: Tree, rows: Array) -> Tree:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[rows], tree)
-
-
-class BehaviourActions:
-    """A function for each slot, which is asked once a decision, whatever its own action repeat."""
-
-    is_random = False
-
-    def __init__(
-        self, policy: BehaviourPolicy, slots: Slots, vec_env: VecEnv, name: str, seeds: Array
-    ) -> None:
-        self._slots, self._codec = slots, ActionCodec(vec_env.action_space)
-        self._raw: dict[int, object] = {}
-        self._functions: list[Callable[[object, object], object]]
-        if isinstance(policy, user_code.Bundle):
-            function = policy.load()
-            self._functions = [lambda seen, _: function(seen)] * len(seeds)
-            return
-        preprocessor = policy.preprocessor.fitted_to(name, vec_env)
-        preprocessor.action_repeat = 1
-        agents = [Agent(replace(policy, preprocessor=preprocessor)) for _ in seeds]
-        for agent, seed in zip(agents, seeds.tolist(), strict=True):
-            agent.reset(seed)
-        self._functions = [agent.act for agent in agents]
-
-    def note(self, slots: Array, raw: Observations) -> None:
-        self._raw.update(zip(slots.tolist(), raw, strict=True))
-
-    def regroup(self, kept: Array, new: Sequence[Array], order: Array) -> None:
-        pass
-
-    def executed(self, actions: Array) -> None:
-        pass
-
-    def act(self, observations: Columns) -> tuple[Array, Extras]:
-        live = self._slots.live.tolist()
-        pairs = zip(live, observations.get("mask", [None] * len(live)), strict=True)
-        chosen = [self._functions[slot](self._raw[slot], mask) for slot, mask in pairs]
-        return self._codec.encode(chosen), {}

@@ -13,7 +13,7 @@ from reverie.envs.factory import Keywords
 from reverie.envs.vector.parallel_vec_env import ParallelVecEnv
 from reverie.envs.vector.vec_env import NewSlots, VecEnv, conditions, info
 from reverie.envs.vector.vec_env_cache import vec_env_for
-from reverie.rollouts.action_sources import ActionSource, BehaviourActions, PolicyActions
+from reverie.rollouts.action_sources import PolicyActions
 from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
 from reverie.rollouts.slots import EarlyStopping, Slots
 from reverie.rollouts.spec import EpisodeJob, EpisodeResult, RolloutResult, RolloutSpec, result_of
@@ -28,11 +28,7 @@ def collect_episodes(spec: RolloutSpec, job: EpisodeJob) -> RolloutResult:
     """Play a whole episode on each seed, as a job."""
     vec_env, indices = vec_env_for(spec.factory), list(range(len(job.seeds)))
     slots = new_slots(spec, vec_env, len(indices))
-    source: ActionSource
-    if spec.behaviour:
-        source = BehaviourActions(spec.behaviour, slots, vec_env, spec.factory.id, job.seeds)
-    else:
-        source = PolicyActions(spec.bundle, slots, job.members)
+    source = PolicyActions(spec.bundle, slots, job.members)
     collector = Collector(spec, vec_env, slots, source)
     collector.regroup([collector.start(indices, job.seeds, job.keywords)])
     collector.play(last_step(job.allowance))
@@ -69,7 +65,7 @@ class Collector:
         spec: RolloutSpec,
         vec_env: VecEnv,
         slots: Slots,
-        source: ActionSource,
+        source: PolicyActions,
         restart: Callable[[Array], list[NewSlots]] = lambda _: [],
         on_step: Callable[[Columns, Columns], None] | None = None,
     ) -> None:
@@ -95,7 +91,7 @@ class Collector:
 
     def switch_to(self, bundle: PolicyBundle) -> None:
         """Let another agent, or newer weights, take over in mid-episode."""
-        source, history = cast(PolicyActions, self._source), self._preprocessor.history
+        source, history = self._source, self._preprocessor.history
         if source.switch_to(bundle) and history.size:
             source.executed(history.last(self._slots.history[self._slots.live]))
 
@@ -131,7 +127,7 @@ class Collector:
             sent = history.limited(actions, slots.history[live])
             # An agent learns what its commands do, limits and all. Random play has none to learn.
             actions = sent if self._source.is_random else actions
-        decoded = self._preprocessor.actions.decode(sent)
+        decoded = self._source.exact(self._preprocessor.actions.decode(sent), sent)
         step = self._vec_env.step(live, decoded, self._preprocessor.action_repeat)
         if step.executed and (overridden := self._overridden(sent, step.executed)):
             actions, sent = _replaced(actions, overridden), _replaced(sent, overridden)

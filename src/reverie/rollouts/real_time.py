@@ -31,6 +31,13 @@ def decision_seconds(bundle: PolicyBundle, masked: bool = False) -> float:
     return min(seconds)  # as other processes may be starting
 
 
+def _warm_up(bundle: PolicyBundle) -> None:
+    """A teacher that is an agent has a policy to compile."""
+    for controller in bundle.controllers:
+        if controller.compiled:
+            decision_seconds(controller.compiled)
+
+
 class RealTime:
     """Fits all the agents of a command alike, so that training plays the one that is saved."""
 
@@ -52,6 +59,8 @@ class RealTime:
     def prepared(self, bundle: PolicyBundle, may_shrink: bool = True) -> PolicyBundle:
         """Return it as it is to play. After this, its decisions compile nothing."""
         played = self.as_played(bundle)
+        if played.controllers:
+            _warm_up(played)
         before = seconds = self._timed(played)
         if not (may_shrink and (period := self._timing.period)):
             return played

@@ -17,7 +17,6 @@ from reverie.engines import Engine, Job, Result, Shared, run_all
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.vector.action_replay import replay_steps
 from reverie.rollouts import collector, matches, spec
-from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.rollouts.actor import Actor
 from reverie.rollouts.segments import CollectorState, Copies, Segment, SegmentJob, collect_segment
 from reverie.rollouts.spec import Central, EpisodeJob, Members, RolloutResult, RolloutSpec
@@ -98,7 +97,6 @@ class RolloutRunner:
         patience: int = 0,
         cap: int | None = None,
         record: bool = False,
-        behaviour: BehaviourPolicy | None = None,
         measure: bool = False,
         group: int | None = None,
         on_job: Callable[[RolloutResult], None] | None = None,
@@ -106,10 +104,10 @@ class RolloutRunner:
         """Play an episode on each seed.
 
         With `patience`, an episode is given up after that many steps without a positive reward.
-        `cap` cuts episodes short, a `behaviour` policy acts in the bundle's place, and `measure`
-        takes the observations' statistics. No job spans two `group`s of episodes.
+        `cap` cuts episodes short, and `measure` takes the observations' statistics. No job spans
+        two `group`s of episodes. A controller plays one in each, so that it need not be copied.
         """
-        group = group or len(seeds)
+        group = 1 if bundle.controllers else group or len(seeds)
         cuts = [
             slice(first + at, first + min(at + self.job_size, group))
             for first in range(0, len(seeds), group)
@@ -133,7 +131,7 @@ class RolloutRunner:
         acting = replace(
             self.actor.real_time.prepared(bundle) if self.actor else bundle, model=None
         )
-        shared = RolloutSpec(self.factory, acting, patience, cap, record, behaviour, measure)
+        shared = RolloutSpec(self.factory, acting, patience, cap, record, measure)
         result = spec.joined(self.play(_played, shared, jobs, on_job))
         self.played.append(Played(result.returns, result.steps, not result.cut, result.cut))
         return result

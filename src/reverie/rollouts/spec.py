@@ -14,7 +14,6 @@ from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.vector.info_totals import InfoSummary
 from reverie.nets import normalisation
 from reverie.nets.normalisation import RunningMeanStd
-from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.storage.episodes import Shard
 
 Statistics = dict[str, RunningMeanStd]
@@ -37,7 +36,6 @@ class RolloutSpec:
     patience: int = 0
     cap: int | None = None
     record: bool = False
-    behaviour: BehaviourPolicy | None = None
     measure: bool = False
     central: Central = None
 

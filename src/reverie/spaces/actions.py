@@ -194,9 +194,24 @@ class ActionCodec:
         """Whether each row is an action of a space that is no Tuple or Dict."""
         return self._first.contains(self._flat(rows, ()))
 
-    def encode(
-        self, actions: Sequence[object] | Array, whose: str = "collect.policy's action"
-    ) -> Array:
+    def clipped(self, action: object) -> tuple[Array, bool]:
+        """An action as a row of a batch, within the bounds of any Box, and whether that changed it.
+
+        Raises ValueError if it is no action of the space even then.
+        """
+        parts, changed = [], False
+        for path, part in self._parts.items():
+            given = values = self._flat([action], path)
+            if isinstance(space := part.space, spaces.Box):
+                values = given.clip(space.low.ravel(), space.high.ravel())
+            if not (part.contains(values) & np.isfinite(given).all()):
+                raise ValueError(action)
+            parts.append(values)
+            changed |= not np.allclose(given, values)
+        row = np.hstack(parts)
+        return (row if self.nested else self._first.shaped(row).astype(space.dtype))[0], changed
+
+    def encode(self, actions: Sequence[object] | Array, whose: str = "An action") -> Array:
         """The vectors of actions that some other policy chose."""
         try:
             pairs = [(part, self._flat(actions, path)) for path, part in self._parts.items()]

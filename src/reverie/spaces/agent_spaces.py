@@ -1,9 +1,10 @@
 """The agents of a PettingZoo environment, behind one observation space and one action space."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, flatdim, flatten
+from gymnasium.spaces import Box, flatdim, flatten, unflatten
 
 from reverie.core.arrays import AnySpace, Array, Tree
 from reverie.core.errors import InputError
@@ -23,9 +24,9 @@ class AgentSpaces:
     ) -> None:
         self.names = tuple(map(str, names))
         self.observation_spaces, self.action_spaces = observation_spaces, action_spaces
-        self._codecs = [ActionCodec(space) for space in action_spaces]
-        self.layouts = tuple(codec.layout for codec in self._codecs)
-        self.masks = [MaskCodec(codec) for codec in self._codecs]
+        self.codecs = [ActionCodec(space) for space in action_spaces]
+        self.layouts = tuple(codec.layout for codec in self.codecs)
+        self.masks = [MaskCodec(codec) for codec in self.codecs]
         self._see_alike = all(space == observation_spaces[0] for space in observation_spaces)
         self._act_alike = all(space == action_spaces[0] for space in action_spaces)
         self.alike = self._see_alike and self._act_alike
@@ -47,11 +48,16 @@ class AgentSpaces:
             raise InputError(f"The observation of {self.names[agent]} is not in {space}.") from None
         return common
 
+    def own_observation(self, agent: int, common: Any) -> object:
+        """The inverse of `common_observation`."""
+        space = self.observation_spaces[agent]
+        return common if self._see_alike else unflatten(space, common[: flatdim(space)])
+
     def agent_action(self, agent: int, action: Array) -> Array:
         """An action of the common space, as that agent takes it."""
         if self._act_alike:
-            return self._codecs[0].native(action)
-        codec = self._codecs[agent]
+            return self.codecs[0].native(action)
+        codec = self.codecs[agent]
         return codec.native(codec.decode(codec.nearest(action[: codec.layout.size])[None])[0])
 
     def describe(self) -> Tree:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from reverie.core.arrays import AnySpace, Tree
 from reverie.core.errors import InputError
@@ -25,6 +25,12 @@ class HasSpaces(Protocol):
 
     @property
     def team(self) -> AgentSpaces | None: ...
+
+
+class Spaces(NamedTuple):
+    observation_space: AnySpace
+    action_space: AnySpace
+    team: AgentSpaces | None = None
 
 
 class Preprocessor:
@@ -67,7 +73,7 @@ class Preprocessor:
         other.history = self._history_under(limits)
         return other
 
-    def fitted_to(self, name: str, env: HasSpaces) -> "Preprocessor":
+    def fitted_to(self, name: str, env: HasSpaces, who: str = "The agent") -> "Preprocessor":
         """Adapt it to another environment, whose images and team may differ in size."""
         ours = self.observations
         same_spaces = (env.observation_space, env.action_space) == (ours.space, self.actions.space)
@@ -80,16 +86,20 @@ class Preprocessor:
         other = Preprocessor(*spaces, ours.settings, repeat, env.team, readings, masked, limits)
         other.period, theirs = self.period, other.observations
         if (theirs.channels, theirs.vector_size) != (ours.channels, ours.vector_size):
-            raise InputError(f"The agent observes {ours}, but {name} gives {theirs}.")
+            raise InputError(f"{who} observes {ours}, but {name} gives {theirs}.")
         if other._layouts != self._layouts:
             mine, wanted = (
                 side.team.action_spaces if side.team and not side.team.alike else side.actions.space
                 for side in (self, other)
             )
-            raise InputError(f"The agent acts in {mine}, but {name} expects {wanted}.")
+            raise InputError(f"{who} acts in {mine}, but {name} expects {wanted}.")
         if ours.offset.any():
             other.observations = theirs.with_offset(ours.offset)
         return other
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces(self.observations.space, self.actions.space, self.team)
 
     @property
     def agents(self) -> int:

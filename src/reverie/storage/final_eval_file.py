@@ -34,6 +34,29 @@ class Scores(TypedDict):
     violations: NotRequired[dict[str, dict[str, float]]]
 
 
+class Difference(TypedDict):
+    mean: float  # the baseline's
+    difference: float  # the agent's less that, paired by seed
+    ci95: float | None
+
+
+class Comparison(Difference):
+    name: str
+    episodes: int
+    info: dict[str, Difference]  # of each number's sum over an episode
+
+
+class Estimated(TypedDict):
+    """The return of an episode like the logged ones, from the logs alone."""
+
+    mean: float
+    low: float
+    high: float
+    logged_mean: float
+    covered: bool
+    reason: str  # why it is not
+
+
 class RandomScore(TypedDict):
     mean: float
     episodes: int
@@ -66,6 +89,8 @@ class FinalEval(TypedDict, total=False):
     env_steps: int  # all the run's real steps
     score: Scores
     random: RandomScore
+    baseline: Comparison
+    estimate: Estimated
     threshold: float | None
     model: ModelEval
     beliefs: dict[str, list[float]]

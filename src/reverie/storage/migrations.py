@@ -145,6 +145,8 @@ def _with_logs_as_read(config: Tree) -> Tree:
     """No angle was looked for in logs, and in files no time, count, further flag or jump."""
     if not config.get("data"):
         return config
+    if config["method"] in ("sac", "tdmpc", "dreamer"):  # nor were they imitated
+        config = config | {"demonstrations": {"share": "none", "pretraining": 0, "fade": 0}}
     config = config | ({"find_angles": False} if config["method"] in ("mpc", "famle") else {})
     place = Path(config["data"])
     if not any(

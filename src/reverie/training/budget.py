@@ -11,7 +11,7 @@ from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod
 from reverie.runtime import step_count
 from reverie.training.checkpointer import Progress
-from reverie.training.shares import EVALUATION, TRAINING, UNSPENT
+from reverie.training.shares import BASELINE, EVALUATION, TRAINING, UNSPENT
 
 FIRST_EPISODES = 8  # that an evaluation plays before it heeds `eval.steps`
 _LONGER = 4  # times the longest training episode, which an evaluation's may last
@@ -22,6 +22,8 @@ class StepBudget:
 
     def __init__(self, config: RunConfig, method: AnyMethod) -> None:
         self._config, self._method, self._cap = config, method, config.steps or math.inf
+        if config.steps and config.report.baseline and config.report.page:
+            self._cap = math.ceil((1 - BASELINE) * config.steps)
         self._limit, self._useful = method.context.step_limit, method.first_useful_iteration()
 
     @property
@@ -31,11 +33,12 @@ class StepBudget:
     def require_enough(self) -> None:
         """Refuse a budget in which a new run would not train its agent at all."""
         if (least := self._least_after(0)) > TRAINING * self._cap:
+            steps = self._config.steps or 0
             raise InputError(
-                f"steps is {self._cap:,}, and {self._config.method} needs at least "
-                f"{math.ceil(least / TRAINING):,} with these settings, even with its episodes cut "
-                "short. Raise steps, or use a method that needs fewer: `reverie train auto` picks "
-                "one."
+                f"steps is {steps:,}, and {self._config.method} needs at least "
+                f"{math.ceil(least / TRAINING * steps / self._cap):,} with these settings, even "
+                "with its episodes cut short. Raise steps, or use a method that needs fewer: "
+                "`reverie train auto` picks one."
             )
 
     def for_iteration(self, progress: Progress) -> float | None:

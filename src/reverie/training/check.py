@@ -134,6 +134,7 @@ def _suitability(preprocessor: Preprocessor, team: bool, speed: float) -> list[s
         "many": f"{'suited' if speed >= _SLOW else 'will be slow'}, as {cost}",
         "some": "suited, with real steps only to learn a model and to evaluate",
         "few": "suited, with the fewest real steps",
+        "none": "suited, if you have logs",
     }
     groups: dict[str, list[str]] = {}
     for name, entry in registry.METHODS.items():

@@ -57,7 +57,8 @@ def verdicts(factory: EnvFactory, found: Examination, clock: Clock, settings: Va
     with tempfile.TemporaryDirectory(prefix="reverie-check-") as scratch, compile_cache.for_jax():
         folder = RunFolder(Path(scratch))
         lines = [_verdict(name, factory, found, clock, settings, folder) for name in names]
-    others = ", ".join(name for name in registry.METHODS if name not in names)
+    playing = [name for name, entry in registry.METHODS.items() if entry.real_steps != "none"]
+    others = ", ".join(name for name in playing if name not in names)
     return [*lines, f"  - {others}: not suited, as they play many episodes side by side."]
 
 

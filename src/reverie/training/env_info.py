@@ -18,7 +18,7 @@ from reverie.data.logs import sources
 from reverie.data.logs.log import Log
 from reverie.engines import Engine
 from reverie.engines.inline import InlineEngine
-from reverie.envs.factory import EnvFactory, EnvFunction
+from reverie.envs.factory import EnvFactory, EnvFunction, is_user_code
 from reverie.envs.probe import examination
 from reverie.envs.probe.description import Description, describe
 from reverie.envs.probe.examination import Examination, Plan
@@ -100,6 +100,13 @@ def examine(
     return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, logs, look)
 
 
+def allow_retries(engine: Engine, factory: EnvFactory) -> None:
+    """Before any step: a failed first look is tried again only if the resets, at least, repeat."""
+    engine.repeats = True
+    if is_user_code(factory.id) and not factory.traits.hardware:
+        [engine.repeats] = engine.map(examination.resets_repeat, None, [factory])
+
+
 def _examined(
     config: RunConfig,
     engine: Engine,
@@ -109,6 +116,7 @@ def _examined(
     taken: int,
 ) -> tuple[Examination, Description, Sequence[Reading]]:
     """The examination of the environment to train in, and what an agent needs of the other."""
+    allow_retries(engine, training)
     cap = config.steps or math.inf
     allowance = max(min(shares.FIRST_LOOK * cap, cap - taken), 0)
     draws_codes = registry.METHODS[config.method].draws_codes

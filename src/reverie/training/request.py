@@ -55,6 +55,11 @@ def changes_from(settings: Values | None, env: str | EnvFunction | None, **named
     """Config keys from `--set`, under those from the options that were given."""
     named["env.id"] = None if env is None else name_of(env)
     changes = flatten(settings) | {key: value for key, value in named.items() if value is not None}
+    for key in changes.keys() & {*reading.AGENT_KEYS, "data"}:
+        if isinstance(value := changes[key], os.PathLike):
+            changes[key] = os.fspath(value)
+        elif key != "data" and (callable(value) or hasattr(value, "act")):
+            changes[key] = user_code.register(value, key)
     if str(changes.get("engine")).lower() == "mpi":
         mpi_ranks.join()  # before any file is read, and so that only one rank reports an error
     return changes
@@ -112,12 +117,13 @@ def default_folder(source: str, changes: Values) -> Path:
 
 def _from_nothing(config: RunConfig, home: Path) -> str:
     """Training one run's settings in another folder is easily taken for fine-tuning."""
-    starts = flatten(config.model_dump(include={"start"}))
+    starts = flatten(config.model_dump(include={"start": {"agent", "model", "controller"}}))
     if named := [f"{key} = {value}" for key, value in starts.items() if value]:
         return f"This is a new run with the settings of {home}. It starts from {', '.join(named)}."
     how = f"{config.method} cannot start from another run's agent."
     if starts:
         words = [word for key in starts for word in ("--set", f"{key}={home}")]
+        words = ["--from", str(home)] if "start.agent" in starts else words
         how = f"To start from its agent, add {shlex.join(words)} --fresh."
     return (
         f"This is a new run with the settings of {home}, and it starts from random weights, not "

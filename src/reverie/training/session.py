@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 from threadpoolctl import threadpool_limits
 
+from reverie.agents import loading
 from reverie.core.errors import InputError, Stopped
 from reverie.data.logs import summary
 from reverie.engines import Engine
@@ -23,10 +24,11 @@ from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, RunContext, build_method
 from reverie.presets.reading import code_in
 from reverie.presets.writing import to_toml
+from reverie.rollouts import verdicts
 from reverie.rollouts.runner import RolloutRunner
 from reverie.runtime import compile_cache, step_count
 from reverie.runtime.progress import ProgressBar, clock
-from reverie.storage import config_file, files
+from reverie.storage import config_file, files, final_eval_file
 from reverie.storage.checkpoints import Manifest
 from reverie.storage.run_folder import RunFolder
 from reverie.training import hardware, identity, selection, shares
@@ -73,6 +75,8 @@ def run_session(
             *task, engine, accelerated, runner, folder.episodes, info.logs, info.look.rules
         )
         method = build_method(config, context)
+        if config.report.baseline:  # so that a wrong one fails now
+            loading.as_bundle(config.report.baseline, info.preprocessor)
         start = None
         if fresh or not folder.checkpoints.iterations():  # before any writing
             StepBudget(config, method).require_enough()
@@ -111,10 +115,16 @@ def run_session(
                 bar.say(f"Saved at iteration {reached} ({method.stage(max(reached, 1))}).")
                 raise
             stage = method.stage(max(ending.progress.iteration, 1))
-            bar.say(_summary(asked, ending, stage, taken))
+            bar.say(_summary(asked, ending, method, stage, taken))
             if report:
                 bar.say(f"Report: {report}")
-    return ending.progress.iteration, stage, ending.best.score, taken
+            found, score = final_eval_file.read(folder), ending.best.score
+            if "baseline" in found:
+                bar.say("\n".join(verdicts.of_comparison(found["baseline"])))
+            if "estimate" in found:
+                bar.say(verdicts.of_estimate(found["estimate"]))
+                score = score if ending.best.source else found["estimate"]["mean"]
+    return ending.progress.iteration, stage, score, taken
 
 
 def _resumed(
@@ -153,7 +163,12 @@ def _introduce(asked: RunRequest, info: EnvInfo, engine: Engine, bar: ProgressBa
     explained = info.preprocessor.observations.explained() + info.look.rules.explained()
     bar.say("\n".join([*summary.lines(info.logs), *explained, _devices(config)]))
     is_new = not folder.checkpoints.iterations()
-    if info.preprocessor.observations.channels and is_new and not config.env.hardware:
+    if (
+        info.preprocessor.observations.channels
+        and is_new
+        and config.env.id
+        and not config.env.hardware
+    ):
         job = info.factory, shares.PREVIEW * (config.steps or math.inf)
         [picture] = engine.map(preview, info.preprocessor, [job])
         files.write_atomically(folder.seen, picture)
@@ -177,8 +192,9 @@ def _report(asked: RunRequest, info: EnvInfo, method: AnyMethod, ending: LoopRes
     config, folder = asked.config, asked.folder
     policy = method.agent(ending.progress.state).policy
     known = ending.best if config.steps or config.env.hardware else None
+    left = (config.steps or math.inf) - step_count.total()
     failure = final_eval.record(
-        folder, ending.progress.iteration, method, policy, info.scoring, config.report, known
+        folder, ending.progress.iteration, method, policy, info.scoring, config.report, known, left
     )
     incomplete = "The run is saved, but its report is incomplete. The same command tries again."
     _warn(folder, "report", [f"{incomplete} {failure}"] if failure else [])
@@ -189,7 +205,9 @@ def _report(asked: RunRequest, info: EnvInfo, method: AnyMethod, ending: LoopRes
     return report([folder.path])
 
 
-def _summary(asked: RunRequest, ending: LoopResult, stage: str, steps: int) -> str:
+def _summary(
+    asked: RunRequest, ending: LoopResult, method: AnyMethod, stage: str, steps: int
+) -> str:
     config, folder = asked.config, asked.folder
     progress, best, env_id = ending.progress, ending.best, config.env.id
     reached = (
@@ -197,12 +215,10 @@ def _summary(asked: RunRequest, ending: LoopResult, stage: str, steps: int) -> s
         f"after {clock(progress.seconds)} and {steps:,} steps.\n"
     )
     if not env_id:
+        error = f"The best agent, from iteration {best.iteration}, has {method.HELD_OUT}.\n"
         return (
-            f"{reached}The best agent, from iteration {best.iteration}, has a held-out "
-            f"prediction error of {-best.score:.3g} times that of guessing that "
-            "nothing changes.\nThe agent has not been scored: a small prediction error does not "
-            f"show that it acts well. To score it: reverie eval {shlex.quote(str(folder.path))} "
-            "--env ID"
+            f"{reached}{error.format(-best.score) if best.source else ''}The agent has not been "
+            f"scored by playing. For that: reverie eval {shlex.quote(str(folder.path))} --env ID"
         )
     code = {key: name for key, name in code_in(config).items() if is_user_code(name)}
     command = ["reverie", "eval", str(folder.path)]

@@ -94,6 +94,8 @@ def _of_any_run(values: Flat) -> Iterator[Unused]:
     played = "eval.episodes eval.steps report.episodes report.seconds report.video"
     yield Unused("env", alone, "no environment is named")
     yield Unused(played, alone, "nothing is played", harmless=True)
+    yield Unused("report.baseline start.agent", alone, "nothing is played")
+    yield Unused("report.estimate", not alone, "the run has an environment", harmless=True)
     yield _needs(values, "env.faults.quaternion", "env.faults.yaw", "0")
     hardware, why = bool(values["env.hardware"]), "hardware has one copy, in the caller's process"
     yield Unused("timeout curriculum", hardware, why)
@@ -102,9 +104,14 @@ def _of_any_run(values: Flat) -> Iterator[Unused]:
         yield Unused(key, hardware and values[key] != 1, why)
     played = "report.episodes report.seconds report.video"
     yield Unused(played, hardware, "the report of hardware plays nothing", harmless=True)
+    why = "the report of hardware plays nothing. Use reverie eval with --baseline"
+    yield Unused("report.baseline", hardware, why)
+    yield _needs(values, "start.noise start.warm_up", "start.agent", "not set")
+    shown = values["data"] or values["start.agent"]
+    yield Unused("demonstrations", not shown, "there is neither data nor start.agent")
     yield Unused("collect.per_fit", not hardware, "the environment is not hardware")
     yield Unused("columns", not values["data"], "data names no logs")
-    yield _needs(values, "report", "report.page", "false", harmless=True)
+    yield _needs(values, "report", "report.page", "false", but="report.estimate", harmless=True)
     yield Unused("workers", values["engine"] == "mpi", "MPI has one for each rank", harmless=True)
     yield Unused("eval.every", values["eval.max_evals"] == 1, "eval.max_evals is 1", harmless=True)
     short = values["eval.every"] > (values["iterations"] or math.inf)
@@ -148,7 +155,8 @@ def _of_ppo(values: Flat) -> Iterator[Unused]:
     yield Unused("ppo.phase", not phased, "no setting has a value for each phase")
     yield _needs(values, "ppo.window", "policy.memory", "0")
     yield _needs(values, "policy.heading policy.half_turn", "policy.angles", "empty")
-    yield _replaced(values, "policy.log_std", "start.agent", "brings its own")
+    for other in "start.agent", "data":
+        yield _replaced(values, "policy.log_std", other, "brings its own")
     yield Unused("self_play", values["self_play.mode"] == "off", 'self_play.mode is "off"')
     yield _needs(values, "curriculum.random", "curriculum.stages", "empty")
     yield _needs(values, "population.factor", "population.tuned", "empty")
@@ -165,7 +173,7 @@ def _of_planners(values: Flat) -> Iterator[Unused]:
         return
     why = f"{method} learns from the logs alone"
     yield Unused("collect.steps collect.episodes collect.cap", logs, why, harmless=True)
-    yield Unused("collect rounds situations behaviour actor critic replay", logs, why)
+    yield Unused("start collect rounds situations behaviour actor critic replay", logs, why)
     yield Unused("fit.held_out", method == "mpc" and not logs, "data names no logs")
     yield Unused("behaviour actor critic replay", not learns, "behaviour.iterations is 0")
     yield Unused("collect.persistence collect.reach", learns, "its learned policy plays first")

@@ -78,7 +78,7 @@ def is_recorded(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as file:
             return f"{SPACES}.npy" in file.namelist()
-    except (OSError, zipfile.BadZipFile):
+    except Exception:  # The reader of any other file will say what is wrong with it.
         return False
 
 

@@ -113,6 +113,12 @@ def examine(plan: Plan, factory: EnvFactory) -> Examination:
     return found._replace(findings=(*findings, *_untracked(factory)))
 
 
+def resets_repeat(_: None, factory: EnvFactory) -> bool:
+    with contextlib.closing(open_vec_env(factory)) as vec_env:
+        first, second = ([*vec_env.start([0], [SEED]).observations] for _ in range(2))
+    return bool(data_equivalence(first, second))
+
+
 def traits_of(limits: LimitSettings, factory: EnvFactory) -> Traits:
     """A job that finds only those, and refuses what is hardware."""
     opened = time.monotonic()

@@ -6,6 +6,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +18,8 @@ from reverie.engines import EngineOptions
 from reverie.envs.factory import EnvFactory
 from reverie.envs.rendering import NoPicture
 from reverie.envs.vector.parallel_vec_env import open_vec_env
-from reverie.evaluation import eval_env
+from reverie.evaluation import eval_env, playing
 from reverie.evaluation.episode_stepper import EpisodeStepper
-from reverie.evaluation.playing import open_runner
 from reverie.evaluation.video import imagination, output
 from reverie.storage import files
 from reverie.storage.run_folder import RunFolder
@@ -55,30 +55,39 @@ def watch(
     opponent: str | None = None,
 ) -> RecordedEpisode:
     seed = validate(_WatchRequest, {"seed": seed}).seed
-    source = agent_file.locate(agent)
     command = ["reverie", "watch", agent, "--seed", str(seed)]
     command += ["--dream"] if dream else []
     command += ["--live"] if live else []
     command += ["--out", str(out)] if out else []
     command += ["--opponent", opponent] if opponent else []
-    if out is None and not live:
-        run, name = RunFolder(source.parent), f"{'dream-' if dream else ''}seed{seed}.gif"
-        out = run.path / "videos" / name if run.is_run() else Path(f"{source.stem}-{name}")
-    suffix = out.suffix.lower() if out else ""
-    if out and (suffix not in output.ENCODERS or out.is_dir()):
+    if out and (out.suffix.lower() not in output.ENCODERS or out.is_dir()):
         raise InputError(f"--out must be a file that ends in .gif or .mp4, not {out}.")
-    saved, factory = eval_env.prepare(agent, env, settings, command, opponent=opponent)
-    if dream:
-        imagination.require_model(saved.bundle)
+    prepared = eval_env.prepare(agent, env, settings, command)
+    factory = prepared.factory
+    if out is None and not live:
+        out = _usual_path(prepared, f"{'dream-' if dream else ''}seed{seed}.gif")
     if live and factory.traits.hardware:
         raise InputError("A window could hold up the steps of hardware. Leave out --live.")
     window = {**os.environ, "PYGAME_HIDE_SUPPORT_PROMPT": "1"} if live else None
     place = files.reserved(out) if out else contextlib.nullcontext()
     options = EngineOptions(workers=1, timeout=0, retries=0)
-    with place as file, open_runner(agent, saved, factory, options, drawn=not dream) as runner:
+    opened = playing.open_runner(prepared, options, drawn=not dream)
+    with place as file, opened as (saved, runner):
+        saved = replace(saved, bundle=eval_env.against(saved.bundle, opponent, prepared.settings))
+        if dream:
+            imagination.require_model(saved.bundle)
         job = VideoJob(factory, runner.prepared(saved), seed, dream)
-        [(score, steps)] = runner.play(_record, job, [output.VideoTargets(file, suffix, window)])
+        targets = output.VideoTargets(file, out.suffix.lower() if out else "", window)
+        [(score, steps)] = runner.play(_record, job, [targets])
     return RecordedEpisode(out, factory.id, score, steps)
+
+
+def _usual_path(prepared: eval_env.Prepared, name: str) -> Path:
+    if isinstance(prepared.agent, agent_file.SavedAgent):
+        run = RunFolder(agent_file.locate(prepared.name).parent)
+        if run.is_run():
+            return run.path / "videos" / name
+    return Path(f"{playing.stem_of(prepared)}-{name}")
 
 
 def clip(_: None, job: VideoJob) -> bytes:

@@ -73,6 +73,10 @@ class ReportSettings(Settings):
     """Stop adding episodes when they would take longer than this. There are at least two."""
     video: bool = True
     """Show the agent playing."""
+    baseline: str | None = None
+    """A controller or an agent to compare with, on the same seeds. It takes a tenth of `steps`."""
+    estimate: bool = True
+    """A run on logs alone ends with an estimate of its agent's return from them."""
 
 
 class RunConfig(Settings):
@@ -141,10 +145,9 @@ class RunConfig(Settings):
         entry = registry.METHODS.get(self.method)
         if self.env.hardware and entry and not entry.hardware:
             able = ", ".join(name for name, other in registry.METHODS.items() if other.hardware)
-            raise ValueError(
-                f"{self.method} plays many episodes side by side, which hardware or an instance of "
-                f"an environment cannot. Use auto, or one of {able}."
-            )
+            why = "plays many episodes side by side, which hardware or an instance cannot"
+            why = "learns from logs, and needs no --env" if entry.real_steps == "none" else why
+            raise ValueError(f"{self.method} {why}. Use auto, or one of {able}.")
         if self.env.hardware and self.env.faults != Faults():
             raise ValueError("env.faults are not applied to hardware in training. Remove them.")
         return self

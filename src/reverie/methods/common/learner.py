@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from reverie import engines
 from reverie.agents.policy import PolicyBundle
+from reverie.data.demonstrations import Demonstrations
 from reverie.data.sampler import Sampler
 from reverie.storage.episodes import Shard
 
@@ -20,8 +21,21 @@ Streams = Sequence[np.random.Generator]
 class Learner(ABC, Generic[S]):
     """All that changes is in its state `S`. It sees each shard once, and then only samples."""
 
+    NEEDS_REWARDS: ClassVar[bool] = True  # in all that the replay buffer holds
+
     @abstractmethod
-    def init(self) -> S: ...
+    def init(self) -> S:
+        """Begin with the weights of `start.agent`, if they fit."""
+
+    def imitating(
+        self, state: S, shown: Demonstrations, random: np.random.Generator, engine: engines.Engine
+    ) -> tuple[S, Metrics]:
+        """Take in the demonstrations, before any shard."""
+        return state, {}
+
+    @abstractmethod
+    def faded(self, state: S, share: float) -> S:
+        """Imitate less as `share` goes from 0 to 1. From -1 to 0, the learner is in pretraining."""
 
     @abstractmethod
     def measure(self, state: S, shard: Shard) -> S:

@@ -87,6 +87,7 @@ class Method(ABC, Generic[S]):
 
     context: RunContext
     DIVERGED: ClassVar[Mapping[str, float]] = {}  # for some metrics, a finite value that shows it
+    HELD_OUT: ClassVar[str] = ""  # what an evaluation without an environment gives the negative of
 
     @abstractmethod
     def init(self) -> S: ...

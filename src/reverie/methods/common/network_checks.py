@@ -66,9 +66,11 @@ def user_network(
     )
 
 
-def require_numbers(method: str, preprocessor: Preprocessor) -> None:
+def require_numbers(
+    method: str, preprocessor: Preprocessor, instead: str = "dreamer or world-model"
+) -> None:
     if (seen := preprocessor.observations).channels:
         raise InputError(
             f"{method} needs observations that are numbers, and these are {seen}. For images, use "
-            "dreamer or world-model."
+            f"{instead}."
         )

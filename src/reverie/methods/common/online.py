@@ -4,6 +4,8 @@ Its jobs run side by side, each on what the last iteration left. None waits for 
 result is still exact. Hardware collects all the time, and the iteration takes what it has played.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, ClassVar, NotRequired, TypedDict
@@ -15,12 +17,15 @@ from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.random_policy import RandomPolicy
 from reverie.core import seeds
 from reverie.core.arrays import Columns, Tree
+from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
 from reverie.data import logged
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.replay_memory import ReplayMemory
 from reverie.data.sampler import Sampler
+from reverie.methods.common import fading, start
 from reverie.methods.common.config import SMOOTH
+from reverie.methods.common.fading import Fading
 from reverie.methods.common.learner import Learner, Metrics
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.common.online_config import OnlineConfig
@@ -30,6 +35,7 @@ from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.segments import CollectorState, Copies, Segment
 from reverie.runtime.limits import require_memory
 from reverie.storage import episodes
+from reverie.storage.episodes import Shard
 
 _WARM_UP_SHARE = 0.7  # the most of a budget of steps
 
@@ -39,6 +45,7 @@ class OnlineState(TypedDict):
     replay: list[str]
     collectors: list[CollectorState] | None
     first_observations: Columns
+    fading: NotRequired[Fading]  # while it imitates
     average: NotRequired[dict[str, Tree]]  # of the bundles' `parameters` and `model`
 
 
@@ -53,7 +60,19 @@ class OnlineMethod(Method[OnlineState]):
         replay = config.replay
         require_memory(1e6 * replay.megabytes, "The replay buffer", "Lower replay.megabytes.")
         self.memory = ReplayMemory(replay.capacity, 1e6 * replay.megabytes)
-        self._logged = logged.for_replay(context.logs, context.preprocessor)
+        self._shown = logged.for_replay(context.logs, context.preprocessor)
+        usable = (
+            not (learner.NEEDS_REWARDS and np.isnan(one["reward"]).any()) for one in self._shown
+        )
+        self._logged = list(itertools.compress(self._shown, usable))
+        settings, is_shown = config.demonstrations, bool(context.logs or config.start.agent)
+        self._imitates = is_shown and settings.fade > 0
+        # The iterations after the first that only learn.
+        self._pretraining = is_shown * math.ceil(settings.pretraining / config.updates)
+        if self._shown and not (self._logged or self._imitates):
+            raise InputError(
+                "The logs have no rewards, so they can only be imitated. Raise demonstrations.fade."
+            )
 
     def init(self) -> OnlineState:
         learner = self.learner.init()
@@ -73,10 +92,29 @@ class OnlineMethod(Method[OnlineState]):
     def step(self, state: OnlineState, iteration: int) -> tuple[OnlineState, StepLog]:
         config, context, learner = self._config, self.context, self.learner
         if iteration > 1:
-            self._logged = []  # The replay buffer has them.
+            self._logged = self._shown = []  # The replay buffer has them.
         collecting, *streams = seeds.stream(config.seed, self._purpose, iteration).spawn(3)
+        begun = StepLog({})
+        if iteration == 1:
+            state, begun = self._demonstrated(state, streams[0])
+            if state["replay"]:
+                return state, begun
         buffer, learned = ReplayBuffer(context.store, state["replay"]), state["learner"]
-        sampler, runner = Sampler(buffer, config.replay.recency, self.memory), context.runner
+        # A teacher's warm-up keeps its share only while it is imitated.
+        share = config.demonstrations.share if config.data or "fading" in state else None
+        runner = context.runner
+        if "fading" in state:
+            pretrained = (iteration - 2) / max(self._pretraining, 1) - 1
+            is_pretraining = iteration <= 1 + self._pretraining
+            learned = learner.faded(
+                learned, pretrained if is_pretraining else state["fading"]["share"]
+            )
+            if state["fading"]["share"] == 1:
+                del (state := state.copy())["fading"]
+        sampler = Sampler(buffer, config.replay.recency, self.memory, share)
+        if buffer.names and iteration <= 1 + self._pretraining:
+            learned, terms = learner.learn(learned, sampler, streams, context.accelerated)
+            return self._averaged({**state, "learner": learned}, iteration), StepLog(terms)
         n_steps = self._n_steps(iteration if state["replay"] else 1)
 
         def collectors(explorer: PolicyBundle) -> list[Callable[[], Segment]]:
@@ -105,7 +143,33 @@ class OnlineMethod(Method[OnlineState]):
                 {**collector, "carry": carry(collector["seeds"])}
                 for collector in state["collectors"] or ()
             ]
-        return self._averaged(state, iteration), log.joined(StepLog(metrics))
+        return self._averaged(state, iteration), begun.joined(log).joined(StepLog(metrics))
+
+    def _demonstrated(
+        self, state: OnlineState, random: np.random.Generator
+    ) -> tuple[OnlineState, StepLog]:
+        """Let any teacher play, and imitate. Store what was shown, if that is all the warm-up."""
+        config, context, taught, log = self._config, self.context, list[Shard](), StepLog({})
+        returns = fading.returns_in(context.logs)
+        if config.start.agent:
+            played, log = start.teach(context, config.start, config.collect.warm_up, random)
+            taught = [logged.as_logs(episodes.concatenated(played.shards))]
+            returns = played.returns
+        if self._imitates:
+            shown = start.shown_in(context, *(taught or self._shown))
+            learned, terms = self.learner.imitating(
+                state["learner"], shown, random, context.accelerated
+            )
+            state, log = {**state, "learner": learned}, log.joined(StepLog(terms))
+            state["fading"] = fading.begun(returns)
+        if taught or (self._pretraining and self._unlogged() <= 0):
+            state, warnings = self._stored(state, [*self._logged, *taught], 1)
+            log = log.joined(StepLog({}, warnings=warnings))
+        return state, log
+
+    def _unlogged(self) -> int:
+        """The decisions of the warm-up that the logs leave to be played."""
+        return self._config.collect.warm_up - sum(map(len, map(episodes.action_rows, self._logged)))
 
     def players(self, state: OnlineState) -> list[PolicyBundle]:
         return [self._random_agent(), self._exploring_agent(state), self.agent(state)]
@@ -115,6 +179,7 @@ class OnlineMethod(Method[OnlineState]):
         is_random = self.RANDOM_WARM_UP and not state["first_observations"]
         if self._config.env.hardware:  # which no untrained agent drives
             is_random = iteration < self.first_useful_iteration()
+        is_random &= not (self._imitates and self.RANDOM_WARM_UP)  # its clone plays
         return self._random_agent() if is_random else self._exploring_agent(state)
 
     def _random_agent(self) -> PolicyBundle:
@@ -132,6 +197,8 @@ class OnlineMethod(Method[OnlineState]):
         return with_average(state, new, self._config.averaging, iteration)
 
     def stage(self, iteration: int) -> str:
+        if 1 < iteration <= 1 + self._pretraining:
+            return "pretraining"
         return "warm-up" if iteration < self.first_useful_iteration() else self._config.method
 
     def first_useful_iteration(self) -> int:
@@ -157,6 +224,8 @@ class OnlineMethod(Method[OnlineState]):
         return {**state, "replay": kept, "collectors": None}
 
     def demand(self, iteration: int) -> Demand:
+        if 1 < iteration <= 1 + self._pretraining:
+            return Demand()
         envs = self._config.collect.envs
         share = _WARM_UP_SHARE if iteration == 1 else 1
         return Demand(0, self._n_steps(iteration) * envs, envs, share)
@@ -166,7 +235,7 @@ class OnlineMethod(Method[OnlineState]):
         collect = self._config.collect
         total = self.per_update(iteration) * self._config.updates
         if iteration == 1:
-            total = collect.warm_up - sum(map(len, map(episodes.action_rows, self._logged)))
+            total = collect.warm_up if self._config.start.agent else self._unlogged()
         return max(round(total / collect.envs), 1)
 
     def _with_segments(
@@ -174,29 +243,35 @@ class OnlineMethod(Method[OnlineState]):
     ) -> tuple[OnlineState, StepLog]:
         shard = segments.with_streams(collected)
         new = [*self._logged, shard] if iteration == 1 else [shard]
-        buffer = ReplayBuffer(self.context.store, state["replay"])
-        buffer = self.memory.follow(buffer.extended(f"replay-{iteration:06d}", new))
-        learned, starts = state["learner"], state["first_observations"]
-        image = self.context.preprocessor.observations.image_shape
-        for added in new:
-            learned = self.learner.measure(learned, added)
-            starts = episodes.with_starts(starts, added, image)
+        state, warnings = self._stored(state, new, iteration)
         returns = np.concatenate([segment.result.returns for segment in collected])
         metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
         metrics |= info_metrics("train", *(segment.result for segment in collected))
         metrics["real_reward"] = float(shard["reward"][episodes.action_rows(shard)].mean())
-        exact = all(segment.exact for segment in collected)
-        warnings = {} if exact else {"replay": segments.NOT_EXACT}
+        if "fading" in state:
+            pace = self._config.updates / self._config.demonstrations.fade
+            state["fading"] = fading.advanced(state["fading"], returns, pace)
+            metrics["imitation"] = 1 - state["fading"]["share"]
+        if not all(segment.exact for segment in collected):
+            warnings["replay"] = segments.NOT_EXACT
+        log = StepLog(metrics, sum(segment.steps for segment in collected), warnings=warnings)
+        return {**state, "collectors": [segment.state for segment in collected]}, log
+
+    def _stored(
+        self, state: OnlineState, new: list[Shard], iteration: int
+    ) -> tuple[OnlineState, dict[str, str]]:
+        """The state with these shards in its replay buffer, and any warning."""
+        buffer = ReplayBuffer(self.context.store, state["replay"])
+        buffer = self.memory.follow(buffer.extended(f"replay-{iteration:06d}", new))
+        learned, starts, warnings = state["learner"], state["first_observations"], {}
+        image = self.context.preprocessor.observations.image_shape
+        for added in new:
+            learned = self.learner.measure(learned, added)
+            starts = episodes.with_starts(starts, added, image)
         if len(buffer.names) < len(new):
             warnings["logs"] = (
                 f"The replay buffer holds {len(self.memory):,} rows, and not all of the logs. To "
                 "use them all, raise replay.capacity or replay.megabytes."
             )
-        changed = OnlineState(
-            learner=learned,
-            replay=buffer.names,
-            collectors=[segment.state for segment in collected],
-            first_observations=starts,
-        )
-        log = StepLog(metrics, sum(segment.steps for segment in collected), warnings=warnings)
-        return {**state, **changed}, log
+        state = {**state, "learner": learned, "first_observations": starts}
+        return {**state, "replay": buffer.names}, warnings

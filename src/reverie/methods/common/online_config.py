@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, NonNegative, Positive, Settings, Share, Values
 from reverie.methods.common.config import EvalSettings, LogsConfig
+from reverie.methods.common.start_config import DemonstrationSettings, StartConfig
 
 
 class OnlineCollectSettings(Settings):
@@ -30,7 +31,8 @@ class ReplaySettings(Settings):
     """A decision is drawn in proportion to its place, from 0 (oldest) to 1, to this power."""
 
 
-class OnlineConfig(LogsConfig):
+class OnlineConfig(StartConfig, LogsConfig):
+    WARM_UP_KEY = "collect.warm_up"
     ON_HARDWARE: ClassVar[Values] = {
         **LogsConfig.ON_HARDWARE,
         "collect.envs": 1,
@@ -38,7 +40,7 @@ class OnlineConfig(LogsConfig):
     }
 
     data: str | None = None
-    """Logs with which the replay buffer begins: a CSV or .npz file, a folder, or Minari's."""
+    """Demonstrations, or any logs to begin with: a CSV or .npz file, a folder, or Minari's."""
     updates: Count = 240
     """Updates in an iteration."""
     averaging: Share = 0.05
@@ -46,13 +48,14 @@ class OnlineConfig(LogsConfig):
     eval: EvalSettings = EvalSettings(every=50, episodes=1, max_evals=1)
     collect: OnlineCollectSettings = OnlineCollectSettings()
     replay: ReplaySettings = ReplaySettings()
+    demonstrations: DemonstrationSettings = DemonstrationSettings()
 
     @model_validator(mode="after")
     def _can_play(self) -> Self:
         if self.data and not self.env.id:
             raise ValueError(
                 f"{self.method} begins with the logs and then plays, so it needs an --env. To "
-                "learn from logs alone, use mpc or famle."
+                "learn from logs alone, use offline, clone or mpc."
             )
         if self.target is not None and self.eval.max_evals == 1:
             raise ValueError(

@@ -16,6 +16,7 @@ from reverie.core.settings import (
 )
 from reverie.methods.common.config import EvalSettings, ReportSettings
 from reverie.methods.common.online_config import OnlineCollectSettings, OnlineConfig
+from reverie.methods.common.start_config import DemonstrationSettings
 from reverie.spaces.observation_settings import ObservationSettings
 
 FEW_FEATURES = 1500  # an image with no more values goes straight into the dense layer
@@ -111,6 +112,7 @@ class DreamerConfig(OnlineConfig):
     ON_HARDWARE: ClassVar[Values] = {**OnlineConfig.ON_HARDWARE, "observation.last_actions": 0}
     UNDER_RATE: ClassVar[Values] = {}
 
+    demonstrations: DemonstrationSettings = DemonstrationSettings(pretraining=800, fade=2000)
     updates: Count = 32
     """Updates of the model in an iteration, and as many of the actor and the critic."""
     observation: ObservationSettings = ObservationSettings(size=(48, 48), enlarge=False)

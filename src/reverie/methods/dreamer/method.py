@@ -6,7 +6,7 @@ the critic in the model's imagination.
 
 import functools
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from reverie.core import seeds
 from reverie.core.arrays import Array, Columns
 from reverie.core.seeds import Purpose
 from reverie.data.sampler import Sampler
+from reverie.methods.common import start
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online import OnlineMethod
@@ -27,6 +28,7 @@ from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
 _GROWTH, _GROWTH_WITH_PATCHES = 1.0, 0.02
+_IMITATION = 1.0
 
 
 class DreamerState(TypedDict):
@@ -34,6 +36,7 @@ class DreamerState(TypedDict):
     behaviour: update.BehaviourState
     starts: update.ImaginationStarts | None
     statistics: statistics.DreamerStatistics
+    imitation: NotRequired[list[float]]  # the weights of the cloning loss, and of the imagined one
 
 
 class Dreamer(OnlineMethod):
@@ -45,7 +48,7 @@ class Dreamer(OnlineMethod):
         self.config, self.policy = config, learner.policy
 
     def first_useful_iteration(self) -> int:
-        return 3
+        return 3 + max(self._pretraining - 1, 0)
 
     def exploring(self, policy: AnyPolicy) -> AnyPolicy:
         return replace(self.policy, deterministic=False, hold=self.config.collect.hold)
@@ -58,17 +61,24 @@ class Dreamer(OnlineMethod):
 
 
 class DreamerLearner(Learner[DreamerState]):
+    NEEDS_REWARDS = False
+
     def __init__(self, config: DreamerConfig, preprocessor: Preprocessor) -> None:
         self.config, self.preprocessor = config, preprocessor
         self.policy = design.policy_for(config, preprocessor)
 
     def init(self) -> DreamerState:
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
+        networks, found = self.policy.model.init(random), statistics.blank(self.policy.model)
+        behaviour = update.new_behaviour(self.policy, self.config.imagination, random)
+        earlier = start.earlier(self.config.start, self.policy.kind, self.preprocessor)
+        weights = behaviour["train_state"]["weights"]
+        theirs = earlier and (earlier.model["networks"], earlier.parameters["actor"])
+        if earlier and theirs and start.same_shapes(theirs, (networks, weights["actor"])):
+            (networks, weights["actor"]), scales = theirs, earlier.model["scales"]
+            found = statistics.behind(scales, self.policy.model)
         return DreamerState(
-            model=new_soap_state(self.policy.model.init(random)),
-            behaviour=update.new_behaviour(self.policy, self.config.imagination, random),
-            starts=None,
-            statistics=statistics.blank(self.policy.model),
+            model=new_soap_state(networks), behaviour=behaviour, starts=None, statistics=found
         )
 
     def agent(self, state: DreamerState) -> PolicyBundle:
@@ -104,7 +114,11 @@ class DreamerLearner(Learner[DreamerState]):
         rewards = statistics.rewards(state["statistics"])
         span = statistics.reward_range(state["statistics"])
         sequences["reward"] = (sequences["reward"] - rewards.centre) / rewards.unit
-        job = update.ModelJob(state["model"], scales, weights, span, sequences, may_start, first)
+        imitation = state.get("imitation")
+        shown = sequences.pop("logged") & (imitation is not None)
+        job = update.ModelJob(
+            state["model"], scales, weights, span, sequences, may_start, first, shown
+        )
         updates: list[Job] = [functools.partial(update.train_model, self.policy.model, config, job)]
         if starts := state["starts"]:
             networks = state["model"]["weights"]
@@ -113,9 +127,15 @@ class DreamerLearner(Learner[DreamerState]):
             dynamics = update.FrozenModel(
                 networks["rssm"], networks["outcome"], centred, best, centre
             )
-            dreams = update.BehaviourJob(state["behaviour"], dynamics, starts, second)
+            dreams = update.BehaviourJob(state["behaviour"], dynamics, starts, second, imitation)
             updates.append(functools.partial(update.train_behaviour, self.policy, config, dreams))
         return updates
+
+    def faded(self, state: DreamerState, share: float) -> DreamerState:
+        state = {**state, "imitation": [_IMITATION * min(1 - share, 1) ** 2, float(share >= 0)]}
+        if share == 1:
+            del state["imitation"]
+        return state
 
     def _sample(self, sampler: Sampler, random: np.random.Generator) -> tuple[Columns, Array]:
         """Return an iteration's batches, and whether a dream may start at each of their rows.

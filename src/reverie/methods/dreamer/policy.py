@@ -10,6 +10,7 @@ import numpy as np
 from reverie.agents.model.world_model import ModelState
 from reverie.agents.policy import RNG, AnyPolicy, Extras, PolicyBundle, new_rng, next_keys
 from reverie.core.arrays import Array
+from reverie.core.settings import Values
 from reverie.methods.dreamer.networks import (
     RSSMEncoderWeights,
     RSSMModel,
@@ -61,6 +62,14 @@ class DreamerPolicy:
 
     def graphs(self, parameters: DreamerParameters) -> list[tuple[AnyPolicy, DreamerParameters]]:
         return [(self, parameters)]
+
+    def sizes(self, parameters: DreamerParameters) -> Values:
+        model, rssm = self.model, self.model.rssm
+        sizes = {name: getattr(rssm, name) for name in ("memory", "hidden", "latents", "classes")}
+        sizes |= {"patches": model.patches, "channels": model.channels} if model.patches else {}
+        return {
+            f"model.{name}": size for name, size in (sizes | {"width": model.width}).items()
+        } | {"imagination.hidden": [len(layer["bias"]) for layer in parameters["actor"][:-1]]}
 
     def initial_carry(self, seeds: Array) -> DreamerCarry:
         h, z = self.model.rssm.blank(len(seeds))

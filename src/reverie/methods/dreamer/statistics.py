@@ -13,6 +13,7 @@ from reverie.nets.normalisation import RunningMeanStd, merged, moments_of, no_st
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
+_INHERITED = 1e5  # observations, for which an earlier agent's scales count
 _FRAMES = 32  # of each shard, which stand for the rest
 _LEAST_VARIANCE = 0.1  # of all the pixels together: one pixel that flickers has 0.25
 _SYMLOG_VARIANCE = 0.4  # of a standard normal number, after symlog
@@ -33,6 +34,16 @@ def blank(model: RSSMModel) -> DreamerStatistics:
     return statistics
 
 
+def behind(scales: RSSMScales, model: RSSMModel) -> DreamerStatistics:
+    """Those under which an earlier agent sees as it did. Its rewards are measured anew."""
+    statistics = blank(model)
+    if model.image:  # The next shard's frames will give the variance.
+        statistics["image"] |= {"count": _INHERITED, "mean": scales["image"].astype(float)}
+    if model.vector:
+        statistics["vector"] = normalisation.statistics_behind(scales["vector"], _INHERITED)
+    return statistics
+
+
 def updated(before: DreamerStatistics, model: RSSMModel, shard: Shard) -> DreamerStatistics:
     after = DreamerStatistics(rewards=reward_scale.updated(before["rewards"], shard))
     count = len(shard["reward"])
@@ -42,6 +53,8 @@ def updated(before: DreamerStatistics, model: RSSMModel, shard: Shard) -> Dreame
         pixels = model.patch_encoder.nested(episodes.images(shard, rows, model.image)) / 255
         sample: RunningMeanStd = {**moments_of(np.asarray(pixels)), "count": float(count)}
         after["image"] = merged(before["image"], sample)
+        if not before["image"]["variance"].any() and before["image"]["count"] == _INHERITED:
+            after["image"]["variance"] = sample["variance"]
     if model.vector:
         after["vector"] = normalisation.updated(before["vector"], shard["vector"])
     return after

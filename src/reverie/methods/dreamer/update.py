@@ -23,6 +23,7 @@ from reverie.methods.dreamer.policy import DreamerPolicy
 from reverie.methods.dreamer.rssm import RSSMState, RSSMWeights, Steps
 from reverie.nets import popart
 from reverie.nets.distributions import TanhGaussian, action_noise, squashed
+from reverie.nets.imitation import cloning_loss
 from reverie.nets.layers import mlp, new_layers
 from reverie.nets.normalisation import Scale
 from reverie.nets.optimiser import averaged
@@ -45,6 +46,8 @@ class ImaginationStarts(TypedDict):
 
     h: Array  # (updates * starts, memory), in half precision
     z: Array  # (updates * starts, bytes), as bits
+    shown: NotRequired["ImaginationStarts"]  # as many states of demonstrations
+    action: NotRequired[Array]  # in those, what was done next
 
 
 class ModelJob(NamedTuple):
@@ -55,6 +58,7 @@ class ModelJob(NamedTuple):
     sequences: Columns  # (updates, window, batch, ...), but for images: an update's are joined
     may_start: Array  # (updates, window, batch)
     random: np.random.Generator
+    shown: Array | None = None  # (updates, window, batch): the rows to imitate
 
 
 class ModelBatch(TypedDict):
@@ -83,8 +87,10 @@ def train_model(
     wanted = config.updates * config.imagination.starts
     possible = np.flatnonzero(job.may_start)
     chosen = job.random.choice(possible, wanted, replace=wanted > len(possible))
+    if len(demonstrated := _demonstrated(job)):
+        chosen = np.append(chosen, job.random.choice(demonstrated, wanted))
     batch_numbers, rows = np.divmod(chosen, job.may_start[0].size)
-    carry, starts, history = model.rssm.blank(size), model.rssm.blank(wanted), []
+    carry, starts, history = model.rssm.blank(size), model.rssm.blank(len(chosen)), []
     for number, batch in enumerate(batches(model, job)):
         stopping.check()
         inputs = _ModelInputs(batch, carry, scales, job.error_weights)
@@ -94,10 +100,21 @@ def train_model(
         starts.h[here], starts.z[here] = h[rows[here]], z[rows[here]]
         carry = RSSMState(h[-size:], z[-size:])
         history.append(terms)
-    packed = ImaginationStarts(
-        h=np.asarray(starts.h, np.float16), z=np.packbits(starts.z > 0, axis=1)
-    )
+    h, z = np.asarray(starts.h, np.float16), np.packbits(starts.z > 0, axis=1)
+    packed = ImaginationStarts(h=h[:wanted], z=z[:wanted])
+    if len(demonstrated):
+        actions = _rows(job.sequences["action"])[chosen[wanted:] + size]
+        packed["shown"] = ImaginationStarts(h=h[wanted:], z=z[wanted:], action=actions)
     return with_new_bases(jax.device_get(state)), packed, averaged(history)
+
+
+def _demonstrated(job: ModelJob) -> Array:
+    """The rows of demonstrations whose action is in the next row of their sequence."""
+    if job.shown is None:
+        return np.arange(0)
+    size = job.shown.shape[-1]
+    usable, first = (job.shown & job.may_start).ravel(), job.sequences["first"].ravel()
+    return np.flatnonzero(usable[:-size] & ~first[size:])
 
 
 @dataclass(frozen=True)
@@ -153,10 +170,12 @@ def batches(model: RSSMModel, job: ModelJob) -> Iterator[ModelBatch]:
     sequences, shape = job.sequences, job.may_start.shape[1:]
     noise = _exponential_noise(job.random, (*shape, model.rssm.z_size))
     for number in range(len(job.may_start)):
+        rewards = sequences["reward"][number]  # Where they are unknown, no bin is a target.
         batch = ModelBatch(
             action=sequences["action"][number],
             first=sequences["first"][number].astype(np.float32),
-            reward=two_hot.encode(sequences["reward"][number], *job.reward_range),
+            reward=two_hot.encode(np.nan_to_num(rewards), *job.reward_range)
+            * ~np.isnan(rewards)[..., None],
             terminated=sequences["terminated"][number].astype(np.float32),
             noise=next(noise),
         )
@@ -218,6 +237,13 @@ class BehaviourJob(NamedTuple):
     model: FrozenModel
     starts: ImaginationStarts
     random: np.random.Generator
+    imitation: list[float] | None = None  # its weight, and that of the imagined returns
+
+
+class Shown(NamedTuple):
+    features: Tensor  # (starts, features)
+    action: Tensor
+    weights: list[float]
 
 
 class Draws(NamedTuple):
@@ -226,6 +252,7 @@ class Draws(NamedTuple):
     start: RSSMState  # (starts, ...)
     latent_noise: Tensor  # (horizon, starts, classes * latents)
     action_noise: Tensor  # (horizon, starts, entries)
+    shown: Shown | None = None
 
 
 class _ImaginedRollouts(NamedTuple):
@@ -259,12 +286,18 @@ def train_behaviour(
     imagination, shape = Imagination(policy, settings), (settings.horizon, settings.starts)
     behaviour, model = jax.tree.map(jnp.array, (job.behaviour, job.model))
     noise, history = _exponential_noise(job.random, (*shape, z_size)), []
-    hs, zs = np.split(job.starts["h"], config.updates), np.split(job.starts["z"], config.updates)
-    for h, bits in zip(hs, zs, strict=True):
+
+    def unpacked(states: ImaginationStarts, rows: Array) -> RSSMState:
+        z = np.unpackbits(states["z"][rows], axis=1, count=z_size)
+        return RSSMState(states["h"][rows].astype(np.float32), z.astype(np.float32))
+
+    for rows in np.split(np.arange(len(job.starts["h"])), config.updates):
         stopping.check()
-        z = np.unpackbits(bits, axis=1, count=z_size)
-        start = RSSMState(h.astype(np.float32), z.astype(np.float32))
+        start = unpacked(job.starts, rows)
         draws = Draws(start, next(noise), action_noise(policy.actions, job.random, shape))
+        if job.imitation and (shown := job.starts.get("shown")):
+            features = np.hstack(unpacked(shown, rows))
+            draws = draws._replace(shown=Shown(features, shown["action"][rows], job.imitation))
         behaviour, terms = imagination.step(behaviour, model, draws)
         history.append(jax.device_get(terms))
     state, moments = jax.device_get((behaviour["train_state"], behaviour["moments"]))
@@ -285,6 +318,8 @@ class Imagination:
         behaviour = _with_new_moments(behaviour, rollouts.targets, self.settings.least_deviation)
         moments, targets = behaviour["moments"], rollouts.targets
         loss, rate = functools.partial(self._loss, moments), self.settings.learning_rate
+        if draws.shown:
+            loss = functools.partial(self._with_imitation, moments, draws.shown)
         state, _, terms = _BEHAVIOUR_OPTIMISER.step(loss, behaviour["train_state"], rollouts, rate)
         unit, centre = jnp.asarray(model.scales["reward_unit"]), model.centre
         constant = centre / max(1 - self.settings.discount, 1e-3)
@@ -344,6 +379,21 @@ class Imagination:
             return weighted_returns(zeros)[1]
         slopes, rollouts = jax.grad(weighted_returns, has_aux=True)(zeros)
         return rollouts._replace(slopes=_rows(slopes))
+
+    def _with_imitation(
+        self, moments: Moments, shown: Shown, networks: ActorAndCritic, rollouts: _ImaginedRollouts
+    ) -> tuple[jax.Array, Terms]:
+        """Add the cloning loss. In pretraining, only the critic learns from imagination."""
+        imitating, imagining = shown.weights
+        actor = jax.tree.map(
+            lambda part: imagining * part + (1 - imagining) * jax.lax.stop_gradient(part),
+            networks["actor"],
+        )
+        total, terms = self._loss(moments, {**networks, "actor": actor}, rollouts)
+        predicted = self.policy.distribution(networks["actor"], shown.features)
+        predicted = predicted._replace(outputs=squashed(predicted.layout, predicted.outputs))
+        cloning, more = cloning_loss(predicted, shown.action)
+        return total + imitating * cloning, terms | {"cloning_error": more["error"]}
 
     def _loss(
         self, moments: Moments, networks: ActorAndCritic, rollouts: _ImaginedRollouts

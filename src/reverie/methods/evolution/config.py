@@ -1,6 +1,6 @@
 """The settings of `es`, `dip` and `ga`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -12,9 +12,11 @@ from reverie.core.settings import (
     Schedule,
     Series,
     Settings,
+    Values,
     Whole,
 )
 from reverie.methods.common.config import RunConfig, UserNetworkSettings
+from reverie.methods.common.start_config import StartConfig, TeacherSettings
 from reverie.search.settings import Decay, StrategySettings
 from reverie.spaces.observation_settings import ObservationSettings
 
@@ -98,7 +100,10 @@ class NetworkConfig(RunConfig):
     network: NetworkSettings = NetworkSettings()
 
 
-class ESConfig(NetworkConfig):
+class ESConfig(NetworkConfig, StartConfig):
+    WITH_START: ClassVar[Values] = {"network.hidden": [32], "search.step_size": 0.03}
+
+    start: TeacherSettings = TeacherSettings()
     search: SearchSettings = SearchSettings()
 
 

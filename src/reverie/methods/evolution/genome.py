@@ -93,13 +93,22 @@ class GenomeLayout:
         weights = NetworkWeights(vision=vision, memory=memory, controller=controller)
         return {**weights, "user": user} if user_network else weights
 
+    def genome(self, weights: NetworkWeights) -> Array:
+        """The inverse of `weights`."""
+        layers = [*weights["vision"], *weights["memory"], *weights["controller"]]
+        parts = [
+            *weights.get("user", ()),
+            *(part for one in layers for part in (one["weights"], one["bias"])),
+        ]
+        return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
+
     def agent(
         self, genome: Array, statistics: Statistics, preprocessor: Preprocessor
     ) -> PolicyBundle:
-        parameters = NetworkParameters(**self.weights(genome), scales=self._scales(statistics))
+        parameters = NetworkParameters(**self.weights(genome), scales=self.scales(statistics))
         return PolicyBundle(self.policy, parameters, preprocessor)
 
-    def _scales(self, statistics: Statistics) -> dict[str, Scale]:
+    def scales(self, statistics: Statistics) -> dict[str, Scale]:
         """Pixels share one spread, or else one that hardly ever changes would drown the rest."""
         scales, image, vector = {}, statistics.get("image"), statistics.get("vector")
         if self.policy.image:

@@ -10,14 +10,17 @@ from typing import ClassVar, NotRequired, Self, TypedDict
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reverie.agents.policy import AnyPolicy, Extras
-from reverie.core.arrays import Array
-from reverie.nets.distributions import choose
+from reverie.core.arrays import Array, Columns
+from reverie.core.settings import Values
+from reverie.nets.distributions import ActionDistribution, choose
 from reverie.nets.encoder import PatchEncoder
+from reverie.nets.imitation import cloning_loss
 from reverie.nets.layers import LSTMState, blank_lstm, dense, lstm_cell
 from reverie.nets.normalisation import Scale, standardised
-from reverie.nets.types import ImageShape, Layer, Observation, Tensor
+from reverie.nets.types import ImageShape, Layer, Observation, Tensor, Terms
 from reverie.nets.user_network import UserNetwork
 from reverie.spaces.actions import ActionLayout
 
@@ -76,22 +79,47 @@ class NetworkPolicy:
     def graphs(self, parameters: NetworkParameters) -> list[tuple[AnyPolicy, NetworkParameters]]:
         return [(self, parameters)]
 
+    def sizes(self, parameters: NetworkParameters) -> Values:
+        names = ["hidden", "memory", "bins", *(["patches", "channels"] if self.patches else [])]
+        sizes = {f"network.{name}": getattr(self, name) for name in names}
+        return sizes | {"network.binary_latents": self.binary}
+
     def initial_carry(self, seeds: Array) -> LSTMState | None:
         return blank_lstm(len(seeds), self.memory) if self.memory else None
 
     def step(
         self, parameters: NetworkParameters, carry: LSTMState | None, observation: Observation
     ) -> tuple[jax.Array, LSTMState | None, Extras]:
-        z = self._vision(parameters, observation)
-        if self.binary:
-            z = (z > 0).astype(z.dtype)
-        features = jnp.concatenate([z, carry["h"]], axis=-1) if carry else z
-        outputs = dense(parameters["controller"][0], features)
+        features, outputs = self._outputs(parameters, carry, observation)
         action = choose(self.actions, outputs, self.bins, observation.get("mask"))
         if carry:
             gates = dense(parameters["memory"][0], jnp.concatenate([features, action], axis=-1))
             carry = lstm_cell(gates, carry["c"])
         return action, carry, {}
+
+    def cloning_loss(
+        self, weights: NetworkWeights, given: tuple[dict[str, Scale], Columns]
+    ) -> tuple[jax.Array, Terms]:
+        """With a blank memory, so that a clone leaves that to evolution."""
+        scales, batch = given
+        layout, actions = self.actions, batch["action"]
+        blank = self.initial_carry(np.zeros(len(actions)))
+        _, outputs = self._outputs(NetworkParameters(**weights, scales=scales), blank, batch)
+        if self.bins:
+            centres = np.linspace(-1, 1, 2 * len(self.bins) + 1)[1::2, None]
+            layout, actions = ActionLayout("range", 1), actions[:, np.array(self.bins)] @ centres
+        outputs = jnp.where(layout.continuous(), jnp.tanh(outputs), outputs)
+        return cloning_loss(ActionDistribution(layout, outputs, np.zeros(layout.size)), actions)
+
+    def _outputs(
+        self, parameters: NetworkParameters, carry: LSTMState | None, observation: Observation
+    ) -> tuple[jax.Array, jax.Array]:
+        """The controller's inputs, and its outputs."""
+        z = self._vision(parameters, observation)
+        if self.binary:
+            z = (z > 0).astype(z.dtype)
+        features = jnp.concatenate([z, carry["h"]], axis=-1) if carry else z
+        return features, dense(parameters["controller"][0], features)
 
     def _vision(self, parameters: NetworkParameters, observation: Observation) -> jax.Array:
         scales, layers, inputs = parameters["scales"], parameters["vision"], dict[str, Tensor]()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import cast
 
 import numpy as np
 
@@ -11,12 +12,23 @@ from reverie.core.arrays import Array
 from reverie.core.seeds import Purpose
 from reverie.data import transitions
 from reverie.data.sampler import Sampler
+from reverie.methods.common import fading, start
 from reverie.methods.common.method import Demand, RunContext, StepLog
 from reverie.methods.mpc.config import MPCConfig
 from reverie.methods.planning.method import ModelBasedMethod, ModelBasedState
+from reverie.methods.planning.policy import PlanningParameters, PlanningPolicy
+from reverie.methods.sac import prior
+from reverie.methods.sac.networks import new_actor
+from reverie.methods.sac.policy import Guide
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
+from reverie.storage.episodes import Shard
 
+_GUIDE_HIDDEN = 64, 64
+_REACH, _PACE = (
+    (0.02, 2),
+    0.05,
+)  # how far plans may be from a teacher's, and the fading in an episode
 _EPISODE_SHARE = 0.25  # the most of a budget of steps, so that the model is fitted a few times
 
 
@@ -27,8 +39,17 @@ class MPC(ModelBasedMethod):
         self.config, self.warm_up = config, config.collect
         super().__init__(config, context)
 
+    def init(self) -> ModelBasedState:
+        state = super().init()
+        if earlier := self._earlier():
+            state["weights"], state["scales"] = earlier["weights"], earlier["scales"]
+            if "guide" in earlier:
+                state["guide"] = earlier["guide"]
+        return state
+
     def stage(self, iteration: int) -> str:
-        return "fitting" if self.logged else "random" if iteration == 1 else "planning"
+        first = "warm-up" if self.config.start.agent else "random"
+        return "fitting" if self.logged else first if iteration == 1 else "planning"
 
     def demand(self, iteration: int) -> Demand:
         if self.logged:
@@ -60,22 +81,50 @@ class MPC(ModelBasedMethod):
             metrics |= info_metrics("train", *played)
             metrics |= {} if first else self.errors(state, transitions.of_shards(shards))
             log = StepLog(metrics, steps)
+            if self.config.start.agent and len(returns):
+                state = self._guided(state, shards, returns, first)
+                shards = [{key: rows[key] for key in rows if key != "meant"} for rows in shards]
             state = self.stored(state, iteration, [shards])
             [buffer] = self.buffers(state)
             data = Sampler(buffer).all_transitions()
             rows = [shard["lengths"] for shard in buffer.shards("lengths")]
             typical = transitions.by_episode(data, np.hstack(rows) - 1)
 
-        state, scaling = self.rescaled(state, typical, first)
+        state, scaling = self.rescaled(state, typical, first and not self.config.start.agent)
         state, fitting = self.fitted(state, data, random, self._resamples(len(data["obs"])))
         if self.logged:
             log = StepLog(self.errors(state, held_out))
         return state, fitting.joined(scaling).joined(log)
 
+    def _guided(
+        self, state: ModelBasedState, shards: list[Shard], returns: Array, first: bool
+    ) -> ModelBasedState:
+        """Clone the teacher. Plans may stray further from it as imitation fades."""
+        if first and not self._earlier():
+            random, layout = seeds.stream(self.config.seed, Purpose.TEACHER), self.policy.actions
+            actor = new_actor(random, self.model.state, _GUIDE_HIDDEN, layout.size)
+            shown = start.shown_in(self.context, *shards)
+            clone, _ = prior.cloned(layout, actor, shown, random, self.context.accelerated)
+            state = {**state, "guide": cast(Guide, clone)}
+        if "guide" not in state:
+            return state
+        faded = fading.begun(returns) if first else fading.advanced(state["fading"], returns, _PACE)
+        reach = np.array(_REACH[0] * (_REACH[1] / _REACH[0]) ** faded["share"], np.float32)
+        return {**state, "guide": {**state["guide"], "reach": reach}, "fading": faded}
+
+    def _earlier(self) -> PlanningParameters | None:
+        earlier = start.earlier(self.config.start, self.policy.kind, self.context.preprocessor)
+        fits = earlier and cast(PlanningPolicy, earlier.policy).model == self.model
+        return earlier.parameters if earlier and fits else None
+
     def _play(
         self, state: ModelBasedState, iteration: int, random: np.random.Generator
     ) -> tuple[list[RolloutResult], int]:
         """Play an episode. Hardware gives a segment, and plays on while the model is fitted."""
+        if iteration == 1 and self.config.start.agent:
+            decisions = math.ceil(self.config.collect.steps / self.config.action_repeat)
+            taught, log = start.teach(self.context, self.config.start, decisions, random)
+            return [taught], log.env_steps
         agent = self.random_agent() if iteration == 1 else self.fixed_agent(state)
         if (runner := self.context.runner).actor:
             decisions = self.demand(iteration).decisions

@@ -17,6 +17,7 @@ from reverie.data import logged, transitions
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.sampler import Sampler
 from reverie.data.transitions import Transitions
+from reverie.methods.common.fading import Fading
 from reverie.methods.common.method import Method, RunContext, StepLog
 from reverie.methods.common.network_checks import require_numbers
 from reverie.methods.common.online import OnlineState
@@ -28,6 +29,7 @@ from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsW
 from reverie.methods.planning.dynamics.scales import first_scales, scales_of, undeclared_angles
 from reverie.methods.planning.dynamics.support import Support, support_of
 from reverie.methods.planning.policy import PlanningParameters
+from reverie.methods.sac.policy import Guide
 from reverie.nets.optimiser import AdamState, TrainState, new_train_state
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage.episodes import Shard
@@ -40,11 +42,14 @@ class ModelBasedState(TypedDict):
     shards: list[list[str]]  # a replay buffer for each situation
     behaviour: NotRequired[OnlineState]
     support: NotRequired[Support]  # of its logs
+    guide: NotRequired[Guide]  # a clone of its teacher
+    fading: NotRequired[Fading]
 
 
 class ModelBasedMethod(Method[ModelBasedState]):
     FITTED: ClassVar[tuple[Literal["members", "reward_head"], ...]]  # the weights that Adam trains
     DIVERGED = model_fitting.DIVERGED
+    HELD_OUT = "a held-out prediction error of {:.3g} times that of guessing that nothing changes"
     warm_up: RandomSettings
 
     def __init__(
@@ -91,6 +96,8 @@ class ModelBasedMethod(Method[ModelBasedState]):
         )
         if "support" in state:
             parameters["support"] = state["support"]
+        if "guide" in state:
+            parameters["guide"] = state["guide"]
         return PolicyBundle(self.policy, parameters, self.context.preprocessor)
 
     def shards(self, state: ModelBasedState) -> list[str]:

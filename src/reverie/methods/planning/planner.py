@@ -1,5 +1,6 @@
 """Model-predictive control: searching a given model for the best actions, from one observation."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypedDict
@@ -15,7 +16,7 @@ from reverie.methods.planning.dynamics.networks import Examples
 from reverie.methods.planning.dynamics.support import Support, distance_beyond, logged_action
 from reverie.methods.planning.settings import MPCSettings
 from reverie.methods.planning.step_functions import Source
-from reverie.methods.sac.policy import Behaviour, actor_action, state_value
+from reverie.methods.sac.policy import Behaviour, Guide, actor_action, guided_action, state_value
 from reverie.nets.distributions import with_choices_made
 from reverie.nets.types import Tensor
 from reverie.spaces.action_limits import ActionLimits
@@ -62,12 +63,13 @@ class Planner:
         explores: bool = False,
         mask: Tensor | None = None,
         support: Support | None = None,
+        guide: Guide | None = None,
     ) -> PlannerCarry:
         """Choose the next action. One of `keys` draws the plans, and one the model's noise.
 
         With a `behaviour`, plans are drawn around its policy's, and exploring adds its noise.
         The `mask` holds for the first decision of a plan, as the later ones' are unknown.
-        With the `support` of some logs, what they did is the plan to beat.
+        With the `support` of some logs, what they did is the plan to beat. So is a `guide`'s.
         """
 
         def feasible(plans: jax.Array) -> jax.Array:
@@ -78,11 +80,18 @@ class Planner:
             return self.returns(weights, obs, plans, keys[1], behaviour, support)
 
         warm = jnp.asarray(carry["warm"])
-        if behaviour:
-            hint = self._followed(weights, obs, lambda now: actor_action(behaviour, now))
+        if guide := behaviour or guide:
+            hint = self._followed(
+                weights, obs, functools.partial(guided_action, self.actions, guide)
+            )
             warm = warm.at[0].set(hint)
-        to_beat = hint if behaviour else self._hint(weights, obs, support, returns)
-        problem = search.Problem(returns, feasible, to_beat)
+        to_beat = hint if guide else self._hint(weights, obs, support, returns)
+
+        def near(plans: jax.Array) -> jax.Array:
+            reach = guide.get("reach") if guide else None
+            return feasible(plans if reach is None else plans.clip(hint - reach, hint + reach))
+
+        problem = search.Problem(returns, near, to_beat)
         first, warm = search.plan(self.settings.planner, problem, warm, keys[0])
         if behaviour and explores:
             noise = jax.random.normal(jax.random.fold_in(keys[0], 1), first.shape)
@@ -136,7 +145,7 @@ class Planner:
 
         def advance(now: ModelState, _: None) -> tuple[ModelState, jax.Array]:
             action = jnp.clip(controller(now["latents"]), self.limits.low, self.limits.high)
-            return self.model.imagine(weights, now, action).state, action[0]
+            return self.model.imagine(weights, now, self._vectors(action)).state, action[0]
 
         first = self.model.observe(weights, {"vector": obs[None]})
         return jax.lax.scan(advance, first, length=self.settings.planner.horizon)[1]

@@ -19,6 +19,7 @@ from reverie.agents.policy import (
 from reverie.agents.protocols import Overrides, Transition
 from reverie.core.arrays import Array, Columns
 from reverie.core.errors import InputError
+from reverie.core.settings import Values
 from reverie.methods.planning import configuring
 from reverie.methods.planning.adaptation import Adaptation, AdaptationState, Prior
 from reverie.methods.planning.dynamics.ensemble import EnsembleModel, EnsembleWeights
@@ -27,7 +28,7 @@ from reverie.methods.planning.dynamics.support import Support
 from reverie.methods.planning.planner import Planner, PlannerCarry, PlannerModel
 from reverie.methods.planning.settings import ONLY_AFTER_LOGS, ConstraintSettings, MPCSettings
 from reverie.methods.planning.step_functions import Source
-from reverie.methods.sac.policy import Behaviour, SoftActor, SoftActorPolicy, in_situation
+from reverie.methods.sac.policy import Behaviour, Guide, SoftActor, SoftActorPolicy, in_situation
 from reverie.nets.types import Observation, Tensor, Unstored
 from reverie.spaces.action_limits import NO_LIMITS
 from reverie.spaces.actions import ActionLayout, Bounds
@@ -40,6 +41,7 @@ class PlanningParameters(Prior):
     situation: Array  # the one that it assumes, if it does not adapt
     behaviour: NotRequired[Behaviour]
     support: NotRequired[Support]  # if it learned from logs alone
+    guide: NotRequired[Guide]  # if it has no behaviour, and had a teacher
 
 
 class PlanningCarry(PlannerCarry):
@@ -152,6 +154,16 @@ class PlanningPolicy:
         behaviour = in_situation(parameters["behaviour"], self._assumed(parameters))
         return [(SoftActorPolicy(self.actions), behaviour)]
 
+    def sizes(self, parameters: PlanningParameters) -> Values:
+        net, behaviour = self.model, parameters.get("behaviour")
+        names = "hidden", "reward_hidden", "activation", "members"
+        actor = SoftActorPolicy(self.actions).sizes(behaviour) if behaviour else {}
+        return (
+            {**{f"model.{name}": getattr(net, name) for name in names}, **actor}
+            if net.situations == 1
+            else {}
+        )
+
     def check(self, parameters: PlanningParameters) -> None:
         net, weights = self.model, parameters["weights"]
         widths = [
@@ -220,7 +232,15 @@ class PlanningPolicy:
         weights = self._weights(prior, carry)
         support = prior.get("support") if self.settings.planner.pessimism else None
         planned = self.planner.plan(
-            weights, carry, obs, keys[1:], behaviour, self.explores, mask, support
+            weights,
+            carry,
+            obs,
+            keys[1:],
+            behaviour,
+            self.explores,
+            mask,
+            support,
+            prior.get("guide"),
         )
         return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
 

@@ -1,11 +1,10 @@
 """The settings of `ppo` and `pbt`. A key typed as a schedule takes one value for each phase."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
-from reverie.core.errors import InputError
 from reverie.core.settings import (
     Count,
     NonNegative,
@@ -18,7 +17,8 @@ from reverie.core.settings import (
     Values,
     Whole,
 )
-from reverie.methods.common.config import EvalSettings, RunConfig, UserNetworkSettings
+from reverie.methods.common.config import EvalSettings, LogsConfig, RunConfig, UserNetworkSettings
+from reverie.methods.common.start_config import DemonstrationSettings, StartConfig, TeacherSettings
 from reverie.spaces.observation_settings import ObservationSettings
 
 Tunable = Literal["learning_rate", "clip", "entropy_weight"]
@@ -137,13 +137,6 @@ class StageSettings(Settings):
     """Each episode draws one of the stages reached so far. If false, it takes the latest."""
 
 
-class StartAgentSettings(Settings):
-    """Starting from an earlier agent."""
-
-    agent: str | None = None
-    """Take the weights of this PPO agent, whose networks must have this run's sizes."""
-
-
 class PopulationSettings(Settings):
     """The population of learners."""
 
@@ -163,7 +156,7 @@ class PopulationSettings(Settings):
     """Each tuned setting is multiplied or divided by this."""
 
 
-class PPOConfig(RunConfig):
+class PPOConfig(StartConfig, LogsConfig):
     ON_HARDWARE: ClassVar[Values] = {**RunConfig.ON_HARDWARE, "ppo.envs": 1, "ppo.n_steps": 512}
 
     averaging: Share = 0.05
@@ -175,26 +168,16 @@ class PPOConfig(RunConfig):
     ppo: UpdateSettings = UpdateSettings()
     self_play: SelfPlaySettings = SelfPlaySettings()
     curriculum: StageSettings = StageSettings()
-    start: StartAgentSettings = StartAgentSettings()
+    start: TeacherSettings = TeacherSettings()
+    data: str | None = None
+    """Demonstrations to imitate: a CSV or .npz file, a folder, or Minari's. Rewards are unused."""
+    demonstrations: DemonstrationSettings = DemonstrationSettings(pretraining=3, fade=100)
 
-    @classmethod
-    def inherited(cls, values: Values) -> Values:
-        usual = super().inherited(values)
-        if not isinstance(name := values.get("start.agent"), str):
-            return usual
-        from reverie.agents import agent_file  # late, as they import JAX
-        from reverie.methods.ppo.policy import ActorCriticPolicy
-
-        try:
-            policy, bundle = agent_file.read_kind(ActorCriticPolicy, "start.agent", name)
-        except InputError:  # the method will say what is wrong with it
-            return usual
-        return {
-            **usual,
-            "policy.hidden": list(policy.networks[0].hidden),
-            "policy.activation": policy.networks[0].activation,
-            "observation.last_actions": bundle.preprocessor.observations.settings.last_actions,
-        }
+    @model_validator(mode="after")
+    def _can_play(self) -> Self:
+        if self.data and not self.env.id:
+            raise ValueError(f"{self.method} needs an --env. To imitate logs alone, use clone.")
+        return self
 
 
 class PBTConfig(PPOConfig):

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
-from reverie.agents import agent_file
 from reverie.core.errors import InputError
 from reverie.envs.probe.game_rules import Rules
-from reverie.methods.common import network_checks
+from reverie.methods.common import network_checks, start
 from reverie.methods.ppo.config import PPOConfig
 from reverie.methods.ppo.networks import ActorCritic, ActorCriticParameters
 from reverie.methods.ppo.policy import ActorCriticPolicy
@@ -135,14 +134,17 @@ def policy_for(
     return ActorCriticPolicy(networks, settings.deterministic)
 
 
-def inherited(name: str, ours: tuple[ActorCritic, ...]) -> list[ActorCriticParameters]:
+def inherited(
+    config: PPOConfig, preprocessor: Preprocessor, ours: tuple[ActorCritic, ...]
+) -> list[ActorCriticParameters] | None:
     """The parameters that `start.agent` gives each network. A shared one can start several."""
-    policy, bundle = agent_file.read_kind(ActorCriticPolicy, "start.agent", name)
-    theirs = policy.networks
+    if not (bundle := start.earlier(config.start, ActorCriticPolicy.kind, preprocessor)):
+        return None
+    theirs = cast(ActorCriticPolicy, bundle.policy).networks
     sources = [number % len(theirs) for number in range(len(ours))]
     pairs = zip(ours, sources, strict=True)
     if ours != tuple(replace(theirs[source], state=net.state) for net, source in pairs):
-        raise InputError(f"start.agent: {name} has {theirs[0]}, but this run needs {ours[0]}.")
+        return None
     earlier = bundle.parameters["networks"]
     return [_with_state(earlier[source], theirs[0].state, ours[0].state) for source in sources]
 

@@ -1,5 +1,6 @@
 """One PPO learner: its networks, and how they learn from a segment, wherever that came from."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NotRequired, TypedDict
@@ -7,15 +8,28 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from reverie.agents.policy import PolicyBundle
+from reverie.core.errors import InputError
 from reverie.core.settings import at
+from reverie.data.demonstrations import Demonstrations
 from reverie.engines import Engine
 from reverie.envs.probe.game_rules import Rules
+from reverie.methods.common import cloning
 from reverie.methods.common.discounts import usual_discount
+from reverie.methods.common.fading import Fading
 from reverie.methods.ppo import design, novelty
 from reverie.methods.ppo.config import PPOConfig
+from reverie.methods.ppo.imitation import ActorCloning, actor_part, with_actor
+from reverie.methods.ppo.networks import ActorCriticParameters
 from reverie.methods.ppo.policy import TeamParameters
-from reverie.methods.ppo.update import NetworkState, Rates, UpdateJob, parameters_of, update_network
-from reverie.nets.normalisation import no_statistics, statistics_behind
+from reverie.methods.ppo.update import (
+    Imitated,
+    NetworkState,
+    Rates,
+    UpdateJob,
+    parameters_of,
+    update_network,
+)
+from reverie.nets.normalisation import no_statistics, scale_of, statistics_behind
 from reverie.nets.optimiser import new_train_state, with_average
 from reverie.nets.soap import new_soap_state
 from reverie.rollouts.segments import CollectorState
@@ -24,12 +38,20 @@ from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _SMOOTH = 0.7  # on hardware, the correlation of the exploration's noise with that before
+_LEAST_LOG_STD = np.float32(-1.6)  # with which a clone explores
+_FIRST_RATE = 0.05  # of the learning rate, once the actor is let go
+_IMITATED_BATCHES = 16
+_IMITATION = 0.3  # the weight of the demonstrations' loss, before it fades
 
 
 class PPOLearnerState(TypedDict):
     networks: list[NetworkState]
     average: NotRequired[TeamParameters]
     novelty: NotRequired[novelty.NoveltyState]
+    to_clone: NotRequired[bool]
+    taught: NotRequired[Shard]  # a teacher's warm-up, for as long as it is imitated
+    fading: NotRequired[Fading]
+    held: NotRequired[int]  # updates for which the actor still stays as it began
     # Only collecting reads these.
     collectors: list[CollectorState] | None  # one for each job
     pool: NotRequired[list[TeamParameters]]  # of past selves
@@ -41,8 +63,14 @@ def newest(state: PPOLearnerState) -> TeamParameters:
 
 class PPOLearner:
     def __init__(
-        self, config: PPOConfig, preprocessor: Preprocessor, rules: Rules, step_limit: int
+        self,
+        config: PPOConfig,
+        preprocessor: Preprocessor,
+        rules: Rules,
+        step_limit: int,
+        shown: Demonstrations | None = None,
     ) -> None:
+        self.shown = shown
         self.config, self.preprocessor, self.step_limit = config, preprocessor, step_limit
         self.central, state = design.critic_state(config, preprocessor, rules)
         self.tuning = design.tuning(config, preprocessor, rules, step_limit)
@@ -53,10 +81,42 @@ class PPOLearner:
     def init(self, random: np.random.Generator) -> PPOLearnerState:
         config, nets = self.config, self.policy.networks
         first, count = [net.init(random, config.policy.log_std) for net in nets], 0.0
-        if config.start.agent:
+        if earlier := design.inherited(config, self.preprocessor, nets):
             # Its scales count as much as a hundred segments, or its inputs would shift at once.
-            first = design.inherited(config.start.agent, nets)
-            count = 100.0 * config.ppo.envs * config.ppo.n_steps
+            first, count = earlier, 100.0 * config.ppo.envs * config.ppo.n_steps
+        state = self._with_weights(first, count)
+        if config.start.agent and not earlier and self.preprocessor.team:
+            raise InputError(
+                "A team can start only from an agent of ppo or pbt with the same networks, and "
+                f"{config.start.agent} is none."
+            )
+        if earlier:
+            return {**state, "held": config.demonstrations.pretraining}
+        return {**state, "to_clone": True} if config.start.agent or config.data else state
+
+    def cloned(
+        self,
+        state: PPOLearnerState,
+        shown: Demonstrations,
+        random: np.random.Generator,
+        engine: Engine,
+    ) -> tuple[PPOLearnerState, dict[str, float]]:
+        """A new state, whose actor imitates them."""
+        [net], [first] = self.policy.networks, newest(state)["networks"]
+        scales, loss = first["scales"], ActorCloning(net)
+        if net.vector and self.config.policy.normalise:
+            scales = {**scales, "vector": scale_of(shown.statistics())}
+        weights, terms = cloning.cloned(
+            engine, shown, loss, actor_part(first["weights"]), scales, random, loss.window
+        )
+        weights = with_actor(first["weights"], weights)
+        weights["log_std"] = np.maximum(weights["log_std"], _LEAST_LOG_STD)
+        count = 100.0 * self.config.ppo.envs * self.config.ppo.n_steps
+        state = self._with_weights([{"weights": weights, "scales": scales}], count)
+        return {**state, "held": self.config.demonstrations.pretraining}, terms
+
+    def _with_weights(self, first: list[ActorCriticParameters], count: float) -> PPOLearnerState:
+        config, nets = self.config, self.policy.networks
         new_state = new_soap_state if config.ppo.optimiser == "soap" else new_train_state
         networks = []
         for net, parameters in zip(nets, first, strict=True):
@@ -111,6 +171,8 @@ class PPOLearner:
         last = episodes.last_rows(shard)
         owners = shard["agent"][last] % len(nets) if "agent" in shard else np.zeros_like(last)
         agents_each = 1 if self.turn_based else self.preprocessor.agents // len(nets)
+        image = self.preprocessor.observations.image_shape
+        shown = Demonstrations(state["taught"], image) if "taught" in state else self.shown
         jobs = {
             number: UpdateJob(
                 net=net,
@@ -121,17 +183,39 @@ class PPOLearner:
                 rates=rates,
                 tuning=self.tuning,
                 random=stream,
+                shown=self._to_imitate(shown, state.get("fading"), stream),
             )
             for number, (net, stream) in enumerate(zip(nets, random.spawn(len(nets)), strict=True))
             if (played := (owners == number) & (shard["lengths"] > 1)).any()
         }
         results = engine.map(update_network, settings, jobs.values())
-        networks, metrics = state["networks"].copy(), []
+        networks, metrics, held = state["networks"].copy(), [], state.get("held", 0)
+        state = {**state, "held": held - 1} if held else state
         for number, (network, terms) in zip(jobs, results, strict=True):
-            networks[number] = network
+            networks[number] = _held(network, networks[number], held) if held else network
             metrics.append(terms)
         state = {**state, "networks": networks}
         return with_average(state, newest(state), self.config.averaging, done + 1), metrics
+
+    def _to_imitate(
+        self, shown: Demonstrations | None, faded: Fading | None, random: np.random.Generator
+    ) -> Imitated | None:
+        """Demonstrations for each of a few minibatches, and their loss's weight."""
+        settings = self.config.demonstrations
+        if not (shown and faded and settings.share):
+            return None
+        window = ActorCloning(self.policy.networks[0]).window
+        count = math.ceil(settings.share * self.config.ppo.batch_size)
+        batches = [shown.draw(count, random, window) for _ in range(_IMITATED_BATCHES)]
+        stacked = {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}
+        return Imitated(stacked, _IMITATION * (1 - faded["share"]) ** 2)
+
+
+def _held(new: NetworkState, old: NetworkState, left: int) -> NetworkState:
+    trained = new["train_state"]
+    weights = with_actor(trained["weights"], old["train_state"]["weights"])
+    factor = _FIRST_RATE if left == 1 and "rate_factor" in new else 1.0
+    return {**new, "train_state": {**trained, "weights": weights}, "rate_factor": factor}
 
 
 def _has_terminated(state: PPOLearnerState, shard: Shard) -> bool:

@@ -11,9 +11,11 @@ from reverie.agents.policy import PolicyBundle
 from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
+from reverie.data import logged
 from reverie.engines import Engine
 from reverie.envs.factory import Keywords
 from reverie.envs.probe.description import describe
+from reverie.methods.common import fading, start
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.ppo import games, metrics
 from reverie.methods.ppo.config import PPOConfig, StageSettings
@@ -56,6 +58,13 @@ def iterate(
     state, terms = learner.learn(state, shard, done, random, engine, factors)
 
     log = metrics.of_update(result, shard, terms, learner.policy.networks[0])
+    if "fading" in state:
+        pace = 1 / learner.config.demonstrations.fade
+        state["fading"] = fading.advanced(state["fading"], result.returns, pace)
+        log.metrics["imitation"] = 1 - state["fading"]["share"]
+        if not log.metrics["imitation"]:
+            state.pop("taught", None)
+            del state["fading"]
     if not all(segment.exact for segment in segments):
         log = log._replace(warnings={"replay": NOT_EXACT})
     if learner.self_play:  # the players' sum says nothing
@@ -110,7 +119,15 @@ class OnPolicyMethod(Method[S]):
 
     def __init__(self, config: PPOConfig, context: RunContext) -> None:
         self.context, self.seed = context, config.seed
-        self.learner = PPOLearner(config, context.preprocessor, context.rules, context.step_limit)
+        if context.logs and context.preprocessor.team:
+            raise InputError(
+                "A log holds the steps of one agent, and this environment has several."
+            )
+        shards = logged.shards(context.logs, context.preprocessor)
+        shown = start.shown_in(context, *shards) if shards else None
+        self.learner = PPOLearner(
+            config, context.preprocessor, context.rules, context.step_limit, shown
+        )
         factory = context.runner.factory
         stages = [
             replace(factory, kwargs={**factory.kwargs, **stage.kwargs})
@@ -120,6 +137,24 @@ class OnPolicyMethod(Method[S]):
             if agents_per_env(stage) > context.preprocessor.agents:
                 raise InputError("A stage of the curriculum has more agents than env.kwargs gives.")
             context.preprocessor.fitted_to("a stage of the curriculum", stage)
+
+    def cloned(self, state: PPOLearnerState) -> tuple[PPOLearnerState, StepLog]:
+        """Let any teacher play, and clone that or else the logs, if the state has yet to."""
+        learner, log, shown = self.learner, StepLog({}), self.learner.shown
+        if not state.get("to_clone"):
+            return state, log
+        random, settings = seeds.stream(self.seed, Purpose.TEACHER), learner.config.start
+        returns = fading.returns_in(self.context.logs)
+        if settings.agent:
+            played, log = start.teach(self.context, settings, settings.warm_up, random)
+            shown, returns = start.shown_in(self.context, *played.shards), played.returns
+        assert shown is not None
+        state, terms = learner.cloned(state, shown, random, self.context.accelerated)
+        if learner.config.demonstrations.fade:
+            state["fading"] = fading.begun(returns)
+            if settings.agent:
+                state["taught"] = shown.shard
+        return state, log.joined(StepLog(terms))
 
     def as_scored(self, agent: PolicyBundle) -> PolicyBundle:
         return matched(agent, None) if self.learner.self_play else agent
@@ -148,11 +183,14 @@ class PPO(OnPolicyMethod[PPOState]):
         return cast(PPOState, self.learner.init(seeds.stream(self.seed, Purpose.WEIGHTS)))
 
     def step(self, state: PPOState, iteration: int) -> tuple[PPOState, StepLog]:
+        if state.get("to_clone"):
+            cloned, log = self.cloned(state)
+            return cast(PPOState, cloned), log
         random, context = seeds.stream(self.seed, Purpose.PPO, iteration), self.context
         learned, log = iterate(
             self.learner, state, iteration - 1, random, context.runner, context.accelerated, {}
         )
-        return {**state, **learned}, log
+        return cast(PPOState, learned), log
 
     def stage(self, iteration: int) -> str:
         return "ppo"

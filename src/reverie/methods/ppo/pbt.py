@@ -69,6 +69,9 @@ class PBT(OnPolicyMethod[Population]):
         return {"members": members}
 
     def step(self, state: Population, iteration: int) -> tuple[Population, StepLog]:
+        if (first := state["members"][0]["state"]).get("to_clone"):
+            cloned, log = self.cloned(first)
+            return {**state, "members": [{**one, "state": cloned} for one in state["members"]]}, log
         settings, runner = self.settings, self.context.runner
         random = seeds.stream(self.seed, Purpose.PBT, iteration)
         updates = range((iteration - 1) * settings.updates, iteration * settings.updates)

@@ -9,6 +9,7 @@ import numpy as np
 
 from reverie.agents.policy import AnyPolicy, Extras, SamplingCarry, new_rng, next_keys
 from reverie.core.arrays import Array
+from reverie.core.settings import Values
 from reverie.methods.ppo.networks import ActorCritic, ActorCriticParameters
 from reverie.nets.types import Observation, Tensor
 from reverie.nets.user_network import UserNetwork
@@ -51,6 +52,15 @@ class ActorCriticPolicy:
             (replace(self, networks=(net,)), {"networks": [learned]})
             for net, learned in zip(self.networks, parameters["networks"], strict=True)
         ]
+
+    def sizes(self, parameters: TeamParameters) -> Values:
+        net, names = (
+            self.networks[0],
+            ["hidden", "activation", "memory", "shared_trunk", "layer_norm"],
+        )
+        names += ["patches", "channels"] if net.patches else []
+        names += ["angles", "heading", "half_turn"] if net.angles else []
+        return {f"policy.{name}": getattr(net, name) for name in names}
 
     @property
     def _width(self) -> int:

@@ -10,6 +10,7 @@ gradient steps on `losses.loss`. These are the departures, whose code is at the 
 - The learning rate falls while updates move the policy too far (`target_kl`).
 - The optimiser may be SOAP (`optimiser`).
 - Rare, large penalties have a critic's output of their own, as `nets.penalty` describes.
+- A minibatch may add the cloning loss of demonstrations, as in DAPG (Rajeswaran et al., 2018).
 """
 
 import functools
@@ -25,6 +26,7 @@ from reverie.data.returns import generalised_advantages
 from reverie.methods.ppo import losses
 from reverie.methods.ppo.config import UpdateSettings
 from reverie.methods.ppo.design import Tuning
+from reverie.methods.ppo.imitation import ActorCloning
 from reverie.methods.ppo.losses import Coefficients, Minibatch, Predictions
 from reverie.methods.ppo.networks import (
     ActorCritic,
@@ -75,6 +77,12 @@ class Rates(NamedTuple):
     least_spread: float = 0.0  # advantages are divided by at least this
 
 
+class Imitated(NamedTuple):
+    batches: Columns  # of demonstrations, which the gradient steps take in turn
+    weight: float
+    scales: ActorCriticScales | None = None
+
+
 class UpdateJob(NamedTuple):
     net: ActorCritic
     state: NetworkState
@@ -84,6 +92,7 @@ class UpdateJob(NamedTuple):
     rates: Rates
     tuning: Tuning
     random: np.random.Generator
+    shown: Imitated | None = None
 
 
 class _ForwardPass(NamedTuple):
@@ -117,13 +126,16 @@ def update_network(
 
     order, stretches = _minibatches(settings, job)
     history: list[Terms] = []
+    shown = job.shown and job.shown._replace(scales=state["scales"])
     for steps in stretches:  # whole epochs, between which the advantages are estimated again
         if history:
             estimates = _estimates(job, state, _forward_pass(job, state))
         table = _table(job, state, old, estimates)
         rates = _adapted_rates(settings, job, state, estimates)
         state["train_state"], terms = jax.device_get(
-            _gradient_steps(job.net, settings, state["train_state"], table, order, steps, rates)
+            _gradient_steps(
+                job.net, settings, state["train_state"], table, order, steps, rates, shown
+            )
         )
         history.append(terms)
 
@@ -164,6 +176,7 @@ def _gradient_steps(
     order: Array,
     steps: tuple[int, int],
     rates: Rates,
+    shown: Imitated | None,
 ) -> tuple[_TrainState, Terms]:
     """Take a step on the rows `order[i]` of the table, for each i in `range(*steps)`."""
     kind = soap.Soap if settings.optimiser == "soap" else Adam
@@ -185,9 +198,22 @@ def _gradient_steps(
             return losses.loss(new, batch, coefficients)
         return losses.loss_with_penalties(new, outputs.penalty, batch, coefficients)
 
+    def with_imitation(
+        shown: Imitated, at: int, weights: ActorCriticWeights, batch: Minibatch
+    ) -> tuple[jax.Array, Terms]:
+        rows = {key: column[at % len(column)] for key, column in shown.batches.items()}
+        fixed: ActorCriticWeights = {
+            **weights,
+            "log_std": jax.lax.stop_gradient(weights["log_std"]),
+        }
+        imitation, _ = ActorCloning(net)(fixed, (cast(ActorCriticScales, shown.scales), rows))
+        total, terms = objective(weights, batch)
+        return total + shown.weight * imitation, terms
+
     def step(at: int, carry: tuple[_TrainState, Terms]) -> tuple[_TrainState, Terms]:
         (before, means), batch = carry, rows_of(table, order[at])
-        after, _, terms = optimiser.step(objective, before, batch, rates.learning_rate)
+        loss = functools.partial(with_imitation, shown, at) if shown else objective
+        after, _, terms = optimiser.step(loss, before, batch, rates.learning_rate)
         means = {name: means[name] + term / count for name, term in terms.items()}
         return _with_faster_deviation(before, after), means
 

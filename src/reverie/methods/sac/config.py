@@ -4,7 +4,16 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, NonNegative, Number, Positive, Series, Settings, Share, Values
+from reverie.core.settings import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Series,
+    Settings,
+    Share,
+    Values,
+)
 from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.discounts import usual_discount
 from reverie.methods.common.online_config import OnlineConfig

@@ -44,6 +44,7 @@ class ActorBatch(NamedTuple):
     state: jax.Array  # (B, S)
     replayed_action: Tensor  # (B, A)
     noise: Tensor  # (B, A), standard normal
+    prior: Any = None  # its action (B, A), that action's spread (B, A), and the distance's weight
 
 
 def critic_loss(
@@ -105,7 +106,14 @@ def actor_loss(
         distance = jnp.square(action - batch.replayed_action).sum(axis=1).mean()
         loss += settings.imitation * curvature * distance / 2
 
-    return loss, {"entropy": -log_prob.mean() / action.shape[1]}
+    terms = {"entropy": -log_prob.mean() / action.shape[1]}
+    if batch.prior:  # An actor that began as a clone keeps near it.
+        centre, spread, weight = batch.prior
+        median = networks.action_of(actor, batch.state)
+        terms["prior_distance"] = jnp.square((median - centre) / spread).mean()
+        loss += weight * terms["prior_distance"]
+
+    return loss, dict(terms)
 
 
 def next_log_temperature(

@@ -9,27 +9,35 @@ from reverie.agents.policy import PolicyBundle
 from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
-from reverie.data import reward_scale
+from reverie.data.demonstrations import Demonstrations
 from reverie.data.sampler import NStepTransitions, Sampler
+from reverie.engines import Engine
+from reverie.methods.common import start
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.network_checks import require_numbers
 from reverie.methods.common.online import OnlineMethod
-from reverie.methods.sac import update
+from reverie.methods.sac import prior, update
 from reverie.methods.sac.config import SACConfig
 from reverie.methods.sac.networks import VALUE_GAIN
 from reverie.methods.sac.policy import Behaviour, SoftActor, SoftActorPolicy
+from reverie.methods.sac.prior import Prior
 from reverie.methods.sac.units import (
     SACStatistics,
     Units,
+    batches,
     blank_statistics,
-    state_scale,
+    statistics_for,
+    units_of,
     with_shard,
 )
 from reverie.methods.sac.update import SACNetworks, SACUpdate
+from reverie.nets.soap import new_soap_state
 from reverie.runtime.limits import require_memory
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
+
+_INHERITED = 10_000  # observations, for which an earlier agent's scale counts
 
 
 class SACState(TypedDict):
@@ -64,29 +72,67 @@ class SACLearner(Learner[SACState]):
         )
 
     def init(self) -> SACState:
+        earlier = start.earlier(self.config.start, SoftActorPolicy.kind, self.preprocessor)
+        return self.first_state(earlier.parameters if earlier else None)
+
+    def first_state(self, earlier: SoftActor | None) -> SACState:
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
-        return SACState(
+        state = SACState(
             networks=self.update.init(self.inputs, self.actions.size, random),
             statistics=blank_statistics(self.preprocessor.observations.vector_size),
         )
+        if earlier and start.same_shapes(earlier["actor"], state["networks"]["actor"]["weights"]):
+            state = self._following(state, earlier, _INHERITED)
+            return state if self.config.demonstrations.fade else self.faded(state, 1)
+        return state
+
+    def imitating(
+        self, state: SACState, shown: Demonstrations, random: np.random.Generator, engine: Engine
+    ) -> tuple[SACState, Metrics]:
+        has_weights = "prior" in state["networks"]
+        return (state, {}) if has_weights else self.cloned(state, shown, random, engine)
+
+    def cloned(
+        self, state: SACState, shown: Demonstrations, random: np.random.Generator, engine: Engine
+    ) -> tuple[SACState, Metrics]:
+        weights, anchor = state["networks"]["actor"]["weights"], state["networks"].get("prior")
+        scale = anchor["scale"] if anchor else None
+        clone, terms = prior.cloned(self.actions, weights, shown, random, engine, scale)
+        return self._following(state, clone, _INHERITED if anchor else len(shown)), terms
+
+    def _following(self, state: SACState, first: SoftActor, count: float) -> SACState:
+        """Begin with this actor, whose scale counts as that of so many observations."""
+        radius = prior.radius_at(-1)
+        anchor = Prior(
+            actor=first["actor"],
+            scale=first["scale"],
+            log_weight=np.ones_like(radius),
+            radius=radius,
+        )
+        networks: SACNetworks = {
+            **state["networks"],
+            "actor": new_soap_state(first["actor"]),
+            "prior": anchor,
+        }
+        return SACState(networks=networks, statistics=statistics_for(first["scale"], count))
+
+    def faded(self, state: SACState, share: float) -> SACState:
+        networks = state["networks"].copy()
+        if (anchor := networks.pop("prior", None)) and share < 1:
+            networks["prior"] = {**anchor, "radius": prior.radius_at(share)}
+        return {**state, "networks": networks}
 
     def measure(self, state: SACState, shard: Shard) -> SACState:
         networks, statistics = state["networks"], with_shard(state["statistics"], shard)
         units = self.units(statistics)
         if units.reward.penalty:
             networks = update.with_penalty(networks)
-        if networks["actor"]["count"]:
+        if networks["actor"]["count"] or _is_inherited(state["statistics"]):
             networks = update.rescaled(networks, self.units(state["statistics"]), units)
         return SACState(networks=networks, statistics=statistics)
 
     def units(self, statistics: SACStatistics) -> Units:
-        critic, ends = self.config.critic, statistics["rewards"]["ends"]
-        return Units(
-            state_scale(statistics),
-            reward_scale.scale_of(statistics["rewards"]),
-            critic.discount_for(self.step_limit / self.config.action_repeat, ends),
-            (1.0 if ends else 0.5) if critic.pessimism is None else critic.pessimism,
-        )
+        return units_of(statistics, self.config.critic, self.step_limit / self.config.action_repeat)
 
     def jobs(self, state: SACState, sampler: Sampler, streams: Streams) -> list[Job]:
         units, random = self.units(state["statistics"]), streams[0]
@@ -96,15 +142,7 @@ class SACLearner(Learner[SACState]):
     def sample(
         self, sampler: Sampler, units: Units, random: np.random.Generator
     ) -> NStepTransitions:
-        """Draw all the batches of an iteration.
-
-        Where there are penalties, every other transition teaches them, and has a single step. In a
-        longer one, those of old, random actions would be noise far larger than all other rewards.
-        """
-        critic = self.config.critic
-        count = self.config.updates * critic.batch_size
-        n_steps = np.resize([1 if units.reward.penalty else critic.n_steps, critic.n_steps], count)
-        return sampler.transitions(count, random, n_steps, units.discount, units.reward)
+        return batches(sampler, units, self.config.critic, self.config.updates, random)
 
     def with_results(self, state: SACState, results: list[Any]) -> tuple[SACState, Metrics]:
         [(networks, metrics)] = results
@@ -117,6 +155,12 @@ class SACLearner(Learner[SACState]):
 
     def behaviour(self, state: SACState) -> Behaviour:
         return behaviour_of(state["networks"], self.units(state["statistics"]))
+
+
+def _is_inherited(statistics: SACStatistics) -> bool:
+    """Whether they are from `statistics_for`, so that the actor has been trained in their scale."""
+    rewards = statistics["rewards"]
+    return bool(statistics["obs"]["count"]) and not (rewards["paid"]["count"] or rewards["zeros"])
 
 
 def behaviour_of(networks: SACNetworks, units: Units) -> Behaviour:
@@ -134,4 +178,6 @@ def behaviour_of(networks: SACNetworks, units: Units) -> Behaviour:
     )
     if units.reward.penalty:
         behaviour["penalty"] = np.array(units.largest_penalty, np.float32)
+    if anchor := networks.get("prior"):
+        behaviour["reach"] = np.array(anchor["radius"] * prior.LEAST_SPREAD, np.float32)
     return behaviour

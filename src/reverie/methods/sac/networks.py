@@ -13,9 +13,10 @@ import numpy as np
 
 from reverie.core.arrays import Array
 from reverie.nets import penalty
-from reverie.nets.distributions import TanhGaussian
+from reverie.nets.distributions import ActionDistribution, TanhGaussian, squashed
 from reverie.nets.layers import dense, mlp, new_dense, new_layers
 from reverie.nets.types import Layer, Tensor
+from reverie.spaces.actions import ActionLayout
 
 VALUE_GAIN = 10.0  # a critic's output of 1 stands for this many typical rewards
 
@@ -60,6 +61,12 @@ def distribution(actor: list[Layer], states: Tensor) -> TanhGaussian:
     loc, spread = jnp.split(mlp(actor, states, "normed_silu"), 2, axis=-1)
     low, high = _LOG_STDS
     return TanhGaussian(loc, low + (high - low) * jax.nn.sigmoid(spread + 1))
+
+
+def any_actions(layout: ActionLayout, actor: list[Layer], states: Tensor) -> ActionDistribution:
+    """Read its outputs as the median of each range, and as the logits of each choice."""
+    raw = distribution(actor, states)
+    return ActionDistribution(layout, squashed(layout, raw.loc), raw.log_std)
 
 
 def action_of(actor: list[Layer], states: Tensor, noise: Tensor | None = None) -> jax.Array:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from reverie.agents.policy import AnyPolicy, Extras, SamplingCarry, new_rng, normal
 from reverie.core.arrays import Array
-from reverie.methods.sac.networks import action_of, value_of
+from reverie.core.settings import Values
+from reverie.methods.sac.networks import action_of, any_actions, value_of
 from reverie.nets.normalisation import Scale, standardised
 from reverie.nets.types import Layer, Observation, Tensor
 from reverie.spaces.actions import ActionLayout
@@ -39,6 +40,9 @@ class SoftActorPolicy:
     def graphs(self, parameters: SoftActor) -> list[tuple[AnyPolicy, SoftActor]]:
         return [(self, parameters)]
 
+    def sizes(self, parameters: SoftActor) -> Values:
+        return {"actor.hidden": [len(layer["bias"]) for layer in parameters["actor"][:-1]]}
+
     def initial_carry(self, seeds: Array) -> SamplingCarry:
         return {} if self.deterministic else {"rng": new_rng(seeds)}
 
@@ -53,8 +57,14 @@ class SoftActorPolicy:
         return action_of(parameters["actor"], states, noise), carry, {}
 
 
-class Behaviour(SoftActor):
-    """An actor that seeds a planner's plans, with the critics that value where they end."""
+class Guide(SoftActor):
+    """An actor that seeds a planner's plans."""
+
+    reach: NotRequired[Array]  # how far a plan may differ from its own, after a teacher
+
+
+class Behaviour(Guide):
+    """That, with the critics that value where the plans end."""
 
     critics: list[list[Layer]]  # folded
     value_unit: Array  # the return for which an output of 1 stands
@@ -73,6 +83,15 @@ def in_situation(behaviour: Behaviour, shares: Tensor) -> Behaviour:
 
 def actor_action(behaviour: Behaviour, obs: Tensor, noise: Tensor | None = None) -> jax.Array:
     return action_of(behaviour["actor"], inputs(behaviour, obs), noise)
+
+
+def guided_action(layout: ActionLayout, guide: Guide, obs: Tensor) -> jax.Array:
+    """Its action, in which a choice has a score from -1 to 1 for each option."""
+    actions = any_actions(layout, guide["actor"], inputs(guide, obs))
+    parts = [part for _, part in actions.parts()]
+    return jnp.hstack(
+        [one.outputs if one.layout.kind == "range" else 2 * one.chances() - 1 for one in parts]
+    )
 
 
 def state_value(behaviour: Behaviour, obs: Tensor) -> jax.Array:

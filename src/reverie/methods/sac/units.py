@@ -4,8 +4,11 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from reverie.core.arrays import Array
 from reverie.data import reward_scale
 from reverie.data.reward_scale import RewardScale, RewardStatistics
+from reverie.data.sampler import NStepTransitions, Sampler
+from reverie.methods.sac.config import CriticSettings
 from reverie.methods.sac.networks import VALUE_GAIN
 from reverie.nets import normalisation
 from reverie.nets.normalisation import RunningMeanStd, Scale, no_statistics, scale_of
@@ -41,14 +44,50 @@ def blank_statistics(size: int) -> SACStatistics:
     return SACStatistics(obs=none, distances=none, rewards=reward_scale.blank())
 
 
+def statistics_for(scale: Scale, count: float) -> SACStatistics:
+    """Those that give this scale of states, as if after so many, and that have seen no reward."""
+    obs = normalisation.statistics_behind(scale, count)
+    distances: RunningMeanStd = {**obs, "mean": scale["std"] / np.float64(1.25)}
+    return SACStatistics(obs=obs, distances=distances, rewards=reward_scale.blank())
+
+
 def with_shard(before: SACStatistics, shard: Shard) -> SACStatistics:
-    obs, rows = normalisation.with_inliers(before["obs"], shard["vector"])
+    rewards = reward_scale.updated(before["rewards"], shard)
+    return {**with_observations(before, shard["vector"]), "rewards": rewards}
+
+
+def with_observations(before: SACStatistics, vectors: Array) -> SACStatistics:
+    obs, rows = normalisation.with_inliers(before["obs"], vectors)
     distances = normalisation.moments_of(np.abs(rows - obs["mean"]))
-    return SACStatistics(
-        obs=obs,
-        distances=normalisation.merged(before["distances"], distances),
-        rewards=reward_scale.updated(before["rewards"], shard),
+    return {**before, "obs": obs, "distances": normalisation.merged(before["distances"], distances)}
+
+
+def units_of(statistics: SACStatistics, critic: CriticSettings, decisions: float) -> Units:
+    """`decisions` are those within the time limit."""
+    ends = statistics["rewards"]["ends"]
+    return Units(
+        state_scale(statistics),
+        reward_scale.scale_of(statistics["rewards"]),
+        critic.discount_for(decisions, ends),
+        (1.0 if ends else 0.5) if critic.pessimism is None else critic.pessimism,
     )
+
+
+def batches(
+    sampler: Sampler,
+    units: Units,
+    critic: CriticSettings,
+    updates: int,
+    random: np.random.Generator,
+) -> NStepTransitions:
+    """Draw the batches of so many updates, one after another.
+
+    Where there are penalties, every other transition teaches them, and has a single step. In a
+    longer one, those of old, random actions would be noise far larger than all other rewards.
+    """
+    count = updates * critic.batch_size
+    n_steps = np.resize([1 if units.reward.penalty else critic.n_steps, critic.n_steps], count)
+    return sampler.transitions(count, random, n_steps, units.discount, units.reward)
 
 
 def state_scale(statistics: SACStatistics) -> Scale:

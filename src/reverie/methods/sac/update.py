@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,14 @@ import numpy as np
 
 from reverie.core.arrays import Array
 from reverie.data.sampler import NStepTransitions
-from reverie.methods.sac import losses, networks
+from reverie.methods.sac import losses, networks, prior
 from reverie.methods.sac.config import ActorSettings, CriticSettings
 from reverie.methods.sac.losses import ActorBatch, CriticBatch
 from reverie.methods.sac.networks import VALUE_GAIN, BatchStatistics, Critic
+from reverie.methods.sac.prior import Prior
 from reverie.methods.sac.units import Units
 from reverie.nets import penalty
+from reverie.nets.imitation import next_log_weight
 from reverie.nets.normalisation import Scale, rescale_inputs, standardised
 from reverie.nets.optimiser import averaged
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
@@ -29,11 +31,18 @@ _MOST_KEPT = 10  # times by which the weights of an input may grow, to keep up w
 _GROUPS_IN_A_CALL = 10
 
 
-class SACNetworks(TypedDict):
-    actor: SoapState[list[Layer]]
+class Critics(TypedDict):
     critics: SoapState[list[Critic]]
     statistics: list[list[BatchStatistics]]  # the running ones of each critic's batch norm
+
+
+C = TypeVar("C", bound=Critics)
+
+
+class SACNetworks(Critics):
+    actor: SoapState[list[Layer]]
     log_temperature: Tensor  # the entropy's weight, in typical rewards
+    prior: NotRequired[Prior]
 
 
 @dataclass(frozen=True)
@@ -42,14 +51,11 @@ class SACUpdate:
     critic: CriticSettings
 
     def init(self, inputs: int, actions: int, random: np.random.Generator) -> SACNetworks:
-        critics = [
-            networks.new_critic(random, inputs + actions, self.critic.hidden, self.critic.quantiles)
-            for _ in range(2)
-        ]
+        critics = new_critics(self.critic, inputs + actions, random)
         return SACNetworks(
+            critics=critics["critics"],
+            statistics=critics["statistics"],
             actor=new_soap_state(networks.new_actor(random, inputs, self.actor.hidden, actions)),
-            critics=new_soap_state(critics),
-            statistics=[networks.blank_statistics(critic) for critic in critics],
             log_temperature=np.array(np.log(self.actor.temperature), np.float32),
         )
 
@@ -101,23 +107,15 @@ class SACUpdate:
             *networks.action_and_log_prob(state["actor"]["weights"], next_states, noise[size:]),
         )
         batches = jax.tree.map(lambda column: column.reshape(-1, size, *column.shape[1:]), rows)
-        state, terms = jax.lax.scan(functools.partial(self._critic_step, units), state, batches)
+        temperature = jnp.exp(state["log_temperature"])
+        step = functools.partial(critic_step, self.critic, units, temperature)
+        state, terms = jax.lax.scan(step, state, batches)
         batch = ActorBatch(states[:size], drawn["action"][:size], noise[:size])
+        if anchor := state.get("prior"):
+            actions = prior.actions_of(anchor, drawn["obs"][:size])
+            batch = batch._replace(prior=(*actions, jnp.exp(anchor["log_weight"])))
         state, more = self._actor_step(units, state, batch)
         return state, terms | more
-
-    def _critic_step(
-        self, units: Units, state: SACNetworks, batch: CriticBatch
-    ) -> tuple[SACNetworks, Terms]:
-        loss = functools.partial(losses.critic_loss, units, jnp.exp(state["log_temperature"]))
-        critics, _, terms = _SOAP.step(loss, state["critics"], batch, self.critic.learning_rate)
-        statistics = jax.tree.map(
-            lambda old, new: old + _STATISTICS_RATE * (new - old),
-            state["statistics"],
-            terms.pop("batch_statistics"),
-        )
-        terms = {name: term * VALUE_GAIN * units.reward.unit for name, term in terms.items()}
-        return {**state, "critics": critics, "statistics": statistics}, terms
 
     def _actor_step(
         self, units: Units, state: SACNetworks, batch: ActorBatch
@@ -127,10 +125,35 @@ class SACUpdate:
         actor, _, terms = _SOAP.step(loss, state["actor"], batch, self.actor.learning_rate)
         moved = losses.next_log_temperature(self.actor, state["log_temperature"], terms["entropy"])
         state = {**state, "actor": actor, "log_temperature": moved}
+        if anchor := state.get("prior"):
+            distance, allowed = jnp.asarray(terms["prior_distance"]), anchor["radius"] ** 2
+            log_weight = next_log_weight(anchor["log_weight"], distance, allowed)
+            state["prior"] = {**anchor, "log_weight": log_weight}
         return state, terms | {"temperature": temperature * units.reward.unit}
 
 
-def folded_critics(state: SACNetworks) -> list[list[Layer]]:
+def new_critics(settings: CriticSettings, inputs: int, random: np.random.Generator) -> Critics:
+    pair = [
+        networks.new_critic(random, inputs, settings.hidden, settings.quantiles) for _ in range(2)
+    ]
+    return Critics(critics=new_soap_state(pair), statistics=[*map(networks.blank_statistics, pair)])
+
+
+def critic_step(
+    settings: CriticSettings, units: Units, temperature: jax.Array, state: C, batch: CriticBatch
+) -> tuple[C, Terms]:
+    loss = functools.partial(losses.critic_loss, units, temperature)
+    critics, _, terms = _SOAP.step(loss, state["critics"], batch, settings.learning_rate)
+    statistics = jax.tree.map(
+        lambda old, new: old + _STATISTICS_RATE * (new - old),
+        state["statistics"],
+        terms.pop("batch_statistics"),
+    )
+    terms = {name: term * VALUE_GAIN * units.reward.unit for name, term in terms.items()}
+    return cast(C, {**state, "critics": critics, "statistics": statistics}), terms
+
+
+def folded_critics(state: Critics) -> list[list[Layer]]:
     return list(map(networks.folded, state["critics"]["weights"], state["statistics"]))
 
 
@@ -152,19 +175,20 @@ def rescaled(state: SACNetworks, old: Units, new: Units) -> SACNetworks:
         critic["output"]["bias"] += shift / VALUE_GAIN
         if old.reward.penalty and new.reward.penalty:
             critic["penalty"]["bias"] += penalty.shift(old.reward.penalty / new.reward.penalty)
-    return SACNetworks(
-        actor=actor,
-        critics=critics,
-        statistics=statistics,
-        log_temperature=np.array(state["log_temperature"] + math.log(factor), np.float32),
-    )
+    return {
+        **state,
+        "actor": actor,
+        "critics": critics,
+        "statistics": statistics,
+        "log_temperature": np.array(state["log_temperature"] + math.log(factor), np.float32),
+    }
 
 
-def with_penalty(state: SACNetworks) -> SACNetworks:
+def with_penalty(state: C) -> C:
     """Give the critics an output for penalties, if they have none."""
     critics: Any = dict(state["critics"])
     if "penalty" not in (first := critics["weights"][0]):
         added: Any = new_soap_state(penalty.new_layer(len(first["output"]["weights"])))
         for key in added.keys() - {"count"}:
             critics[key] = [{**critic, "penalty": added[key]} for critic in critics[key]]
-    return {**state, "critics": critics}
+    return cast(C, {**state, "critics": critics})

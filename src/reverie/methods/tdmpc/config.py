@@ -1,10 +1,10 @@
 """The settings of `tdmpc`."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, Positive, Settings
+from reverie.core.settings import Count, Positive, Settings, Values
 from reverie.methods.common.config import ReportSettings
 from reverie.methods.common.online_config import OnlineCollectSettings
 from reverie.methods.planning.config import EnsembleSettings, UnadaptedSettings
@@ -24,6 +24,8 @@ class OnlineFitSettings(Settings):
 
 
 class TDMPCConfig(UnadaptedSettings, SACConfig):
+    UNDER_RATE: ClassVar[Values] = {}  # Plans keep to it.
+
     report: ReportSettings = ReportSettings(episodes=4)
     collect: OnlineCollectSettings = OnlineCollectSettings(per_update=0.5)
     actor: ActorSettings = ActorSettings(imitation=0.3)

@@ -5,7 +5,7 @@ TD-MPC (Hansen et al., 2022) and LOOP (Sikchi et al., 2021), with a model of the
 """
 
 import functools
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.core import seeds
 from reverie.core.seeds import Purpose
 from reverie.data import transitions
+from reverie.data.demonstrations import Demonstrations
 from reverie.data.sampler import Sampler
 from reverie.data.transitions import Transitions
+from reverie.engines import Engine
+from reverie.methods.common import start
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online import OnlineMethod
@@ -23,15 +26,22 @@ from reverie.methods.planning.dynamics import model_fitting
 from reverie.methods.planning.dynamics.model_fitting import Dataset, FitJob, Fitted
 from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsWeights, fitted_to
 from reverie.methods.planning.dynamics.scales import first_scales, with_reward_scale
-from reverie.methods.planning.policy import PlanningParameters
+from reverie.methods.planning.policy import PlanningParameters, PlanningPolicy
 from reverie.methods.sac.method import SACLearner, SACState
 from reverie.methods.tdmpc.config import TDMPCConfig
-from reverie.nets.normalisation import RunningMeanStd, no_statistics, scale_of, updated
+from reverie.nets.normalisation import (
+    RunningMeanStd,
+    no_statistics,
+    scale_of,
+    statistics_behind,
+    updated,
+)
 from reverie.nets.optimiser import TrainState, new_train_state
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
 _SLOWING = 10_000  # steps of the model, after which its rate falls as their inverse square root
+_INHERITED = 10_000  # transitions, for which an earlier model's scales count
 
 
 class TDMPCState(TypedDict):
@@ -61,11 +71,29 @@ class TDMPCLearner(Learner[TDMPCState]):
     def init(self) -> TDMPCState:
         weights = self.model.init(seeds.stream(self.config.seed, Purpose.WEIGHTS, index=1))
         sizes = {"inputs": self.model.inputs, "change": self.model.state}
+        statistics = {name: no_statistics(size) for name, size in sizes.items()}
+        earlier = start.earlier(self.config.start, self.policy.kind, self.sac.preprocessor)
+        theirs = earlier.parameters if earlier else {}
+        if earlier and cast(PlanningPolicy, earlier.policy).model == self.model:
+            weights = theirs["weights"]
+            statistics = {
+                name: statistics_behind(theirs["scales"][name], _INHERITED) for name in sizes
+            }
         return TDMPCState(
-            sac=self.sac.init(),
+            sac=self.sac.first_state(theirs.get("behaviour")),
             model=new_train_state(_fitted(weights)),
-            model_statistics={name: no_statistics(size) for name, size in sizes.items()},
+            model_statistics=statistics,
         )
+
+    def imitating(
+        self, state: TDMPCState, shown: Demonstrations, random: np.random.Generator, engine: Engine
+    ) -> tuple[TDMPCState, Metrics]:
+        """An earlier agent's actor is cloned further, as its plans were better than that."""
+        sac, terms = self.sac.cloned(state["sac"], shown, random, engine)
+        return {**state, "sac": sac}, terms
+
+    def faded(self, state: TDMPCState, share: float) -> TDMPCState:
+        return {**state, "sac": self.sac.faded(state["sac"], share)}
 
     def measure(self, state: TDMPCState, shard: Shard) -> TDMPCState:
         table, before = transitions.of_shards([shard]), state["model_statistics"]

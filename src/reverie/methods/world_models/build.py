@@ -1,14 +1,14 @@
 """The agent's shape, memory needs and first weights, which may come from an earlier agent."""
 
 import math
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from reverie.agents import agent_file, loading
+from reverie.agents.match_policy import played_by
 from reverie.agents.policy import PolicyBundle
-from reverie.core import seeds, user_code
+from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
 from reverie.methods.common import network_checks
@@ -18,7 +18,6 @@ from reverie.methods.world_models.networks.mdn_rnn import MDNRNN
 from reverie.methods.world_models.networks.vae import ConvVAE, PatchVAE
 from reverie.methods.world_models.policy import Controller, WorldModelParameters, WorldModelPolicy
 from reverie.nets.normalisation import unscaled
-from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.runtime.limits import require_memory
 from reverie.spaces.preprocessor import Preprocessor
 
@@ -97,12 +96,8 @@ def _earlier_agent(key: str, name: str, policy: WorldModelPolicy) -> PolicyBundl
     return bundle
 
 
-def behaviour_policy(name: str | None) -> BehaviourPolicy | None:
-    if name is None:
-        return None
-    if user_code.split(name):
-        return user_code.bundle(name)
-    return replace(loading.open_agent(name).bundle, model=None)
+def first_player(name: str, preprocessor: Preprocessor) -> PolicyBundle:
+    return played_by(loading.as_controller(name, preprocessor), preprocessor)
 
 
 def require_room(config: WorldModelConfig, policy: WorldModelPolicy) -> None:

@@ -18,7 +18,6 @@ from reverie.methods.world_models import jobs
 from reverie.methods.world_models.config import WorldModelConfig
 from reverie.methods.world_models.networks.latent import BoundedScale, LatentScales
 from reverie.nets.normalisation import measured, merged, moments_of, no_statistics, scale_of
-from reverie.rollouts.action_sources import BehaviourPolicy
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.runtime.limits import require_memory
@@ -45,7 +44,6 @@ class Experience:
         self,
         replay: Replay,
         explorer: PolicyBundle,
-        behaviour: BehaviourPolicy | None,
         now: Position,
         random: np.random.Generator,
     ) -> tuple[Replay, StepLog]:
@@ -58,7 +56,6 @@ class Experience:
                 chosen,
                 patience=self._config.controller.patience,
                 record=True,
-                behaviour=behaviour,
             )
             steps += int(played.steps.sum())
             buffer = self.buffer([]).extended(f"{label}-{now.iteration:06d}", played.shards)

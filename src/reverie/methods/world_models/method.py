@@ -66,7 +66,8 @@ class WorldModels(Method[WorldModelState]):
         self.rounds = Rounds(config.stages(has_images=self.policy.vae is not None), config.rounds)
 
     def init(self) -> WorldModelState:
-        build.behaviour_policy(self.config.collect.policy)  # so that a wrong name fails now
+        if name := self.config.collect.policy:  # so that a wrong one fails now
+            build.first_player(name, self.context.preprocessor)
         model = build.first_model(self.config, self.policy, self.context.preprocessor)
         scales = {key: part for key, part in model.items() if key in LatentScales.__optional_keys__}
         return WorldModelState(
@@ -134,10 +135,10 @@ class WorldModels(Method[WorldModelState]):
         settings = self.config.collect
         noise, persistence = at(settings.noise, now.round), settings.noise_persistence
         explorer = replace(self.policy, noise=noise, noise_persistence=persistence)
-        behaviour = build.behaviour_policy(None if now.round else settings.policy)
-        replay, log = self.experience.collect(
-            state["replay"], replace(self.agent(state), policy=explorer), behaviour, now, random
-        )
+        player = replace(self.agent(state), policy=explorer)
+        if settings.policy and not now.round:
+            player = build.first_player(settings.policy, self.context.preprocessor)
+        replay, log = self.experience.collect(state["replay"], player, now, random)
         return {**state, "replay": replay}, log
 
     def _train_vae(self, state: WorldModelState, now: Position, random: Random) -> Stepped:

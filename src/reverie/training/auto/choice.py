@@ -2,22 +2,26 @@
 
 import math
 from pathlib import Path
+from typing import cast
 
 import loky
 
 from reverie.core.errors import InputError
 from reverie.core.settings import Values, flatten, nest, validate
+from reverie.data import logged
+from reverie.data.logs import sources
+from reverie.data.logs.settings import LogSource
 from reverie.engines.local import LocalEngine
 from reverie.envs.factory import EnvFunction
 from reverie.envs.probe.examination import Examination, Plan, examine
-from reverie.methods.common.config import RunConfig, config_class, parse_config
+from reverie.methods.common.config import LogsConfig, RunConfig, config_class, parse_config
 from reverie.methods.dreamer.config import DreamerConfig
 from reverie.presets import reading
 from reverie.presets.reading import AUTO, Source
 from reverie.runtime import step_count
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.storage.checkpoints import Manifest
-from reverie.training import shares, unused_settings
+from reverie.training import env_info, shares, unused_settings
 from reverie.training.auto import advice
 from reverie.training.auto.advice import Budget
 
@@ -37,8 +41,8 @@ class Examiner:
         if (key := f"{config.env.model_dump_json()} {plan}") not in self._found:
             options = config.engine_options._replace(workers=1, devices=())
             with step_count.counting(), LocalEngine(options) as engine:
-                engine.repeats = False
-                [found] = engine.map(examine, plan, [config.env.training(self._function)])
+                env_info.allow_retries(engine, factory := config.env.training(self._function))
+                [found] = engine.map(examine, plan, [factory])
                 self._found[key] = found, step_count.total()
         return self._found[key]
 
@@ -67,8 +71,7 @@ def choose(asked: Source, examiner: Examiner) -> tuple[Source, str, int]:
     """The best preset that takes the user's settings, why, and the steps that choosing took."""
     common, named = common_settings(asked.values), _named(asked)
     if named.get("data") and not common.env.id:
-        source = _beneath(reading.read("mpc", Path.cwd()).values, named)
-        return source, "Found logs, and no environment.\nChose mpc: it learns from logs alone.", 0
+        return *_for_logs(named), 0
     (found, steps), budget = examiner.examined(common), budget_of(common)
     limits = common.model_dump(include=set(RunConfig.BUDGET), exclude_none=True)
     limits |= {} if limits.keys() - {"target"} else {"minutes": advice.DEFAULT_MINUTES}
@@ -89,6 +92,30 @@ def choose(asked: Source, examiner: Examiner) -> tuple[Source, str, int]:
             errors.append(error)
         else:
             return source, reason, steps
+    raise errors[0]
+
+
+def _for_logs(named: Values) -> tuple[Source, str]:
+    """The first preset for logs alone that suits them, and takes the user's settings."""
+    keys = {
+        key: value for key, value in named.items() if key.partition(".")[0] in ("data", "columns")
+    }
+    place = validate(LogsConfig, nest(keys | {"method": AUTO})).logs
+    logs = sources.read_all(cast(LogSource, place)).values()
+    has_images = any(one.kind == "image" for one in logged.readings_of(next(iter(logs))))
+    ranked = {"clone": "it imitates logs of images, or without rewards"}
+    if not (has_images or any(log.rewards is None for log in logs)):
+        ranked = {"offline": "it improves on the logs by their rewards"}
+    errors = []
+    for preset, why in (ranked | {"mpc": "it takes the settings that you named"}).items():
+        reason = f"Found logs, and no environment.\nChose {preset}: {why}."
+        source = _beneath(reading.read(preset, Path.cwd()).values | {"notes": reason}, named)
+        try:
+            parse_config(nest(source.values))
+        except InputError as error:
+            errors.append(error)
+        else:
+            return source, reason
     raise errors[0]
 
 

@@ -4,11 +4,16 @@ import hashlib
 import itertools
 import json
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
 
 from reverie.core.errors import InputError
 from reverie.core.settings import Values, flatten
 from reverie.envs import keywords
+from reverie.envs.factory import EnvFunction
 from reverie.methods.common.config import RunConfig
 from reverie.presets.reading import parse_assignments
 from reverie.training import request, unused_settings
@@ -20,19 +25,25 @@ _LONGEST_VALUE = 40
 
 
 def cells(
-    source: str, out: Path | None, changes: Values, seeds: str, vary: list[str], fresh: bool = False
+    source: str,
+    out: Path | None,
+    changes: Values,
+    seeds: Iterable[int],
+    vary: Mapping[str, Iterable[object]],
+    fresh: bool = False,
+    function: EnvFunction | None = None,
 ) -> list[RunRequest]:
     """Seeds change fastest. Every cell's config is checked before any runs."""
-    axes = dict(map(_axis, vary))
-    if len(axes) < len(vary) or "seed" in axes or "seed" in changes:
-        raise InputError("--vary takes each key once, and seeds belong in --seeds.")
+    if "seed" in vary or "seed" in changes:
+        raise InputError("Seeds belong in --seeds.")
+    axes = {key: _listed(key, values) for key, values in flatten(vary).items()}
     for key in axes.keys() & (RunConfig.FREE_ON_RESUME - RunConfig.BUDGET):
         raise InputError(f"{key} does not change a run's result, so it cannot be varied.")
-    axes["seed"] = [*parse_seeds(seeds)]
+    axes["seed"] = _listed("seeds", seeds)
     combinations = list(itertools.islice(itertools.product(*axes.values()), MOST_CELLS + 1))
     if len(combinations) > MOST_CELLS:
         raise InputError(f"A sweep may have at most {MOST_CELLS:,} cells.")
-    found, examiner = dict[str, RunRequest](), auto.Examiner()
+    found, examiner = dict[str, RunRequest](), auto.Examiner(function)
     for values in combinations:
         chosen = dict(zip(axes, values, strict=True))
         settings = flatten(changes) | flatten(chosen)
@@ -47,6 +58,13 @@ def cells(
             source, out.expanduser().absolute() / name, settings, fresh, examiner, alone=False
         )
     return _checked(list(found.values()), axes)
+
+
+def _listed(key: str, values: object) -> list[object]:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str)
+    if not (listed := is_list and [*itertools.islice(cast(Any, values), MOST_CELLS + 1)]):
+        raise InputError(f"A sweep needs a list of values for {key}, not {values!r}.")
+    return [value.item() if isinstance(value, np.generic) else value for value in listed]
 
 
 def _checked(runs: list[RunRequest], axes: Values) -> list[RunRequest]:
@@ -78,6 +96,12 @@ def parse_seeds(text: str) -> list[int]:
             raise InputError(f"--seeds {text} should be numbers or ranges, such as 0-9 or 1,5,7-9.")
         seeds += range(int(span[1]), int(span[2] or span[1]) + 1)[: MOST_CELLS + 1]
     return seeds
+
+
+def parse_axes(assignments: list[str]) -> dict[str, list[object]]:
+    if len(axes := dict(map(_axis, assignments))) < len(assignments):
+        raise InputError("--vary takes each key once.")
+    return axes
 
 
 def _axis(assignment: str) -> tuple[str, list[object]]:

@@ -6,10 +6,11 @@ there a run is cut into several jobs: its folder travels with each, and the chan
 
 import contextlib
 import logging
+import os
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +22,13 @@ from reverie.engines import Engine
 from reverie.engines.choice import open_engine
 from reverie.engines.inline import InlineEngine
 from reverie.engines.pool import USUAL_RETRIES
-from reverie.presets.reading import code_in
+from reverie.envs.factory import EnvFunction
+from reverie.presets.reading import AGENT_KEYS, code_in
 from reverie.runtime import stopping
 from reverie.runtime.progress import ProgressBar
 from reverie.storage import mirror
 from reverie.storage.run_folder import RunFolder
+from reverie.training import request
 from reverie.training.request import RunRequest, SessionOptions
 from reverie.training.run import Run, train_on
 from reverie.training.sweeps import grid
@@ -50,16 +53,39 @@ class _RemoteJob(NamedTuple):
 
 
 def sweep(
-    source: str,
-    out: Path | None,
-    changes: Values,
-    seeds: str,
-    vary: list[str],
-    index: int | None,
-    fresh: bool,
+    source: str | os.PathLike[str],
+    *,
+    seeds: Iterable[int] = (0,),
+    vary: Mapping[str, Iterable[object]] | None = None,
+    index: int | None = None,
+    env: str | EnvFunction | None = None,
+    out: str | Path | None = None,
+    iterations: int | None = None,
+    minutes: float | None = None,
+    fresh: bool = False,
+    engine: str | None = None,
+    workers: int | None = None,
+    settings: Values | None = None,
 ) -> list[Run]:
-    """A cell that fails does not stop the others. Its error is raised when they have finished."""
-    cells = grid.cells(source, out, changes, seeds, vary, fresh)
+    """Train on every seed and every combination of the values in `vary`, and return the runs.
+
+    `vary` has a list of values for each config key. `index` runs only that cell, counted from 0
+    with seeds changing fastest. `out` holds the runs' folders, and the rest is as in `train`. A
+    cell that fails does not stop the others. Its error is raised when they have finished.
+    """
+    named = {"iterations": iterations, "minutes": minutes, "engine": engine, "workers": workers}
+    changes, function = request.changes_from(settings, env, **named), env if callable(env) else None
+    if any(str(changes.get(key)).startswith(user_code.OBJECT) for key in AGENT_KEYS):
+        raise InputError("A sweep's workers need a controller by its name, as file.py:name.")
+    home = None if out is None else Path(out)
+    cells = grid.cells(os.fspath(source), home, changes, seeds, vary or {}, fresh, function)
+    with stopping.deferred():
+        return _trained(cells, index, fresh, function)
+
+
+def _trained(
+    cells: list[RunRequest], index: int | None, fresh: bool, function: EnvFunction | None
+) -> list[Run]:
     if any(cell.config.env.hardware for cell in cells):
         raise InputError(
             "A sweep runs side by side, which hardware cannot. Use train for each run."
@@ -69,7 +95,9 @@ def sweep(
             raise InputError(f"--index must be from 0 to {len(cells) - 1} in this sweep.")
         config = cells[index].config
         with open_engine(config.engine, config.engine_options) as engine:
-            return [train_on(engine, cells[index], SessionOptions(time.monotonic(), fresh))]
+            return [
+                train_on(engine, cells[index], SessionOptions(time.monotonic(), fresh), function)
+            ]
 
     for line in dict.fromkeys(cell.kept for cell in cells if cell.kept):
         log.warning("%s", line)
@@ -94,9 +122,9 @@ def sweep(
                 with cell.folder.claim(fresh):
                     pass
         if config.engine == "local":
-            engine.map(_in_place, None, enumerate(cells), note)
+            engine.map(_in_place, function, enumerate(cells), note)
         else:
-            _remotely(engine, cells, note)
+            _remotely(engine, cells, note, function)
 
     failed = {at: error for at, error in sorted(outcomes.items()) if not isinstance(error, Run)}
     if failed:
@@ -108,7 +136,12 @@ def sweep(
     return [replace(run, path=cell.folder.path) for cell, run in zip(cells, runs, strict=True)]
 
 
-def _remotely(engine: Engine, cells: list[RunRequest], note: Callable[[CellResult], None]) -> None:
+def _remotely(
+    engine: Engine,
+    cells: list[RunRequest],
+    note: Callable[[CellResult], None],
+    function: EnvFunction | None,
+) -> None:
     waiting, claims = dict(enumerate(cells)), dict[int, contextlib.ExitStack]()
 
     def remote_jobs() -> Iterator[_RemoteJob]:
@@ -132,17 +165,19 @@ def _remotely(engine: Engine, cells: list[RunRequest], note: Callable[[CellResul
 
     try:
         while waiting:
-            engine.map(_on_a_copy, None, remote_jobs(), arrive)
+            engine.map(_on_a_copy, function, remote_jobs(), arrive)
     finally:
         for claim in claims.values():
             claim.close()
 
 
-def _in_place(_: None, job: tuple[int, RunRequest]) -> CellResult:
-    return CellResult(job[0], _attempt(job[1], SessionOptions(time.monotonic(), quiet=True)))
+def _in_place(function: EnvFunction | None, job: tuple[int, RunRequest]) -> CellResult:
+    return CellResult(
+        job[0], _attempt(job[1], SessionOptions(time.monotonic(), quiet=True), function)
+    )
 
 
-def _on_a_copy(_: None, job: _RemoteJob) -> CellResult:
+def _on_a_copy(function: EnvFunction | None, job: _RemoteJob) -> CellResult:
     user_code.receive(job.code)
     config = job.cell.config
     seconds = _CHECKPOINTS_IN_A_JOB * config.checkpoint.seconds
@@ -152,16 +187,18 @@ def _on_a_copy(_: None, job: _RemoteJob) -> CellResult:
         outcome = None
         with contextlib.suppress(Stopped):
             options = SessionOptions(time.monotonic(), quiet=True, pause_after=seconds)
-            outcome = _attempt(job.cell._replace(folder=folder), options)
+            outcome = _attempt(job.cell._replace(folder=folder), options, function)
         return CellResult(job.number, outcome, mirror.changes(job.contents, mirror.read(folder)))
 
 
-def _attempt(cell: RunRequest, options: SessionOptions) -> Run | InputError | RunError:
+def _attempt(
+    cell: RunRequest, options: SessionOptions, function: EnvFunction | None
+) -> Run | InputError | RunError:
     engine, retries = InlineEngine(), cell.config.retries
     for _ in range(1 + (USUAL_RETRIES if retries is None else retries)):
         try:
             with stopping.deferred():
-                return train_on(engine, cell, options._replace(began=time.monotonic()))
+                return train_on(engine, cell, options._replace(began=time.monotonic()), function)
         except (InputError, RunError) as error:
             return error
         except Exception:

@@ -1,0 +1,1 @@
+"""Learning from logs alone: `clone`, `offline`, and the estimate of any agent's return."""
