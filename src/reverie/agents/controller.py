@@ -34,7 +34,6 @@ class Controller:
     begin: Callable[[int, bool], Act]  # of an episode's seed, and whether others play beside it
     seats: Literal["all", "own", "others"] = "all"  # in a match
     noise: float = 0
-    is_object: bool = False  # the caller's own, from Python
     compiled: Any = None  # the bundle that it plays, if it is an agent
 
     def takes(self, agent: int, seed: int, agents: int) -> bool:
@@ -47,7 +46,7 @@ def controller_of(agent: object) -> Controller:
     if isinstance(agent, str) and agent.startswith(user_code.OBJECT):
         agent = user_code.passed(agent)
     load: Callable[[], object]
-    if is_object := not isinstance(agent, str | Path):
+    if not isinstance(agent, str | Path):
         name, load = user_code.name_of(agent), functools.partial(_itself, agent)
     else:
         name = user_code.anchored(str(agent), Path.cwd())
@@ -56,7 +55,7 @@ def controller_of(agent: object) -> Controller:
         raise InputError(
             f"{name} is neither a function of the observation, nor has it a method act."
         )
-    return Controller(name, functools.partial(_begin, load), is_object=is_object)
+    return Controller(name, functools.partial(_begin, load))
 
 
 def _itself(value: object) -> object:

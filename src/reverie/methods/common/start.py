@@ -1,7 +1,6 @@
 """What `start.agent` gives a run: its weights, or a warm-up that it plays as a teacher."""
 
 import math
-from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -20,6 +19,7 @@ from reverie.rollouts import spec
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.spaces.preprocessor import Preprocessor
+from reverie.storage.episodes import Shard
 
 
 def earlier(settings: StartAgentSettings, kind: str, ours: Preprocessor) -> PolicyBundle | None:
@@ -79,6 +79,6 @@ def teach(
     return played, StepLog(metrics, steps, notes=(note,))
 
 
-def shown_in(context: RunContext, *shards: Mapping[str, np.ndarray]) -> Demonstrations:
+def shown_in(context: RunContext, *shards: Shard) -> Demonstrations:
     image = context.preprocessor.observations.image_shape
-    return Demonstrations.of([dict(shard) for shard in shards], image)
+    return Demonstrations.of(shards, image)

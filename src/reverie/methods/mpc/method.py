@@ -25,10 +25,8 @@ from reverie.rollouts.spec import RolloutResult
 from reverie.storage.episodes import Shard
 
 _GUIDE_HIDDEN = 64, 64
-_REACH, _PACE = (
-    (0.02, 2),
-    0.05,
-)  # how far plans may be from a teacher's, and the fading in an episode
+_REACH = 0.02, 2  # how far plans may be from a teacher's, at first and at last
+_PACE = 0.05  # the share of the imitation that fades in an episode
 _EPISODE_SHARE = 0.25  # the most of a budget of steps, so that the model is fitted a few times
 
 

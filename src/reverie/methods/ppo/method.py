@@ -139,10 +139,8 @@ class OnPolicyMethod(Method[S]):
             context.preprocessor.fitted_to("a stage of the curriculum", stage)
 
     def cloned(self, state: PPOLearnerState) -> tuple[PPOLearnerState, StepLog]:
-        """Let any teacher play, and clone that or else the logs, if the state has yet to."""
+        """Let any teacher play, and clone that or else the logs."""
         learner, log, shown = self.learner, StepLog({}), self.learner.shown
-        if not state.get("to_clone"):
-            return state, log
         random, settings = seeds.stream(self.seed, Purpose.TEACHER), learner.config.start
         returns = fading.returns_in(self.context.logs)
         if settings.agent:

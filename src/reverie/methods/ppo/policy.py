@@ -54,10 +54,8 @@ class ActorCriticPolicy:
         ]
 
     def sizes(self, parameters: TeamParameters) -> Values:
-        net, names = (
-            self.networks[0],
-            ["hidden", "activation", "memory", "shared_trunk", "layer_norm"],
-        )
+        net = self.networks[0]
+        names = ["hidden", "activation", "memory", "shared_trunk", "layer_norm"]
         names += ["patches", "channels"] if net.patches else []
         names += ["angles", "heading", "half_turn"] if net.angles else []
         return {f"policy.{name}": getattr(net, name) for name in names}
