@@ -18,7 +18,8 @@ from harness import built
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.sampler import Sampler
 from reverie.engines.inline import InlineEngine
-from reverie.methods.dreamer.update import Draws, Imagination, train_behaviour, train_model
+from reverie.methods.dreamer.behaviour_update import Draws, Imagination, train_behaviour
+from reverie.methods.dreamer.model_update import train_model
 
 ROWS, STEPS = 64, 500
 

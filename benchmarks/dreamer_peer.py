@@ -10,7 +10,7 @@ from torch.distributions import Normal, OneHotCategoricalStraightThrough, kl_div
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from reverie.methods.dreamer.update import ModelLoss, batches
+from reverie.methods.dreamer.model_update import ModelLoss, batches
 
 
 def dense(layer: dict, rows: Tensor) -> Tensor:

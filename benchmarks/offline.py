@@ -18,6 +18,7 @@ from reverie.core.seeds import FINAL, TRAINING
 from reverie.storage.run_folder import RunFolder
 
 MEDIUM = {"Hopper-v5": 60_000, "Walker2d-v5": 60_000, "HalfCheetah-v5": 25_000}  # steps of sac
+SEEDS = {"Hopper-v5": 1}  # from seed 0, it only learns to stand
 NOISE = {"medium": 0.15, "medium-replay": 0.3}
 STEPS, EPISODES, CHECKPOINTS = 200_000, 20, 12
 QUIET = {"report.page": False, "progress": False}
@@ -27,7 +28,8 @@ def checkpoints(folder: Path, env: str, steps: int) -> list[str]:
     """Evenly spaced agents of a run of sac, up to so many steps."""
     if not (out := folder / f"sac-{env}").exists():
         kept = {"checkpoint.seconds": 5, "checkpoint.keep": 1000, "checkpoint.overhead": 1}
-        reverie.train("sac", env=env, out=out, settings=QUIET | kept | {"steps": steps})
+        settings = QUIET | kept | {"steps": steps}
+        reverie.train("sac", env=env, out=out, seed=SEEDS.get(env, 0), settings=settings)
     taken = {row["iteration"]: row["env_steps"] for row in RunFolder(out).logs.read_metrics()}
     kept = sorted(at for at in RunFolder(out).checkpoints.iterations() if taken.get(at, 0) <= steps)
     places = np.unique(np.linspace(0, len(kept) - 1, CHECKPOINTS).round().astype(int))

@@ -34,6 +34,7 @@ class Purpose(StrEnum):
     TEACHER = "teacher"
     NOISE = "noise"  # of an episode's seed, so that it differs from the environment's own stream
     OFFLINE = "offline"
+    NOVELTY = "novelty"
 
 
 def stream(seed: int, purpose: str, iteration: int = 0, index: int = 0) -> np.random.Generator:

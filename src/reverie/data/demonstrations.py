@@ -10,6 +10,7 @@ import numpy as np
 from reverie.core.arrays import Array, Columns
 from reverie.data import transitions
 from reverie.nets.normalisation import RunningMeanStd, statistics_of
+from reverie.spaces.goal_places import GoalPlaces
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
@@ -23,15 +24,20 @@ class Demonstrations:
     shard: Shard
     image: tuple[int, ...] | None
     held_out: float = 0.1
+    goals: GoalPlaces | None = None  # With them, half the draws get a goal that was reached later.
 
     @classmethod
     def of(
-        cls, shards: Sequence[Shard], image: tuple[int, ...] | None, held_out: float = 0.1
+        cls,
+        shards: Sequence[Shard],
+        image: tuple[int, ...] | None,
+        held_out: float = 0.1,
+        goals: GoalPlaces | None = None,
     ) -> Self:
         """Where a teacher played with noise, what it meant is imitated."""
         shards = [shard | {"action": shard.get("meant", shard["action"])} for shard in shards]
         parts = [{key: shard[key] for key in _KEPT if key in shard} for shard in shards]
-        return cls(episodes.concatenated(parts), image, held_out)
+        return cls(episodes.concatenated(parts), image, held_out, goals)
 
     def __len__(self) -> int:
         return len(self._acted)
@@ -49,8 +55,14 @@ class Demonstrations:
         held = transitions.held_out_rows(len(self), self.held_out)
         return self._acted[~held], self._acted[held if held.any() else ~held]
 
+    @property
+    def vectors(self) -> Array:
+        """Those from which to take a scale, which the two goals share."""
+        seen = self.shard["vector"]
+        return np.concatenate([seen, self.goals.swapped(seen)]) if self.goals else seen
+
     def statistics(self) -> RunningMeanStd:
-        return statistics_of(self.shard["vector"])
+        return statistics_of(self.vectors)
 
     def draw(
         self, count: int, random: np.random.Generator, window: int = 1, held_out: bool = False
@@ -65,6 +77,11 @@ class Demonstrations:
         flat = drawn.ravel()
         batch = episodes.observations(self.shard, flat, self.image)
         batch["action"] = self.shard["action"][flat]
+        if self.goals:
+            half, lasts = slice(len(flat) // 2), episodes.last_rows(self.shard)
+            later = random.integers(flat[half], lasts[np.searchsorted(lasts, flat[half])]) + 1
+            reached = self.goals.achieved_in(self.shard["vector"][later])
+            batch["vector"][half] = self.goals.with_goals(batch["vector"][half], reached)
         if window > 1:
             is_first = self._begins[np.searchsorted(self._acted, flat)]
             batch["previous"] = self.shard["action"][flat - 1] * ~is_first[:, None]

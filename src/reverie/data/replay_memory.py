@@ -1,6 +1,7 @@
 """The newest shards of a replay buffer, held in memory for a learner that samples all the time."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ _OUTCOMES = "action", "reward", "terminated"
 _ROW_OVERHEAD = 64  # bytes of indices, and of the object that holds a compressed image
 
 
+Derived = Callable[[Columns], Columns]
+"""Further columns for some rows, which are computed once, as those are read."""
+
+
 class _Held(NamedTuple):
     name: str
     end: int  # the number of the row after its last
@@ -30,18 +35,23 @@ class ReplayMemory:
     episode are joined again. The user's logs come first. Nothing that is collected pushes them out.
     """
 
-    def __init__(self, most_rows: int, most_bytes: float) -> None:
-        self._most_rows, self._most_bytes = most_rows, most_bytes
+    def __init__(self, most_rows: int, most_bytes: float, derived: Derived | None = None) -> None:
+        self._most_rows, self._most_bytes, self._derived = most_rows, most_bytes, derived
         self._clear()
 
     def _clear(self) -> None:
-        self.logged, self.collected = Ring(self._most_rows), Ring(self._most_rows)
+        self.logged, self.collected = (Ring(self._most_rows, self._derived) for _ in range(2))
 
     def __len__(self) -> int:
         return len(self.logged) + len(self.collected)
 
     def _names(self) -> list[str]:
         return [shard.name for ring in (self.logged, self.collected) for shard in ring.held]
+
+    def newest_steps(self, most: int) -> Columns:
+        """Up to so many logged rows that a step led to, and as many collected ones."""
+        parts = [ring.newest_steps(most) for ring in (self.logged, self.collected) if ring]
+        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
     def follow(self, buffer: ReplayBuffer) -> ReplayBuffer:
         """Read the buffer's new shards, and return it without those that no longer fit."""
@@ -60,8 +70,8 @@ class Ring:
     """The newest shards that fit. A row is an observation with the action, reward and ending that
     led to it, and `first` marks those that nothing led to. Images stay compressed."""
 
-    def __init__(self, most_rows: int) -> None:
-        self._most_rows = most_rows
+    def __init__(self, most_rows: int, derived: Derived | None) -> None:
+        self._most_rows, self._derived = most_rows, derived
         self.held: deque[_Held] = deque()
         self.columns: Columns = {}  # row n is at n modulo their length
         self._streams: dict[int, Array] = {}  # the rows of each copy of the environment, in order
@@ -76,6 +86,7 @@ class Ring:
         kept = np.delete(np.arange(len(shard["first"])), begins[~shard["first"][begins]])
         rows = {key: np.roll(shard[key], 1, axis=0)[kept] for key in _OUTCOMES}
         rows |= {key: shard[key][kept] for key in ("first", "vector") if key in shard}
+        rows |= self._derived(rows) if self._derived else {}
         width = _ROW_OVERHEAD + sum(column[0].nbytes for column in rows.values())
         size = len(kept) * width + len(shard.get("image", ()))
         if "image" in shard:
@@ -107,6 +118,12 @@ class Ring:
             stream: rows[np.searchsorted(rows, self._start) :]
             for stream, rows in self._streams.items()
         }
+
+    def newest_steps(self, most: int) -> Columns:
+        places = np.arange(max(self._start, self._end - most), self._end)
+        places %= len(self.columns["first"])
+        places = places[~self.columns["first"][places]]
+        return {key: column[places] for key, column in self.columns.items()}
 
     def by_stream(self) -> tuple[Array, Array, Array]:
         """Return the rows' places, one stream after another, and the streams' sizes and numbers."""

@@ -24,8 +24,9 @@ import numpy as np
 
 from reverie.core.arrays import Array, Columns
 from reverie.data import transitions
+from reverie.data.hindsight import STEP, Relabelling
 from reverie.data.replay_buffer import ReplayBuffer
-from reverie.data.replay_memory import ReplayMemory, Ring
+from reverie.data.replay_memory import Derived, ReplayMemory, Ring
 from reverie.data.reward_scale import AS_PAID, RewardScale
 from reverie.data.transitions import Transitions
 from reverie.storage import episodes
@@ -56,11 +57,12 @@ class Sampler:
     recency: float = 0
     memory: ReplayMemory | None = None  # one that outlasts this sampler saves reading the buffer
     logged_share: float | None = None  # of the rows of a sample. None: by their number.
+    hindsight: Relabelling | None = None  # gives `transitions` other goals
 
     @classmethod
-    def of_logs(cls, shards: Sequence[Shard]) -> Self:
+    def of_logs(cls, shards: Sequence[Shard], derived: Derived | None = None) -> Self:
         """It draws `transitions` and `sequences` from these, which are on no disk."""
-        memory = ReplayMemory(sum(len(shard["first"]) for shard in shards), sys.maxsize)
+        memory = ReplayMemory(sum(len(shard["first"]) for shard in shards), sys.maxsize, derived)
         for shard in shards:
             memory.logged.add("", shard, sys.maxsize)
         return cls(None, memory=memory)
@@ -77,7 +79,7 @@ class Sampler:
 
         def draw(ring: Ring, rows: Array, recency: float) -> NStepTransitions:
             spans = np.broadcast_to(n_steps, count)[rows]
-            return _transitions(ring, spans, random, recency, discount, scale)
+            return _transitions(ring, spans, random, recency, discount, scale, self.hindsight)
 
         return self._from_memory(draw, count, random)
 
@@ -204,6 +206,7 @@ def _transitions(
     recency: float,
     discount: float,
     scale: RewardScale,
+    hindsight: Relabelling | None,
 ) -> NStepTransitions:
     (order, sizes, streams), columns, count = ring.by_stream(), ring.columns, len(n_steps)
     begins = np.cumsum(sizes) - sizes
@@ -211,21 +214,53 @@ def _transitions(
     led_to[begins] = False
     acted = np.flatnonzero(led_to[1:])
     each = np.diff(np.searchsorted(acted, np.append(begins, len(order))))
-    start = end = acted[_places(each, count, random, recency)]
+    start, goals = acted[_places(each, count, random, recency)], None
+    if hindsight:
+        start, goals = _with_goals(hindsight, columns["vector"], order, led_to, start, random)
+
+    def outcomes(rows: Array) -> tuple[Array, Array]:
+        if hindsight and goals is not None:
+            return hindsight.outcomes({key: columns[key][rows] for key in STEP}, goals)
+        return columns["reward"][rows], columns["terminated"][rows]
+
+    def observations(places: Array) -> Array:
+        vectors = columns["vector"][order[places]]
+        return hindsight.with_goals(vectors, goals) if hindsight and goals is not None else vectors
+
+    end, ended = start, np.zeros(count, bool)
     rewards, weights = np.zeros(count, np.float32), np.ones(count, np.float32)
     for taken in range(np.max(n_steps)):
-        end = end + (goes_on := led_to[end + 1] & (taken < n_steps))
-        rewards += goes_on * weights * scale.split(columns["reward"][order[end]])[0]
+        end = end + (goes_on := led_to[end + 1] & (taken < n_steps) & ~ended)
+        paid, ended = outcomes(order[end])
+        ordinary, penalised = scale.split(paid)
+        rewards += goes_on * weights * ordinary
         weights[goes_on] *= discount
+        if not taken:
+            penalty = penalised
     return NStepTransitions(
-        obs=columns["vector"][order[start]],
+        obs=observations(start),
         action=columns["action"][order[start + 1]],
         reward=rewards,
-        penalty=scale.split(columns["reward"][order[start + 1]])[1],
-        next_obs=columns["vector"][order[end]],
-        discount=weights * ~columns["terminated"][order[end]],
+        penalty=penalty,
+        next_obs=observations(end),
+        discount=weights * ~ended,
         stream=streams[np.searchsorted(begins, start, "right") - 1],
     )
+
+
+def _with_goals(
+    hindsight: Relabelling,
+    vectors: Array,
+    order: Array,
+    led_to: Array,
+    start: Array,
+    random: np.random.Generator,
+) -> tuple[Array, Array]:
+    """The steps to learn from, and for each a goal that its episode reached after it, or NaN."""
+    lasts = np.flatnonzero(~led_to[1:])
+    later = random.integers(start, lasts[np.searchsorted(lasts, start)]) + 1
+    chosen, goals = hindsight.chosen(vectors[order[start]], vectors[order[later]], random)
+    return start[chosen], goals
 
 
 def _places(sizes: Array, count: int, random: np.random.Generator, recency: float) -> Array:

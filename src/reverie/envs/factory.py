@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version
 from reverie.core import user_code
 from reverie.core.arrays import Env
 from reverie.core.errors import InputError
-from reverie.envs import callables, frame_pooling, registration, vizdoom_games
+from reverie.envs import callables, frame_pooling, registration, robotics, vizdoom_games
 from reverie.envs.action_range import ActionRange, narrow_actions
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.envs.hardware.device import Device, only_copy
@@ -151,6 +151,7 @@ class EnvFactory:
     def _opened(self, more: Keywords) -> Env:
         choose_opengl()
         maker, keywords = self._maker(), merged(self.kwargs, more)
+        robotics.mend()
         keywords.pop(KEYWORD, None)
         try:
             env = _call_maker(maker, keywords)

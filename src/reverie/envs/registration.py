@@ -55,7 +55,8 @@ _BY_PREFIX = {
         EnvSupport("highway_env", "highway-env"),
     ),
     **dict.fromkeys(
-        ["PointMaze_", "AntMaze_", "FetchReach", "FetchPush", "FetchSlide", "FetchPickAndPlace"],
+        ["PointMaze_", "AntMaze_", "FetchReach", "FetchPush", "FetchSlide", "FetchPickAndPlace"]
+        + ["HandReach", "HandManipulate", "AdroitHand", "FrankaKitchen"],
         EnvSupport("gymnasium_robotics", "gymnasium-robotics"),
     ),
 }

@@ -84,17 +84,21 @@ class Evaluation:
     baseline: Comparison | None = None
     """The baseline's `mean`, and the `difference` of the agent's from it with its `ci95`, paired by
     seed. Its `info` has the same three for the sum of each number in `info`."""
+    success_rate: float | None = None
+    """The share of episodes whose last `info` had `is_success` or `success`, if there is either."""
 
     def to_dict(self) -> dict[str, Any]:
         absent = [*(_RATES if self.win_rate is None else ()), "" if self.baseline else "baseline"]
+        absent += ["success_rate"] if self.success_rate is None else []
         return {key: value for key, value in asdict(self).items() if key not in absent}
 
     def __str__(self) -> str:
-        last = self.seed + self.episodes - 1
+        last, success = self.seed + self.episodes - 1, verdicts.success_in(self.info)
+        lead = f"{self.env}: " + (f"{verdicts.of_success(*success)}. Score " if success else "")
         if self.ci95 is None:
-            return f"{self.env}: {self.mean:.1f} in 1 episode (seed {last})"
+            return f"{lead}{self.mean:.1f} in 1 episode (seed {last})"
         return (
-            f"{self.env}: {self.mean:.1f} ± {self.std:.1f} over {self.episodes} episodes "
+            f"{lead}{self.mean:.1f} ± {self.std:.1f} over {self.episodes} episodes "
             f"(seeds {self.seed} to {last}); 95% interval of the mean "
             f"{self.mean - self.ci95:.1f} to {self.mean + self.ci95:.1f}"
         )
@@ -280,6 +284,7 @@ def summarise(
         theirs = averaged(runner.collect_episodes(bundle, seed + np.arange(count)).metrics)
         averages |= {f"{name}_{key}": theirs[key] for key in keys if key in theirs}
     std = float(played.returns.std(ddof=1)) if count > 1 else 0.0
+    success = verdicts.success_in(info := averaged_info(played.info))
     return Evaluation(
         env=factory.id,
         episodes=count,
@@ -295,7 +300,8 @@ def summarise(
         win_rate=win,
         draw_rate=draw,
         loss_rate=loss,
-        info=averaged_info(played.info),
+        info=info,
+        success_rate=success[0] if success else None,
     )
 
 

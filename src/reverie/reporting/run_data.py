@@ -85,12 +85,14 @@ class RunData:
         """What the environment reported in the final evaluation."""
         return self.score["metrics"] if self.score else {}
 
-    def newest(self, table: str, *columns: str) -> list[list[float]]:
+    def newest(
+        self, table: str, *columns: str, most: int | None = _NEWEST_ROWS
+    ) -> list[list[float]]:
         """The given columns of a CSV's last whole rows, or nothing if it lacks them."""
         path, lacking = self.folder.path / f"{table}.csv", (OSError, csv.Error, *files.MALFORMED)
         with contextlib.suppress(*lacking), path.open(encoding="utf-8-sig") as file:
             whole_lines = (line for line in file if line.endswith("\n"))
-            rows = deque(csv.DictReader(whole_lines), _NEWEST_ROWS)
+            rows = deque(csv.DictReader(whole_lines), most)
             return [[float(row[name]) for name in columns] for row in rows]
         return []
 

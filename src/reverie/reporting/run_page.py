@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from reverie.data.logs.device_logs import DeviceLogs
 from reverie.envs.hardware import timing
-from reverie.reporting import advice, charts, markup
+from reverie.reporting import advice, charts, exploration, markup
 from reverie.reporting.markup import number, tag
 from reverie.reporting.run_data import RunData
 from reverie.rollouts import verdicts
@@ -20,7 +20,7 @@ from reverie.storage.final_eval_file import VIDEOS, ModelEval
 _MOST_CURVES = 18
 _MARKS = (1, "period", ":"), (timing.LATE, "late", "--")  # in periods
 _NOT_CURVES = {"iteration", "env_steps", "seconds", "stage", "score", "eval_mean", "eval_std"}
-_NOT_CURVES |= {"rating", "new_anchor"}
+_NOT_CURVES |= {"rating", "new_anchor", "reward_met", "distinct_states", "finding_states"}
 _INFO_COLUMNS = {"sum": "Sum", "mean": "Mean a step", "max": "Highest", "last": "Last"}
 _EPISODES = {
     None: "unseen episodes",
@@ -49,6 +49,7 @@ def page(run: RunData) -> bytes:
         *_violations(run),
         *agent_clip,
         *_hardware(run),
+        *exploration.section(run),
         *_curves(run),
         *_titled("The world model", *dream_clip, *model),
         *_titled("Inside the method", *_pictures(run)),
@@ -88,6 +89,8 @@ def _summary(run: RunData) -> Iterator[Markup]:
     if score := run.score:
         how = f"mean ± deviation of {score['episodes']} {_EPISODES[score.get('source')]}"
         how += "" if score["ci95"] is None else f"; {markup.interval(score['mean'], score['ci95'])}"
+        if success := verdicts.success_in(score.get("info", {})):
+            cards += [("Success", f"{success[0]:.0%}", verdicts.of_success(*success))]
         cards += [("Score", f"{number(score['mean'])} ± {number(score['std'])}", how)]
         if "win_rate" in score:
             rest = f"{score.get('draw_rate', 0):.1%} drawn, {score.get('loss_rate', 0):.1%} lost"

@@ -1,7 +1,10 @@
-"""A comparison with a baseline, and an estimate from logs, in words."""
+"""In words: a comparison with a baseline, an estimate from logs, success, and a lack of reward."""
+
+from collections.abc import Mapping, Sequence
 
 from reverie.core.errors import plural
 from reverie.storage.final_eval_file import Comparison, Difference, Estimated
+from reverie.storage.logs import Row
 
 
 def of_comparison(found: Comparison) -> list[str]:
@@ -35,3 +38,41 @@ def of_estimate(found: Estimated) -> str:
         f"The logs do not cover what the agent does: {found['reason']}. So the estimate of its "
         f"return, {figure}, cannot be trusted. {logged}"
     )
+
+
+def success_in(info: Mapping[str, Mapping[str, float]]) -> tuple[float, float] | None:
+    """The shares of the episodes that ended in success, and that had it at any step."""
+    for name in "is_success", "success":
+        if name in info and 0 <= info[name]["last"] <= info[name]["max"] <= 1:
+            return float(info[name]["last"]), float(info[name]["max"])
+    return None
+
+
+def of_success(last: float, ever: float) -> str:
+    sooner = f", and {ever:.0%} at some step" if ever > last else ""
+    return f"{last:.0%} success at the last step{sooner}"
+
+
+def of_search(row: Row) -> str:
+    """For the line of progress, while no reward has been met."""
+    if row.get("reward_met", True):
+        return ""
+    return f"no reward yet, {'finding' if row['finding_states'] else 'no'} new states"
+
+
+def of_no_reward(rows: Sequence[Row]) -> list[str]:
+    """A warning if a run never met a reward. Some methods show that only by their scores."""
+    scores = [row[key] for row in rows for key in ("score", "eval_mean") if key in row]
+    watched = [row for row in rows if "reward_met" in row]
+    is_flat = len(scores) > 2 and min(scores) == max(scores) <= 0
+    if watched[-1]["reward_met"] if watched else not is_flat:
+        return []
+    states = ""
+    if watched and watched[-1]["finding_states"]:
+        states = " It was still finding new states, so a longer run may meet one."
+    elif watched:
+        states = " It had stopped finding new states."
+    return [
+        f"The run never met a reward, so the agent has learned nothing of the task.{states} To "
+        "help it, give demonstrations with --set data=LOGS, or a controller with --from."
+    ]

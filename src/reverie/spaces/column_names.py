@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from reverie.core.arrays import AnySpace
 from reverie.core.errors import InputError
+from reverie.spaces.observations import ObservationCodec
 from reverie.spaces.parts import KeyPath, parts_of
 
 _STEMS = "obs", "observation", "observations", "state", "states"
@@ -14,6 +15,16 @@ _STEMS = "obs", "observation", "observations", "state", "states"
 
 def _words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def of_vector(codec: ObservationCodec) -> list[str]:
+    """A name for each of the environment's numbers in an encoded vector."""
+    return [
+        "_".join(map(str, ("obs", *path, at)))
+        for path, (column, place, _) in codec.places.items()
+        if column == "vector"
+        for at in range(place.stop - place.start)
+    ]
 
 
 def are_numbered(names: Sequence[str]) -> bool:

@@ -21,7 +21,8 @@ Lengths = dict[str, int]  # in bytes, by the file's name
 
 _METRICS = "metrics.jsonl"
 _EVENTS = "events.out.tfevents.reverie"
-TABLES = {name: f"{name}.csv" for name in ("candidates", "generations", "lineage", "tests")}
+_CSVS = "candidates", "coverage", "generations", "lineage", "tests"
+TABLES = {name: f"{name}.csv" for name in _CSVS}
 TABLES["episodes"] = "episodes.jsonl"  # its rows differ in their keys
 NAMES = frozenset({_METRICS, _EVENTS, *TABLES.values()})
 _ITERATION = re.compile(rb'(?:{"iteration": )?([0-9]+),.*\n|iteration,.*\n')  # a row, or a header

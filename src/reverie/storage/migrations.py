@@ -37,13 +37,15 @@ _PPO_UNTIL_2 = {
     "ppo.usual_inputs": "none",
     "self_play.mode": "off",
 }
+_ONLINE_UNTIL_2 = {"eval.max_evals": "none", "collect.novelty": 0.0}
 # What a key meant where a stored config lacks it, since it was unset or did not exist yet.
 _DEFAULTS_UNTIL_2: dict[str, Values] = {
     "ppo": _PPO_UNTIL_2,
     "pbt": _PPO_UNTIL_2,
     "world-model": {"controller.parent_share": "none"},
     "dream": {"eval.max_evals": "none", "dream.max_steps": "none"},
-    **{method: {"eval.max_evals": "none"} for method in ("dreamer", "sac", "tdmpc")},
+    "dreamer": _ONLINE_UNTIL_2,
+    **{method: _ONLINE_UNTIL_2 | {"hindsight": 0.0} for method in ("sac", "tdmpc")},
 }
 
 
@@ -181,7 +183,12 @@ def state_from_2(state: Tree, path: Path) -> Tree:
 
 
 def _with_ends(learner: Tree) -> Tree:
-    """PPO noted a termination in a flag of its own, and kept no statistics of rewards."""
+    """PPO noted a termination in a flag of its own, and kept no statistics of rewards.
+
+    Where its former bonus for novelty was still paid, the present one takes over.
+    """
+    if learner.pop("novelty", {"weight": 0})["weight"] < 1e-3:
+        learner["exploration"] = None
     if not learner.pop("ends", False):
         return learner
     paid = {"count": 0.0, "mean": np.zeros(1), "variance": np.zeros(1)}

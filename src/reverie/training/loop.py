@@ -12,6 +12,7 @@ from reverie.core.errors import OutOfSteps, RunError, Stopped
 from reverie.evaluation.final_eval import Scored
 from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, StepLog
+from reverie.rollouts import verdicts
 from reverie.rollouts.runner import Played
 from reverie.runtime import stopping
 from reverie.runtime.progress import ProgressBar
@@ -118,7 +119,8 @@ class Loop:
 
     def _warnings(self, progress: Progress) -> list[str]:
         if progress.iteration >= (first := self._method.first_useful_iteration()) or first == 1:
-            return []
+            played = self._config.env.id and progress.iteration
+            return verdicts.of_no_reward(self._folder.logs.read_metrics() if played else [])
         return [
             f"The agent is untrained: the run has not reached {self._method.stage(first)}, which "
             f"begins at iteration {first}. Continue it with --iterations well above {first}, or "

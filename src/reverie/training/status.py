@@ -3,6 +3,7 @@
 from collections import deque
 
 from reverie.methods.common.config import RunConfig
+from reverie.rollouts import verdicts
 from reverie.runtime.progress import ProgressBar, clock
 from reverie.storage.logs import Row
 from reverie.training.checkpointer import Progress
@@ -25,6 +26,7 @@ class Status:
         elif "score" in row:
             rate = (progress.env_steps - self._last.env_steps) / seconds
             parts += [f"score {row['score']:.1f}", f"{rate:,.0f} steps/s"]
+        parts += filter(None, [verdicts.of_search(row)])
         if progress.best_rating is not None:
             parts.append(f"best rating {progress.best_rating:.0f}")
         elif progress.best_score is not None:

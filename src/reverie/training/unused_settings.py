@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.core.settings import Unused, asks_for_nothing, flatten, nest, require_effect
+from reverie.envs.goals import observes_goals
 from reverie.envs.probe.game_rules import Rules
 from reverie.methods.common.config import RunConfig, parse_config
 from reverie.methods.planning.unused_settings import of_planner
@@ -92,6 +93,7 @@ def in_config(config: RunConfig) -> Iterator[Unused]:
 def _of_any_run(values: Flat) -> Iterator[Unused]:
     alone = not values["env.id"]
     played = "eval.episodes eval.steps report.episodes report.seconds report.video"
+    yield Unused("hindsight", alone, "it needs the compute_reward of an environment")
     yield Unused("env", alone, "no environment is named")
     yield Unused(played, alone, "nothing is played", harmless=True)
     yield Unused("report.baseline start.agent", alone, "nothing is played")
@@ -191,11 +193,13 @@ def of_observations(preprocessor: Preprocessor) -> Iterator[Unused]:
         yield Unused(f"{shaping} vision memory.sample_latents controller.sample_latents", True, why)
     yield Unused("observation.range", all(part.kind != "image" for part in seen.readings), why)
     only_images = not seen.observed_size
-    yield Unused("ppo.novelty ppo.usual_inputs", only_images, "the observation is only images")
+    yield Unused("ppo.usual_inputs", only_images, "the observation is only images")
 
 
 def _in_task(values: Flat, preprocessor: Preprocessor, rules: Rules) -> Iterator[Unused]:
     yield from of_observations(preprocessor)
+    why = "the observation has no achieved_goal and desired_goal"
+    yield Unused("hindsight", not observes_goals(preprocessor.observations.space), why)
     layout = preprocessor.actions.layout
     layouts = preprocessor.team.layouts if preprocessor.team else [layout]
     choices = not any(part.continuous().any() for part in layouts)

@@ -7,6 +7,7 @@ from reverie.core import registry
 from reverie.core.arrays import AnySpace
 from reverie.core.errors import InputError
 from reverie.envs.factory import EnvFactory
+from reverie.envs.goals import has_goals
 from reverie.envs.rendering import fps_of
 from reverie.envs.time_limits import own_step_limit
 from reverie.envs.vector.gymnasium_vec_env import GymnasiumVecEnv
@@ -21,6 +22,7 @@ class Description(NamedTuple):
     own_step_limit: int | None = None
     team: AgentSpaces | None = None
     fps: float = 0  # 0 if it gives none
+    goals: bool = False  # whether hindsight replay applies
 
     def require_reachable(self, factory: EnvFactory) -> None:
         if (factory.max_steps or 0) > self.step_limit:
@@ -47,4 +49,5 @@ def describe(_: None, factory: EnvFactory) -> Description:
 
 def description_of(vec_env: GymnasiumVecEnv) -> Description:
     env, spaces = vec_env.envs[0], (vec_env.observation_space, vec_env.action_space)
-    return Description(*spaces, vec_env.step_limit, own_step_limit(env), vec_env.team, fps_of(env))
+    limits, goals = (vec_env.step_limit, own_step_limit(env)), not vec_env.team and has_goals(env)
+    return Description(*spaces, *limits, vec_env.team, fps_of(env), goals)

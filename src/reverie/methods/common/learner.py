@@ -10,6 +10,7 @@ from reverie import engines
 from reverie.agents.policy import PolicyBundle
 from reverie.data.demonstrations import Demonstrations
 from reverie.data.sampler import Sampler
+from reverie.methods.common.exploration import Strength
 from reverie.storage.episodes import Shard
 
 S = TypeVar("S")
@@ -36,6 +37,10 @@ class Learner(ABC, Generic[S]):
     @abstractmethod
     def faded(self, state: S, share: float) -> S:
         """Imitate less as `share` goes from 0 to 1. From -1 to 0, the learner is in pretraining."""
+
+    @abstractmethod
+    def with_bonus(self, state: S, strength: Strength | None) -> S:
+        """Seek what is new in the next updates, or stop that."""
 
     @abstractmethod
     def measure(self, state: S, shard: Shard) -> S:

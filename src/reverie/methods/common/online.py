@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any, ClassVar, NotRequired, TypedDict
+from typing import Any, ClassVar, NotRequired
 
 import numpy as np
 
@@ -23,8 +23,9 @@ from reverie.data import logged
 from reverie.data.replay_buffer import ReplayBuffer
 from reverie.data.replay_memory import ReplayMemory
 from reverie.data.sampler import Sampler
-from reverie.methods.common import fading, start
+from reverie.methods.common import fading, goals, start
 from reverie.methods.common.config import SMOOTH
+from reverie.methods.common.exploration import Explored, Explorer
 from reverie.methods.common.fading import Fading
 from reverie.methods.common.learner import Learner, Metrics
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
@@ -40,7 +41,7 @@ from reverie.storage.episodes import Shard
 _WARM_UP_SHARE = 0.7  # the most of a budget of steps
 
 
-class OnlineState(TypedDict):
+class OnlineState(Explored):
     learner: Any  # the `Learner`'s state
     replay: list[str]
     collectors: list[CollectorState] | None
@@ -54,18 +55,28 @@ class OnlineMethod(Method[OnlineState]):
     copies: Copies | None = None
 
     def __init__(
-        self, config: OnlineConfig, context: RunContext, learner: Learner[Any], purpose: Purpose
+        self,
+        config: OnlineConfig,
+        context: RunContext,
+        learner: Learner[Any],
+        purpose: Purpose,
+        hindsight: float = 0,
     ) -> None:
+        """`hindsight` is the share of transitions that get another goal, if there are goals."""
         self._config, self.context, self.learner, self._purpose = config, context, learner, purpose
         replay = config.replay
         require_memory(1e6 * replay.megabytes, "The replay buffer", "Lower replay.megabytes.")
-        self.memory = ReplayMemory(replay.capacity, 1e6 * replay.megabytes)
+        self._hindsight = goals.hindsight_for(context, hindsight)
+        derived = self._hindsight.columns if self._hindsight else None
+        self.memory = ReplayMemory(replay.capacity, 1e6 * replay.megabytes, derived)
         self._shown = logged.for_replay(context.logs, context.preprocessor)
         usable = (
             not (learner.NEEDS_REWARDS and np.isnan(one["reward"]).any()) for one in self._shown
         )
         self._logged = list(itertools.compress(self._shown, usable))
         settings, is_shown = config.demonstrations, bool(context.logs or config.start.agent)
+        task = context.preprocessor, context.step_limit
+        self._exploration = Explorer(*task, config.collect.novelty, is_shown)
         self._imitates = is_shown and settings.fade > 0
         # The iterations after the first that only learn.
         self._pretraining = is_shown * math.ceil(settings.pretraining / config.updates)
@@ -111,7 +122,10 @@ class OnlineMethod(Method[OnlineState]):
             )
             if state["fading"]["share"] == 1:
                 del (state := state.copy())["fading"]
+        learned = learner.with_bonus(learned, self._exploration.strength(state))
         sampler = Sampler(buffer, config.replay.recency, self.memory, share)
+        if self._hindsight and self.memory.follow(buffer).names:
+            sampler = replace(sampler, hindsight=goals.relabelling(self._hindsight, self.memory)[0])
         if buffer.names and iteration <= 1 + self._pretraining:
             learned, terms = learner.learn(learned, sampler, streams, context.accelerated)
             return self._averaged({**state, "learner": learned}, iteration), StepLog(terms)
@@ -156,15 +170,16 @@ class OnlineMethod(Method[OnlineState]):
             taught = [logged.as_logs(episodes.concatenated(played.shards))]
             returns = played.returns
         if self._imitates:
-            shown = start.shown_in(context, *(taught or self._shown))
+            places = self._hindsight.places if self._hindsight else None
+            shown = start.shown_in(context, *(taught or self._shown), goals=places)
             learned, terms = self.learner.imitating(
                 state["learner"], shown, random, context.accelerated
             )
             state, log = {**state, "learner": learned}, log.joined(StepLog(terms))
             state["fading"] = fading.begun(returns)
         if taught or (self._pretraining and self._unlogged() <= 0):
-            state, warnings = self._stored(state, [*self._logged, *taught], 1)
-            log = log.joined(StepLog({}, warnings=warnings))
+            state, stored = self._stored(state, [*self._logged, *taught], 1)
+            log = log.joined(stored)
         return state, log
 
     def _unlogged(self) -> int:
@@ -243,7 +258,7 @@ class OnlineMethod(Method[OnlineState]):
     ) -> tuple[OnlineState, StepLog]:
         shard = segments.with_streams(collected)
         new = [*self._logged, shard] if iteration == 1 else [shard]
-        state, warnings = self._stored(state, new, iteration)
+        state, stored = self._stored(state, new, iteration)
         returns = np.concatenate([segment.result.returns for segment in collected])
         metrics = {"score": float(returns.mean()), "episodes": len(returns)} if len(returns) else {}
         metrics |= info_metrics("train", *(segment.result for segment in collected))
@@ -252,26 +267,32 @@ class OnlineMethod(Method[OnlineState]):
             pace = self._config.updates / self._config.demonstrations.fade
             state["fading"] = fading.advanced(state["fading"], returns, pace)
             metrics["imitation"] = 1 - state["fading"]["share"]
-        if not all(segment.exact for segment in collected):
-            warnings["replay"] = segments.NOT_EXACT
+        warnings = {} if all(one.exact for one in collected) else {"replay": segments.NOT_EXACT}
         log = StepLog(metrics, sum(segment.steps for segment in collected), warnings=warnings)
-        return {**state, "collectors": [segment.state for segment in collected]}, log
+        return {**state, "collectors": [segment.state for segment in collected]}, stored.joined(log)
 
     def _stored(
         self, state: OnlineState, new: list[Shard], iteration: int
-    ) -> tuple[OnlineState, dict[str, str]]:
-        """The state with these shards in its replay buffer, and any warning."""
+    ) -> tuple[OnlineState, StepLog]:
+        """The state with these shards in its replay buffer."""
         buffer = ReplayBuffer(self.context.store, state["replay"])
         buffer = self.memory.follow(buffer.extended(f"replay-{iteration:06d}", new))
         learned, starts, warnings = state["learner"], state["first_observations"], {}
         image = self.context.preprocessor.observations.image_shape
+        if hindsight := self._hindsight:
+            relabelling, warnings["hindsight"] = goals.relabelling(hindsight, self.memory)
+        log = StepLog({}, warnings=warnings)
         for added in new:
-            learned = self.learner.measure(learned, added)
+            measured = hindsight.measured(added, relabelling) if hindsight else added
+            learned = self.learner.measure(learned, measured)
+            state, explored = self._exploration.advanced(state, added)
+            log = log.joined(explored)
             starts = episodes.with_starts(starts, added, image)
         if len(buffer.names) < len(new):
-            warnings["logs"] = (
+            text = (
                 f"The replay buffer holds {len(self.memory):,} rows, and not all of the logs. To "
                 "use them all, raise replay.capacity or replay.megabytes."
             )
+            log = log.joined(StepLog({}, warnings={"logs": text}))
         state = {**state, "learner": learned, "first_observations": starts}
-        return {**state, "replay": buffer.names}, warnings
+        return {**state, "replay": buffer.names}, log

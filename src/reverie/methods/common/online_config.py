@@ -18,6 +18,8 @@ class OnlineCollectSettings(Settings):
     """Decisions before the first update, in all. Those in the logs of `data` count."""
     per_update: Positive = 1
     """Decisions that are collected for each update."""
+    novelty: NonNegative = 1
+    """Weight of the bonus for new states, which is paid until rewards are found. 0: none."""
 
 
 class ReplaySettings(Settings):

@@ -18,6 +18,7 @@ from reverie.methods.common.start_config import StartAgentSettings
 from reverie.rollouts import spec
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
+from reverie.spaces.goal_places import GoalPlaces
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
@@ -79,6 +80,8 @@ def teach(
     return played, StepLog(metrics, steps, notes=(note,))
 
 
-def shown_in(context: RunContext, *shards: Shard) -> Demonstrations:
+def shown_in(
+    context: RunContext, *shards: Shard, goals: GoalPlaces | None = None
+) -> Demonstrations:
     image = context.preprocessor.observations.image_shape
-    return Demonstrations.of(shards, image)
+    return Demonstrations.of(shards, image, goals=goals)

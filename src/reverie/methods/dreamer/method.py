@@ -15,11 +15,12 @@ from reverie.core import seeds
 from reverie.core.arrays import Array, Columns
 from reverie.core.seeds import Purpose
 from reverie.data.sampler import Sampler
-from reverie.methods.common import start
+from reverie.methods.common import exploration, start
+from reverie.methods.common.exploration import Bonus, Strength
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online import OnlineMethod
-from reverie.methods.dreamer import design, statistics, two_hot, update
+from reverie.methods.dreamer import behaviour_update, design, model_update, statistics, two_hot
 from reverie.methods.dreamer.config import DreamerConfig
 from reverie.methods.dreamer.networks import RSSMModelWeights, RSSMNetworks, RSSMScales
 from reverie.methods.dreamer.policy import DreamerParameters
@@ -33,10 +34,11 @@ _IMITATION = 1.0
 
 class DreamerState(TypedDict):
     model: SoapState[RSSMNetworks]
-    behaviour: update.BehaviourState
-    starts: update.ImaginationStarts | None
+    behaviour: behaviour_update.BehaviourState
+    starts: model_update.ImaginationStarts | None
     statistics: statistics.DreamerStatistics
     imitation: NotRequired[list[float]]  # the weights of the cloning loss, and of the imagined one
+    bonus: NotRequired[Bonus]
 
 
 class Dreamer(OnlineMethod):
@@ -70,7 +72,7 @@ class DreamerLearner(Learner[DreamerState]):
     def init(self) -> DreamerState:
         random = seeds.stream(self.config.seed, Purpose.WEIGHTS)
         networks, found = self.policy.model.init(random), statistics.blank(self.policy.model)
-        behaviour = update.new_behaviour(self.policy, self.config.imagination, random)
+        behaviour = behaviour_update.new_behaviour(self.policy, self.config.imagination, random)
         earlier = start.earlier(self.config.start, self.policy.kind, self.preprocessor)
         weights = behaviour["train_state"]["weights"]
         theirs = earlier and (earlier.model["networks"], earlier.parameters["actor"])
@@ -96,12 +98,13 @@ class DreamerLearner(Learner[DreamerState]):
         found = statistics.updated(state["statistics"], self.policy.model, shard)
         old, new = map(statistics.rewards, (state["statistics"], found))
         conversion = new.conversion(old, self.config.imagination.discount)
-        behaviour = update.rescaled(state["behaviour"], *conversion)
+        behaviour = behaviour_update.rescaled(state["behaviour"], *conversion)
         return {**state, "statistics": found, "behaviour": behaviour}
 
     def with_results(self, state: DreamerState, results: list[Any]) -> tuple[DreamerState, Metrics]:
         model, starts, metrics = results[0]
-        behaviour, more = results[1] if len(results) > 1 else (state["behaviour"], {})
+        behaviour, more, bonus = results[1] if len(results) > 1 else (state["behaviour"], {}, None)
+        state = {**state, "bonus": bonus} if bonus else state
         state = {**state, "model": model, "starts": starts, "behaviour": behaviour}
         return state, metrics | more
 
@@ -116,20 +119,30 @@ class DreamerLearner(Learner[DreamerState]):
         sequences["reward"] = (sequences["reward"] - rewards.centre) / rewards.unit
         imitation = state.get("imitation")
         shown = sequences.pop("logged") & (imitation is not None)
-        job = update.ModelJob(
+        job = model_update.ModelJob(
             state["model"], scales, weights, span, sequences, may_start, first, shown
         )
-        updates: list[Job] = [functools.partial(update.train_model, self.policy.model, config, job)]
+        updates: list[Job] = [
+            functools.partial(model_update.train_model, self.policy.model, config, job)
+        ]
         if starts := state["starts"]:
             networks = state["model"]["weights"]
             best, centre = np.array([span[1], rewards.centre / rewards.unit], np.float32)
             centred: RSSMScales = {**scales, "reward_values": two_hot.values_within(*span)}
-            dynamics = update.FrozenModel(
+            dynamics = behaviour_update.FrozenModel(
                 networks["rssm"], networks["outcome"], centred, best, centre
             )
-            dreams = update.BehaviourJob(state["behaviour"], dynamics, starts, second, imitation)
-            updates.append(functools.partial(update.train_behaviour, self.policy, config, dreams))
+            dreams = behaviour_update.BehaviourJob(
+                state["behaviour"], dynamics, starts, second, imitation, state.get("bonus")
+            )
+            updates.append(
+                functools.partial(behaviour_update.train_behaviour, self.policy, config, dreams)
+            )
         return updates
+
+    def with_bonus(self, state: DreamerState, strength: Strength | None) -> DreamerState:
+        sizes = self.policy.model.rssm.memory, self.policy.actions.size
+        return exploration.with_bonus(state, strength, self.config.seed, *sizes)
 
     def faded(self, state: DreamerState, share: float) -> DreamerState:
         state = {**state, "imitation": [_IMITATION * min(1 - share, 1) ** 2, float(share >= 0)]}

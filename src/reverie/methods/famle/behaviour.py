@@ -33,7 +33,10 @@ class SituatedSAC(OnlineMethod):
     ) -> None:
         settings = config.behaviour
         collect = OnlineCollectSettings.model_construct(
-            envs=len(situations), warm_up=settings.warm_up, per_update=settings.per_update
+            envs=len(situations),
+            warm_up=settings.warm_up,
+            per_update=settings.per_update,
+            novelty=0,
         )
         shared = {key: value for key, value in config if key in SACConfig.model_fields}
         shared |= {"collect": collect, "updates": settings.updates}

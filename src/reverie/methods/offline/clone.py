@@ -20,6 +20,7 @@ from reverie.methods.ppo.networks import ActorCritic, ActorCriticScales
 from reverie.methods.ppo.policy import ActorCriticPolicy
 from reverie.nets.normalisation import scale_of
 from reverie.rollouts.spec import RolloutResult
+from reverie.spaces.goal_places import GoalPlaces
 from reverie.spaces.preprocessor import Preprocessor
 
 
@@ -49,13 +50,17 @@ def network_for(settings: ImitatingPolicySettings, preprocessor: Preprocessor) -
 class Clone(Method[S]):
     HELD_OUT = "an error of {:.3g} on the held-out actions"
 
-    def __init__(self, config: FromLogsConfig, context: RunContext) -> None:
+    def __init__(
+        self, config: FromLogsConfig, context: RunContext, goals: GoalPlaces | None = None
+    ) -> None:
         if not context.logs:
             raise InputError(f"{config.method} learns from logs. Name them: --set data=LOGS")
         self._config, self.context, fit = config, context, context.preprocessor
         self.net = network_for(ImitatingPolicySettings(**config.policy.model_dump()), fit)
         shards = logged.shards(context.logs, fit)
-        self.shown = Demonstrations.of(shards, fit.observations.image_shape, config.fit.held_out)
+        self.shown = Demonstrations.of(
+            shards, fit.observations.image_shape, config.fit.held_out, goals
+        )
         self._first = self.net.init(seeds.stream(config.seed, Purpose.WEIGHTS), log_std=-1)
 
     def init(self) -> S:

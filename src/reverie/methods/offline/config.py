@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, Positive, Series, Settings, Whole
+from reverie.core.settings import Count, Positive, Series, Settings, Share, Whole
 from reverie.methods.common.config import EvalSettings, LogsConfig
 from reverie.methods.sac.config import CriticSettings, Widths
 from reverie.spaces.observation_settings import ObservationSettings
@@ -76,5 +76,7 @@ class CloneConfig(FromLogsConfig):
 
 
 class OfflineConfig(FromLogsConfig):
+    hindsight: Share = 0.8
+    """In a goal environment, the share of transitions that get a goal that was reached later."""
     improve: ImprovementSettings = ImprovementSettings()
     critic: CriticSettings = CriticSettings(pessimism=1)

@@ -1,6 +1,7 @@
 """`offline`: clone the logs, and then move the clone's actions a bounded way up their value."""
 
 import functools
+from dataclasses import replace
 from typing import NotRequired
 
 from reverie.core import seeds
@@ -9,6 +10,7 @@ from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
 from reverie.data import logged
 from reverie.data.sampler import Sampler
+from reverie.methods.common import goals
 from reverie.methods.common.method import RunContext, StepLog
 from reverie.methods.common.network_checks import require_numbers
 from reverie.methods.offline.clone import Clone, Cloned
@@ -30,16 +32,22 @@ class Offline(Clone[OfflineState]):
 
     def __init__(self, config: OfflineConfig, context: RunContext) -> None:
         require_numbers(config.method, context.preprocessor, "clone")
-        super().__init__(config, context)
+        hindsight = goals.hindsight_for(context, config.hindsight)
+        super().__init__(config, context, hindsight.places if hindsight else None)
         for log in context.logs.values():
             if log.rewards is None:
                 raise InputError(f"{log.source} has no rewards, which offline needs. Use clone.")
         self.config = config
         shards = logged.for_replay(context.logs, context.preprocessor)
+        self._sampler = Sampler.of_logs(shards, hindsight.columns if hindsight else None)
+        self._warnings = {}
+        if hindsight and self._sampler.memory:
+            found, self._warnings["hindsight"] = goals.relabelling(hindsight, self._sampler.memory)
+            self._sampler = replace(self._sampler, hindsight=found)
+            shards = [hindsight.measured(shard, found) for shard in shards]
         blank = blank_statistics(self.net.vector)
         longest = max(log.lengths.max() for log in context.logs.values())  # stands for the limit
         self._units = units_of(functools.reduce(with_shard, shards, blank), config.critic, longest)
-        self._sampler = Sampler.of_logs(shards)
         self._update = Improvement(self.net, config.improve, config.critic)
 
     def step(self, state: OfflineState, iteration: int) -> tuple[OfflineState, StepLog]:
@@ -57,7 +65,9 @@ class Offline(Clone[OfflineState]):
         job = ImprovementJob(improved, prior, state["scales"], units, replayed, share, random)
         [(improved, metrics)] = self.context.accelerated.map(Improvement.train, self._update, [job])
         state, done = {**state, "improved": improved}, iteration - settings.after
-        return with_average(state, improved["actor"]["weights"], _AVERAGING, done), StepLog(metrics)
+        return with_average(state, improved["actor"]["weights"], _AVERAGING, done), StepLog(
+            metrics, warnings=self._warnings
+        )
 
     def stage(self, iteration: int) -> str:
         return super().stage(iteration) if iteration <= self.config.improve.after else "improving"

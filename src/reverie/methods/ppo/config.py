@@ -87,7 +87,7 @@ class UpdateSettings(Settings):
     discount: Schedule[Share] | Literal["auto"] = "auto"
     """The discount for each decision (gamma), by phase. auto: it follows the time limit."""
     novelty: NonNegative = 1
-    """A reward for unusual observations, for as long as the environment's has never varied."""
+    """Weight of the bonus for new states, which is paid until rewards are found. 0: none."""
     entropy_weight: Schedule[NonNegative] = (0.005,)
     """Weight of the entropy bonus (ent_coef), by phase."""
     kl_weight: NonNegative = 0.5

@@ -1,20 +1,23 @@
 """One PPO learner: its networks, and how they learn from a segment, wherever that came from."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NotRequired, TypedDict
+from typing import NotRequired
 
 import numpy as np
 
 from reverie.agents.policy import PolicyBundle
 from reverie.core.errors import InputError
 from reverie.core.settings import at
+from reverie.data import coverage
 from reverie.data.demonstrations import Demonstrations
 from reverie.engines import Engine
 from reverie.envs.probe.game_rules import Rules
-from reverie.methods.common import cloning
+from reverie.methods.common import cloning, exploration
 from reverie.methods.common.discounts import usual_discount
+from reverie.methods.common.exploration import Bonus, Explored, Explorer
 from reverie.methods.common.fading import Fading
 from reverie.methods.ppo import design, novelty
 from reverie.methods.ppo.config import PPOConfig
@@ -44,10 +47,11 @@ _IMITATED_BATCHES = 16
 _IMITATION = 0.3  # the weight of the demonstrations' loss, before it fades
 
 
-class PPOLearnerState(TypedDict):
+class PPOLearnerState(Explored):
     networks: list[NetworkState]
     average: NotRequired[TeamParameters]
-    novelty: NotRequired[novelty.NoveltyState]
+    bonus: NotRequired[Bonus]
+    episodic: NotRequired[novelty.EpisodicState]
     to_clone: NotRequired[bool]
     taught: NotRequired[Shard]  # a teacher's warm-up, for as long as it is imitated
     fading: NotRequired[Fading]
@@ -76,7 +80,8 @@ class PPOLearner:
         self.tuning = design.tuning(config, preprocessor, rules, step_limit)
         self.policy = design.policy_for(config, preprocessor, state, self.tuning.epochs)
         self.self_play = design.plays_itself(config, preprocessor, rules)
-        self.turn_based = rules.turn_based
+        self.turn_based, is_shown = rules.turn_based, bool(config.data or config.start.agent)
+        self.exploration = Explorer(preprocessor, step_limit, config.ppo.novelty, is_shown)
 
     def init(self, random: np.random.Generator) -> PPOLearnerState:
         config, nets = self.config, self.policy.networks
@@ -149,6 +154,35 @@ class PPOLearner:
         rates = Rates(rate, discount, entropy, settings.clip)
         return rates._replace(**{name: getattr(rates, name) * by for name, by in factors.items()})
 
+    def with_bonus(
+        self,
+        state: PPOLearnerState,
+        shard: Shard,
+        done: int,
+        random: np.random.Generator,
+        engine: Engine,
+    ) -> tuple[PPOLearnerState, Shard]:
+        """Add the column `bonus`, which counts in the advantages and in no statistic of rewards."""
+        search, state = state.get("exploration"), state.copy()
+        strength, episodic = self.exploration.strength(state), state.pop("episodic", None)
+        sizes = len(search["coverage"]["bounds"][0]) if search else 0, shard["action"].shape[1]
+        state = exploration.with_bonus(state, strength, self.config.seed, *sizes)
+        if not (search and strength):
+            return state, shard
+        seen = self.exploration.features, coverage.scale_of(search["coverage"]), shard
+        job = novelty.NoveltyJob(state["bonus"]["ensemble"], episodic, *seen, *random.spawn(1))
+        [(bonus, ensemble, state["episodic"])] = engine.map(novelty.bonuses, None, [job])
+        state["bonus"] = {**state["bonus"], "ensemble": ensemble}
+        found, rate = search["rewards"], max(1 - self.rates(done, {}).discount, 1e-3)
+        gain = (
+            strength.weight
+            * rate
+            * (strength.prize or found["size"] or 1)
+            * float(os.environ.get("GAIN", 1))
+        )
+        costs = (1 - strength.rewards) * (shard["reward"] - found["usual"][0])
+        return state, shard | {"bonus": gain * bonus - costs}
+
     def learn(
         self,
         state: PPOLearnerState,
@@ -165,9 +199,6 @@ class PPOLearner:
         """
         settings, nets = self.config.ppo, self.policy.networks
         rates = self.rates(done, factors, _has_terminated(state, shard))
-        if settings.novelty and "vector" in shard:
-            shard, bonus = novelty.added(shard, state.get("novelty"), settings.novelty)
-            state = {**state, "novelty": bonus}
         last = episodes.last_rows(shard)
         owners = shard["agent"][last] % len(nets) if "agent" in shard else np.zeros_like(last)
         agents_each = 1 if self.turn_based else self.preprocessor.agents // len(nets)

@@ -22,7 +22,7 @@ from reverie.methods.ppo.config import PPOConfig, StageSettings
 from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
-from reverie.rollouts.segments import NOT_EXACT, Segment
+from reverie.rollouts.segments import NOT_EXACT, Segment, with_streams
 from reverie.rollouts.spec import RolloutResult
 from reverie.spaces.preprocessor import agents_per_env
 from reverie.storage import episodes
@@ -54,7 +54,11 @@ def iterate(
     """Make iteration number `done` + 1. `factors` multiply some of the learner's rates."""
     state, segments = _collect(learner, state, done, random, runner)
     result = spec.joined([segment.result for segment in segments])
-    shard = _own_decisions(learner, episodes.concatenated(result.shards))
+    shard, explored = episodes.concatenated(result.shards), StepLog({})
+    if not (learner.self_play or learner.turn_based) and state.get("exploration", True):
+        state, explored = learner.exploration.advanced(state, shard)
+        state, shard = learner.with_bonus(state, with_streams(segments), done, random, engine)
+    shard = _own_decisions(learner, shard)
     state, terms = learner.learn(state, shard, done, random, engine, factors)
 
     log = metrics.of_update(result, shard, terms, learner.policy.networks[0])
@@ -69,7 +73,9 @@ def iterate(
         log = log._replace(warnings={"replay": NOT_EXACT})
     if learner.self_play:  # the players' sum says nothing
         log.metrics.pop("score", None)
-    return state, log._replace(env_steps=sum(segment.steps for segment in segments))
+    return state, log._replace(env_steps=sum(segment.steps for segment in segments)).joined(
+        explored
+    )
 
 
 def _collect(

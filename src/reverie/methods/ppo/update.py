@@ -150,7 +150,8 @@ def _estimates(job: UpdateJob, state: NetworkState, critic: _ForwardPass) -> _Es
     reward = reward_scale.scale_of(state["rewards"])
     penalties = reward.split(job.shard["reward"])[1]
     values = scale["mean"] + scale["std"] * np.asarray(critic.value, float)
-    advantages = _gae(job, job.shard["reward"] + reward.penalty * penalties, values)
+    ordinary = job.shard["reward"] + reward.penalty * penalties
+    advantages = _gae(job, ordinary + job.shard.get("bonus", 0), values)
     estimates = _Estimates(values[acted], (values + advantages)[acted], advantages[acted])
     if critic.penalty is None:
         return estimates

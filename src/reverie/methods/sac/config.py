@@ -71,6 +71,8 @@ class CriticSettings(Settings):
 class SACConfig(OnlineConfig):
     ON_HARDWARE: ClassVar[Values] = {**OnlineConfig.ON_HARDWARE, "collect.per_update": 0.25}
 
+    hindsight: Share = 0.8
+    """In a goal environment, the share of transitions that get a goal that was reached later."""
     report: ReportSettings = ReportSettings(episodes=8)
     actor: ActorSettings = ActorSettings()
     critic: CriticSettings = CriticSettings()

@@ -1,7 +1,8 @@
 """`sac`. One job collects with the actor, while another trains it and its critics."""
 
 import functools
-from typing import Any, TypedDict
+from dataclasses import replace
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -9,15 +10,17 @@ from reverie.agents.policy import PolicyBundle
 from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
+from reverie.data.coverage import Features
 from reverie.data.demonstrations import Demonstrations
 from reverie.data.sampler import NStepTransitions, Sampler
 from reverie.engines import Engine
-from reverie.methods.common import start
+from reverie.methods.common import exploration, start
+from reverie.methods.common.exploration import Bonus, Strength
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.network_checks import require_numbers
 from reverie.methods.common.online import OnlineMethod
-from reverie.methods.sac import prior, update
+from reverie.methods.sac import novelty, prior, update
 from reverie.methods.sac.config import SACConfig
 from reverie.methods.sac.networks import VALUE_GAIN
 from reverie.methods.sac.policy import Behaviour, SoftActor, SoftActorPolicy
@@ -32,6 +35,7 @@ from reverie.methods.sac.units import (
     with_shard,
 )
 from reverie.methods.sac.update import SACNetworks, SACUpdate
+from reverie.nets.disagreement import BATCH
 from reverie.nets.soap import new_soap_state
 from reverie.runtime.limits import require_memory
 from reverie.spaces.preprocessor import Preprocessor
@@ -43,12 +47,13 @@ _INHERITED = 10_000  # observations, for which an earlier agent's scale counts
 class SACState(TypedDict):
     networks: SACNetworks
     statistics: SACStatistics
+    bonus: NotRequired[Bonus]
 
 
 class SAC(OnlineMethod):
     def __init__(self, config: SACConfig, context: RunContext) -> None:
         learner = SACLearner(config, context.preprocessor, context.step_limit)
-        super().__init__(config, context, learner, Purpose.OFF_POLICY)
+        super().__init__(config, context, learner, Purpose.OFF_POLICY, config.hindsight)
 
 
 class SACLearner(Learner[SACState]):
@@ -62,6 +67,7 @@ class SACLearner(Learner[SACState]):
         self.config, self.preprocessor, self.step_limit = config, preprocessor, step_limit
         self.inputs = preprocessor.observations.vector_size
         self.actions = preprocessor.actions.layout
+        self._state_columns = Features.of(preprocessor.observations).columns
         self.update = SACUpdate(config.actor, config.critic)
         row = 4.0 * (2 * self.inputs + 2 * self.actions.size + 8)
         decisions = max(config.collect.warm_up, config.updates * config.collect.per_update)
@@ -122,6 +128,10 @@ class SACLearner(Learner[SACState]):
             networks["prior"] = {**anchor, "radius": prior.radius_at(share)}
         return {**state, "networks": networks}
 
+    def with_bonus(self, state: SACState, strength: Strength | None) -> SACState:
+        sizes = len(self._state_columns), self.actions.size
+        return exploration.with_bonus(state, strength, self.config.seed, *sizes)
+
     def measure(self, state: SACState, shard: Shard) -> SACState:
         networks, statistics = state["networks"], with_shard(state["statistics"], shard)
         units = self.units(statistics)
@@ -129,15 +139,20 @@ class SACLearner(Learner[SACState]):
             networks = update.with_penalty(networks)
         if networks["actor"]["count"] or _is_inherited(state["statistics"]):
             networks = update.rescaled(networks, self.units(state["statistics"]), units)
-        return SACState(networks=networks, statistics=statistics)
+        return {**state, "networks": networks, "statistics": statistics}
 
     def units(self, statistics: SACStatistics) -> Units:
         return units_of(statistics, self.config.critic, self.step_limit / self.config.action_repeat)
 
     def jobs(self, state: SACState, sampler: Sampler, streams: Streams) -> list[Job]:
         units, random = self.units(state["statistics"]), streams[0]
-        replayed = self.sample(sampler, units, random)
-        return [functools.partial(self.update.train, state["networks"], units, replayed, random)]
+        given = state["networks"], units, self.sample(sampler, units, random), random
+        if not (bonus := state.get("bonus")):
+            return [functools.partial(self.update.train, *given)]
+        evenly = replace(sampler, recency=0, hindsight=None)
+        steps = evenly.transitions(novelty.STEPS * BATCH, random)
+        job = novelty.NoveltyJob(bonus, self._state_columns, steps)
+        return [functools.partial(novelty.train, job, self.update, *given)]
 
     def sample(
         self, sampler: Sampler, units: Units, random: np.random.Generator
@@ -145,8 +160,9 @@ class SACLearner(Learner[SACState]):
         return batches(sampler, units, self.config.critic, self.config.updates, random)
 
     def with_results(self, state: SACState, results: list[Any]) -> tuple[SACState, Metrics]:
-        [(networks, metrics)] = results
-        return {**state, "networks": networks}, metrics
+        [(networks, metrics, *bonus)] = results
+        state = {**state, "networks": networks}
+        return {**state, "bonus": bonus[0]} if bonus else state, metrics
 
     def agent(self, state: SACState) -> PolicyBundle:
         scale = self.units(state["statistics"]).state

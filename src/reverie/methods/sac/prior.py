@@ -68,7 +68,7 @@ def cloned(
     scale: Scale | None = None,
 ) -> tuple[SoftActor, dict[str, float]]:
     """`scale` is that in which the actor has been trained, if it has."""
-    blank = units.blank_statistics((seen := shown.shard["vector"]).shape[1])
+    blank = units.blank_statistics((seen := shown.vectors).shape[1])
     scale = scale or units.state_scale(units.with_observations(blank, seen))
     actor, terms = cloning.cloned(engine, shown, _Cloning(layout), actor, scale, random)
     return SoftActor(scale=scale, actor=actor), terms

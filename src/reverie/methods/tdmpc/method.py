@@ -18,6 +18,7 @@ from reverie.data.sampler import Sampler
 from reverie.data.transitions import Transitions
 from reverie.engines import Engine
 from reverie.methods.common import start
+from reverie.methods.common.exploration import Strength
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
 from reverie.methods.common.method import RunContext
 from reverie.methods.common.online import OnlineMethod
@@ -55,7 +56,7 @@ class TDMPC(OnlineMethod):
 
     def __init__(self, config: TDMPCConfig, context: RunContext) -> None:
         learner = TDMPCLearner(config, context.preprocessor, context.step_limit)
-        super().__init__(config, context, learner, Purpose.OFF_POLICY)
+        super().__init__(config, context, learner, Purpose.OFF_POLICY, config.hindsight)
         self._explorer_policy = learner.policy.without_adaptation().with_determinism(False)
 
     def exploring(self, policy: AnyPolicy) -> AnyPolicy:
@@ -94,6 +95,9 @@ class TDMPCLearner(Learner[TDMPCState]):
 
     def faded(self, state: TDMPCState, share: float) -> TDMPCState:
         return {**state, "sac": self.sac.faded(state["sac"], share)}
+
+    def with_bonus(self, state: TDMPCState, strength: Strength | None) -> TDMPCState:
+        return {**state, "sac": self.sac.with_bonus(state["sac"], strength)}
 
     def measure(self, state: TDMPCState, shard: Shard) -> TDMPCState:
         table, before = transitions.of_shards([shard]), state["model_statistics"]

@@ -76,6 +76,8 @@ def _ranked(found: Examination, budget: Budget, repeat: int) -> Iterator[tuple[s
         how = ", by self-play" if found.rules.competitive else ""
         yield "ppo", f"it trains several agents{how}"
         return
+    if _has_hindsight(found):
+        yield "sac", "it learns from every episode, by hindsight replay of the goals"
     numbers = not (found.image_values or found.needs_memory)
     frugal = "sac" if _is_continuous(found) and numbers else "dreamer"
     kind = "images" if found.image_values else "continuous" if frugal == "sac" else "choices"
@@ -124,6 +126,10 @@ def _is_continuous(found: Examination) -> bool:
     return ActionCodec(found.description.action_space).layout.kind == "range"
 
 
+def _has_hindsight(found: Examination) -> bool:
+    return found.description.goals and _is_continuous(found) and not found.image_values
+
+
 def _large_images(found: Examination) -> bool:
     return found.image_values > FEW_FEATURES
 
@@ -157,6 +163,7 @@ def explained(found: Examination, budget: Budget, choice: Choice) -> str:
     facts = [
         f"{players} players" if players > 1 else "",
         "images" if found.image_values else "numbers",
+        "goals" if found.description.goals else "",
         "a state that is partly hidden" if found.needs_memory else "",
         f"{'continuous' if _is_continuous(found) else 'discrete'} actions{mask}",
         f"episodes of up to {found.description.step_limit:,} steps",

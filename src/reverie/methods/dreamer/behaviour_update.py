@@ -1,28 +1,25 @@
-"""The two jobs that learn, each a function of its state and its data.
-
-`train_model` fits the world model to replayed sequences. `train_behaviour` trains the actor and the
-critic on rollouts that the model imagines. Both run the networks, and pass the arrays to `losses`.
-"""
+"""The job that trains the actor and the critic on rollouts that the world model imagines."""
 
 import functools
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NotRequired, TypedDict, TypeVar, cast
+from typing import Any, NamedTuple, TypedDict, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.core.arrays import Array, Columns
-from reverie.methods.dreamer import losses, two_hot
-from reverie.methods.dreamer.config import DreamerConfig, ImaginationSettings, RSSMSettings
+from reverie.core.arrays import Array
+from reverie.methods.common.exploration import Bonus, Strength
+from reverie.methods.dreamer import losses
+from reverie.methods.dreamer.config import DreamerConfig, ImaginationSettings
 from reverie.methods.dreamer.losses import ImaginedTargets, Moments
-from reverie.methods.dreamer.networks import RSSMModel, RSSMNetworks, RSSMScales
+from reverie.methods.dreamer.model_update import ImaginationStarts, exponential_noise, rows_in
+from reverie.methods.dreamer.networks import RSSMScales
 from reverie.methods.dreamer.policy import DreamerPolicy
-from reverie.methods.dreamer.rssm import RSSMState, RSSMWeights, Steps
-from reverie.nets import popart
-from reverie.nets.distributions import TanhGaussian, action_noise, squashed
+from reverie.methods.dreamer.rssm import RSSMState, RSSMWeights
+from reverie.nets import disagreement, popart
+from reverie.nets.disagreement import EnsembleWeights
+from reverie.nets.distributions import ActionDistribution, TanhGaussian, action_noise, squashed
 from reverie.nets.imitation import cloning_loss
 from reverie.nets.layers import mlp, new_layers
 from reverie.nets.normalisation import Scale
@@ -30,186 +27,13 @@ from reverie.nets.optimiser import averaged
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
 from reverie.runtime import stopping
-from reverie.storage import episodes
 
-_MODEL_OPTIMISER, _BEHAVIOUR_OPTIMISER = Soap(max_norm=300), Soap(max_norm=10)
+_OPTIMISER = Soap(max_norm=10)
+import os
+
+_GAIN = float(os.environ.get("GAIN", 0.5))  # of the bonus, in typical rewards
+_ENSEMBLE_ROWS = 16 * disagreement.BATCH  # from which it learns in an iteration
 _MOMENTS_RATE = 0.01  # at which the running moments follow each update's
-
-T = TypeVar("T", Array, jax.Array)
-
-
-# The world model.
-
-
-class ImaginationStarts(TypedDict):
-    """Replayed states, for imagination to start from."""
-
-    h: Array  # (updates * starts, memory), in half precision
-    z: Array  # (updates * starts, bytes), as bits
-    shown: NotRequired["ImaginationStarts"]  # as many states of demonstrations
-    action: NotRequired[Array]  # in those, what was done next
-
-
-class ModelJob(NamedTuple):
-    state: SoapState[RSSMNetworks]
-    scales: RSSMScales
-    error_weights: dict[str, float]  # of each part of the observation
-    reward_range: tuple[float, float]  # in units from the centre, like the sequences' rewards
-    sequences: Columns  # (updates, window, batch, ...), but for images: an update's are joined
-    may_start: Array  # (updates, window, batch)
-    random: np.random.Generator
-    shown: Array | None = None  # (updates, window, batch): the rows to imitate
-
-
-class ModelBatch(TypedDict):
-    image: NotRequired[Array]  # (window * batch, pixels), in nested order
-    vector: NotRequired[Array]  # (window * batch, size)
-    action: Array  # (window, batch, entries)
-    first: Array  # (window, batch)
-    reward: Array  # (window, batch, bins), two-hot
-    terminated: Array  # (window, batch)
-    noise: Array  # (window, batch, classes * latents)
-
-
-class _ModelInputs(NamedTuple):
-    batch: ModelBatch
-    carry: RSSMState  # where the batch before left each sequence
-    scales: RSSMScales
-    error_weights: dict[str, float]
-
-
-def train_model(
-    model: RSSMModel, config: DreamerConfig, job: ModelJob
-) -> tuple[SoapState[RSSMNetworks], ImaginationStarts, dict[str, float]]:
-    """Take a step on each batch, and keep some of the posterior states for imagination."""
-    loss, size = ModelLoss(model, config.model), config.model.batch_size
-    state, scales = jax.tree.map(jnp.array, (job.state, job.scales))
-    wanted = config.updates * config.imagination.starts
-    possible = np.flatnonzero(job.may_start)
-    chosen = job.random.choice(possible, wanted, replace=wanted > len(possible))
-    if len(demonstrated := _demonstrated(job)):
-        chosen = np.append(chosen, job.random.choice(demonstrated, wanted))
-    batch_numbers, rows = np.divmod(chosen, job.may_start[0].size)
-    carry, starts, history = model.rssm.blank(size), model.rssm.blank(len(chosen)), []
-    for number, batch in enumerate(batches(model, job)):
-        stopping.check()
-        inputs = _ModelInputs(batch, carry, scales, job.error_weights)
-        state, terms = _model_step(loss, state, inputs)
-        terms = jax.device_get(terms)
-        h, z, here = terms.pop("h"), terms.pop("z"), batch_numbers == number
-        starts.h[here], starts.z[here] = h[rows[here]], z[rows[here]]
-        carry = RSSMState(h[-size:], z[-size:])
-        history.append(terms)
-    h, z = np.asarray(starts.h, np.float16), np.packbits(starts.z > 0, axis=1)
-    packed = ImaginationStarts(h=h[:wanted], z=z[:wanted])
-    if len(demonstrated):
-        actions = _rows(job.sequences["action"])[chosen[wanted:] + size]
-        packed["shown"] = ImaginationStarts(h=h[wanted:], z=z[wanted:], action=actions)
-    return with_new_bases(jax.device_get(state)), packed, averaged(history)
-
-
-def _demonstrated(job: ModelJob) -> Array:
-    """The rows of demonstrations whose action is in the next row of their sequence."""
-    if job.shown is None:
-        return np.arange(0)
-    size = job.shown.shape[-1]
-    usable, first = (job.shown & job.may_start).ravel(), job.sequences["first"].ravel()
-    return np.flatnonzero(usable[:-size] & ~first[size:])
-
-
-@dataclass(frozen=True)
-class ModelLoss:
-    """`losses.world_model_loss` of a batch. Its terms hold the posterior states too."""
-
-    model: RSSMModel
-    settings: RSSMSettings
-
-    @property
-    def stride(self) -> int:
-        """One step in this many is reconstructed."""
-        return self.settings.decode_every if self.model.patches else 1
-
-    def __call__(self, networks: RSSMNetworks, inputs: _ModelInputs) -> tuple[jax.Array, Terms]:
-        model, batch = self.model, inputs.batch
-        seen = model.scaled(inputs.scales, batch)  # type: ignore[arg-type]
-        embedding = model.embed(networks["encoder"], seen).reshape(*batch["first"].shape, -1)
-        steps = Steps(embedding, batch["action"], batch["first"], batch["noise"])
-        unrolled = model.rssm.unroll(networks["rssm"], inputs.carry, steps)
-        states, posterior = jax.tree.map(_rows, unrolled)
-
-        def strided(values: Tensor) -> jax.Array:
-            return _rows(jnp.reshape(values, (*batch["first"].shape, -1))[:: self.stride])
-
-        decoded = model.reconstruct(networks["decoder"], strided(states.features))
-        errors = {part: values - strided(seen[part]) for part, values in decoded.items()}
-        if model.image:
-            errors["image"] = _within_range(errors["image"], strided(batch["image"]))
-        reward_logits, end_logit = model.outcome_logits(networks["outcome"], states.h)
-        prior = model.rssm.prior(networks["rssm"], states.h)
-
-        predicted = losses.ModelPredictions(errors, reward_logits, end_logit, posterior, prior)
-        targets = losses.ModelTargets(
-            reward=_rows(batch["reward"]),
-            terminated=batch["terminated"].ravel(),
-            first=batch["first"].ravel(),
-            error_weights=inputs.error_weights,
-        )
-        total, terms = losses.world_model_loss(predicted, targets, self.settings)
-        return total, terms | {"h": states.h, "z": states.z}
-
-
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _model_step(
-    loss: ModelLoss, state: SoapState[RSSMNetworks], inputs: _ModelInputs
-) -> tuple[SoapState[RSSMNetworks], Terms]:
-    state, _, terms = _MODEL_OPTIMISER.step(loss, state, inputs, loss.settings.learning_rate)
-    return state, terms
-
-
-def batches(model: RSSMModel, job: ModelJob) -> Iterator[ModelBatch]:
-    sequences, shape = job.sequences, job.may_start.shape[1:]
-    noise = _exponential_noise(job.random, (*shape, model.rssm.z_size))
-    for number in range(len(job.may_start)):
-        rewards = sequences["reward"][number]  # Where they are unknown, no bin is a target.
-        batch = ModelBatch(
-            action=sequences["action"][number],
-            first=sequences["first"][number].astype(np.float32),
-            reward=two_hot.encode(np.nan_to_num(rewards), *job.reward_range)
-            * ~np.isnan(rewards)[..., None],
-            terminated=sequences["terminated"][number].astype(np.float32),
-            noise=next(noise),
-        )
-        if model.image:
-            count = job.may_start[number].size
-            images = episodes.decompressed(sequences["image"][number], count, model.image)
-            batch["image"] = np.asarray(model.patch_encoder.nested(images))  # XLA is slow at this
-        if model.vector:
-            batch["vector"] = _rows(sequences["vector"][number])
-        yield batch
-
-
-def _within_range(errors: jax.Array, pixels: jax.Array) -> jax.Array:
-    """Darker than black is no error, nor brighter than white, as decoding clips them.
-
-    A decoder can then draw more small objects than its last hidden layer has units.
-    """
-    return jnp.where(pixels == jnp.where(errors < 0, 0, 255), 0, errors)
-
-
-def _rows(values: T) -> T:
-    return values.reshape(-1, values.shape[-1])
-
-
-def _exponential_noise(random: np.random.Generator, shape: tuple[int, ...]) -> Iterator[Array]:
-    """Yield random stretches of one pool, as fresh numbers would cost a tenth of an update."""
-    size = math.prod(shape)
-    pool = random.standard_exponential(2 * size, np.float32) + np.float32(1e-20)
-    while True:
-        start = random.integers(size)
-        yield pool[start : start + size].reshape(shape)
-
-
-# The actor and the critic.
 
 
 class ActorAndCritic(TypedDict):
@@ -238,6 +62,14 @@ class BehaviourJob(NamedTuple):
     starts: ImaginationStarts
     random: np.random.Generator
     imitation: list[float] | None = None  # its weight, and that of the imagined returns
+    bonus: Bonus | None = None
+
+
+class Novelty(NamedTuple):
+    ensemble: EnsembleWeights
+    usual: Tensor  # its mean disagreement in replayed states
+    gain: float  # in the rewards' unit
+    rewards: float  # their weight
 
 
 class Shown(NamedTuple):
@@ -253,6 +85,7 @@ class Draws(NamedTuple):
     latent_noise: Tensor  # (horizon, starts, classes * latents)
     action_noise: Tensor  # (horizon, starts, entries)
     shown: Shown | None = None
+    novelty: Novelty | None = None
 
 
 class _ImaginedRollouts(NamedTuple):
@@ -280,28 +113,61 @@ def new_behaviour(
 
 def train_behaviour(
     policy: DreamerPolicy, config: DreamerConfig, job: BehaviourJob
-) -> tuple[BehaviourState, dict[str, float]]:
+) -> tuple[BehaviourState, dict[str, float], Bonus | None]:
     """Take `config.updates` steps, each on rollouts from its share of the starts."""
     settings, z_size = config.imagination, policy.model.rssm.z_size
     imagination, shape = Imagination(policy, settings), (settings.horizon, settings.starts)
     behaviour, model = jax.tree.map(jnp.array, (job.behaviour, job.model))
-    noise, history = _exponential_noise(job.random, (*shape, z_size)), []
+    noise, history = exponential_noise(job.random, (*shape, z_size)), []
 
     def unpacked(states: ImaginationStarts, rows: Array) -> RSSMState:
         z = np.unpackbits(states["z"][rows], axis=1, count=z_size)
         return RSSMState(states["h"][rows].astype(np.float32), z.astype(np.float32))
 
+    bonus, novelty = job.bonus, None
+    if bonus:
+        start = unpacked(job.starts, job.random.integers(len(job.starts["h"]), size=_ENSEMBLE_ROWS))
+        bonus, novelty = _with_novelty(imagination, bonus, model, start, job.random)
     for rows in np.split(np.arange(len(job.starts["h"])), config.updates):
         stopping.check()
         start = unpacked(job.starts, rows)
-        draws = Draws(start, next(noise), action_noise(policy.actions, job.random, shape))
+        draws = Draws(
+            start, next(noise), action_noise(policy.actions, job.random, shape), None, novelty
+        )
         if job.imitation and (shown := job.starts.get("shown")):
             features = np.hstack(unpacked(shown, rows))
             draws = draws._replace(shown=Shown(features, shown["action"][rows], job.imitation))
         behaviour, terms = imagination.step(behaviour, model, draws)
         history.append(jax.device_get(terms))
     state, moments = jax.device_get((behaviour["train_state"], behaviour["moments"]))
-    return BehaviourState(train_state=with_new_bases(state), moments=moments), averaged(history)
+    return (
+        BehaviourState(train_state=with_new_bases(state), moments=moments),
+        averaged(history),
+        bonus,
+    )
+
+
+def _with_novelty(
+    imagination: "Imagination",
+    bonus: Bonus,
+    model: FrozenModel,
+    start: RSSMState,
+    random: np.random.Generator,
+) -> tuple[Bonus, Novelty]:
+    """The ensemble learns what the model's memory does next in replayed states, under any action.
+
+    So it disagrees in imagined states that are unlike those, as in Plan2Explore (Sekar et al., 2020).
+    """
+    noise = action_noise(imagination.policy.actions, random, (len(start.h),))
+    inputs, changes = jax.device_get(imagination.random_step(model.rssm, start, noise))
+    ensemble = disagreement.trained(bonus["ensemble"], inputs, changes)
+    weights, strength = (
+        jax.device_put(ensemble["train_state"]["weights"]),
+        Strength(*bonus["strength"]),
+    )
+    unit, usual = float(model.scales["reward_unit"]), disagreement.mean_of(weights, inputs)
+    gain = strength.gain(_GAIN * unit, imagination.settings.discount) / unit
+    return {**bonus, "ensemble": ensemble}, Novelty(weights, usual, gain, strength.rewards)
 
 
 @dataclass(frozen=True)
@@ -320,7 +186,7 @@ class Imagination:
         loss, rate = functools.partial(self._loss, moments), self.settings.learning_rate
         if draws.shown:
             loss = functools.partial(self._with_imitation, moments, draws.shown)
-        state, _, terms = _BEHAVIOUR_OPTIMISER.step(loss, behaviour["train_state"], rollouts, rate)
+        state, _, terms = _OPTIMISER.step(loss, behaviour["train_state"], rollouts, rate)
         unit, centre = jnp.asarray(model.scales["reward_unit"]), model.centre
         constant = centre / max(1 - self.settings.discount, 1e-3)
         mean = functools.partial(jnp.average, weights=targets.weights)
@@ -329,6 +195,16 @@ class Imagination:
             "value": unit * (mean(targets.returns) + constant),
             "advantage_std": unit * moments["advantage_std"],
         }
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def random_step(
+        self, rssm: RSSMWeights, start: RSSMState, noise: Tensor
+    ) -> tuple[jax.Array, jax.Array]:
+        """The ensemble's inputs under random actions, and the changes of the memory."""
+        layout, zeros = self.policy.actions, jnp.zeros_like(noise)
+        action = squashed(layout, ActionDistribution(layout, zeros, zeros).perturbed(noise))
+        after = self.policy.model.rssm.imagine(rssm, start, action, None)
+        return jnp.hstack([start.h, action]), jnp.subtract(after.h, start.h)
 
     def rollout(
         self, actor: list[Layer], rssm: RSSMWeights, draws: Draws, offsets: jax.Array
@@ -362,14 +238,22 @@ class Imagination:
         heads, starts = self.policy.model, len(draws.start.h)
 
         def weighted_returns(offsets: jax.Array) -> tuple[jax.Array, _ImaginedRollouts]:
-            features, raw = map(_rows, self.rollout(networks["actor"], model.rssm, draws, offsets))
+            features, raw = map(
+                rows_in, self.rollout(networks["actor"], model.rssm, draws, offsets)
+            )
             outcome = heads.outcome(model.outcome, model.scales, features[:, : heads.rssm.memory])
             rewards, continues = (column.reshape(-1, starts)[1:] for column in outcome)
             values = mlp(networks["critic"], features, "normed_silu").reshape(-1, starts)
             values = values * moments["return_std"] + moments["return_mean"]
-            targets = losses.imagined_targets(
-                rewards, continues, values, model.best_reward, self.settings
-            )
+            best = model.best_reward
+            if novelty := draws.novelty:
+                actions = squashed(self.policy.actions, raw + rows_in(offsets))
+                inputs = jnp.hstack([features[starts:, : heads.rssm.memory], actions])
+                found = disagreement.predicted(novelty.ensemble, inputs)[1] / novelty.usual
+                bonus = novelty.gain * jnp.minimum(found, disagreement.MOST).reshape(-1, starts)
+                rewards = novelty.rewards * jnp.minimum(rewards, best) + bonus
+                best += novelty.gain * disagreement.MOST
+            targets = losses.imagined_targets(rewards, continues, values, best, self.settings)
             noise = jnp.reshape(draws.action_noise, raw.shape)
             rollouts = _ImaginedRollouts(features, raw, noise, targets)
             return (targets.weights * targets.returns).sum(), rollouts
@@ -378,7 +262,7 @@ class Imagination:
         if self.settings.gradient != "dynamics" or not self.policy.actions.continuous().any():
             return weighted_returns(zeros)[1]
         slopes, rollouts = jax.grad(weighted_returns, has_aux=True)(zeros)
-        return rollouts._replace(slopes=_rows(slopes))
+        return rollouts._replace(slopes=rows_in(slopes))
 
     def _with_imitation(
         self, moments: Moments, shown: Shown, networks: ActorAndCritic, rollouts: _ImaginedRollouts
