@@ -6,19 +6,23 @@ from typing import TypedDict
 import numpy as np
 
 from reverie.core.arrays import Array
+from reverie.spaces.goal_places import GoalPlaces
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _FEW_EPISODES, _FEW_BETTER, _FEW_WORSE = 3, 0.01, 0.2  # The last two are shares of the steps.
-_UNREWARDED = 0.05  # what an episode counts for without a reward, once any has been met
+_RECENT = 5  # episodes, or iterations if those are longer
+_LEAST_PACES = 0.05, 0.01  # once a reward has been met: without a prize, and with one
 _ROWS_PER_TERM = 10
+_STILL = 0.01  # of the usual distance to the goal
 
 
 class Found(TypedDict):
     usual: Array  # the constant, and then the weight of each kind of cost
     size: float  # of a usual reward
     any: bool
-    episodes: float  # that have had a reward, counting at most one in an iteration
+    share: float  # of the recent episodes, that had a reward
+    episodes: float  # since then, which count in full only while all have one
     prize: float  # the size of the largest unusual reward with which an episode has ended
 
 
@@ -27,13 +31,14 @@ class RewardSearch:
     rest: Array | None  # the action that costs nothing, if actions are continuous
     action_repeat: int
     decisions: float  # within the time limit
+    goals: GoalPlaces | None = None
 
     def begun(self, shard: Shard, may_be_good: bool) -> Found | None:
         """Learn what is usual from the first steps. None if they have plenty of rewards."""
         rows = episodes.action_rows(shard)
         usual = self._usual(shard["action"][rows], shard["reward"][rows].astype(float))
         size = float(np.abs(self._terms(shard["action"][rows], len(usual)) @ usual).mean())
-        found = Found(usual=usual, size=size, any=False, episodes=0.0, prize=0.0)
+        found = Found(usual=usual, size=size, any=False, share=0.0, episodes=0.0, prize=0.0)
         better, worse, rewarded = self._unusual(found, shard)
         is_sparse = better.mean() < _FEW_BETTER and worse.mean() < _FEW_WORSE
         survives = usual[0] > 1e-3 * size and (may_be_good or shard["terminated"].any())
@@ -43,12 +48,14 @@ class RewardSearch:
         rows = episodes.action_rows(shard)
         better, worse, rewarded = self._unusual(before, shard)
         played, is_met = len(rows) / self.decisions, before["any"] or bool((better | worse).any())
-        counted = (min(rewarded, played) + _UNREWARDED * played * is_met) / max(played, 1)
         ending = (better | worse) & shard["terminated"][rows]
         prize = np.abs(shard["reward"][rows][ending] - before["usual"][0]).max(initial=0)
-        prize *= prize > 2 * before["size"]
-        total, prize = before["episodes"] + counted, max(before["prize"], float(prize))
-        return {**before, "any": is_met, "episodes": total, "prize": prize}
+        prize = max(before["prize"], float(prize * (prize > 2 * before["size"])))
+        counted = min(played, 1)
+        share = before["share"] + counted / _RECENT * (rewarded / played - before["share"])
+        pace = min(share, 1) ** 3 + is_met * _LEAST_PACES[prize > 0]
+        total = before["episodes"] + counted * pace
+        return {**before, "any": is_met, "share": share, "episodes": total, "prize": prize}
 
     def _unusual(self, found: Found, shard: Shard) -> tuple[Array, Array, int]:
         """Which steps paid more than usual and which less, and how many episodes had the first.
@@ -63,6 +70,12 @@ class RewardSearch:
         worse = unusual & (paid < expected)
         ends = shard["terminated"][rows] & (abs(usual[0]) > 1e-3 * found["size"])
         better = (unusual | ends) & ~worse
+        if self.goals:  # An episode that begins at its goal has not found it.
+            achieved = self.goals.achieved_in(shard["vector"])
+            moves = np.linalg.norm(achieved[rows + 1] - achieved[rows], axis=1)
+            better &= (
+                moves > _STILL * np.abs(achieved - self.goals.desired_in(shard["vector"])).mean()
+            )
         return better, worse, len(np.unique(episodes.episode_bounds(shard)[0][rows][better]))
 
     def _terms(self, actions: Array, count: float = np.inf) -> Array:

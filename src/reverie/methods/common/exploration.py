@@ -17,12 +17,16 @@ from reverie.data.reward_search import Found, RewardSearch
 from reverie.methods.common.method import StepLog
 from reverie.nets.disagreement import Ensemble, new_ensemble
 from reverie.spaces import column_names
+from reverie.spaces.goal_places import GoalPlaces
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
 _FADING, _LAST = 5, 20  # rewarded episodes, for the bonus to fall by a factor of e, and to end
+import os
+
+_GAIN, _PRIZE_SHARE = float(os.environ.get("GAIN", 0.5)), 0.2
 _MOST_LISTED = 64  # features, in coverage.csv
-_PATIENCE = 10  # episodes, before which it does not give up
+_PATIENCE = 50  # episodes, before which it does not give up
 
 
 class Exploration(TypedDict):
@@ -44,8 +48,8 @@ class Strength(NamedTuple):
     prize: float  # the size of the reward with which episodes end, if they do
 
     def gain(self, unit: float, discount: float) -> float:
-        """The mean bonus of a step. Over its horizon, it is worth no more than an ending."""
-        return self.weight * min(unit, (1 - discount) * self.prize or unit)
+        """The mean bonus of a step, in that unit of rewards. It never makes a prize worth avoiding."""
+        return self.weight * min(_GAIN, _PRIZE_SHARE * (1 - discount) * self.prize / unit or _GAIN)
 
 
 class Explorer:
@@ -54,7 +58,8 @@ class Explorer:
         self._weight, self._is_shown = weight, is_shown
         is_range = fit.actions.layout.kind == "range" and not fit.team
         rest = fit.history.limits.at_rest if is_range else None
-        self._search = RewardSearch(rest, fit.action_repeat, step_limit / fit.action_repeat)
+        repeat, goals = fit.action_repeat, GoalPlaces.of(fit.observations)
+        self._search = RewardSearch(rest, repeat, step_limit / repeat, goals)
         self.features, self._codec = Features.of(fit.observations), fit.observations
 
     def advanced(self, state: S, shard: Shard) -> tuple[S, StepLog]:
@@ -77,7 +82,7 @@ class Explorer:
         is_late = seen["decisions"] > _PATIENCE * self._search.decisions
         gives_up = len(found["usual"]) > 1 and is_late and not coverage.is_growing(seen)
         weight = self._weight * math.exp(-found["episodes"] / _FADING)
-        if found["any"]:
+        if found["any"] or self._search.goals:  # Hindsight makes rewards of its own.
             return Strength(weight, 1.0, found["prize"])
         return Strength(weight * (not gives_up), float(gives_up), 0.0)
 
@@ -106,6 +111,15 @@ class Bonus(TypedDict):
 
     ensemble: Ensemble
     strength: list[float]
+
+
+def shrinking(
+    state: Mapping[str, Any], now: Strength | None, unit: float, discount: float
+) -> float:
+    """The factor by which the first prize lowers the bonus, and so the values learned from it."""
+    if not (now and now.prize and "bonus" in state) or Strength(*state["bonus"]["strength"]).prize:
+        return 1.0
+    return max(now._replace(weight=1).gain(unit, discount), 1e-3) / _GAIN
 
 
 def with_bonus(state: M, strength: Strength | None, seed: int, features: int, actions: int) -> M:

@@ -29,9 +29,7 @@ from reverie.nets.types import Layer, Tensor, Terms
 from reverie.runtime import stopping
 
 _OPTIMISER = Soap(max_norm=10)
-import os
 
-_GAIN = float(os.environ.get("GAIN", 0.5))  # of the bonus, in typical rewards
 _ENSEMBLE_ROWS = 16 * disagreement.BATCH  # from which it learns in an iteration
 _MOMENTS_RATE = 0.01  # at which the running moments follow each update's
 
@@ -165,8 +163,11 @@ def _with_novelty(
         jax.device_put(ensemble["train_state"]["weights"]),
         Strength(*bonus["strength"]),
     )
-    unit, usual = float(model.scales["reward_unit"]), disagreement.mean_of(weights, inputs)
-    gain = strength.gain(_GAIN * unit, imagination.settings.discount) / unit
+    unit, usual = (
+        float(model.scales["reward_unit"]),
+        disagreement.predicted(weights, inputs)[1].mean(),
+    )
+    gain = strength.gain(unit, imagination.settings.discount)
     return {**bonus, "ensemble": ensemble}, Novelty(weights, usual, gain, strength.rewards)
 
 

@@ -142,6 +142,9 @@ class DreamerLearner(Learner[DreamerState]):
 
     def with_bonus(self, state: DreamerState, strength: Strength | None) -> DreamerState:
         sizes = self.policy.model.rssm.memory, self.policy.actions.size
+        scale = statistics.rewards(state["statistics"]).unit, self.config.imagination.discount
+        if (factor := exploration.shrinking(state, strength, *scale)) < 1:
+            state = {**state, "behaviour": behaviour_update.rescaled(state["behaviour"], factor, 0)}
         return exploration.with_bonus(state, strength, self.config.seed, *sizes)
 
     def faded(self, state: DreamerState, share: float) -> DreamerState:

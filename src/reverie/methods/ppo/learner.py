@@ -51,7 +51,7 @@ class PPOLearnerState(Explored):
     networks: list[NetworkState]
     average: NotRequired[TeamParameters]
     bonus: NotRequired[Bonus]
-    episodic: NotRequired[novelty.EpisodicState]
+    episodic: NotRequired[novelty.Episodes]
     to_clone: NotRequired[bool]
     taught: NotRequired[Shard]  # a teacher's warm-up, for as long as it is imitated
     fading: NotRequired[Fading]
@@ -164,7 +164,7 @@ class PPOLearner:
     ) -> tuple[PPOLearnerState, Shard]:
         """Add the column `bonus`, which counts in the advantages and in no statistic of rewards."""
         search, state = state.get("exploration"), state.copy()
-        strength, episodic = self.exploration.strength(state), state.pop("episodic", None)
+        strength, episodic = self.exploration.strength(state), state.pop("episodic", {})
         sizes = len(search["coverage"]["bounds"][0]) if search else 0, shard["action"].shape[1]
         state = exploration.with_bonus(state, strength, self.config.seed, *sizes)
         if not (search and strength):

@@ -38,6 +38,7 @@ from reverie.methods.sac.update import SACNetworks, SACUpdate
 from reverie.nets.disagreement import BATCH
 from reverie.nets.soap import new_soap_state
 from reverie.runtime.limits import require_memory
+from reverie.spaces.goal_places import GoalPlaces
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
@@ -68,6 +69,11 @@ class SACLearner(Learner[SACState]):
         self.inputs = preprocessor.observations.vector_size
         self.actions = preprocessor.actions.layout
         self._state_columns = Features.of(preprocessor.observations).columns
+        self._wanted = np.ones(len(self._state_columns), bool)
+        if goals := GoalPlaces.of(
+            preprocessor.observations
+        ):  # There, only what is achieved counts.
+            self._wanted = np.isin(self._state_columns, np.r_[goals.achieved])
         self.update = SACUpdate(config.actor, config.critic)
         row = 4.0 * (2 * self.inputs + 2 * self.actions.size + 8)
         decisions = max(config.collect.warm_up, config.updates * config.collect.per_update)
@@ -129,7 +135,15 @@ class SACLearner(Learner[SACState]):
         return {**state, "networks": networks}
 
     def with_bonus(self, state: SACState, strength: Strength | None) -> SACState:
-        sizes = len(self._state_columns), self.actions.size
+        sizes, units = (
+            (len(self._state_columns), self.actions.size),
+            self.units(state["statistics"]),
+        )
+        if (
+            factor := exploration.shrinking(state, strength, units.reward.unit, units.discount)
+        ) < 1:
+            smaller = units._replace(reward=units.reward._replace(unit=units.reward.unit / factor))
+            state = {**state, "networks": update.rescaled(state["networks"], units, smaller)}
         return exploration.with_bonus(state, strength, self.config.seed, *sizes)
 
     def measure(self, state: SACState, shard: Shard) -> SACState:
@@ -151,7 +165,7 @@ class SACLearner(Learner[SACState]):
             return [functools.partial(self.update.train, *given)]
         evenly = replace(sampler, recency=0, hindsight=None)
         steps = evenly.transitions(novelty.STEPS * BATCH, random)
-        job = novelty.NoveltyJob(bonus, self._state_columns, steps)
+        job = novelty.NoveltyJob(bonus, self._state_columns, self._wanted, steps)
         return [functools.partial(novelty.train, job, self.update, *given)]
 
     def sample(

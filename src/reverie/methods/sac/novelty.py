@@ -1,6 +1,5 @@
 """SAC's job while it explores: replayed transitions earn a bonus where an ensemble disagrees."""
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -17,14 +16,13 @@ from reverie.nets.normalisation import MAX_DEVIATIONS
 
 STEPS = 64  # of the ensemble, in an iteration
 
-_GAIN = float(os.environ.get("GAIN", 0.5))  # in typical rewards
 _CHUNK = 2048
-_predicted = jax.jit(disagreement.predicted)
 
 
 class NoveltyJob(NamedTuple):
     bonus: Bonus
     columns: Array  # of the observation, which are the state
+    wanted: Array  # whether to seek what is new in each
     steps: NStepTransitions  # single ones, for the ensemble
 
 
@@ -46,11 +44,15 @@ def train(
     changes = (job.steps["next_obs"] - job.steps["obs"])[:, job.columns] / std
     ensemble = disagreement.trained(job.bonus["ensemble"], inputs(job.steps), changes)
     weights, given = jax.device_put(ensemble["train_state"]["weights"]), inputs(replayed)
-    novelty = in_chunks(lambda rows: _predicted(weights, given[rows])[1], len(given), _CHUNK)
+    given[:, : len(mean)] *= (relevance := disagreement.predictability(ensemble))
+    relevance *= job.wanted
+    novelty = in_chunks(
+        lambda rows: disagreement.predicted(weights, given[rows], relevance)[1], len(given), _CHUNK
+    )
     novelty = np.minimum(novelty / novelty.mean(), disagreement.MOST)
 
-    strength, unit = Strength(*job.bonus["strength"]), units.reward.unit
-    gain = strength.gain(_GAIN * unit, units.discount) / unit
+    strength = Strength(*job.bonus["strength"])
+    gain = strength.gain(units.reward.unit, units.discount)
     steps = np.where(replayed["discount"] > 0, (1 - replayed["discount"]) / (1 - units.discount), 1)
     rewards = strength.rewards * replayed["reward"] + gain * steps * novelty
     replayed = {**replayed, "reward": rewards.astype(np.float32)}
