@@ -89,6 +89,7 @@ def figures(task: dict, folder: RunFolder, score: dict, peak: int) -> dict:
     checked = max(math.ceil(len(rows) / 20), min(len(rows), 3))
     return {key: score[key] for key in ("mean", "std", "episodes")} | {
         "rates": [score[f"{kind}_rate"] for kind in ("win", "draw", "loss") if "win_rate" in score],
+        "success": score.get("success_rate"),
         "steps": final_eval_file.read(folder)["env_steps"],
         "minutes": round(rows[-1]["seconds"] / 60, 2),
         "cores": len(os.sched_getaffinity(0)),
@@ -103,6 +104,8 @@ def run(name: str, seed: int, home: Path, engine: list[str]) -> None:
     task, old = TASKS[name], records().get((name, seed))
     train = [*REVERIE, "train", *shlex.split(task["train"]), "--seed", str(seed), *engine]
     folder = RunFolder(home / f"{name}-seed{seed}")
+    if "record" in task and not Path((recording := shlex.split(task["record"]))[-1]).exists():
+        subprocess.run([*REVERIE, "record", *recording], check=True)
     if old and old["commands"] == commands_of(name) and still_holds(old, train):
         return
     if old and final_eval_file.read(folder):

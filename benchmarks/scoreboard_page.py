@@ -56,19 +56,21 @@ def _number(value: float, size: float) -> str:
     return f"{round(value, digits) + 0:,.{digits}f}"
 
 
+def _score(run: dict, size: float) -> str:
+    if run["rates"]:
+        return "wins {:.1%}, loses {:.1%}".format(*run["rates"][::2])
+    if run.get("success") is not None:
+        return f"{run['success']:.0%} success"
+    return f"{_number(run['mean'], size)} ± {_number(run['std'], size)}"
+
+
 def _row(task: dict, runs: list[dict]) -> list[str]:
     size, published = abs(_mean(runs, "mean")), task.get("published")
-    scores = [
-        "wins {:.1%}, loses {:.1%}".format(*run["rates"][::2])
-        if run["rates"]
-        else f"{_number(run['mean'], size)} ± {_number(run['std'], size)}"
-        for run in runs
-    ]
     return [
         task["kind"],
         f"`{task['train']}`",
         ", ".join(str(run["seed"]) for run in runs),
-        "; ".join(scores),
+        "; ".join(_score(run, size) for run in runs),
         f"{runs[0]['episodes']:,}",
         f"{_mean(runs, 'steps') / 1e6:.2g} M",
         ", ".join(f"{run['minutes']:.1f} x {run['cores']}" for run in runs),

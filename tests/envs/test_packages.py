@@ -25,6 +25,12 @@ def test_a_point_maze_passes_the_check():
     assert "Findings: none" in printed
 
 
+def test_fetch_is_stepped_and_the_example_picks_up_its_block():
+    controller = f"{HERE.parent}/examples/pick_and_place.py:act"
+    printed = cli("eval", controller, "--env=FetchPickAndPlace-v4", "--episodes=3").stdout
+    assert printed.startswith("FetchPickAndPlace-v4: 100% success")
+
+
 def test_highways_grey_frames_show_the_road(tmp_path):
     quick = ["--set=env.kwargs.config.vehicles_count=1", "--set=env.max_steps=2", "--iterations=0"]
     quick += ["--set=eval.episodes=1", "--set=report.page=false", "--workers=1"]

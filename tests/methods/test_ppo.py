@@ -16,7 +16,6 @@ from reverie.core.settings import flatten
 from reverie.data import reward_scale
 from reverie.envs.factory import EnvFactory
 from reverie.envs.vector import vec_env_cache
-from reverie.methods.ppo import novelty
 from reverie.rollouts.collector import collect_episodes
 from reverie.rollouts.spec import EpisodeJob, RolloutSpec
 from reverie.storage import files, migrations, versions
@@ -55,17 +54,6 @@ def test_the_untouched_preset_finds_a_reward_that_random_play_never_does(tmp_pat
     run = reverie.train("ppo", env="MountainCar-v0", out=tmp_path, iterations=25)
     assert next(row["score"] for row in run.metrics if "score" in row) == -200
     assert run.score > -150
-
-
-def test_the_novelty_bonus_fades_once_rewards_differ():
-    shard = {"vector": np.float32([[0], [0], [0], [0], [4]]), "lengths": np.array([5])}
-    shard |= {"reward": np.float32([-2, -2, -2, -2, 0]), "terminated": np.zeros(5, bool)}
-    paid, state = novelty.added(shard, None, 1)
-    assert paid["reward"][:4] + 2 == pytest.approx(2 * np.tanh([1 / 24] * 3 + [3 / 8]), rel=1e-4)
-    assert novelty.added(shard, state, 1)[1]["weight"] == 1
-    varied = shard | {"reward": np.float32([-2, -2, -2, 5, 0])}
-    assert novelty.added(varied, state, 1)[1]["weight"] == 0.9
-    assert novelty.added(varied, None, 1)[0] is varied
 
 
 def test_evaluations_fit_their_steps_unless_episodes_are_named(tmp_path):

@@ -13,7 +13,6 @@ import reverie
 from reverie.data import reward_scale
 from reverie.envs import action_range
 from reverie.export.writing import export
-from reverie.methods.ppo import novelty
 from reverie.methods.sac import networks, update
 from reverie.methods.sac.config import ActorSettings, CriticSettings
 from reverie.methods.sac.method import behaviour_of
@@ -111,15 +110,6 @@ def test_networks_act_and_value_alike_across_a_change_of_units():
     wanted = networks.action_of(state["actor"]["weights"], obs)
     found = networks.action_of(after["actor"]["weights"], standardised(moved, obs))
     np.testing.assert_allclose(found, wanted, atol=1e-4)
-
-
-def test_the_bonus_for_novelty_keeps_its_size_when_a_prize_comes_first():
-    shard = {"vector": np.float32([[0], [1], [2], [3]]), "lengths": np.array([4])}
-    shard["terminated"] = np.zeros(4, bool)
-    state = novelty.added(shard | {"reward": np.float32([-0.1, -0.1, -0.1, 0])}, None, 1)[1]
-    rewards = np.float32([1000, -0.1, -0.1, 0])
-    bonus = novelty.added(shard | {"reward": rewards}, state, 1)[0]["reward"] - rewards
-    assert 0 < bonus.max() < 0.1
 
 
 @pytest.mark.parametrize("method", ["sac", "tdmpc", "dreamer", "ppo"])

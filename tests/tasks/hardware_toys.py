@@ -63,5 +63,9 @@ class Plant(gym.Env):
             self.lock.unlink(missing_ok=True)
 
 
+def unpaid(render_mode=None, **keywords):
+    return gym.wrappers.TransformReward(plant(render_mode, **keywords), lambda _: 0.0)
+
+
 def plant(render_mode=None, **keywords):
     return gym.wrappers.TimeLimit(Plant(render_mode=render_mode, **keywords), 10)

@@ -40,7 +40,9 @@ class OneByOne(Puck):
     """Given a batch, it measures along the wrong axis."""
 
     def compute_reward(self, achieved, desired, info):
-        return np.resize((np.linalg.norm(achieved - desired, axis=0) < 0.08) - 1.0, achieved.shape[:-1])
+        return np.resize(
+            (np.linalg.norm(achieved - desired, axis=0) < 0.08) - 1.0, achieved.shape[:-1]
+        )
 
 
 class NeedsInfo(Puck):
@@ -71,7 +73,7 @@ class Hall(gym.Env):
 
     def step(self, action):
         push = action - 1 if isinstance(self.action_space, Discrete) else float(action[0])
-        place, self.time = self.seen[0] + 0.06 * push - 0.03, self.time + 1
+        place, self.time = self.seen[0] + 0.06 * push - 0.02, self.time + 1
         self.seen[0] = np.clip(place, 0, 1)
         if place < -0.05:
             self.seen[1:] = self.np_random.random(len(self.seen) - 1)

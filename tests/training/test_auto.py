@@ -25,8 +25,8 @@ RIG = {"action_space": Box(-1, 1), "traits": HARDWARE, "step_seconds": 0.05, "st
 QUICK = {"ppo": {"envs": 4, "n_steps": 16}, "eval.episodes": 2}
 
 
-def examined(action_space=None, team=None, fps=30, **found):
-    description = Description(Box(-1, 1), action_space or Discrete(2), 500, 500, team, fps)
+def examined(action_space=None, team=None, fps=30, goals=False, **found):
+    description = Description(Box(-1, 1), action_space or Discrete(2), 500, 500, team, fps, goals)
     usual = {"step_seconds": 2e-5, "ends_early": True, "step_size": 0.3}
     return Examination(description, **usual | found)
 
@@ -58,6 +58,7 @@ def examined(action_space=None, team=None, fps=30, **found):
             "dreamer",
             {"action_repeat": 4},
         ),
+        ({"action_space": Box(-1, 1), "goals": True}, None, 3, "sac", {}),
         (RIG, None, 10, "tdmpc", {}),
         (RIG, 1500, None, "mpc", {}),
         (RIG, None, 60, "sac", {}),

@@ -102,6 +102,16 @@ def test_it_is_opened_once_and_every_step_is_counted_limited_and_logged(method, 
     assert journal.counts[2] == run.real_steps
 
 
+@pytest.mark.parametrize("method", ["sac", "ppo"])
+def test_looking_for_a_reward_keeps_within_the_limits(method, journal, inline):
+    settings = small(method) | journal.settings() | {"limits.high": [0.6], "limits.rate": [0.3]}
+    run = reverie.train(method, env=f"{TASKS}/hardware_toys.py:unpaid", settings=settings)
+    assert run.metrics[-1]["novelty_weight"] == 1
+    for actions in filter(None, journal.episodes):
+        assert max(actions) <= 0.6 + 1e-6
+        assert np.abs(np.diff([0, *actions])).max() <= 0.3 + 1e-6
+
+
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - ABLE))
 def test_other_methods_name_one_that_can(method, journal):
     with pytest.raises(reverie.InputError, match=r"Use auto, or one of .*sac"):

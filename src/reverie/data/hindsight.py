@@ -16,11 +16,9 @@ from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 STEP = "vector", "reward", "goal_reward", "terminated"
-"""What a step led to, what it paid, what `compute_reward` gives for it, and whether it was the end."""
+"""What a step led to, what it paid, what `compute_reward` gives for it, and any ending."""
 
-import os
-
-_STILL, _STILL_CHANCE = 0.1, float(os.environ.get("STILL", 0.1))
+_STILL, _STILL_CHANCE = 0.1, 0.1  # of the mean movement, and the relative chance of less
 _ENDING = 0.9  # the least share of the steps at a goal that terminate, if success ends episodes
 _EVIDENCE = 30  # steps
 _MISFIT = 0.6  # of what reaching the goal pays
@@ -123,7 +121,7 @@ class Relabelling(NamedTuple):
         )
 
     def outcomes(self, steps: Columns, goals: Array) -> tuple[Array, Array]:
-        """The steps' rewards and terminations under other goals. A failure still ends an episode."""
+        """The steps' rewards and terminations under other goals. A failure still ends one."""
         rows = np.flatnonzero(~np.isnan(goals[:, 0]))
         rewards, terminated = steps["reward"].copy(), steps["terminated"].copy()
         if len(rows):
@@ -147,7 +145,7 @@ def _least_ending(computed: Array, terminated: Array) -> float | None:
 
 
 def _misfit(excess: Array, distances: Array, allowed: float) -> int | None:
-    """A step at a distance from the goal at which steps are usually paid otherwise than computed."""
+    """A step at a distance from the goal where steps are mostly paid otherwise than computed."""
     excess = excess - np.median(excess)
     if np.abs(excess).max() <= allowed + 1e-6:
         return None

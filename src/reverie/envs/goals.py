@@ -48,7 +48,8 @@ class GoalReward:
             rewards = np.asarray(self._function(achieved.copy(), desired.copy(), {}), np.float32)
             rewards = rewards.reshape(len(achieved))
             spread = np.linspace(0, len(rewards) - 1, _CHECKED).astype(int)
-            rows = np.append(spread, [rewards.argmin(), rewards.argmax()])
+            gaps = np.square(np.subtract(achieved, desired, dtype=float)).reshape(len(rewards), -1)
+            rows = np.append(spread, [rewards.argmin(), rewards.argmax(), gaps.sum(1).argmin()])
             if np.allclose(rewards[rows], each(rows), 1e-4, 1e-6):
                 return rewards
         return each(np.arange(len(achieved))).astype(np.float32)

@@ -55,8 +55,10 @@ _BY_PREFIX = {
         EnvSupport("highway_env", "highway-env"),
     ),
     **dict.fromkeys(
-        ["PointMaze_", "AntMaze_", "FetchReach", "FetchPush", "FetchSlide", "FetchPickAndPlace"]
-        + ["HandReach", "HandManipulate", "AdroitHand", "FrankaKitchen"],
+        (
+            *("PointMaze_", "AntMaze_", "FetchReach", "FetchPush", "FetchSlide", "FetchPickAnd"),
+            *("HandReach", "HandManipulate", "AdroitHand", "FrankaKitchen"),
+        ),
         EnvSupport("gymnasium_robotics", "gymnasium-robotics"),
     ),
 }

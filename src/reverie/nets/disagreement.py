@@ -38,8 +38,8 @@ _State = SoapState[EnsembleWeights]
 
 class Ensemble(TypedDict):
     train_state: _State
-    # (5, features), over the steps in which each has changed: 1, the change's square, the new value,
-    # its square, and that of its error
+    # (5, features), over the steps in which each has changed: 1, the change's square, the new
+    # value, its square, and that of its error
     sums: Array
 
 

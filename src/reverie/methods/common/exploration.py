@@ -22,9 +22,7 @@ from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
 _FADING, _LAST = 5, 20  # rewarded episodes, for the bonus to fall by a factor of e, and to end
-import os
-
-_GAIN, _PRIZE_SHARE = float(os.environ.get("GAIN", 0.5)), 0.2
+_GAIN, PRIZE_SHARE = 0.5, 0.2
 _MOST_LISTED = 64  # features, in coverage.csv
 _PATIENCE = 50  # episodes, before which it does not give up
 
@@ -48,13 +46,13 @@ class Strength(NamedTuple):
     prize: float  # the size of the reward with which episodes end, if they do
 
     def gain(self, unit: float, discount: float) -> float:
-        """The mean bonus of a step, in that unit of rewards. It never makes a prize worth avoiding."""
-        return self.weight * min(_GAIN, _PRIZE_SHARE * (1 - discount) * self.prize / unit or _GAIN)
+        """The mean bonus of a step, in that unit of rewards. A prize stays worth more."""
+        return self.weight * min(_GAIN, PRIZE_SHARE * (1 - discount) * self.prize / unit or _GAIN)
 
 
 class Explorer:
     def __init__(self, fit: Preprocessor, step_limit: int, weight: float, is_shown: bool) -> None:
-        """`is_shown` says that the run has a teacher or logs, so its first steps may be good ones."""
+        """`is_shown` says that there is a teacher or logs, so the first steps may be good."""
         self._weight, self._is_shown = weight, is_shown
         is_range = fit.actions.layout.kind == "range" and not fit.team
         rest = fit.history.limits.at_rest if is_range else None

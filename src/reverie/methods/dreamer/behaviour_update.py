@@ -154,7 +154,7 @@ def _with_novelty(
 ) -> tuple[Bonus, Novelty]:
     """The ensemble learns what the model's memory does next in replayed states, under any action.
 
-    So it disagrees in imagined states that are unlike those, as in Plan2Explore (Sekar et al., 2020).
+    So it disagrees in imagined states unlike those, as in Plan2Explore (Sekar et al., 2020).
     """
     noise = action_noise(imagination.policy.actions, random, (len(start.h),))
     inputs, changes = jax.device_get(imagination.random_step(model.rssm, start, noise))

@@ -1,7 +1,6 @@
 """One PPO learner: its networks, and how they learn from a segment, wherever that came from."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NotRequired
@@ -52,6 +51,7 @@ class PPOLearnerState(Explored):
     average: NotRequired[TeamParameters]
     bonus: NotRequired[Bonus]
     episodic: NotRequired[novelty.Episodes]
+    sparse: NotRequired[bool]  # whether rewards had to be looked for
     to_clone: NotRequired[bool]
     taught: NotRequired[Shard]  # a teacher's warm-up, for as long as it is imitated
     fading: NotRequired[Fading]
@@ -143,10 +143,12 @@ class PPOLearner:
         policy = replace(self.policy, deterministic=False, persistence=_SMOOTH * is_smooth)
         return PolicyBundle(policy, newest(state), self.preprocessor)
 
-    def rates(self, done: int, factors: Mapping[str, float], ends: bool = False) -> Rates:
+    def rates(
+        self, done: int, factors: Mapping[str, float], ends: bool = False, sparse: bool = False
+    ) -> Rates:
         """The rates after `done` updates. `ends` says whether any episode has terminated."""
         settings = self.config.ppo
-        usual = usual_discount(self.step_limit / self.config.action_repeat, ends)
+        usual = usual_discount(self.step_limit / self.config.action_repeat, ends, sparse)
         discounts = (usual,) if settings.discount == "auto" else settings.discount
         schedules = settings.learning_rate, discounts, settings.entropy_weight
         rate, discount, entropy = (at(schedule, done // settings.phase) for schedule in schedules)
@@ -172,13 +174,12 @@ class PPOLearner:
         seen = self.exploration.features, coverage.scale_of(search["coverage"]), shard
         job = novelty.NoveltyJob(state["bonus"]["ensemble"], episodic, *seen, *random.spawn(1))
         [(bonus, ensemble, state["episodic"])] = engine.map(novelty.bonuses, None, [job])
-        state["bonus"] = {**state["bonus"], "ensemble": ensemble}
-        found, rate = search["rewards"], max(1 - self.rates(done, {}).discount, 1e-3)
+        state["bonus"], state["sparse"] = {**state["bonus"], "ensemble": ensemble}, True
+        found, rate = search["rewards"], max(1 - self.rates(done, {}, sparse=True).discount, 1e-3)
         gain = (
             strength.weight
             * rate
-            * (strength.prize or found["size"] or 1)
-            * float(os.environ.get("GAIN", 1))
+            * (exploration.PRIZE_SHARE * strength.prize or found["size"] or 1)
         )
         costs = (1 - strength.rewards) * (shard["reward"] - found["usual"][0])
         return state, shard | {"bonus": gain * bonus - costs}
@@ -198,7 +199,7 @@ class PPOLearner:
         result has the metrics of each network that had a decision to learn from.
         """
         settings, nets = self.config.ppo, self.policy.networks
-        rates = self.rates(done, factors, _has_terminated(state, shard))
+        rates = self.rates(done, factors, _has_terminated(state, shard), "sparse" in state)
         last = episodes.last_rows(shard)
         owners = shard["agent"][last] % len(nets) if "agent" in shard else np.zeros_like(last)
         agents_each = 1 if self.turn_based else self.preprocessor.agents // len(nets)

@@ -6,7 +6,6 @@ feature counts only if the ensemble predicts its changes. And what the ensemble 
 be new as well.
 """
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -24,7 +23,6 @@ from reverie.storage.episodes import Shard
 _STEPS, _CHUNK = 8, 512  # of the ensemble in an update, and the rows in a forward pass
 _DIRECTIONS = 32  # random ones, along which distances are measured
 _REMEMBERED = 256  # decisions of an episode
-_P, _G = float(os.environ.get("P", 0.5)), float(os.environ.get("G", 1))
 
 
 Episodes = dict[str, Array]
@@ -64,12 +62,12 @@ def bonuses(_: None, job: NoveltyJob) -> tuple[Array, Ensemble, Episodes]:
     distances, newest = _distances(shard, points, job.episodes)
 
     bonus = np.zeros(len(seen), np.float32)
-    bonus[acted] = distances[acted + 1] ** _P * novelty**_G
+    bonus[acted] = np.sqrt(distances[acted + 1]) * novelty
     return np.minimum(bonus / (bonus[acted].mean() or 1), disagreement.MOST), ensemble, newest
 
 
 def _distances(shard: Shard, points: Array, before: Episodes) -> tuple[Array, Episodes]:
-    """Each row's least squared distance from its episode's earlier ones, and the newest episodes."""
+    """Each row's least squared distance from its episode's earlier ones, and the new `Episodes`."""
     distances, memory = np.zeros(len(points), np.float32), {}
     for first, last in zip(episodes.first_rows(shard), episodes.last_rows(shard), strict=True):
         stream, new = str(shard["stream"][first]), points[first + 1 : last + 1]

@@ -58,14 +58,14 @@ class CriticSettings(Settings):
     learning_rate: Positive = 3e-3
     """The learning rate, at first."""
     discount: Annotated[Share, Field(lt=1)] | None = None
-    """The discount for a decision (gamma). Unset: by the time limit and any termination."""
+    """The discount for a decision (gamma). Unset: by the time limit, endings and rewards."""
     n_steps: Annotated[Count, Field(le=100)] = 3
     """Real rewards in a target, before the critics' own value."""
     pessimism: Share | None = None
     """0 takes the critics' mean, and 1 the lower. Unset: 1 once an episode terminates, else 0.5."""
 
-    def discount_for(self, decisions: float, ends: bool) -> float:
-        return usual_discount(decisions, ends) if self.discount is None else self.discount
+    def discount_for(self, decisions: float, ends: bool, sparse: bool = False) -> float:
+        return usual_discount(decisions, ends, sparse) if self.discount is None else self.discount
 
 
 class SACConfig(OnlineConfig):

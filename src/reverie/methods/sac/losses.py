@@ -5,6 +5,8 @@ Departures from SAC:
 - The critics have batch norm and no target networks, as in CrossQ.
 - They predict quantiles (Dabney et al., 2018) of a return over a few steps.
 - The next state's value lies between the critics' mean and the lower of the two.
+- Where rewards are sparse, values leave out the entropy, which would outweigh a distant reward
+  (Ball et al., 2023).
 - Rare, large penalties have an output of their own (`nets/penalty.py`).
 
 In the shapes, B is the batch, S and A are the sizes of a state and an action, and N is the number
@@ -63,7 +65,7 @@ def critic_loss(
     first, second = (outputs.quantiles for outputs in after)  # (B, N)
     first_is_lower = jnp.sign((second - first).sum(axis=1, keepdims=True))
     next_value = (first + second + units.pessimism * first_is_lower * (first - second)) / 2
-    entropy_bonus = -temperature * batch.next_log_prob * batch.discount
+    entropy_bonus = -units.soft * temperature * batch.next_log_prob * batch.discount
     soft_reward = (batch.reward + entropy_bonus) / VALUE_GAIN
     target = soft_reward[:, None] + batch.discount[:, None] * next_value  # (B, N)
 
@@ -112,6 +114,9 @@ def actor_loss(
         median = networks.action_of(actor, batch.state)
         terms["prior_distance"] = jnp.square((median - centre) / spread).mean()
         loss += weight * terms["prior_distance"]
+        # It is taken before the squashing, as a prior at the bounds would rule out the target.
+        log_std = networks.distribution(actor, batch.state).log_std
+        terms["entropy"] = log_std.mean() + math.log(math.tau * math.e) / 2
 
     return loss, dict(terms)
 

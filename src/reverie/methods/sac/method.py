@@ -70,9 +70,7 @@ class SACLearner(Learner[SACState]):
         self.actions = preprocessor.actions.layout
         self._state_columns = Features.of(preprocessor.observations).columns
         self._wanted = np.ones(len(self._state_columns), bool)
-        if goals := GoalPlaces.of(
-            preprocessor.observations
-        ):  # There, only what is achieved counts.
+        if goals := GoalPlaces.of(preprocessor.observations):  # Only what is achieved counts.
             self._wanted = np.isin(self._state_columns, np.r_[goals.achieved])
         self.update = SACUpdate(config.actor, config.critic)
         row = 4.0 * (2 * self.inputs + 2 * self.actions.size + 8)
@@ -135,13 +133,12 @@ class SACLearner(Learner[SACState]):
         return {**state, "networks": networks}
 
     def with_bonus(self, state: SACState, strength: Strength | None) -> SACState:
-        sizes, units = (
-            (len(self._state_columns), self.actions.size),
-            self.units(state["statistics"]),
-        )
-        if (
-            factor := exploration.shrinking(state, strength, units.reward.unit, units.discount)
-        ) < 1:
+        sizes = len(self._state_columns), self.actions.size
+        if strength:
+            state = {**state, "statistics": {**state["statistics"], "sparse": True}}
+        units = self.units(state["statistics"])
+        factor = exploration.shrinking(state, strength, units.reward.unit, units.discount)
+        if factor < 1:
             smaller = units._replace(reward=units.reward._replace(unit=units.reward.unit / factor))
             state = {**state, "networks": update.rescaled(state["networks"], units, smaller)}
         return exploration.with_bonus(state, strength, self.config.seed, *sizes)

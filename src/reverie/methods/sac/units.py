@@ -1,6 +1,6 @@
 """The units of SAC's networks, which are measured on the data, so that no task needs a setting."""
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Units(NamedTuple):
     reward: RewardScale
     discount: float
     pessimism: float  # from 0, for the critics' mean, to 1, for the lower
+    soft: float = 1  # the weight of the entropy in the values
 
     @property
     def constant(self) -> float:
@@ -37,6 +38,7 @@ class SACStatistics(TypedDict):
     obs: RunningMeanStd
     distances: RunningMeanStd  # of the observations from their mean
     rewards: RewardStatistics
+    sparse: NotRequired[bool]  # whether rewards had to be looked for
 
 
 def blank_statistics(size: int) -> SACStatistics:
@@ -64,12 +66,13 @@ def with_observations(before: SACStatistics, vectors: Array) -> SACStatistics:
 
 def units_of(statistics: SACStatistics, critic: CriticSettings, decisions: float) -> Units:
     """`decisions` are those within the time limit."""
-    ends = statistics["rewards"]["ends"]
+    ends, sparse = statistics["rewards"]["ends"], "sparse" in statistics
     return Units(
         state_scale(statistics),
         reward_scale.scale_of(statistics["rewards"]),
-        critic.discount_for(decisions, ends),
+        critic.discount_for(decisions, ends, sparse),
         (1.0 if ends else 0.5) if critic.pessimism is None else critic.pessimism,
+        float(not sparse),
     )
 
 
