@@ -33,7 +33,7 @@ SCRATCH |= {"planner.effort": 0}  # or, knowing of no gain in moving, it never t
 
 
 def deploy(agent: Path, settings: dict, fault: dict, length: int, rounds: int, seed: int) -> list:
-    saved, factory = eval_env.prepare(agent, None, settings, [])
+    _, saved, factory, _ = eval_env.prepare(agent, None, settings, [])
     endless = None if factory.id == "reverie/Arm-v0" else length
     plan = deployment.DeploySettings(schedule=[fault], round_steps=endless)
     first = seeds.FINAL + 1000 * seed

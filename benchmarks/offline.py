@@ -137,7 +137,7 @@ def main() -> None:
                 improvement(arguments.folder, env, kind, arguments.peer_minutes)
         return
     print("| Task | Agents | Rank correlation | Covered | Of those, in the interval |")
-    tasks = {"Pendulum-v1": (8000, 0.5, 50), "Hopper-v5": (60_000, 0.7, 100)}
+    tasks = {"Walker2d-v5": (60_000, 0.7, 100), "Hopper-v5": (60_000, 0.7, 100)}
     for env, task in (tasks | {"HalfCheetah-v5": (50_000, 0.5, 40)}).items():
         if env in (arguments.envs or [env]):
             estimates(arguments.folder, env, *task)

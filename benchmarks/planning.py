@@ -71,7 +71,7 @@ def slowest_act(name: str, env: gym.Env, period: int) -> None:
 def main() -> None:
     use_one_core()
     slowest_act("zoo:arm-famle", gym.make(ARM, gains=(-1, 1, 1, 0, 1)), 100)
-    ant = eval_env.prepare("zoo:ant-famle", None, {"env.faults.yaw": 45}, [])[1]
+    ant = eval_env.prepare("zoo:ant-famle", None, {"env.faults.yaw": 45}, []).factory
     slowest_act("zoo:ant-famle", ant.make(), 50)
     for case in CASES:
         print("Layers {}, {} samples, horizon {}".format(*case))

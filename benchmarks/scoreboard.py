@@ -57,7 +57,8 @@ def beside(task: dict, folder: RunFolder, episodes: int) -> dict:
     """Random play on the same seeds, and what `auto` picks if it is given as many steps."""
     config = request.resolve(folder.path, None, {}).config
     episodes = min(episodes, task.get("random_episodes", 100))
-    saved, factory = eval_env.prepare(folder.path, config.env.id, {}, [])
+    prepared = eval_env.prepare(folder.path, config.env.id, {}, [])
+    saved, factory = prepared.agent, prepared.factory
     with LocalEngine(EngineOptions()) as engine:
         runner, chosen = RolloutRunner(engine, factory, 1), seeds.FINAL + np.arange(episodes)
         random = runner.collect_episodes(random_play(saved.bundle), chosen).returns.mean()

@@ -74,7 +74,7 @@ def _row(task: dict, runs: list[dict]) -> list[str]:
         f"{runs[0]['episodes']:,}",
         f"{_mean(runs, 'steps') / 1e6:.2g} M",
         ", ".join(f"{run['minutes']:.1f} x {run['cores']}" for run in runs),
-        f"{max(run['gigabytes'] for run in runs):.1f}",
+        f"{peak:.1f}" if (peak := max(run["gigabytes"] for run in runs)) else "",
         _number(_mean(runs, "random"), size),
         f"{published[0]:,g}: {published[1]}, {published[2]}" if published else "",
         runs[0]["auto"],

@@ -12,7 +12,8 @@ from reverie.storage.episodes import Shard
 
 _FEW_EPISODES, _FEW_BETTER, _FEW_WORSE = 3, 0.01, 0.2  # The last two are shares of the steps.
 _RECENT = 5  # episodes, or iterations if those are longer
-_LEAST_PACES = 0.05, 0.01  # once a reward has been met: without a prize, and with one
+_LEAST_PACES = 0.05, 0.002  # once a reward has been met: without a prize, and with one
+_MISSED = 0.1  # of the episodes
 _ROWS_PER_TERM = 10
 _STILL = 0.01  # of the usual distance to the goal
 
@@ -53,7 +54,9 @@ class RewardSearch:
         prize = max(before["prize"], float(prize * (prize > 2 * before["size"])))
         counted = min(played, 1)
         share = before["share"] + counted / _RECENT * (rewarded / played - before["share"])
-        pace = min(share, 1) ** 3 + is_met * _LEAST_PACES[prize > 0]
+        pace = min(share, 1) ** 3 + is_met * _LEAST_PACES[0]
+        if prize:  # Beside one, the bonus is small, and may stay for as long as it is missed.
+            pace = max(1 - (1 - min(share, 1)) / _MISSED, 0) + _LEAST_PACES[1]
         total = before["episodes"] + counted * pace
         return {**before, "any": is_met, "share": share, "episodes": total, "prize": prize}
 

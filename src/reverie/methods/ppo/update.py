@@ -337,7 +337,8 @@ def _with_target_scales(
         state["scales"] = {**state["scales"], "value": new}
     if settings.advantage_floor and not _has_penalty(job, state):
         spread = moments_of(_filled(job, estimates.advantages).std().reshape(1, 1))
-        state["advantages"] = normalisation.merged(state.get("advantages", spread), spread)
+        before = spread if "bonus" in job.shard else state.get("advantages", spread)  # It fades.
+        state["advantages"] = normalisation.merged(before, spread)
     return state
 
 
