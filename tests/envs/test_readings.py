@@ -108,7 +108,6 @@ def test_actions_of_mixed_kinds_are_learned_and_exported(method, tmp_path):
         ("OldReset", "old Gym"),
         ("OldStep", "old Gym"),
         ("wrapped_old_step", "old Gym"),
-        ("vectorised", "Return one copy"),
     ],
 )
 def test_check_and_train_refuse_the_same_before_anything_is_written(toy, message, tmp_path):

@@ -26,7 +26,10 @@ def shard_paying(pay, ends=False):
     """Ten episodes of random actions. `pay` is given them, and the steps' numbers."""
     actions, steps = np.random.default_rng(0).uniform(-1, 1, (510, 1)), np.arange(510)
     shard = {"action": actions, "lengths": np.full(10, 51), "terminated": ends & (steps % 51 == 49)}
-    return shard | {"reward": np.float32(pay(actions[:, 0], steps) + 0 * steps)}
+    return shard | {
+        "first": steps % 51 == 0,
+        "reward": np.float32(pay(actions[:, 0], steps) + 0 * steps),
+    }
 
 
 @pytest.mark.parametrize(

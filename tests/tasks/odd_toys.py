@@ -161,10 +161,6 @@ def wrapped_old_step():
     return gym.wrappers.TimeLimit(OldStep(), 6)
 
 
-def vectorised():
-    return gym.vector.SyncVectorEnv([Signal, Signal])
-
-
 class BadRender(Signal):
     def render(self, mode):
         return mode

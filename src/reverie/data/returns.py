@@ -6,20 +6,12 @@
 the rest.
 """
 
-from typing import TypeVar
-
 import jax
 import numpy as np
 
 from reverie.core.arrays import Array
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
-
-T = TypeVar("T", float, jax.Array)
-
-
-def _backed_up(next_return: T, reward: T, discount: T, next_value: T, lambda_: float) -> T:
-    return reward + discount * (next_value + lambda_ * (next_return - next_value))
 
 
 def lambda_returns(
@@ -30,19 +22,24 @@ def lambda_returns(
     def step(
         later: jax.Array, now: tuple[jax.Array, jax.Array, jax.Array]
     ) -> tuple[jax.Array, jax.Array]:
-        earlier = _backed_up(later, *now, lambda_)
+        reward, discount, next_value = now
+        earlier = reward + discount * (next_value + lambda_ * (later - next_value))
         return earlier, earlier
 
     return jax.lax.scan(step, next_values[-1], (rewards, discounts, next_values), reverse=True)[1]
 
 
 def generalised_advantages(shard: Shard, values: Array, discount: float, lambda_: float) -> Array:
-    """GAE (Schulman et al., 2016), which is G_t - V_t, in doubles. Every array is (rows,)."""
-    rewards, discounts = shard["reward"].tolist(), (discount * ~shard["terminated"]).tolist()
-    estimates = values.tolist()
-    returns = estimates.copy()  # which stays so in each episode's last row
-    for row in reversed(episodes.action_rows(shard).tolist()):
-        returns[row] = _backed_up(
-            returns[row + 1], rewards[row], discounts[row], estimates[row + 1], lambda_
-        )
-    return np.array(returns) - values
+    """GAE (Schulman et al., 2016), which is G_t - V_t, in doubles. Every array is (rows,).
+
+    It is a discounted sum of TD errors, of which each pass takes in twice as many.
+    """
+    discounts, last = discount * ~shard["terminated"], episodes.last_rows(shard)
+    sums = shard["reward"] + discounts * np.roll(values, -1) - values
+    sums[last] = discounts[last] = 0
+    weights, span = discounts * lambda_, 1
+    while span < shard["lengths"].max():
+        sums[:-span] += weights[:-span] * sums[span:]
+        weights[:-span] *= weights[span:].copy()
+        span *= 2
+    return sums

@@ -13,7 +13,7 @@ from reverie.storage.episodes import Shard
 _FEW_EPISODES, _FEW_BETTER, _FEW_WORSE = 3, 0.01, 0.2  # The last two are shares of the steps.
 _RECENT = 5  # episodes, or iterations if those are longer
 _LEAST_PACES = 0.05, 0.002  # once a reward has been met: without a prize, and with one
-_MISSED = 0.1  # of the episodes
+_MISSED, _TRIES = 0.05, 15  # the share of episodes that may miss a prize, of about the last so many
 _ROWS_PER_TERM = 10
 _STILL = 0.01  # of the usual distance to the goal
 
@@ -25,6 +25,8 @@ class Found(TypedDict):
     share: float  # of the recent episodes, that had a reward
     episodes: float  # since then, which count in full only while all have one
     prize: float  # the size of the largest unusual reward with which an episode has ended
+    missed: float  # the share of the recent episodes that have not
+    least: float  # to which `episodes` may fall back
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class RewardSearch:
         rows = episodes.action_rows(shard)
         usual = self._usual(shard["action"][rows], shard["reward"][rows].astype(float))
         size = float(np.abs(self._terms(shard["action"][rows], len(usual)) @ usual).mean())
-        found = Found(usual=usual, size=size, any=False, share=0.0, episodes=0.0, prize=0.0)
+        found = Found(
+            usual=usual, size=size, any=False, share=0, episodes=0, prize=0, missed=1, least=0
+        )
         better, worse, rewarded = self._unusual(found, shard)
         is_sparse = better.mean() < _FEW_BETTER and worse.mean() < _FEW_WORSE
         survives = usual[0] > 1e-3 * size and (may_be_good or shard["terminated"].any())
@@ -54,11 +58,11 @@ class RewardSearch:
         prize = max(before["prize"], float(prize * (prize > 2 * before["size"])))
         counted = min(played, 1)
         share = before["share"] + counted / _RECENT * (rewarded / played - before["share"])
+        after: Found = {**before, "any": is_met, "share": share, "prize": prize}
+        if prize:
+            return _beside_a_prize(after, int(shard["first"].sum()), rewarded, counted)
         pace = min(share, 1) ** 3 + is_met * _LEAST_PACES[0]
-        if prize:  # Beside one, the bonus is small, and may stay for as long as it is missed.
-            pace = max(1 - (1 - min(share, 1)) / _MISSED, 0) + _LEAST_PACES[1]
-        total = before["episodes"] + counted * pace
-        return {**before, "any": is_met, "share": share, "episodes": total, "prize": prize}
+        return {**after, "episodes": before["episodes"] + counted * pace}
 
     def _unusual(self, found: Found, shard: Shard) -> tuple[Array, Array, int]:
         """Which steps paid more than usual and which less, and how many episodes had the first.
@@ -100,3 +104,12 @@ class RewardSearch:
             errors = np.abs(rewards - terms @ weights)
         is_cost = (terms[:, 1:] @ weights[1:] <= 1e-4 * np.abs(rewards).mean()).all()
         return weights if is_cost else constant
+
+
+def _beside_a_prize(found: Found, begun: int, rewarded: int, counted: float) -> Found:
+    """The bonus is then small. It fades while the prize is won, and returns while it is missed."""
+    missed, least = found["missed"], found["least"] + counted * _LEAST_PACES[1]
+    if begun:
+        missed += -np.expm1(-begun / _TRIES) * (max(1 - rewarded / begun, 0) - missed)
+    total = max(found["episodes"] + counted * max(1 - missed / _MISSED, -1), least)
+    return {**found, "missed": float(missed), "least": least, "episodes": float(total)}

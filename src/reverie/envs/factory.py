@@ -1,5 +1,7 @@
 """How an environment is named, and how it is made from its name."""
 
+import contextlib
+import inspect
 import json
 import pkgutil
 import re
@@ -19,6 +21,7 @@ from reverie.core.arrays import Env
 from reverie.core.errors import InputError
 from reverie.envs import callables, frame_pooling, registration, robotics, vizdoom_games
 from reverie.envs.action_range import ActionRange, narrow_actions
+from reverie.envs.batched.single import single_copy
 from reverie.envs.faults import KEYWORD, Faults, Faulty
 from reverie.envs.hardware.device import Device, only_copy
 from reverie.envs.rendering import choose_opengl
@@ -30,6 +33,7 @@ EnvFunction = Callable[..., Env]
 Keywords = Mapping[str, Any]
 
 CALLABLE = "<callable>:"  # starts the id of an environment that was passed as a Python object
+_SIZE = "num_envs"  # the keyword for the copies in a batch
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,11 @@ class EnvFactory:
         maker, keywords = self._maker(), merged(self.kwargs, more)
         robotics.mend()
         keywords.pop(KEYWORD, None)
+        if _SIZE not in self.kwargs:
+            size = keywords.pop(_SIZE, 1)
+            keywords |= {_SIZE: size} if _takes_size(maker) else {}
+        else:
+            keywords[_SIZE] = self.kwargs[_SIZE]
         try:
             env = _call_maker(maker, keywords)
         except InputError:
@@ -162,6 +171,8 @@ class EnvFactory:
                 f"Cannot make the environment {self.id}: {_cause(error)}"
                 + (self.code.advice() if self.code else _gym_id_advice(self.id, error))
             ) from None
+        if copy := single_copy(env, self.id):
+            return copy
         if not isinstance(env, gymnasium.Env):
             return self._as_parallel_env(env)
         if type(env.unwrapped).__module__.startswith("vizdoom."):
@@ -180,13 +191,11 @@ class EnvFactory:
             env = TurnBased(env)
         if not isinstance(env, pettingzoo.ParallelEnv):
             remedy = ""
-            if isinstance(env, gymnasium.vector.VectorEnv):
-                remedy = " Return one copy: Reverie makes the others itself."
-            elif hasattr(env, "reset") and hasattr(env, "step"):
+            if hasattr(env, "reset") and hasattr(env, "step"):
                 remedy = " Subclass gymnasium.Env. For the old Gym's, wrap it with Shimmy."
             raise InputError(
-                f"{self.id} must return a gymnasium.Env, or PettingZoo's ParallelEnv or AECEnv, "
-                f"not {type(env).__name__}.{remedy}"
+                f"{self.id} must return a gymnasium.Env, PettingZoo's ParallelEnv or AECEnv, or a "
+                f"vector or JAX environment, not {type(env).__name__}.{remedy}"
             )
         return env
 
@@ -254,6 +263,12 @@ class EnvFactory:
         except PettingZooRegistryError:  # such as a board game's, which has no parallel form
             return pettingzoo.make("aec", name, **kwargs)
         return pettingzoo.make("parallel", name, **kwargs)
+
+
+def _takes_size(maker: EnvFunction) -> bool:
+    with contextlib.suppress(TypeError, ValueError):  # if it has no signature
+        return _SIZE in inspect.signature(maker).parameters
+    return False
 
 
 def _call_maker(maker: EnvFunction, keywords: Keywords) -> Env:

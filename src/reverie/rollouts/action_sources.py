@@ -28,9 +28,7 @@ class PolicyActions:
         self._players = Players(bundle.controllers, bundle.preprocessor)
         self._raw: dict[int, object] = {}
         self._chosen: dict[int, Chosen] = {}  # by the row
-        if isinstance(members, list):
-            members = jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
-        self._shared, self._by_env = jax.device_put(bundle.parameters), members or {}
+        self._shared, self._by_env = jax.device_put(bundle.parameters), stacked(members) or {}
 
     @property
     def is_random(self) -> bool:
@@ -110,6 +108,13 @@ class PolicyActions:
             if chosen.exact is not None and (sent[row] == chosen.vector).all():
                 decoded[row] = chosen.exact
         return decoded
+
+
+def stacked(members: Tree) -> Tree:
+    """With a row for each episode, also where they are given as functions."""
+    if not isinstance(members, list):
+        return members
+    return jax.tree.map(lambda *rows: np.stack(rows), *(make() for make in members))
 
 
 def _rows(tree: Tree, rows: Array) -> Tree:

@@ -13,6 +13,7 @@ from reverie.envs.factory import Keywords
 from reverie.envs.vector.parallel_vec_env import ParallelVecEnv
 from reverie.envs.vector.vec_env import NewSlots, VecEnv, conditions, info
 from reverie.envs.vector.vec_env_cache import vec_env_for
+from reverie.rollouts import jax_collector
 from reverie.rollouts.action_sources import PolicyActions
 from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
 from reverie.rollouts.slots import EarlyStopping, Slots
@@ -26,7 +27,14 @@ _NO_ROWS = np.arange(0)
 
 def collect_episodes(spec: RolloutSpec, job: EpisodeJob) -> RolloutResult:
     """Play a whole episode on each seed, as a job."""
-    vec_env, indices = vec_env_for(spec.factory), list(range(len(job.seeds)))
+    indices, is_plain = list(range(len(job.seeds))), not any(job.keywords)
+    if is_plain and jax_collector.applies(spec):
+        compiled = jax_collector.JaxCollector(spec, len(indices), job.members)
+        compiled.start(job.seeds)
+        compiled.play(last_step(job.allowance))
+        result = compiled.result(compiled.episodes(compiled.now))
+        return result._replace(cut=bool(compiled.now["live"].any()))
+    vec_env = vec_env_for(spec.factory, is_plain * len(indices))
     slots = new_slots(spec, vec_env, len(indices))
     source = PolicyActions(spec.bundle, slots, job.members)
     collector = Collector(spec, vec_env, slots, source)
@@ -109,6 +117,8 @@ class Collector:
     def fits(self, steps: float) -> bool:
         """Whether the next decision is sure to take at most so many steps."""
         slots, repeat = self._slots, self._preprocessor.action_repeat
+        if cost := getattr(self._vec_env, "cost", 0):  # of a batch that steps as a whole
+            return bool(max(cost, len(slots.live)) * repeat <= steps)
         if len(slots.live) * repeat <= steps:
             return True
         played = slots.episode_steps()[np.unique(slots.live // slots.agents)]
@@ -172,6 +182,7 @@ class Collector:
 
     def regroup(self, new: list[NewSlots], kept: Array = _NO_ROWS) -> None:
         """Keep these rows of the live slots and add the new ones, in the order of their slots."""
+        new = [started for started in new if len(started.slots)]
         live = np.concatenate([self._slots.live[kept], *(started.slots for started in new)])
         order = np.argsort(live)
         self._slots.live = live[order]

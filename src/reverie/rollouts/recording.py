@@ -24,6 +24,20 @@ class EpisodeRecorder:
     def add(self, slots: Array, columns: Columns) -> None:
         self._writer.add(self._numbers[slots], columns)
 
+    def add_block(
+        self, acted: Array, ended: Array, rows: Columns, last: Columns, restarts: bool
+    ) -> None:
+        """The `rows` of several decisions, and the `last` observations of the episodes that ended.
+
+        `acted` and `ended` are (decisions, slots). If it `restarts`, each ending begins an episode.
+        """
+        begun = len(self.slots) - 1 + np.cumsum(ended).reshape(ended.shape)
+        numbers = np.maximum.accumulate(np.vstack([self._numbers, begun * (ended & restarts)]))
+        self._writer.add(numbers[:-1][acted], rows)
+        self._writer.add(numbers[:-1][ended], last)
+        self._numbers = numbers[-1]
+        self.slots += np.nonzero(ended & restarts)[1].tolist()
+
     def shard(self) -> Shard:
         return self._writer.shard()
 

@@ -167,7 +167,11 @@ class RolloutRunner:
             return [functools.partial(self.actor.segment, *order)]
         if self.factory.traits.shares_state and not copies and len(states or ()) <= 1:
             envs, n_steps = 1, envs * n_steps
-        shares, jobs = 1 - np.arange(envs) / envs, []
+        traits = self.factory.traits
+        if envs % traits.batch_size and not copies:  # whose rows would step unused
+            filled = envs + -envs % traits.batch_size
+            envs, n_steps = filled, max(envs * n_steps // filled, 1)
+        shares, jobs = 1 - np.arange(envs) / envs * (not traits.resets_itself), []
         cuts = [slice(at, at + self.job_size) for at in range(0, envs, self.job_size)]
         replays = [replay_steps(state["envs"]) for state in states or ()]
         left = self.left

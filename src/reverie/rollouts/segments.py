@@ -12,6 +12,7 @@ from reverie.envs.factory import Keywords
 from reverie.envs.vector.action_replay import ActionReplay, Restorable, replay_steps
 from reverie.envs.vector.vec_env import NewSlots
 from reverie.envs.vector.vec_env_cache import reserved_vec_env
+from reverie.rollouts import jax_collector
 from reverie.rollouts.action_sources import PolicyActions
 from reverie.rollouts.collector import Collector, last_step, new_slots
 from reverie.rollouts.spec import EpisodeResult, Members, RolloutResult, RolloutSpec
@@ -68,7 +69,13 @@ class Segment(NamedTuple):
 
 
 def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
-    vec_env, envs = reserved_vec_env(spec.factory, job.number), len(job.first_shares)
+    envs, is_plain = (
+        len(job.first_shares),
+        not any(job.copies.keywords if job.copies else job.choices),
+    )
+    if is_plain and jax_collector.applies(spec):
+        return _compiled_segment(spec, job)
+    vec_env = reserved_vec_env(spec.factory, job.number, is_plain * envs)
     slots, until = new_slots(spec, vec_env, envs), last_step(job.allowance)
     finished, ended_steps = list[EpisodeResult](), list[int]()
 
@@ -86,7 +93,8 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
         for index in indices:
             episode = collector.episode(index)
             ended_steps.append(episode.steps)
-            if episode.steps < caps[index, 0] or caps[index, 0] == limit:  # else it was cut short
+            is_whole = episode.steps < caps[index, 0] or caps[index, 0] == limit
+            if is_whole and episode.steps:
                 finished.append(episode)
         caps[indices] = limit
         return [start(indices)] if indices else []
@@ -128,7 +136,34 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
     )
 
 
+def _compiled_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
+    """Its snapshot holds the environment's own state, so nothing is ever replayed."""
+    envs, before = len(job.first_shares), job.state and job.state["envs"].get("playing")
+    collector = jax_collector.JaxCollector(spec, envs, job.copies and job.copies.members)
+    if before and job.state:
+        collector.resume({**before, "carry": job.state["carry"]})  # which a new policy replaces
+    else:
+        collector.start(seeds.for_training(job.random, envs), job.first_shares)
+    collector.play(last_step(job.allowance), job.n_steps, job.random)
+    now = collector.now
+    state = CollectorState(
+        envs={"playing": now | {"carry": None}},
+        live=np.arange(envs),
+        seeds=now["seeds"].astype(int),
+        returns=now["returns"].sum(axis=1, dtype=float),
+        steps=now["steps"],
+        caps=now["caps"],
+        observations={},
+        carry=now["carry"],
+    )
+    result, exact = collector.result(collector.finished), bool(before or not job.state)
+    slots = collector.recorded_slots()
+    return Segment(result, collector.steps, state, exact, slots, envs * bool(before))
+
+
 def _restored(vec_env: Restorable, snapshot: Tree, room: float) -> bool:
+    if "playing" in snapshot:  # A curriculum has since given keywords to the episodes.
+        return False
     must_replay = isinstance(vec_env, ActionReplay) and not vec_env.holds(snapshot)
     return not (must_replay and replay_steps(snapshot) > room) and vec_env.restore(snapshot)
 

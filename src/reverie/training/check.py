@@ -16,6 +16,7 @@ from reverie.envs.probe.description import Description
 from reverie.envs.probe.examination import Examination, Plan, examine
 from reverie.envs.probe.unaided import RawBehaviour, raw_behaviour
 from reverie.envs.settings import EnvSettings
+from reverie.envs.traits import NO_SEEDS
 from reverie.evaluation import eval_env
 from reverie.methods.common.config import RunConfig
 from reverie.spaces.preprocessor import Preprocessor
@@ -91,9 +92,12 @@ def _preprocessor(examined: Examination, config: RunConfig, settings: Values) ->
 def _faults(examined: Examination, raw: RawBehaviour) -> list[str]:
     traits, sleeps = examined.traits, examined.sleeps
     seedable, unseeded = traits.repeats and not raw.follows_seed, not traits.repeats
+    seeds_itself = not examined.description.traits.repeats
     faults = {
+        f"It {NO_SEEDS}.": seeds_itself,
         "It ignores the seed. Reverie seeds `random` and `np.random`, which is enough.": seedable,
-        "It ignores the seed, so runs cannot be exact. Draw from self.np_random.": unseeded,
+        "It ignores the seed, so runs cannot be exact. Draw from self.np_random.": unseeded
+        and not seeds_itself,
         "Copies interfere, through a shared display or global random state. Training plays one "
         "copy in each process, which is slower.": traits.copies_interfere,
         "Copies share their state, as through a global or one physics client. `ppo` and `dreamer` "

@@ -23,7 +23,7 @@ from reverie.envs.probe import examination
 from reverie.envs.probe.description import Description, describe
 from reverie.envs.probe.examination import Examination, Plan
 from reverie.envs.probe.game_rules import Rules
-from reverie.envs.traits import Traits
+from reverie.envs.traits import NO_SEEDS, Traits
 from reverie.methods.common.config import RunConfig
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.spaces.readings import READINGS, Reading
@@ -31,6 +31,7 @@ from reverie.storage.checkpoints import Manifest
 from reverie.training import shares
 
 _REPEATED_STEPS = 20
+_BATCHED_JOB = 256  # the least job_size in a batched environment
 _EARLIER_AGENTS = "start.agent", "start.model", "start.controller"
 
 
@@ -95,8 +96,15 @@ def examine(
         )
         look = look.model_copy(update={"warnings": (*look.warnings, text)})
     logged.note_in(preprocessor, logs, alone=False)
-    job_size = 1 if look.traits.copies_interfere or look.traits.hardware else config.job_size
-    factory, scoring = (replace(one, traits=look.traits) for one in (factory, scoring))
+    traits = look.traits
+    job_size = max(config.job_size, _BATCHED_JOB) if traits.batch else config.job_size
+    job_size = 1 if traits.copies_interfere or traits.hardware else job_size
+    job_size = -(-job_size // traits.batch_size) * traits.batch_size
+    batching = {
+        key: getattr(scored.traits, key) for key in ("batch", "batch_size", "resets_itself")
+    }
+    factory = replace(factory, traits=traits)
+    scoring = replace(scoring, traits=traits._replace(**batching))
     return EnvInfo(factory, preprocessor, trained.step_limit, job_size, scoring, logs, look)
 
 
@@ -181,8 +189,9 @@ def _first_look(factory: EnvFactory, found: Examination) -> FirstLook:
     warnings = {
         f"has no time limit, so episodes end at env.max_steps = {trained.step_limit}": endless,
         "plays differently twice on one seed, so this run is not exact": not (
-            traits.repeats or traits.hardware
+            traits.repeats or traits.hardware or not trained.traits.repeats
         ),
+        NO_SEEDS: not trained.traits.repeats,
         "has copies that interfere, so each process plays one at a time": traits.copies_interfere,
         "has copies that share their state, so episodes that go on from one iteration to the "
         "next are played in a single copy": traits.shares_state,

@@ -87,12 +87,13 @@ def examine(plan: Plan, factory: EnvFactory) -> Examination:
             plan.vet(description)
         if factory.traits.hardware:
             return _from_spaces(plan, factory, description, masks.method_of(vec_env.envs[0]))
+        found = Examination(description, traits=description.traits)
+        plan = plan._replace(allowance=plan.allowance / found.traits.batch_size)
         if plan.repeated_steps or plan.timed:
             copies.require_second_copy(vec_env, factory.id, opened)
         player = functools.partial(RandomPlay, vec_env, factory.id, limits=plan.limits)
         repeated = int(min(plan.repeated_steps, plan.allowance * _REPEATING_SHARE / _REPETITIONS))
         left = plan.allowance - _REPETITIONS * repeated
-        found = Examination(description)
         if plan.repeated_steps:
             found, more = _with_repetition(found, vec_env, factory, player, repeated, left)
             left -= more
@@ -123,7 +124,7 @@ def traits_of(limits: LimitSettings, factory: EnvFactory) -> Traits:
     """A job that finds only those, and refuses what is hardware."""
     opened = time.monotonic()
     with contextlib.closing(open_vec_env(factory)) as vec_env:
-        found = Examination(description_of(vec_env))
+        found = Examination(description := description_of(vec_env), traits=description.traits)
         copies.require_second_copy(vec_env, factory.id, opened)
         player = functools.partial(RandomPlay, vec_env, factory.id, limits=limits)
         return _with_repetition(found, vec_env, factory, player, _FEW_STEPS, math.inf)[0].traits
@@ -264,19 +265,20 @@ def _with_repetition(
         with loky.ProcessPoolExecutor(1) as process:
             process.submit(_reset, factory, seed).result()
 
+    if not found.traits.repeats:  # It is known to be a batch that seeds its own episodes.
+        return found, 0
     (first, _), (second, play) = first_steps(), first_steps()
     sleeps = play.seconds > 0.004 * play.steps > 0 and play.busy < 0.3 * play.seconds
     if data_equivalence(first, second):
         interfere = not data_equivalence(first, first_steps(count=2)[0])
         shares = interfere and not data_equivalence(first, first_steps(disturb=reset_here)[0])
-        traits, more = Traits(copies_interfere=interfere, shares_state=shares), steps * shares
+        traits = found.traits._replace(copies_interfere=interfere, shares_state=shares)
+        more = steps * shares
         is_one = shares and not data_equivalence(first, first_steps(disturb=reset_elsewhere)[0])
     else:  # there is nothing to compare with, so a shared display is reason enough
         interfere = "pygame" in sys.modules and bool(sys.modules["pygame"].display.get_surface())
-        traits, pair = (
-            Traits(repeats=False, copies_interfere=interfere),
-            (player(copy=0), player(copy=1)),
-        )
+        traits = found.traits._replace(repeats=False, copies_interfere=interfere)
+        pair = player(copy=0), player(copy=1)
         follow = copies.follow_each_other(*pair, 3 * steps + 0.75 * spare)
         more = max(pair[0].steps + pair[1].steps - 3 * steps, 0)
         is_one = bool(follow)

@@ -32,8 +32,9 @@ class Restorable(VecEnv, Protocol):
 
 def replay_steps(snapshot: Tree) -> int:
     """The most environment steps that restoring a snapshot of any `Restorable` can take."""
-    times = (snapshot["time"] - began for *_, began in snapshot.get("episodes", ()))
-    return int(sum(times) * snapshot.get("repeat", 1))
+    times = [snapshot["time"] - began for *_, began in snapshot.get("episodes", ())]
+    together = snapshot.get("cost", 0) * max(times, default=0)
+    return int(max(sum(times), together) * snapshot.get("repeat", 1))
 
 
 class ActionReplay:
@@ -46,6 +47,7 @@ class ActionReplay:
         self._vec_env, self._agents = vec_env, agents_per_env(vec_env)
         self.observation_space, self.action_space = vec_env.observation_space, vec_env.action_space
         self.team, self.step_limit = vec_env.team, vec_env.step_limit
+        self.cost = getattr(vec_env, "cost", 0)
         self._codec = ObservationCodec(vec_env.observation_space, ObservationSettings())
         self._episodes: dict[int, tuple[int, Keywords, int]] = {}  # seed, keywords and start time
         self._rows: list[Columns] = []
@@ -94,7 +96,7 @@ class ActionReplay:
         kept = rows["time"] >= start_times[rows["slot"] // self._agents]
         self._rows = [{name: column[kept] for name, column in rows.items()}]
         facts = {"episodes": episodes, "time": self._time, "repeat": self._repeat}
-        facts["observed"] = self._observed()
+        facts |= {"observed": self._observed()} | ({"cost": self.cost} if self.cost else {})
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
         digest.update(self._rows[0]["action"].tobytes())
         # A home-made game may draw from the global generators, which other jobs seed again.

@@ -56,8 +56,8 @@ def iterate(
     result = spec.joined([segment.result for segment in segments])
     shard, explored = episodes.concatenated(result.shards), StepLog({})
     if not (learner.self_play or learner.turn_based) and state.get("exploration", True):
-        state, explored = learner.exploration.advanced(state, shard)
-        state, shard = learner.with_bonus(state, with_streams(segments), done, random, engine)
+        state, explored = learner.exploration.advanced(state, shard := with_streams(segments))
+        state, shard = learner.with_bonus(state, shard, done, random, engine)
     shard = _own_decisions(learner, shard)
     state, terms = learner.learn(state, shard, done, random, engine, factors)
 
@@ -73,9 +73,8 @@ def iterate(
         log = log._replace(warnings={"replay": NOT_EXACT})
     if learner.self_play:  # the players' sum says nothing
         log.metrics.pop("score", None)
-    return state, log._replace(env_steps=sum(segment.steps for segment in segments)).joined(
-        explored
-    )
+    steps = sum(segment.steps for segment in segments)
+    return state, log._replace(env_steps=steps).joined(explored)
 
 
 def _collect(

@@ -13,6 +13,7 @@ from reverie.spaces.preprocessor import agents_per_env
 DEFAULT_MINUTES = 10.0
 
 # The seconds that a method takes to start, and then to learn from each decision.
+_COMPILED = 30  # copies of a JAX environment that step in about the time of one
 _COSTS = {
     "ppo": (10, 2e-4),
     "mpc": (15, 2e-2),
@@ -108,6 +109,8 @@ def affordable(preset: str, found: Examination, budget: Budget, repeat: int) -> 
     if preset == "dreamer" and _large_images(found):
         learning = _IMAGE_UPDATE / _per_update(found, budget, repeat)
     learning *= (2 if found.image_values and preset == "ppo" else 1) / repeat
+    if found.traits.batch == "jax":  # A single copy's step was timed, which is mostly its call.
+        found = found._replace(step_seconds=found.step_seconds / _COMPILED)
     if found.traits.hardware:  # which does not wait for learning
         each = found.step_seconds
     elif preset == "ppo":

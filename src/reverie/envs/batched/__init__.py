@@ -1,0 +1,1 @@
+"""Environments that come as a batch: Gymnasium's vector environments, EnvPool, and JAX."""
