@@ -1,5 +1,6 @@
 """One task in every batched form. Its observation shows the step, so that a reset cannot hide."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -31,7 +32,7 @@ class Walk(gym.Env):
 
     def step(self, action):
         if self.tally:
-            with open(self.tally, "a") as file:
+            with Path(self.tally).open("a") as file:
                 file.write(".")
         self.seen, reward, terminated, info = moved(np, self.seen, action)
         return self.seen, float(reward), bool(terminated), False, info

@@ -38,7 +38,8 @@ _SAME = 1e-3  # the difference below which an action is the logged one
 _TYPICAL, _UNUSUAL = 0.6, 2.5  # deviations of a range from the clone's action
 _RARE = 0.02  # a choice's chance, over that of a usual one
 _MOST_OTHER, _MOST_UNUSUAL, _MOST_UNKNOWN = 0.1, 0.25, 0.1  # shares of the agent's steps
-_DOUBT = 0.15  # the share of the estimated gain or loss by which it may be off besides
+_SOME_UNKNOWN = 0.02  # from which the estimate may be off by the whole spread of the logs' returns
+_DOUBT = 0.4  # the share of the estimated gain or loss by which it may be off besides
 
 
 class Logged(NamedTuple):
@@ -76,6 +77,7 @@ def estimated(
         float(np.ptp(ours.returns.mean(axis=1))),
         bias / 2,
         _DOUBT * (mean - logged_mean),
+        np.interp(ours.unknown, [0, _SOME_UNKNOWN], [0.5, 1]) * float(logs.returns.std()),
     )
     margin = math.hypot(*errors)
     reason = _doubt(ours, float((is_unusual[acted] & ~is_same).mean()), model.has_time_limit)

@@ -10,6 +10,7 @@ import numpy as np
 from reverie.agents.policy import PolicyBundle
 from reverie.core.arrays import Array
 from reverie.data import transitions
+from reverie.data.coverage import squared_distances
 from reverie.methods.planning.config import EnsembleSettings
 from reverie.methods.planning.design import design
 from reverie.methods.planning.dynamics import model_fitting
@@ -52,6 +53,8 @@ class Simulator(NamedTuple):
     scales: DynamicsScales
     bounds: Array  # (2, state + 1): of the states, and of the rewards
     known: float
+    states: Array  # a sample of the logged ones
+    low_reward: float  # that of an unknown step
     starts: Array
     horizon: int
     has_time_limit: bool  # whether a longest episode was cut off, so that none can be longer
@@ -62,6 +65,10 @@ class Simulator(NamedTuple):
         return self.starts[places.round().astype(int)]
 
     def play(self, job: tuple[PolicyBundle, Array]) -> Imagined:
+        """An unknown step pays little, and leads to the nearest logged state.
+
+        Otherwise a long episode would drift to where the model means nothing, and flatters.
+        """
         (agent, starts), random = job, np.random.default_rng(0)
         fit, obs = agent.preprocessor, np.tile(starts, (self.model.members, 1))
         slots = Slots(len(obs), 1, self.horizon, fit.history.size)
@@ -70,6 +77,7 @@ class Simulator(NamedTuple):
         source.regroup(slots.live[:0], [slots.live], slots.live)
         given = jax.device_put((self.weights, self.scales, self.bounds))
         going, returns, steps, unknown = np.ones(len(obs)), np.zeros(len(obs)), 0.0, 0.0
+        spread = self.states.std(axis=0) + 1e-6
         for _ in range(self.horizon):
             stopping.check()
             if agent.controllers:
@@ -82,13 +90,22 @@ class Simulator(NamedTuple):
             after, reward, ending, apart = jax.device_get(
                 _step(self.model, *given, obs, actions, noise)
             )
+            if (is_unknown := apart > self.known).any():
+                reward = np.where(is_unknown, np.minimum(reward, self.low_reward), reward)
+                after = after.copy()
+                after[is_unknown] = self._nearest(after[is_unknown], spread)
             returns += going * reward
-            steps, unknown = steps + going.sum(), unknown + going @ (apart > self.known)
+            steps, unknown = steps + going.sum(), unknown + going @ is_unknown
             going *= 1 - ending * (ending > _LEAST_ENDING)
             obs = np.where(going[:, None] > _LEAST_ENDING, after, obs)
             if going.max() <= _LEAST_ENDING:
                 break
         return Imagined(returns.reshape(self.model.members, -1), unknown / steps, going.mean())
+
+    def _nearest(self, states: Array, spread: Array) -> Array:
+        centre = self.states[0]
+        rows = ((one - centre) / spread for one in (states, self.states))
+        return self.states[squared_distances(*rows).argmin(axis=1)]
 
 
 def fitted(fit: Preprocessor, shard: Shard) -> Simulator:
@@ -118,6 +135,8 @@ def fitted(fit: Preprocessor, shard: Shard) -> Simulator:
     return Simulator(
         *(model, weights, scales, bounds),
         known=float(np.percentile(apart, _KNOWN)),
+        states=seen[0][:_MEASURED],
+        low_reward=float(np.percentile(rewards, 100 - _KNOWN)),
         starts=shard["vector"][episodes.first_rows(shard)],
         horizon=int(lengths.max()),
         has_time_limit=bool(not is_ended[is_longest].all() or is_longest.all()),

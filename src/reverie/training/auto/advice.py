@@ -12,8 +12,8 @@ from reverie.spaces.preprocessor import agents_per_env
 
 DEFAULT_MINUTES = 10.0
 
-# The seconds that a method takes to start, and then to learn from each decision.
 _COMPILED = 30  # copies of a JAX environment that step in about the time of one
+# The seconds that a method takes to start, and then to learn from each decision.
 _COSTS = {
     "ppo": (10, 2e-4),
     "mpc": (15, 2e-2),
