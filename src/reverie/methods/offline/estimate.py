@@ -37,7 +37,7 @@ from reverie.storage.final_eval_file import Estimated
 _SAME = 1e-3  # the difference below which an action is the logged one
 _TYPICAL, _UNUSUAL = 0.6, 2.5  # deviations of a range from the clone's action
 _RARE = 0.02  # a choice's chance, over that of a usual one
-_MOST_OTHER, _MOST_UNUSUAL, _MOST_UNKNOWN = 0.1, 0.25, 0.1  # shares of the agent's steps
+_MOST_OTHER, _MOST_UNUSUAL = 0.1, 0.25  # shares of the agent's steps
 _SOME_UNKNOWN = 0.02  # from which the estimate may be off by the whole spread of the logs' returns
 _DOUBT = 0.4  # the share of the estimated gain or loss by which it may be off besides
 
@@ -89,7 +89,7 @@ def estimated(
 def _doubt(imagined: Imagined, unusual: float, has_time_limit: bool) -> str:
     if unusual > _MOST_UNUSUAL:
         return f"{unusual:.0%} of its actions are unlike the logged ones"
-    if imagined.unknown > _MOST_UNKNOWN:
+    if imagined.unknown > simulator.MOST_UNKNOWN:
         return f"{imagined.unknown:.0%} of its steps would be in states unlike the logged ones"
     if imagined.unfinished > _MOST_UNUSUAL and not has_time_limit:
         return "its episodes would outlast all the logged ones"

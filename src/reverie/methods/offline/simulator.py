@@ -38,6 +38,7 @@ _MODEL = EnsembleSettings(hidden=(128, 128, 128), reward_hidden=(64, 64), member
 _STEPS, _BATCH, _RATE = (1500, 8000), 256, 5e-3  # the fewest and the most steps of the fit
 _STARTS, _MEASURED = 100, 4096
 _KNOWN = 99  # the percentile of the members' disagreement on the logs, up to which a step is known
+MOST_UNKNOWN = 0.1  # the share of an agent's steps, up to which the logs cover it
 _LEAST_ENDING = 0.02  # A lower chance is the reward head's noise, and would add up.
 
 
@@ -65,7 +66,7 @@ class Simulator(NamedTuple):
         return self.starts[places.round().astype(int)]
 
     def play(self, job: tuple[PolicyBundle, Array]) -> Imagined:
-        """An unknown step pays little, and leads to the nearest logged state.
+        """An unknown step leads to the nearest logged state. If there are many, they pay little.
 
         Otherwise a long episode would drift to where the model means nothing, and flatters.
         """
@@ -77,7 +78,7 @@ class Simulator(NamedTuple):
         source.regroup(slots.live[:0], [slots.live], slots.live)
         given = jax.device_put((self.weights, self.scales, self.bounds))
         going, returns, steps, unknown = np.ones(len(obs)), np.zeros(len(obs)), 0.0, 0.0
-        spread = self.states.std(axis=0) + 1e-6
+        spread, doubtful = self.states.std(axis=0) + 1e-6, np.zeros(len(obs))
         for _ in range(self.horizon):
             stopping.check()
             if agent.controllers:
@@ -91,7 +92,7 @@ class Simulator(NamedTuple):
                 _step(self.model, *given, obs, actions, noise)
             )
             if (is_unknown := apart > self.known).any():
-                reward = np.where(is_unknown, np.minimum(reward, self.low_reward), reward)
+                doubtful += going * is_unknown * np.maximum(reward - self.low_reward, 0)
                 after = after.copy()
                 after[is_unknown] = self._nearest(after[is_unknown], spread)
             returns += going * reward
@@ -100,6 +101,7 @@ class Simulator(NamedTuple):
             obs = np.where(going[:, None] > _LEAST_ENDING, after, obs)
             if going.max() <= _LEAST_ENDING:
                 break
+        returns -= doubtful * (unknown > MOST_UNKNOWN * steps)
         return Imagined(returns.reshape(self.model.members, -1), unknown / steps, going.mean())
 
     def _nearest(self, states: Array, spread: Array) -> Array:
