@@ -117,7 +117,8 @@ def test_it_remembers_a_cue_within_a_budget_and_a_small_replay_buffer(tmp_path):
 @pytest.mark.usefixtures("inline")
 def test_a_time_limit_is_no_ending_and_a_dream_pays_no_more_than_reality(tmp_path):
     """With 1 a step and a discount of 0.9, the value is 10."""
-    run = train(f"{TOYS}:Treadmill", tmp_path, **{"imagination.discount": 0.9})
+    settings = {"imagination.discount": 0.9, "collect.novelty": 0}  # A constant is no reward.
+    run = train(f"{TOYS}:Treadmill", tmp_path, **settings)
     assert run.metrics[-1]["value"] == pytest.approx(10, rel=0.05)
     assert max(row.get("imagined_reward", 0) for row in run.metrics) <= 1 + 1e-5
     assert max(row.get("value", 0) for row in run.metrics) <= 10 + 1e-4

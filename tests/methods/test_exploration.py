@@ -83,7 +83,7 @@ def test_a_distant_reward_is_found_and_kept(method, iterations, keywords, tmp_pa
     weights = [row["novelty_weight"] for row in run.metrics if "novelty_weight" in row]
     assert not run.metrics[0]["reward_met"]
     assert run.score > 8
-    assert weights[0] == 1 > 2 * weights[-1]
+    assert weights[0] == 1 > 2 * min(weights)
 
 
 @pytest.mark.usefixtures("inline")

@@ -79,9 +79,8 @@ def test_a_new_run_takes_the_layers_of_its_earlier_agent(tmp_path):
 def test_a_run_of_format_2_remembers_that_an_episode_has_terminated():
     learner = {"networks": [{}], "ends": True}
     [member] = migrations.state_from_2({"members": [{"state": learner}]}, None)["members"]
-    np.testing.assert_equal(
-        member["state"], {"networks": [{"rewards": reward_scale.blank() | {"ends": True}}]}
-    )
+    networks = [{"rewards": reward_scale.blank() | {"ends": True}}]
+    np.testing.assert_equal(member["state"], {"networks": networks, "exploration": None})
 
 
 def test_a_cut_off_is_not_learned_as_death(tmp_path):

@@ -27,7 +27,7 @@ pytestmark = [pytest.mark.xdist_group("model"), pytest.mark.filterwarnings("igno
 def test_each_model_imagines_and_is_an_environment(name):
     agent = reverie.load(name)
     model, shape = agent.model, agent.model.observation_space.shape
-    agent.observation_space.seed(0)
+    agent.observation_space.seed(0), model.action_space.seed(0)
     seen = agent.observation_space.sample()
     plans = np.array([[model.action_space.sample() for _ in range(3)] for _ in range(2)])
     state = model.observe(seen, model.observe(seen), plans[0, 0])
