@@ -106,7 +106,7 @@ def _faults(examined: Examination, raw: RawBehaviour) -> list[str]:
         "It sleeps, perhaps to hold a frame rate. Do that only for a human player, or add "
         "--hardware.": sleeps,
         f"{raw.no_picture} Until then, `watch` cannot draw it, and can show only images that it "
-        "observes.": raw.no_picture,
+        "observes.": raw.no_picture and traits.batch != "jax",
     }
     return [text for text, applies in faults.items() if applies]
 
