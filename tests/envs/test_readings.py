@@ -17,12 +17,15 @@ from reverie.agents import loading
 from reverie.envs.factory import EnvFactory
 from reverie.envs.probe.description import describe
 from reverie.envs.probe.examination import Plan, examine
+from reverie.envs.probe.preview import preview
 from reverie.envs.rendering import picture_of
 from reverie.envs.vector.parallel_vec_env import open_vec_env
 from reverie.export.writing import export
+from reverie.runtime import step_count
 from reverie.spaces import readings
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.spaces.observations import ObservationCodec
+from reverie.spaces.preprocessor import Preprocessor
 from reverie.training.check import check
 
 ODD = TASKS / "odd_toys.py"
@@ -236,3 +239,10 @@ def test_boards_of_three_marks_are_codes(shape):
     sample = np.random.default_rng(0).integers(-1, 2, (20, *shape))
     [reading] = readings.decide(spaces.Box(-1, 1, shape, np.int8), list(sample))
     assert reading.kind == "codes"
+
+
+def test_the_preview_plays_sixty_steps_where_there_is_no_budget():
+    factory, before = EnvFactory("CarRacing-v3"), step_count.own()
+    spaces = describe(None, factory)[:2]
+    preview(Preprocessor(*spaces, ObservationSettings(), 1), (factory, float("inf")))
+    assert step_count.own() - before == 60

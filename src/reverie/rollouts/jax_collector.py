@@ -18,6 +18,7 @@ from reverie.rollouts.compiled import FAULTS, Loop
 from reverie.rollouts.recording import EpisodeRecorder, StatisticsRecorder
 from reverie.rollouts.spec import EpisodeResult, Members, RolloutResult, RolloutSpec, result_of
 from reverie.runtime import step_count, stopping, watchdog
+from reverie.spaces.preprocessor import Spaces
 
 _CALL = 128  # decisions, between which it answers signals
 _loops: dict[tuple[JaxEnv, AnyPolicy, str], Loop] = {}
@@ -34,7 +35,9 @@ class JaxCollector:
     def __init__(self, spec: RolloutSpec, count: int, members: Members) -> None:
         env, self.limit = cast(tuple[JaxEnv, int], jax_env_for(spec.factory))
         self._spec, self._bundle, self._count = spec, spec.bundle, count
-        fit = spec.bundle.preprocessor.fitted_to(env.name, _Spaces(env))
+        fit = spec.bundle.preprocessor.fitted_to(
+            env.name, Spaces(env.observation_space, env.action_space)
+        )
         key = env, spec.bundle.policy, repr(fit.describe())
         self._loop = _loops.setdefault(key, Loop(env, self.limit, fit, spec.bundle.policy))
         self._parameters = jax.device_put(spec.bundle.parameters | (stacked(members) or {}))
@@ -134,12 +137,6 @@ class JaxCollector:
         shards = [self._recorder.shard()] if self._recorder else []
         statistics = self._statistics.statistics() if self._statistics else {}
         return result_of(episodes, shards, statistics)
-
-
-class _Spaces:
-    def __init__(self, env: JaxEnv) -> None:
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.team = None
 
 
 def _first(count: int, column: Array) -> Array:

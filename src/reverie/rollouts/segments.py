@@ -69,10 +69,8 @@ class Segment(NamedTuple):
 
 
 def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
-    envs, is_plain = (
-        len(job.first_shares),
-        not any(job.copies.keywords if job.copies else job.choices),
-    )
+    envs = len(job.first_shares)
+    is_plain = not any(job.copies.keywords if job.copies else job.choices)
     if is_plain and jax_collector.applies(spec):
         return _compiled_segment(spec, job)
     vec_env = reserved_vec_env(spec.factory, job.number, is_plain * envs)

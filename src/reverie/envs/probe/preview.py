@@ -18,7 +18,7 @@ def preview(preprocessor: Preprocessor, job: tuple[EnvFactory, float]) -> bytes:
     factory, allowance = job
     vec_env, panels = vec_env_for(factory), {}
     codec = preprocessor.fitted_to(factory.id, vec_env).observations
-    steps, is_last = min(allowance // factory.traits.batch_size, _PREVIEWED[-1]), False
+    steps, is_last = min(allowance / factory.traits.batch_size, _PREVIEWED[-1]), False
     play = RandomPlay(vec_env, factory.id, steps, limits=preprocessor.limits)
     while not is_last:
         play.advance()
