@@ -196,6 +196,11 @@ def test_an_id_from_the_old_gym_is_given_its_successor(old, new):
         EnvFactory(old).make()
 
 
+@pytest.mark.filterwarnings("ignore:.*out of date")
+def test_an_old_id_that_gymnasium_robotics_registers_again_is_given_its_successor_too():
+    assert "Use Ant-v5" in cli("check", "--env", "gymnasium_robotics:Ant-v2").stderr
+
+
 @pytest.mark.usefixtures("inline")
 def test_copies_that_share_their_state_train_as_a_single_one_would(tmp_path, caplog):
     changes = {"job_size": 1, "ppo.envs": 3, "ppo.n_steps": 4, "report.page": False}

@@ -309,9 +309,10 @@ def _cause(error: Exception) -> str:
 
 def _gym_id_advice(name: str, error: Exception) -> str:
     """Advice on an id from the old `gym`, where Gymnasium's own error has none."""
-    stem, _, version = name.rpartition("-v")
+    stem, _, version = name.rpartition(":")[2].rpartition("-v")
     newest = find_highest_version(None, stem)
-    if isinstance(error, ImportError) and version.isdecimal() and int(version) < (newest or 0):
+    is_old = version.isdecimal() and int(version) < (newest or 0)
+    if is_old and isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled):
         return f" Use {stem}-v{newest} instead."
     if isinstance(error, gymnasium.error.NameNotFound) and version in ("0", "4"):
         game = stem.removesuffix("NoFrameskip").removesuffix("Deterministic")
