@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test installs oldest benchmarks videos pins
+.PHONY: install demo test hosts installs oldest benchmarks videos pins
 
 install: .venv/installed
 
@@ -18,6 +18,10 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+hosts: .venv/installed-dev
+	unshare --net --mount --uts --pid --fork --mount-proc --kill-child \
+		$(BIN)/python tests/isolated.py $(BIN)/pytest -m hosts tests/hosts
 
 installs:
 	PYTHON=$(PYTHON) bash tests/installs.sh

@@ -138,7 +138,8 @@ def main() -> None:
         return
     print("| Task | Agents | Rank correlation | Covered | Of those, in the interval |")
     tasks = {"Walker2d-v5": (60_000, 0.7, 100), "Hopper-v5": (60_000, 0.7, 100)}
-    for env, task in (tasks | {"HalfCheetah-v5": (50_000, 0.5, 40)}).items():
+    tasks |= {"HalfCheetah-v5": (50_000, 0.5, 40), "LunarLanderContinuous-v3": (25_000, 0.6, 200)}
+    for env, task in tasks.items():
         if env in (arguments.envs or [env]):
             estimates(arguments.folder, env, *task)
 

@@ -135,14 +135,13 @@ def test_the_search_can_start_from_an_earlier_controller_or_the_users_policy(
     assert reverie.train(SLIDER, out=tmp_path / "run", iterations=6, settings=settings).score > -3
 
 
-def test_with_a_gpu_gradients_and_dreams_stay_in_this_process(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("inline")
+def test_with_a_gpu_gradients_and_dreams_go_to_the_learners_process(tmp_path, monkeypatch):
     """Here the CPU stands in for the GPU. The controller also takes another strategy."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    rollouts, rollout = [], dream._rollout
-    monkeypatch.setattr(dream, "_rollout", lambda *given: rollouts.append(1) or rollout(*given))
+    monkeypatch.setattr(dream, "_rollout", None)  # in this process
     settings = {"controller.strategy": "simple-ga", "controller.return_to_best": True}
-    assert reverie.train(SLIDER, out=tmp_path, workers=1, settings=settings).score > -2
-    assert len(rollouts) > 50
+    assert reverie.train(SLIDER, out=tmp_path, settings=settings).score > -2
 
 
 @pytest.mark.usefixtures("inline")

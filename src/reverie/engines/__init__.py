@@ -1,7 +1,10 @@
 """Where jobs run. Every engine offers the same `map`, and none may change a result."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+from reverie.runtime import stopping
 
 EngineName = Literal["local", "ray", "mpi"]
 
@@ -11,7 +14,7 @@ Result = TypeVar("Result")
 
 
 class EngineOptions(NamedTuple):
-    """How workers are run. All but the last two are the config keys of the same names."""
+    """How workers are run. All but the last three are the config keys of the same names."""
 
     workers: int | None = None
     worker_jobs: int | None = None
@@ -20,6 +23,7 @@ class EngineOptions(NamedTuple):
     devices: tuple[int, ...] = ()
     grace: float = 0  # seconds in which a job that is given up may save its work
     background: bool = False  # workers leave a core free, and give way to other processes
+    threads: int = 1  # for the maths of each local worker
 
 
 class Engine(Protocol):
@@ -53,6 +57,27 @@ class Engine(Protocol):
 def run_all(engine: Engine, jobs: Iterable[Callable[[], Result]], sticky: int = 0) -> list[Result]:
     """Run jobs of different kinds, as `map` would."""
     return engine.map(_call, None, jobs, sticky=sticky)
+
+
+def side_by_side(
+    workers: Engine,
+    collecting: Sequence[Callable[[], Result]],
+    learner: Engine,
+    learning: Sequence[Callable[[], Any]],
+) -> tuple[list[Result], list[Any]]:
+    """Run sticky jobs that collect, beside jobs that learn. The two engines may be the same."""
+    count = len(collecting)
+    if learner is workers:
+        results = run_all(workers, [*collecting, *learning], count)
+        return results[:count], results[count:]
+    with ThreadPoolExecutor(1) as helper:
+        learned = helper.submit(run_all, learner, learning, len(learning))
+        try:
+            return run_all(workers, collecting, count), learned.result()
+        except BaseException:
+            with stopping.raised():
+                wait([learned])
+            raise
 
 
 def _call(_: None, job: Callable[[], Result]) -> Result:

@@ -1,4 +1,4 @@
-"""Jobs in this very process: where it has a GPU, or is itself a worker that runs a whole run."""
+"""Jobs in this very process: which is a worker that runs a whole run."""
 
 from collections.abc import Callable, Iterable, Sequence
 

@@ -35,7 +35,7 @@ class LocalEngine(Pool):
         super().__init__(options)
         cores = _cores(options.workers or max(loky.cpu_count() - options.background, 1))
         limits.allow_open_files(_FILES_PER_WORKER * len(cores) + _OTHER_FILES)
-        self._processes = [Process(core, options.grace, options.background) for core in cores]
+        self._processes = [Process(core, options) for core in cores]
         self._all = [Worker(process, number) for number, process in enumerate(self._processes)]
 
     def __exit__(self, *_: object) -> None:

@@ -11,13 +11,13 @@ import shlex
 import sys
 import time
 import traceback
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 import loky
 
-from reverie.core.errors import InputError
+from reverie.core.errors import InputError, RunError
 from reverie.engines import EngineOptions
 from reverie.engines.pool import TICK, Pool, Worker
 from reverie.engines.process import HostedProcess, Process, without_steps
@@ -26,6 +26,8 @@ from reverie.runtime import imports
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _KILL, _RETIRE, _LEAVE = "kill", "retire", "leave"
+_ALIVE, _SECONDS_BETWEEN_SIGNS = "alive", 2  # which a rank sends while it has a job
+_SECONDS_OF_SILENCE = 60
 
 
 @functools.cache
@@ -69,7 +71,7 @@ def _backoff() -> Iterator[float]:
 
 def _serve(world: Any) -> None:
     """Answer each request once, even if it is killed."""
-    process, job = HostedProcess(), None
+    process, job, told = HostedProcess(), None, time.monotonic()
     while True:
         for pause in _backoff():
             if world.iprobe(0):
@@ -78,6 +80,9 @@ def _serve(world: Any) -> None:
                 time.sleep(pause)
             elif wait([job], TICK).done:
                 break
+            elif time.monotonic() > told + _SECONDS_BETWEEN_SIGNS:
+                world.send(_ALIVE, 0)
+                told = time.monotonic()
         if job is not None and job.done():
             world.send(process.with_steps(process.collect(job)), 0)
             job = None
@@ -93,29 +98,58 @@ def _serve(world: Any) -> None:
 
 
 class _Rank:
+    """MPI itself would wait for ever for a host that has lost its power or its network."""
+
     def __init__(self, world: Any, rank: int) -> None:
-        self._world, self._rank = world, rank
+        self._world, self._rank, self._silence = world, rank, 0.0
         self._job: Future[Any] | None = None
 
     def submit(self, request: JobRequest) -> Future[Any]:
-        self._world.send(request, self._rank)
+        self._silence = 0
+        self._until(self._world.isend(request, self._rank).Test)
         self._job, self._tally = Future(), request.tally
         return self._job
 
-    def receive(self) -> None:
-        if self._job is not None:
-            self._job.set_result(without_steps(self._world.recv(source=self._rank), self._tally))
+    def receive(self, message: Any) -> None:
+        self._silence, transfer = 0, message.irecv()
+        answer = self._until(lambda: transfer.test()[1])
+        if answer != _ALIVE and self._job is not None:
+            self._job.set_result(without_steps(answer, self._tally))
             self._job = None
+
+    def waited(self, seconds: float) -> None:
+        if self._job is not None:
+            self._count_silence(seconds)
+
+    def _until(self, poll: Callable[[], Any]) -> Any:
+        last = time.monotonic()
+        while not (found := poll()):
+            now = time.monotonic()
+            self._count_silence(min(now - last, TICK))  # The whole job may have been suspended.
+            last = now
+        return found
+
+    def _count_silence(self, seconds: float) -> None:
+        self._silence += seconds
+        if self._silence > _SECONDS_OF_SILENCE:
+            self._job = None
+            atexit.register(os._exit, 1)  # Finalising MPI would wait for it, and so would aborting.
+            raise RunError(
+                f"MPI rank {self._rank} has not answered for {_SECONDS_OF_SILENCE} seconds, so its "
+                "host is taken to be lost. The same command continues the run, on any hosts."
+            )
 
     def collect(self, job: Future[Any]) -> Outcome:
         return job.result()
 
     def interrupt(self) -> None:
-        self._world.send(_KILL, self._rank)
+        if self._silence <= _SECONDS_OF_SILENCE:
+            self._world.send(_KILL, self._rank)
 
     def kill(self) -> None:
         self.interrupt()
-        self.receive()
+        while self._job is not None:
+            self.receive(self._until(lambda: self._world.improbe(self._rank)))
 
 
 class MPIEngine(Pool):
@@ -137,10 +171,12 @@ class MPIEngine(Pool):
     def _wait(self, jobs: Collection[Future[Any]]) -> Iterable[Future[Any]]:
         until = time.monotonic() + TICK
         for pause in _backoff():
-            while self._world.iprobe(status=self._status):
-                self._ranks[self._status.source].receive()
+            while message := self._world.improbe(status=self._status):
+                self._ranks[self._status.source].receive(message)
             if (done := wait(jobs, pause, FIRST_COMPLETED).done) or time.monotonic() >= until:
                 break
+        for rank in () if done else self._ranks.values():
+            rank.waited(TICK)
         return done
 
     def _abandon(self, workers: list[Worker]) -> None:

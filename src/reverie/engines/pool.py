@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import logging
-import pickle
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -144,7 +143,7 @@ class Pool(ABC):
                     outcome = worker.handle.collect(future)
                     if isinstance(outcome, bytes):
                         del running[future]
-                        results[task.position] = pickle.loads(outcome)
+                        results[task.position] = worker.sent.opened(outcome)
                         if on_result:
                             on_result(results[task.position])
                     else:

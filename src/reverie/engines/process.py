@@ -12,12 +12,12 @@ from typing import Any
 
 import loky
 
-from reverie.engines import worker
+from reverie.engines import EngineOptions, worker
 from reverie.engines.worker import Crash, JobRequest, Outcome
 from reverie.runtime import imports, step_count
 
 SECONDS_TO_CLOSE = 3
-_FRAMES_SHOWN = 4
+_FRAMES_SHOWN, _USUAL = 4, EngineOptions()
 
 
 @contextlib.contextmanager
@@ -33,8 +33,8 @@ def _usr1_blocked() -> Iterator[None]:
 class Process:
     """A worker that starts on first use. It has its own executor, so its death harms no other."""
 
-    def __init__(self, core: int | None = None, grace: float = 0, background: bool = False) -> None:
-        self._core, self._grace, self._background = core, grace, background
+    def __init__(self, core: int | None = None, options: EngineOptions = _USUAL) -> None:
+        self._core, self._grace, self._options = core, options.grace, options
         self._executor: Any = None
         self._pid: Future[int] = Future()
 
@@ -64,8 +64,8 @@ class Process:
             self._executor = loky.ProcessPoolExecutor(
                 1,
                 initializer=worker.prepare,
-                initargs=(os.getpid(), self._core, self._background, self._report_path),
-                env=worker.environment(device),
+                initargs=(os.getpid(), self._core, self._options.background, self._report_path),
+                env=worker.environment(device, self._options.threads),
             )
             self._pid = self._executor.submit(os.getpid)
 

@@ -12,24 +12,24 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-import cloudpickle
 import psutil
 
 from reverie.core.errors import InputError, RunError
 from reverie.engines import serialization
 from reverie.runtime import compile_cache, step_count, watchdog
 
-# One maths thread each. Besides sharing the cores fairly, this is what makes results exact:
-# XLA adds up gradients in an order that depends on how many threads it has.
+# A fixed number of maths threads is what makes results exact: XLA adds up gradients in an order
+# that depends on how many it has.
+_THREADS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
 _ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "JAX_ENABLE_X64": "0",
-    "PJRT_NPROC": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-    "NUMBA_NUM_THREADS": "1",
     # Else glibc returns each step's temporary arrays to the system, and faults them in again.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
@@ -61,12 +61,14 @@ Outcome = bytes | Exception
 """A pickled result, or an error as a value, so that it crosses any transport unchanged."""
 
 
-def environment(device: int | None) -> dict[str, str]:
+def environment(device: int | None, threads: int = 1) -> dict[str, str]:
+    """Only XLA gets several `threads`, as OpenBLAS takes no more than the machine has cores."""
+    usual = _ENVIRONMENT | dict.fromkeys(_THREADS, "1") | {"PJRT_NPROC": str(threads)}
     if device is None:
-        return _ENVIRONMENT
+        return usual
     inherited = os.environ.get("CUDA_VISIBLE_DEVICES")  # the cards that this job may use
     card = str(device) if inherited is None else "".join(inherited.split(",")[device : device + 1])
-    return _ENVIRONMENT | {
+    return usual | {
         "JAX_PLATFORMS": "",
         "CUDA_VISIBLE_DEVICES": card.strip(),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -144,7 +146,7 @@ def run(request: JobRequest) -> Outcome:
     watchdog.configure(request.timeout, request.attempt)
     try:
         with step_count.counting_at(request.tally, request.wasted):
-            return cloudpickle.dumps(function(shared, job))
+            return serialization.answer(function(shared, job))
     except (InputError, RunError) as error:
         return error
     except (Exception, SystemExit):

@@ -1,6 +1,6 @@
 """The one gradient step, with Adam's state as a plain tree."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar, cast
 
@@ -10,8 +10,9 @@ import numpy as np
 import optax
 
 from reverie.core.arrays import Array, Tree
+from reverie.nets.scanning import scanned
 from reverie.nets.types import Terms
-from reverie.runtime import stopping
+from reverie.runtime import resident
 
 W = TypeVar("W")
 B = TypeVar("B")
@@ -95,26 +96,28 @@ class Adam:
         return directions, {"count": count, "mu": mu, "nu": nu}
 
 
-_compiled_step = jax.jit(Adam.step, static_argnums=(0, 1), donate_argnums=2)
+def _train_step(
+    static: tuple[Adam, Loss[W, B]], _: None, state: TrainState[W], batch: tuple[B, float]
+) -> tuple[TrainState[W], Terms]:
+    adam, loss = static
+    state, total, terms = adam.step(loss, state, *batch)
+    return state, terms | {"loss": total}
 
 
 def train_steps(
     loss: Loss[W, B],
     state: TrainState[W],
     batches: Iterable[B],
-    rates: Iterable[float],
+    rates: Sequence[float] | Array,
     clip: float = 0.0,
 ) -> tuple[TrainState[W], dict[str, float]]:
     """Take a step on each batch. Returns the new state, and the loss and its terms, averaged.
 
     `loss` must be hashable, since compiled code is cached by it.
     """
-    state, history, adam = jax.tree.map(jnp.array, state), [], Adam(max_element=clip)
-    for batch, rate in zip(batches, rates, strict=True):
-        stopping.check()
-        state, total, terms = _compiled_step(adam, loss, state, batch, float(rate))
-        history.append(jax.device_get(terms | {"loss": total}))
-    return jax.device_get(state), averaged(history)
+    static, steps = (Adam(max_element=clip), loss), zip(batches, rates, strict=True)
+    state, terms = scanned(_train_step, static, None, state, steps, len(rates))
+    return resident.kept(state), averaged([terms])
 
 
 def averaged(history: list[Terms]) -> dict[str, float]:

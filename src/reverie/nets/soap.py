@@ -5,7 +5,7 @@ that basis, as in Muon (Jordan et al., 2024). It costs two matrix products for e
 """
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -59,18 +59,24 @@ class Soap(Adam):
 
 
 def with_new_bases(state: SoapState[W]) -> SoapState[W]:
-    """Add the momentum to the covariances, and move the moments into their new eigenvectors."""
+    """Add the momentum to the covariances, and move the moments into their new eigenvectors.
+
+    On a CPU that is NumPy's work, which compiles nothing. Arrays on a GPU stay there.
+    """
+    xp: Any = np if jax.default_backend() == "cpu" else jnp
 
     def renewed(basis: Array, variances: Array, mu: Array, nu: Array) -> dict[str, Array]:
+        basis, variances, mu, nu = map(xp.asarray, (basis, variances, mu, nu))
         turn = basis
         if mu.ndim == 2:
             rows = _upright(mu)
-            covariance = np.nan_to_num(np.diag(_DECAY * variances) + rows @ rows.T)
-            variances, turn = np.linalg.eigh(covariance)
-        mu, nu = _rotated(mu, turn.T), _rotated(nu, np.square(turn.T))
+            covariance = xp.nan_to_num(xp.diag(_DECAY * variances) + rows @ rows.T)
+            variances, turn = xp.linalg.eigh(covariance)
+        mu, nu = _rotated(mu, turn.T), _rotated(nu, xp.square(turn.T))
         return {"bases": basis @ turn, "variances": variances, "mu": mu, "nu": nu}
 
-    parts = jax.tree.map(renewed, state["bases"], state["variances"], state["mu"], state["nu"])
+    with jax.default_matmul_precision("highest"):  # or a GPU's bases would stop being orthogonal
+        parts = jax.tree.map(renewed, state["bases"], state["variances"], state["mu"], state["nu"])
     return state | jax.tree.transpose(jax.tree.structure(state["mu"]), None, parts)
 
 

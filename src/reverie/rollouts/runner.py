@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from reverie.agents.agent_file import SavedAgent
 from reverie.agents.policy import PolicyBundle
 from reverie.core.arrays import Array
-from reverie.engines import Engine, Job, Result, Shared, run_all
+from reverie.engines import Engine, Job, Result, Shared, run_all, side_by_side
 from reverie.envs.factory import EnvFactory, Keywords
 from reverie.envs.vector.action_replay import replay_steps
 from reverie.rollouts import collector, matches, spec
@@ -189,10 +189,18 @@ class RolloutRunner:
 
     def collect_segments(self, jobs: list[Callable[[], Segment]]) -> list[Segment]:
         segments = [job() for job in jobs] if self.actor else run_all(self.engine, jobs, len(jobs))
-        self.note(segments)
+        self._note(segments)
         return segments
 
-    def note(self, segments: Sequence[Segment]) -> None:
+    def collect_beside(
+        self, jobs: list[Callable[[], Segment]], learner: Engine, updates: list[Callable[[], Any]]
+    ) -> tuple[list[Segment], list[Any]]:
+        """The segments, and the results of the updates that ran meanwhile."""
+        segments, results = side_by_side(self.engine, jobs, learner, updates)
+        self._note(segments)
+        return segments, results
+
+    def _note(self, segments: Sequence[Segment]) -> None:
         """Add the segments' episodes to `played`."""
         for segment in segments:
             if len(segment.result.returns):

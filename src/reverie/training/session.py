@@ -7,20 +7,17 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
 from threadpoolctl import threadpool_limits
 
 from reverie.agents import loading
 from reverie.core.errors import InputError, Stopped
 from reverie.data.logs import summary
 from reverie.engines import Engine
-from reverie.engines.inline import InlineEngine
 from reverie.envs import keywords
 from reverie.envs.factory import CALLABLE, is_user_code
 from reverie.envs.probe.preview import preview
 from reverie.evaluation import eval_env, final_eval
 from reverie.evaluation.final_eval import Scored
-from reverie.methods.common.config import RunConfig
 from reverie.methods.common.method import AnyMethod, RunContext, build_method
 from reverie.presets.reading import code_in
 from reverie.presets.writing import to_toml
@@ -31,7 +28,7 @@ from reverie.runtime.progress import ProgressBar, clock
 from reverie.storage import config_file, files, final_eval_file
 from reverie.storage.checkpoints import Manifest
 from reverie.storage.run_folder import RunFolder
-from reverie.training import hardware, identity, selection, shares
+from reverie.training import hardware, identity, learner_process, selection, shares
 from reverie.training.budget import StepBudget
 from reverie.training.checkpointer import Checkpointer, Progress, to_resume_from
 from reverie.training.env_info import EnvInfo
@@ -58,8 +55,7 @@ def run_session(
     `looked` counts the steps that this command has taken so far.
     """
     config, folder = asked.config, asked.folder
-    accelerator, fresh = jax.default_backend(), options.fresh
-    accelerated = engine if accelerator == "cpu" else InlineEngine()
+    accelerator, fresh = "gpu" if learner_process.uses_gpu(config) else "cpu", options.fresh
     now = identity.describe(config) | {
         "preset": asked.preset,
         "platform": identity.platform_of(config, accelerator),
@@ -67,7 +63,11 @@ def run_session(
     }
     runner = RolloutRunner(engine, info.factory, info.job_size)
     # One maths thread here too, so that results do not depend on the number of cores.
-    with threadpool_limits(1), ProgressBar(config.progress and not options.quiet) as bar:
+    with (
+        threadpool_limits(1),
+        learner_process.opened(config, engine) as accelerated,
+        ProgressBar(config.progress and not options.quiet) as bar,
+    ):
         if asked.reason:
             bar.say(asked.reason)
         task = info.preprocessor, info.step_limit
@@ -161,7 +161,7 @@ def _introduce(asked: RunRequest, info: EnvInfo, engine: Engine, bar: ProgressBa
     folder.ledger.note(first_look=info.look.model_dump(mode="json"))
     folder.warnings.replace("environment", info.look.warnings)
     explained = info.preprocessor.observations.explained() + info.look.rules.explained()
-    bar.say("\n".join([*summary.lines(info.logs), *explained, _devices(config)]))
+    bar.say("\n".join([*summary.lines(info.logs), *explained, learner_process.described(config)]))
     is_new = not folder.checkpoints.iterations()
     if (
         info.preprocessor.observations.channels
@@ -173,13 +173,6 @@ def _introduce(asked: RunRequest, info: EnvInfo, engine: Engine, bar: ProgressBa
         [picture] = engine.map(preview, info.preprocessor, [job])
         files.write_atomically(folder.seen, picture)
         bar.say(f"What the agent sees: {folder.seen}")
-
-
-def _devices(config: RunConfig) -> str:
-    kind = jax.default_backend()
-    device = "the CPU" if kind == "cpu" else f"the {kind.upper()} ({jax.devices()[0].device_kind})"
-    workers = f" Workers use the GPUs {list(config.devices)}." if config.devices else ""
-    return f"Networks train on {device}.{workers}"
 
 
 def _warn(folder: RunFolder, topic: str, texts: Sequence[str]) -> None:

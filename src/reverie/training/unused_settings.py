@@ -13,7 +13,7 @@ from typing import Any
 from reverie.core.settings import Unused, asks_for_nothing, flatten, nest, require_effect
 from reverie.envs.goals import observes_goals
 from reverie.envs.probe.game_rules import Rules
-from reverie.methods.common.config import RunConfig, parse_config
+from reverie.methods.common.config import RunConfig, SizedConfig, parse_config
 from reverie.methods.planning.unused_settings import of_planner
 from reverie.presets import reading
 from reverie.spaces.preprocessor import Preprocessor
@@ -88,6 +88,12 @@ def in_config(config: RunConfig) -> Iterator[Unused]:
     values = _flat(config)
     for rules in _of_any_run, _of_evolution, _of_world_models, _of_ppo, _of_planners:
         yield from rules(values)
+    if isinstance(config, SizedConfig) and config.size != "small":
+        scaled = _flat(
+            parse_config(nest({"method": config.method} | dict(config.scaled(config.size))))
+        )
+        is_named = all(values[key] != scaled[key] for key in config.SIZES)
+        yield Unused("size", is_named, "every key that it scales has been given another value")
 
 
 def _of_any_run(values: Flat) -> Iterator[Unused]:
@@ -100,7 +106,7 @@ def _of_any_run(values: Flat) -> Iterator[Unused]:
     yield Unused("report.estimate", not alone, "the run has an environment", harmless=True)
     yield _needs(values, "env.faults.quaternion", "env.faults.yaw", "0")
     hardware, why = bool(values["env.hardware"]), "hardware has one copy, in the caller's process"
-    yield Unused("timeout curriculum", hardware, why)
+    yield Unused("timeout curriculum ppo.overlap", hardware, why)
     yield Unused("job_size", hardware, why, harmless=True)
     for key in "collect.envs", "ppo.envs":
         yield Unused(key, hardware and values[key] != 1, why)
@@ -112,6 +118,8 @@ def _of_any_run(values: Flat) -> Iterator[Unused]:
     shown = values["data"] or values["start.agent"]
     yield Unused("demonstrations", not shown, "there is neither data nor start.agent")
     yield Unused("collect.per_fit", not hardware, "the environment is not hardware")
+    evolves = values["method"] in ("es", "dip", "ga", "pbt")
+    yield Unused("threads", evolves, "a population trains on the workers", harmless=True)
     yield Unused("columns", not values["data"], "data names no logs")
     yield _needs(values, "report", "report.page", "false", but="report.estimate", harmless=True)
     yield Unused("workers", values["engine"] == "mpi", "MPI has one for each rank", harmless=True)

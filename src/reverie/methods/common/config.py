@@ -1,7 +1,8 @@
 """The settings that every method has. A method's config adds its own tables to these."""
 
 import pkgutil
-from typing import Annotated, ClassVar, Self
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -26,6 +27,8 @@ from reverie.envs.settings import EnvSettings
 from reverie.spaces.action_limits import LimitSettings
 from reverie.spaces.observation_settings import ObservationSettings
 
+Sizes = Mapping[str, tuple[object, object]]
+_LARGER, _THREADS = ("medium", "large"), (2, 8)
 SMOOTH = 0.9  # on hardware, the correlation of a random action with the one before
 
 
@@ -89,6 +92,7 @@ class RunConfig(Settings):
             "worker_jobs",
             "timeout",
             "retries",
+            "device",
             "devices",
             "progress",
             "checkpoint",
@@ -123,6 +127,10 @@ class RunConfig(Settings):
     """Seconds in one step or reset after which a job has hung. Unset: as measured. 0: never."""
     retries: Whole | None = None
     """More attempts at a job that raises, crashes or hangs. Unset: 2 if the environment repeats."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """Where networks train. auto: on a GPU, if JAX finds one."""
+    threads: Annotated[Count, Field(le=256)] = 1
+    """Threads that train the networks on a CPU. They change the rounding, so a run keeps them."""
     devices: tuple[Whole, ...] = ()
     """GPUs that the workers share, by number. Empty: workers stay on the CPU."""
     worker_jobs: Count | None = None
@@ -167,6 +175,26 @@ class RunConfig(Settings):
     def engine_options(self) -> EngineOptions:
         keys = self.workers, self.worker_jobs, self.timeout, self.retries, self.devices
         return EngineOptions(*keys, background=self.env.hardware)
+
+
+class SizedConfig(RunConfig):
+    SIZES: ClassVar[Sizes]
+    """The medium and the large value of each key that `size` scales."""
+
+    size: Literal["small", "medium", "large"] = "small"
+    """Scales the networks, the batches and the threads. A key that you name stays as it is."""
+
+    @classmethod
+    def inherited(cls, values: Values) -> Values:
+        """An earlier agent's sizes give way to a `size` that is asked for."""
+        fixed = cls.ON_HARDWARE if values.get("env.hardware") else {}
+        scaled = cls.scaled(values.get("size"))
+        return {**super().inherited(values), **{key: scaled[key] for key in scaled.keys() - fixed}}
+
+    @classmethod
+    def scaled(cls, size: object) -> Values:
+        pairs = {**cls.SIZES, "threads": _THREADS} if size in _LARGER else {}
+        return {key: pair[_LARGER.index(size)] for key, pair in pairs.items()}
 
 
 class LogsConfig(RunConfig):

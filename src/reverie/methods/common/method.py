@@ -33,7 +33,7 @@ class RunContext:
     preprocessor: Preprocessor
     step_limit: int
     engine: Engine
-    accelerated: Engine  # for gradients and dreams: this process if it has a GPU, else `engine`
+    accelerated: Engine  # for gradients and dreams: `engine`, or the learner's own process
     runner: RolloutRunner
     store: ShardStore
     logs: Mapping[str, Log] = field(default_factory=dict)  # those that `data` names

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, NotRequired
 
 import numpy as np
 
-from reverie import engines
 from reverie.agents.policy import AnyPolicy, PolicyBundle
 from reverie.agents.random_policy import RandomPolicy
 from reverie.core import seeds
@@ -138,17 +137,16 @@ class OnlineMethod(Method[OnlineState]):
             )
 
         metrics: Metrics = {}
-        if buffer.names and context.accelerated is context.engine and not runner.actor:
+        if buffer.names and not runner.actor:
             jobs = collectors(self._explorer(state, iteration))
             updates = learner.jobs(learned, sampler, streams)
-            results: list[Any] = engines.run_all(context.engine, jobs + updates, len(jobs))
-            learned, metrics = learner.with_results(learned, results[len(jobs) :])
-            runner.note(collected := results[: len(jobs)])
+            collected, results = runner.collect_beside(jobs, context.accelerated, updates)
+            learned, metrics = learner.with_results(learned, results)
         else:
             if buffer.names:
                 learned, metrics = learner.learn(learned, sampler, streams, context.accelerated)
             # Hardware has played on meanwhile, and takes the newest weights.
-            acting: OnlineState = {**state, "learner": learned} if runner.actor else state
+            acting: OnlineState = {**state, "learner": learned}
             collected = runner.collect_segments(collectors(self._explorer(acting, iteration)))
         state, log = self._with_segments({**state, "learner": learned}, collected, iteration)
         if self.RANDOM_WARM_UP and iteration == 1:  # The agent takes over in mid-episode.

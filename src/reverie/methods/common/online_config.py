@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, NonNegative, Positive, Settings, Share, Values
-from reverie.methods.common.config import EvalSettings, LogsConfig
+from reverie.methods.common.config import EvalSettings, LogsConfig, SizedConfig
 from reverie.methods.common.start_config import DemonstrationSettings, StartConfig
 
 
@@ -33,7 +33,7 @@ class ReplaySettings(Settings):
     """A decision is drawn in proportion to its place, from 0 (oldest) to 1, to this power."""
 
 
-class OnlineConfig(StartConfig, LogsConfig):
+class OnlineConfig(SizedConfig, StartConfig, LogsConfig):
     WARM_UP_KEY = "collect.warm_up"
     ON_HARDWARE: ClassVar[Values] = {
         **LogsConfig.ON_HARDWARE,

@@ -24,9 +24,10 @@ from reverie.nets.imitation import cloning_loss
 from reverie.nets.layers import mlp, new_layers
 from reverie.nets.normalisation import Scale
 from reverie.nets.optimiser import averaged
+from reverie.nets.scanning import scanned
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
-from reverie.runtime import stopping
+from reverie.runtime import resident
 
 _OPTIMISER = Soap(max_norm=10)
 
@@ -115,8 +116,7 @@ def train_behaviour(
     """Take `config.updates` steps, each on rollouts from its share of the starts."""
     settings, z_size = config.imagination, policy.model.rssm.z_size
     imagination, shape = Imagination(policy, settings), (settings.horizon, settings.starts)
-    behaviour, model = jax.tree.map(jnp.array, (job.behaviour, job.model))
-    noise, history = exponential_noise(job.random, (*shape, z_size)), []
+    noise = exponential_noise(job.random, (*shape, z_size))
 
     def unpacked(states: ImaginationStarts, rows: Array) -> RSSMState:
         z = np.unpackbits(states["z"][rows], axis=1, count=z_size)
@@ -125,24 +125,22 @@ def train_behaviour(
     bonus, novelty = job.bonus, None
     if bonus:
         start = unpacked(job.starts, job.random.integers(len(job.starts["h"]), size=_ENSEMBLE_ROWS))
-        bonus, novelty = _with_novelty(imagination, bonus, model, start, job.random)
-    for rows in np.split(np.arange(len(job.starts["h"])), config.updates):
-        stopping.check()
+        bonus, novelty = _with_novelty(imagination, bonus, job.model, start, job.random)
+
+    def drawn(rows: Array) -> Draws:
         start = unpacked(job.starts, rows)
-        draws = Draws(
-            start, next(noise), action_noise(policy.actions, job.random, shape), None, novelty
-        )
+        draws = Draws(start, next(noise), action_noise(policy.actions, job.random, shape))
         if job.imitation and (shown := job.starts.get("shown")):
             features = np.hstack(unpacked(shown, rows))
-            draws = draws._replace(shown=Shown(features, shown["action"][rows], job.imitation))
-        behaviour, terms = imagination.step(behaviour, model, draws)
-        history.append(jax.device_get(terms))
-    state, moments = jax.device_get((behaviour["train_state"], behaviour["moments"]))
-    return (
-        BehaviourState(train_state=with_new_bases(state), moments=moments),
-        averaged(history),
-        bonus,
+            return draws._replace(shown=Shown(features, shown["action"][rows], job.imitation))
+        return draws
+
+    draws = map(drawn, np.split(np.arange(len(job.starts["h"])), config.updates))
+    behaviour, terms = scanned(
+        Imagination.step, imagination, (job.model, novelty), job.behaviour, draws, config.updates
     )
+    behaviour["train_state"] = with_new_bases(behaviour["train_state"])
+    return resident.kept(behaviour), averaged([terms]), bonus
 
 
 def _with_novelty(
@@ -176,11 +174,11 @@ class Imagination:
     policy: DreamerPolicy
     settings: ImaginationSettings
 
-    @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
     def step(
-        self, behaviour: BehaviourState, model: FrozenModel, draws: Draws
+        self, fixed: tuple[FrozenModel, Novelty | None], behaviour: BehaviourState, draws: Draws
     ) -> tuple[BehaviourState, Terms]:
         """Imagine rollouts, move the scales of their returns, and take one gradient step."""
+        model, draws = fixed[0], draws._replace(novelty=fixed[1])
         rollouts = self._imagined(behaviour, model, draws)
         behaviour = _with_new_moments(behaviour, rollouts.targets, self.settings.least_deviation)
         moments, targets = behaviour["moments"], rollouts.targets

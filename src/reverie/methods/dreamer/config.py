@@ -14,7 +14,7 @@ from reverie.core.settings import (
     Values,
     Whole,
 )
-from reverie.methods.common.config import EvalSettings, ReportSettings
+from reverie.methods.common.config import EvalSettings, ReportSettings, Sizes
 from reverie.methods.common.online_config import OnlineCollectSettings, OnlineConfig
 from reverie.methods.common.start_config import DemonstrationSettings
 from reverie.spaces.observation_settings import ObservationSettings
@@ -111,6 +111,15 @@ class DreamerConfig(OnlineConfig):
     # Its model remembers the actions.
     ON_HARDWARE: ClassVar[Values] = {**OnlineConfig.ON_HARDWARE, "observation.last_actions": 0}
     UNDER_RATE: ClassVar[Values] = {}
+    SIZES: ClassVar[Sizes] = {
+        "model.memory": (320, 512),
+        "model.hidden": (256, 384),
+        "model.classes": (8, 16),
+        "model.width": (320, 512),
+        "model.batch_size": (48, 64),
+        "imagination.starts": (128, 256),
+        "imagination.hidden": ((256, 128), (384, 256)),
+    }
 
     demonstrations: DemonstrationSettings = DemonstrationSettings(pretraining=800, fade=2000)
     updates: Count = 32

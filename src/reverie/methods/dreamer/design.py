@@ -12,12 +12,14 @@ from reverie.runtime.limits import require_memory
 from reverie.spaces.preprocessor import Preprocessor
 
 _LAYERS = (4, 16), (2, 32), (2, 64)  # the patch and the channels of each that an image may get
+_WIDENING = {"small": 2, "medium": 3, "large": 4}  # of those channels, in halves
 
 
 def policy_for(config: DreamerConfig, preprocessor: Preprocessor) -> DreamerPolicy:
     settings, seen, layout = config.model, preprocessor.observations, preprocessor.actions.layout
     if settings.patches is None or settings.channels is None:
-        layers = _patch_layers(seen.image_shape)
+        patches, channels = _patch_layers(seen.image_shape)
+        layers = patches, tuple(_WIDENING[config.size] * depth // 2 for depth in channels)
     else:
         layers = network_checks.patch_layers(
             "model", settings.patches, settings.channels, seen.image_shape

@@ -1,6 +1,5 @@
 """The job that fits the world model to replayed sequences. It runs the networks for `losses`."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,9 +15,10 @@ from reverie.methods.dreamer.config import DreamerConfig, RSSMSettings
 from reverie.methods.dreamer.networks import RSSMModel, RSSMNetworks, RSSMScales
 from reverie.methods.dreamer.rssm import RSSMState, Steps
 from reverie.nets.optimiser import averaged
+from reverie.nets.scanning import scanned
 from reverie.nets.soap import Soap, SoapState, with_new_bases
 from reverie.nets.types import Tensor, Terms
-from reverie.runtime import stopping
+from reverie.runtime import resident
 from reverie.storage import episodes
 
 _OPTIMISER = Soap(max_norm=300)
@@ -68,29 +68,22 @@ def train_model(
 ) -> tuple[SoapState[RSSMNetworks], ImaginationStarts, dict[str, float]]:
     """Take a step on each batch, and keep some of the posterior states for imagination."""
     loss, size = ModelLoss(model, config.model), config.model.batch_size
-    state, scales = jax.tree.map(jnp.array, (job.state, job.scales))
     wanted = config.updates * config.imagination.starts
     possible = np.flatnonzero(job.may_start)
     chosen = job.random.choice(possible, wanted, replace=wanted > len(possible))
     if len(demonstrated := _demonstrated(job)):
         chosen = np.append(chosen, job.random.choice(demonstrated, wanted))
-    batch_numbers, rows = np.divmod(chosen, job.may_start[0].size)
-    carry, starts, history = model.rssm.blank(size), model.rssm.blank(len(chosen)), []
-    for number, batch in enumerate(batches(model, job)):
-        stopping.check()
-        inputs = _ModelInputs(batch, carry, scales, job.error_weights)
-        state, terms = _model_step(loss, state, inputs)
-        terms = jax.device_get(terms)
-        h, z, here = terms.pop("h"), terms.pop("z"), batch_numbers == number
-        starts.h[here], starts.z[here] = h[rows[here]], z[rows[here]]
-        carry = RSSMState(h[-size:], z[-size:])
-        history.append(terms)
-    h, z = np.asarray(starts.h, np.float16), np.packbits(starts.z > 0, axis=1)
+    fixed, first = (job.scales, job.error_weights), (job.state, model.rssm.blank(size))
+    (state, _), terms = scanned(
+        _model_step, loss, fixed, first, batches(model, job), config.updates
+    )
+    h, z = (rows_in(np.asarray(terms.pop(name)))[chosen] for name in "hz")
+    h, z = h.astype(np.float16), np.packbits(z, axis=1)
     packed = ImaginationStarts(h=h[:wanted], z=z[:wanted])
     if len(demonstrated):
         actions = rows_in(job.sequences["action"])[chosen[wanted:] + size]
         packed["shown"] = ImaginationStarts(h=h[wanted:], z=z[wanted:], action=actions)
-    return with_new_bases(jax.device_get(state)), packed, averaged(history)
+    return resident.kept(with_new_bases(state)), packed, averaged([terms])
 
 
 def _demonstrated(job: ModelJob) -> Array:
@@ -143,12 +136,17 @@ class ModelLoss:
         return total, terms | {"h": states.h, "z": states.z}
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _model_step(
-    loss: ModelLoss, state: SoapState[RSSMNetworks], inputs: _ModelInputs
-) -> tuple[SoapState[RSSMNetworks], Terms]:
+    loss: ModelLoss,
+    fixed: tuple[RSSMScales, dict[str, float]],
+    before: tuple[SoapState[RSSMNetworks], RSSMState],
+    batch: ModelBatch,
+) -> tuple[tuple[SoapState[RSSMNetworks], RSSMState], Terms]:
+    (state, carry), size = before, loss.settings.batch_size
+    inputs = _ModelInputs(batch, carry, *fixed)
     state, _, terms = _OPTIMISER.step(loss, state, inputs, loss.settings.learning_rate)
-    return state, terms
+    carry = RSSMState(terms["h"][-size:], terms["z"][-size:])
+    return (state, carry), terms | {"z": terms["z"] > 0}
 
 
 def batches(model: RSSMModel, job: ModelJob) -> Iterator[ModelBatch]:

@@ -17,7 +17,14 @@ from reverie.core.settings import (
     Values,
     Whole,
 )
-from reverie.methods.common.config import EvalSettings, LogsConfig, RunConfig, UserNetworkSettings
+from reverie.methods.common.config import (
+    EvalSettings,
+    LogsConfig,
+    RunConfig,
+    SizedConfig,
+    Sizes,
+    UserNetworkSettings,
+)
 from reverie.methods.common.start_config import DemonstrationSettings, StartConfig, TeacherSettings
 from reverie.spaces.observation_settings import ObservationSettings
 
@@ -66,6 +73,8 @@ class UpdateSettings(Settings):
     """Copies of the environment (n_envs)."""
     n_steps: Count = 64
     """Decisions in a segment, in each copy."""
+    overlap: bool = False
+    """Collect the next segment during the update. Its steps are then one update old."""
     epochs: Annotated[Count, Field(le=1000)] | Literal["auto"] = "auto"
     """Passes over the segment. auto: 6, or 3 in a short game of several agents."""
     batch_size: Annotated[Count, Field(ge=2)] = 256
@@ -156,8 +165,20 @@ class PopulationSettings(Settings):
     """Each tuned setting is multiplied or divided by this."""
 
 
-class PPOConfig(StartConfig, LogsConfig):
-    ON_HARDWARE: ClassVar[Values] = {**RunConfig.ON_HARDWARE, "ppo.envs": 1, "ppo.n_steps": 512}
+class PPOConfig(SizedConfig, StartConfig, LogsConfig):
+    ON_HARDWARE: ClassVar[Values] = {
+        **RunConfig.ON_HARDWARE,
+        "ppo.envs": 1,
+        "ppo.n_steps": 512,
+        "ppo.overlap": False,
+    }
+    SIZES: ClassVar[Sizes] = {
+        "policy.hidden": ((256, 256), (512, 512)),
+        "policy.channels": ((32, 64, 64), (48, 96, 128)),
+        "ppo.envs": (64, 256),
+        "ppo.batch_size": (1024, 4096),
+        "ppo.overlap": (True, True),
+    }
 
     averaging: Share = 0.05
     """The agent's weights are averaged over about this share of the updates so far. 0: the last."""

@@ -1,9 +1,10 @@
 """One PPO learner: its networks, and how they learn from a segment, wherever that came from."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NotRequired
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from reverie.methods.common.discounts import usual_discount
 from reverie.methods.common.exploration import Bonus, Explored, Explorer
 from reverie.methods.common.fading import Fading
 from reverie.methods.ppo import design, novelty
-from reverie.methods.ppo.config import PPOConfig
+from reverie.methods.ppo.config import PPOConfig, UpdateSettings
 from reverie.methods.ppo.imitation import ActorCloning, actor_part, with_actor
 from reverie.methods.ppo.networks import ActorCriticParameters
 from reverie.methods.ppo.policy import TeamParameters
@@ -46,6 +47,17 @@ _IMITATED_BATCHES = 16
 _IMITATION = 0.3  # the weight of the demonstrations' loss, before it fades
 
 
+Updated = tuple[int, NetworkState, dict[str, float]]
+"""A network's number, its next state, and its update's metrics."""
+
+
+class Waiting(TypedDict):
+    """A segment that is learnt from while the next is collected."""
+
+    shard: Shard
+    players: TeamParameters
+
+
 class PPOLearnerState(Explored):
     networks: list[NetworkState]
     average: NotRequired[TeamParameters]
@@ -56,6 +68,7 @@ class PPOLearnerState(Explored):
     taught: NotRequired[Shard]  # a teacher's warm-up, for as long as it is imitated
     fading: NotRequired[Fading]
     held: NotRequired[int]  # updates for which the actor still stays as it began
+    waiting: NotRequired[Waiting]
     # Only collecting reads these.
     collectors: list[CollectorState] | None  # one for each job
     pool: NotRequired[list[TeamParameters]]  # of past selves
@@ -184,19 +197,19 @@ class PPOLearner:
         costs = (1 - strength.rewards) * (shard["reward"] - found["usual"][0])
         return state, shard | {"bonus": gain * bonus - costs}
 
-    def learn(
+    def jobs(
         self,
         state: PPOLearnerState,
         shard: Shard,
         done: int,
         random: np.random.Generator,
-        engine: Engine,
         factors: Mapping[str, float],
-    ) -> tuple[PPOLearnerState, list[dict[str, float]]]:
-        """Make update number `done` + 1, in which each network learns from its agents' episodes.
+        players: TeamParameters | None = None,
+    ) -> list[Callable[[], Updated]]:
+        """Update number `done` + 1, with a job for each network whose agents made a decision.
 
-        The newest weights must have played them. `factors` multiply some of the `Rates`. The
-        result has the metrics of each network that had a decision to learn from.
+        The newest weights played the shard, unless these `players` did. `factors` multiply some of
+        the `Rates`.
         """
         settings, nets = self.config.ppo, self.policy.networks
         rates = self.rates(done, factors, _has_terminated(state, shard), "sparse" in state)
@@ -216,14 +229,19 @@ class PPOLearner:
                 tuning=self.tuning,
                 random=stream,
                 shown=self._to_imitate(shown, state.get("fading"), stream),
+                player=players["networks"][number] if players else None,
             )
             for number, (net, stream) in enumerate(zip(nets, random.spawn(len(nets)), strict=True))
             if (played := (owners == number) & (shard["lengths"] > 1)).any()
         }
-        results = engine.map(update_network, settings, jobs.values())
+        return [functools.partial(_updated, settings, *job) for job in jobs.items()]
+
+    def with_results(
+        self, state: PPOLearnerState, results: list[Updated], done: int
+    ) -> tuple[PPOLearnerState, list[dict[str, float]]]:
         networks, metrics, held = state["networks"].copy(), [], state.get("held", 0)
         state = {**state, "held": held - 1} if held else state
-        for number, (network, terms) in zip(jobs, results, strict=True):
+        for number, network, terms in results:
             networks[number] = _held(network, networks[number], held) if held else network
             metrics.append(terms)
         state = {**state, "networks": networks}
@@ -241,6 +259,10 @@ class PPOLearner:
         batches = [shown.draw(count, random, window) for _ in range(_IMITATED_BATCHES)]
         stacked = {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}
         return Imitated(stacked, _IMITATION * (1 - faded["share"]) ** 2)
+
+
+def _updated(settings: UpdateSettings, number: int, job: UpdateJob) -> Updated:
+    return number, *update_network(settings, job)
 
 
 def _held(new: NetworkState, old: NetworkState, left: int) -> NetworkState:

@@ -1,6 +1,9 @@
-"""`ppo`. An iteration collects a segment with the newest weights, and then learns from it."""
+"""`ppo`. An iteration collects a segment with the newest weights, and then learns from it.
 
-from collections.abc import Mapping
+With `ppo.overlap`, it learns from the segment before, while it collects.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypedDict, TypeVar, cast
 
@@ -12,14 +15,14 @@ from reverie.core import seeds
 from reverie.core.errors import InputError
 from reverie.core.seeds import Purpose
 from reverie.data import logged
-from reverie.engines import Engine
+from reverie.engines import Engine, run_all
 from reverie.envs.factory import Keywords
 from reverie.envs.probe.description import describe
 from reverie.methods.common import fading, start
 from reverie.methods.common.method import Demand, Method, RunContext, StepLog
 from reverie.methods.ppo import games, metrics
 from reverie.methods.ppo.config import PPOConfig, StageSettings
-from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState
+from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState, newest
 from reverie.rollouts import spec
 from reverie.rollouts.runner import RolloutRunner
 from reverie.rollouts.segments import NOT_EXACT, Segment, with_streams
@@ -52,14 +55,26 @@ def iterate(
     factors: Mapping[str, float],
 ) -> tuple[PPOLearnerState, StepLog]:
     """Make iteration number `done` + 1. `factors` multiply some of the learner's rates."""
-    state, segments = _collect(learner, state, done, random, runner)
+    state, jobs = _collecting(learner, state, done, random, runner)
+    players, terms = newest(state), list[dict[str, float]]()
+    if waiting := state.get("waiting"):
+        updates = learner.jobs(state, waiting["shard"], done, random, factors, waiting["players"])
+        segments, results = runner.collect_beside(jobs, engine, updates)
+        state, terms = learner.with_results(state, results, done)
+    else:
+        segments = runner.collect_segments(jobs)
+    state = {**state, "collectors": [segment.state for segment in segments]}
     result = spec.joined([segment.result for segment in segments])
     shard, explored = episodes.concatenated(result.shards), StepLog({})
     if not (learner.self_play or learner.turn_based) and state.get("exploration", True):
         state, explored = learner.exploration.advanced(state, shard := with_streams(segments))
         state, shard = learner.with_bonus(state, shard, done, random, engine)
     shard = _own_decisions(learner, shard)
-    state, terms = learner.learn(state, shard, done, random, engine, factors)
+    if learner.config.ppo.overlap and not runner.actor:
+        state["waiting"] = {"shard": shard, "players": players}
+    else:
+        updates = learner.jobs(state, shard, done, random, factors)
+        state, terms = learner.with_results(state, run_all(engine, updates), done)
 
     log = metrics.of_update(result, shard, terms, learner.policy.networks[0])
     if "fading" in state:
@@ -77,13 +92,13 @@ def iterate(
     return state, log._replace(env_steps=steps).joined(explored)
 
 
-def _collect(
+def _collecting(
     learner: PPOLearner,
     state: PPOLearnerState,
     done: int,
     random: np.random.Generator,
     runner: RolloutRunner,
-) -> tuple[PPOLearnerState, list[Segment]]:
+) -> tuple[PPOLearnerState, list[Callable[[], Segment]]]:
     config, players = learner.config, learner.explorer(state)
     parameters = players.parameters
     if learner.self_play:
@@ -101,8 +116,7 @@ def _collect(
         central=learner.central,
         on_policy=True,
     )
-    segments = runner.collect_segments(jobs)
-    return {**state, "collectors": [segment.state for segment in segments]}, segments
+    return state, jobs
 
 
 def _stage_keywords(curriculum: StageSettings, done: int) -> list[Keywords]:

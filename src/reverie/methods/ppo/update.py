@@ -11,6 +11,8 @@ gradient steps on `losses.loss`. These are the departures, whose code is at the 
 - The optimiser may be SOAP (`optimiser`).
 - Rare, large penalties have a critic's output of their own, as `nets.penalty` describes.
 - A minibatch may add the cloning loss of demonstrations, as in DAPG (Rajeswaran et al., 2018).
+- Where the weights before these played the segment (`overlap`), advantages are weighted by how much
+  likelier each action has since become, as in decoupled PPO (Hilton et al., 2022).
 """
 
 import functools
@@ -39,10 +41,12 @@ from reverie.nets.chunks import in_chunks, rows_of
 from reverie.nets.normalisation import RunningMeanStd, moments_of, scale_of
 from reverie.nets.optimiser import Adam, TrainState, averaged
 from reverie.nets.types import Observation, Tensor, Terms
+from reverie.runtime import resident
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _CHUNK = 512  # rows in a forward pass
+_MOST_LOG_WEIGHT = 0.7
 _VALUE_MEMORY = 0.95  # how much of the value's old scale an update keeps
 _KL_GAIN, _LEAST_FACTOR = 0.25, 0.02
 _DEVIATION_RATE = 10  # of `log_std`, in learning rates, once a penalty has been met
@@ -93,6 +97,7 @@ class UpdateJob(NamedTuple):
     tuning: Tuning
     random: np.random.Generator
     shown: Imitated | None = None
+    player: ActorCriticParameters | None = None  # if those of `state` did not play the segment
 
 
 class _ForwardPass(NamedTuple):
@@ -119,7 +124,8 @@ def update_network(
 ) -> tuple[NetworkState, dict[str, float]]:
     """The network's next state, and the update's metrics."""
     state = _with_rewards(job)
-    old = _forward_pass(job, state)
+    old = _forward_pass(job, _trained(state))
+    weights = _importance_weights(job, old)
     estimates = _estimates(job, state, old)
     explained = _explained_variance(estimates)
     state = _with_target_scales(settings, job, state, estimates)
@@ -129,15 +135,16 @@ def update_network(
     shown = job.shown and job.shown._replace(scales=state["scales"])
     for steps in stretches:  # whole epochs, between which the advantages are estimated again
         if history:
-            estimates = _estimates(job, state, _forward_pass(job, state))
-        table = _table(job, state, old, estimates)
-        rates = _adapted_rates(settings, job, state, estimates)
-        state["train_state"], terms = jax.device_get(
-            _gradient_steps(
-                job.net, settings, state["train_state"], table, order, steps, rates, shown
-            )
+            estimates = _estimates(job, state, _forward_pass(job, _trained(state)))
+        table = _table(
+            job, state, old, estimates._replace(advantages=weights * estimates.advantages)
         )
-        history.append(terms)
+        rates = _adapted_rates(settings, job, state, estimates)
+        trained = resident.placed(state["train_state"])
+        state["train_state"], terms = _gradient_steps(
+            job.net, settings, trained, table, order, steps, rates, shown
+        )
+        history.append(jax.device_get(terms))
 
     metrics = averaged(history) | {"explained_variance": explained}
     if settings.target_kl:
@@ -224,9 +231,13 @@ def _gradient_steps(
 # From a segment to minibatches. Every update has the same shapes, so that it compiles once.
 
 
-def _forward_pass(job: UpdateJob, state: NetworkState) -> _ForwardPass:
+def _trained(state: NetworkState) -> ActorCriticParameters:
+    return {"weights": state["train_state"]["weights"], "scales": state["scales"]}
+
+
+def _forward_pass(job: UpdateJob, parameters: ActorCriticParameters) -> _ForwardPass:
     net, shard, count = job.net, job.shard, len(job.shard["reward"])
-    weights, scales = jax.device_put((state["train_state"]["weights"], state["scales"]))
+    weights, scales = jax.device_put(resident.placed((parameters["weights"], parameters["scales"])))
     extras: Columns = {key: shard[key] for key in ("mask", "state") if key in shard}
     extras |= _memory(shard) if net.memory else {}
 
@@ -324,6 +335,13 @@ def _with_rewards(job: UpdateJob) -> NetworkState:
     return {**state, "train_state": trained, "rewards": rewards, "scales": scales}
 
 
+def _importance_weights(job: UpdateJob, old: _ForwardPass) -> Array | float:
+    if job.player is None:
+        return 1
+    log_ratio = np.subtract(old.log_prob, _forward_pass(job, job.player).log_prob)
+    return np.exp(np.minimum(log_ratio[episodes.action_rows(job.shard)], _MOST_LOG_WEIGHT))
+
+
 def _with_target_scales(
     settings: UpdateSettings, job: UpdateJob, state: NetworkState, estimates: _Estimates
 ) -> NetworkState:
@@ -362,6 +380,7 @@ def _for_next_update(
     if settings.optimiser == "soap":
         trained = cast(soap.SoapState[ActorCriticWeights], state["train_state"])
         state["train_state"] = soap.with_new_bases(trained)
+    state["train_state"] = resident.kept(state["train_state"])
     if settings.target_kl:
         excess = float(np.clip(last_terms["approximate_kl"] / settings.target_kl, 0.25, 4))
         factor = state.get("rate_factor", 1.0) * excess**-_KL_GAIN

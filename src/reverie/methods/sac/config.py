@@ -14,7 +14,7 @@ from reverie.core.settings import (
     Share,
     Values,
 )
-from reverie.methods.common.config import ReportSettings
+from reverie.methods.common.config import ReportSettings, Sizes
 from reverie.methods.common.discounts import usual_discount
 from reverie.methods.common.online_config import OnlineConfig
 
@@ -70,6 +70,11 @@ class CriticSettings(Settings):
 
 class SACConfig(OnlineConfig):
     ON_HARDWARE: ClassVar[Values] = {**OnlineConfig.ON_HARDWARE, "collect.per_update": 0.25}
+    SIZES: ClassVar[Sizes] = {
+        "actor.hidden": ((256, 256), (384, 384)),
+        "critic.hidden": ((384, 384), (512, 512, 512)),
+        "critic.batch_size": (256, 512),
+    }
 
     hindsight: Share = 0.8
     """In a goal environment, the share of transitions that get a goal that was reached later."""

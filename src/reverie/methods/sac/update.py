@@ -18,17 +18,18 @@ from reverie.methods.sac.networks import VALUE_GAIN, BatchStatistics, Critic
 from reverie.methods.sac.prior import Prior
 from reverie.methods.sac.units import Units
 from reverie.nets import penalty
+from reverie.nets.chunks import rows_of
 from reverie.nets.imitation import next_log_weight
 from reverie.nets.normalisation import Scale, rescale_inputs, standardised
 from reverie.nets.optimiser import averaged
+from reverie.nets.scanning import scanned
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
-from reverie.runtime import stopping
+from reverie.runtime import resident
 
 _SOAP = Soap()
 _STATISTICS_RATE = 0.05
 _MOST_KEPT = 10  # times by which the weights of an input may grow, to keep up with its scale
-_GROUPS_IN_A_CALL = 10
 
 
 class Critics(TypedDict):
@@ -69,27 +70,19 @@ class SACUpdate:
         """Do an iteration's updates. `replayed` holds one batch after another."""
         size, actions = self.critic.batch_size, replayed["action"].shape[1]
         rows = self.actor.every * size
-        groups = jax.tree.map(lambda column: column.reshape(-1, rows, *column.shape[1:]), replayed)
-        count, history = len(groups["obs"]), []
-        each = max(number for number in range(1, _GROUPS_IN_A_CALL + 1) if count % number == 0)
-        state = jax.tree.map(jnp.array, state)
-        units = jax.tree.map(lambda value: jnp.array(value, np.float32), units)
-        for first in range(0, count, each):
-            stopping.check()
-            part = {name: column[first : first + each] for name, column in groups.items()}
-            noise = random.standard_normal((each, rows + size, actions), np.float32)
-            state, terms = self._groups(units, state, (part, noise))
-            history.append(jax.device_get(terms))
-        state = jax.device_get(state)
+        count = len(replayed["obs"]) // rows
+        groups = (
+            (
+                rows_of(replayed, slice(first, first + rows)),
+                random.standard_normal((rows + size, actions), np.float32),
+            )
+            for first in range(0, count * rows, rows)
+        )
+        units = jax.tree.map(lambda value: np.asarray(value, np.float32), units)
+        state, terms = scanned(SACUpdate._group, self, units, state, groups, count)
         actor, critics = with_new_bases(state["actor"]), with_new_bases(state["critics"])
-        return {**state, "actor": actor, "critics": critics}, averaged(history)
-
-    @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
-    def _groups(
-        self, units: Units, state: SACNetworks, groups: tuple[NStepTransitions, Array]
-    ) -> tuple[SACNetworks, Terms]:
-        state, terms = jax.lax.scan(functools.partial(self._group, units), state, groups)
-        return state, jax.tree.map(jnp.mean, terms)
+        state = {**state, "actor": actor, "critics": critics}
+        return resident.kept(state), averaged([terms])
 
     def _group(
         self, units: Units, state: SACNetworks, group: tuple[NStepTransitions, Array]
@@ -159,13 +152,17 @@ def folded_critics(state: Critics) -> list[list[Layer]]:
 
 def rescaled(state: SACNetworks, old: Units, new: Units) -> SACNetworks:
     """Let the networks act and value in the new units as they did in the old."""
-    actor, critics = jax.tree.map(np.array, (state["actor"], state["critics"]))
+    actor, critics = jax.tree.map(lambda leaf: leaf, (state["actor"], state["critics"]))
+    actor["weights"][0] = jax.tree.map(np.array, actor["weights"][0])
     factor, shift = new.reward.conversion(old.reward, old.discount)
     before = Scale(mean=old.state["mean"], std=old.state["std"])
     before["std"] = np.maximum(before["std"], new.state["std"] / _MOST_KEPT)
     rescale_inputs(actor["weights"][0], 0, before, new.state)
     statistics = []
     for critic, (first, *rest) in zip(critics["weights"], state["statistics"], strict=True):
+        hidden = critic["hidden"][1:]  # Only what changes is copied, so the rest stays resident.
+        critic |= jax.tree.map(np.array, {**critic, "hidden": critic["hidden"][:1]})
+        critic["hidden"] += hidden
         # What a first layer's bias would gain, the mean that its norm subtracts loses.
         layer = Layer(weights=critic["hidden"][0]["weights"], bias=-np.array(first["mean"]))
         rescale_inputs(layer, 0, before, new.state)

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, model_validator
 
 from reverie.core.settings import Count, Positive, Settings, Values
-from reverie.methods.common.config import ReportSettings
+from reverie.methods.common.config import ReportSettings, Sizes
 from reverie.methods.common.online_config import OnlineCollectSettings
 from reverie.methods.planning.config import EnsembleSettings, UnadaptedSettings
 from reverie.methods.planning.settings import PlannerSettings
@@ -25,6 +25,12 @@ class OnlineFitSettings(Settings):
 
 class TDMPCConfig(UnadaptedSettings, SACConfig):
     UNDER_RATE: ClassVar[Values] = {}  # Plans keep to it.
+    SIZES: ClassVar[Sizes] = {
+        **SACConfig.SIZES,
+        "model.hidden": ((384, 384), (512, 512, 512)),
+        "model.reward_hidden": ((128, 128), (256, 256)),
+        "fit.batch_size": (512, 1024),
+    }
 
     report: ReportSettings = ReportSettings(episodes=4)
     collect: OnlineCollectSettings = OnlineCollectSettings(per_update=0.5)
