@@ -172,6 +172,7 @@ def slurm(network, tmp_path, monkeypatch):
         "PartitionName": "all Nodes=host0 Default=YES",
     }
     (tmp_path / "slurm.conf").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # which then goes unused
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
     shell("mungekey --create --keyfile=/run/munge.key")
     files = [f"--{kind}-file=/run/munge.{kind}" for kind in ("key", "pid", "seed")]

@@ -22,4 +22,7 @@ def test_its_preset_gives_the_pinned_metrics(method, trained):
     pinned = json.loads(pins.FILE.read_text())["optimised"][method]
     for row, wanted in zip(trained[method], pinned, strict=True):
         assert row["stage"] == wanted.pop("stage")
+        if "td_error" in wanted:  # A value may be a small difference of returns of that size.
+            margin = TOLERANCE["rel"] * max(wanted["td_error"], abs(wanted["value"]))
+            assert row["value"] == pytest.approx(wanted.pop("value"), abs=margin)
         assert {key: row.get(key) for key in wanted} == pytest.approx(wanted, **TOLERANCE)

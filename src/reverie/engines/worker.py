@@ -126,8 +126,10 @@ def kill_tree(pid: int) -> None:
 
 
 @functools.cache
-def _use_compile_cache() -> contextlib.ExitStack:
-    """Use the cache for the rest of this process's life."""
+def _prepare_jax() -> contextlib.ExitStack:
+    """Use the compile cache for the rest of this process's life."""
+    if os.environ["PJRT_NPROC"] == "1":  # Handing each call to another thread would only cost.
+        sys.modules["jax"].config.update("jax_cpu_enable_async_dispatch", False)
     stack = contextlib.ExitStack()
     stack.enter_context(compile_cache.for_jax())
     return stack
@@ -142,7 +144,7 @@ def run(request: JobRequest) -> Outcome:
             "environment as file.py:factory, which is sent to the workers."
         )
     if "jax" in sys.modules:
-        _use_compile_cache()
+        _prepare_jax()
     watchdog.configure(request.timeout, request.attempt)
     try:
         with step_count.counting_at(request.tally, request.wasted):

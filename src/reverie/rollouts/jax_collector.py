@@ -1,6 +1,7 @@
 """Episodes and segments of a JAX environment, as a `Collector` gives them, but compiled."""
 
 import functools
+import json
 import math
 from typing import Any, cast
 
@@ -38,9 +39,10 @@ class JaxCollector:
         fit = spec.bundle.preprocessor.fitted_to(
             env.name, Spaces(env.observation_space, env.action_space)
         )
-        key = env, spec.bundle.policy, repr(fit.describe())
+        described = json.dumps(fit.describe(), default=lambda array: hash(array.tobytes()))
+        key = env, spec.bundle.policy, described
         self._loop = _loops.setdefault(key, Loop(env, self.limit, fit, spec.bundle.policy))
-        self._parameters = jax.device_put(spec.bundle.parameters | (stacked(members) or {}))
+        self._parameters = spec.bundle.parameters | (stacked(members) or {})
         self._recorder = EpisodeRecorder(count) if spec.record else None
         self._statistics = StatisticsRecorder() if spec.measure else None
         self.finished: list[EpisodeResult] = []  # of a segment, and not cut short

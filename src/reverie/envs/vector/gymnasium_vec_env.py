@@ -152,7 +152,8 @@ class GymnasiumVecEnv:
                 terminated = bool(self._number(terminated, "flag"))
                 truncated = bool(self._number(truncated, "flag"))
             total += reward if type(reward) is float else self._number(reward, "reward")
-            self._totals[slot].add(step_results.metrics_in(self._infos[slot]))
+            is_empty = type(info := self._infos[slot]) is dict and not info
+            self._totals[slot].add({} if is_empty else step_results.metrics_in(info))
             steps += 1
             if steps < times and self._masks.size and not (terminated or truncated):
                 self._newest[slot] = observation

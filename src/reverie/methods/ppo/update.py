@@ -45,7 +45,7 @@ from reverie.runtime import resident
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
-_CHUNK = 512  # rows in a forward pass
+_CHUNK, _CHUNK_OF_NUMBERS = 512, 4096  # the most rows in a forward pass
 _MOST_LOG_WEIGHT = 0.7
 _VALUE_MEMORY = 0.95  # how much of the value's old scale an update keeps
 _KL_GAIN, _LEAST_FACTOR = 0.25, 0.02
@@ -237,7 +237,7 @@ def _trained(state: NetworkState) -> ActorCriticParameters:
 
 def _forward_pass(job: UpdateJob, parameters: ActorCriticParameters) -> _ForwardPass:
     net, shard, count = job.net, job.shard, len(job.shard["reward"])
-    weights, scales = jax.device_put(resident.placed((parameters["weights"], parameters["scales"])))
+    weights, scales = resident.placed((parameters["weights"], parameters["scales"]))
     extras: Columns = {key: shard[key] for key in ("mask", "state") if key in shard}
     extras |= _memory(shard) if net.memory else {}
 
@@ -246,7 +246,9 @@ def _forward_pass(job: UpdateJob, parameters: ActorCriticParameters) -> _Forward
         action = shard["raw_action"][rows, : net.actions.size]
         return _compiled_pass(net, weights, scales, observation, action)
 
-    result = in_chunks(compute, count, _CHUNK)
+    # Two calls hold a segment, with an eighth to spare for its final observations.
+    size = _CHUNK if net.image else min(max(job.capacity * 9 // 16, _CHUNK), _CHUNK_OF_NUMBERS)
+    result = in_chunks(compute, count, size)
     if not net.memory:
         return result
     begins = np.isin(np.arange(count), episodes.first_rows(shard))
