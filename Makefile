@@ -37,6 +37,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/engines.py local
 	$(BIN)/python benchmarks/aquarium.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/play.py
 
 videos: .venv/installed

@@ -1,4 +1,4 @@
-"""Time and memory of runs with ten times the iterations or the population.
+"""Time and memory of runs with ten times the iterations, the steps, the copies or the population.
 
 Each is a whole `reverie train` on one worker. Its time counts from the end of the first iteration,
 which compiles.
@@ -13,10 +13,14 @@ from turns import watched
 from reverie.storage.run_folder import RunFolder
 
 POLE = "--env=Pendulum-v1", "--set=env.max_steps=20", "--set=eval.episodes=2"
+SLIDER = f"--env={Path(__file__).resolve().parents[1]}/examples/batched.py:Slider"
 # The key that grows, its usual value, and the rest of the command.
 CASES = {
     "es, iterations": ("iterations", 150, "es", *POLE),
     "ppo, iterations": ("iterations", 30, "ppo", *POLE, "--set=ppo.n_steps=32"),
+    "ppo in JAX, copies": ("ppo.envs", 256, "ppo", SLIDER, "--set=iterations=8"),
+    "ppo in JAX, iterations": ("iterations", 30, "ppo", SLIDER),
+    "sac, steps": ("steps", 4000, "sac", *POLE, "--set=collect.per_update=8"),
     "es, population": ("search.population", 32, "es", *POLE, "--set=iterations=50"),
     "dip, population": ("evolution.population", 32, "dip", *POLE, "--set=iterations=20"),
 }

@@ -30,7 +30,7 @@ class Goal(NamedTuple):
 
 def ours(preset: str, env: str, goal: Goal, seed: int = 0) -> float:
     began, recent = time.perf_counter(), deque(maxlen=goal.episodes)
-    out = Path(f"{preset}-{env}-{seed}")
+    out = Path(f"{preset}-{Path(env).name}-{seed}")
     episodes = out / "episodes.jsonl"
 
     def note(row: dict) -> bool:

@@ -10,7 +10,7 @@ import reverie
 from reverie.envs.factory import EnvFactory
 from reverie.envs.probe.description import Description
 from reverie.envs.probe.examination import Examination, Plan, examine
-from reverie.envs.traits import HARDWARE
+from reverie.envs.traits import HARDWARE, Traits
 from reverie.spaces.observation_settings import ObservationSettings
 from reverie.training import check, request
 from reverie.training.auto import advice
@@ -80,6 +80,33 @@ def test_the_choice_follows_the_environment_and_the_budget(found, steps, minutes
     choice = next(advice.choices(seen, budget))
     assert choice[:2] == (preset, settings)
     assert advice.explained(seen, budget, choice).count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("cores", "steps", "minutes", "size"),
+    [
+        (2, None, 600, None),
+        (16, None, 10, None),
+        (16, 100_000, 600, None),
+        (4, None, 3000, "medium"),
+        (16, None, 600, "medium"),
+        (16, None, 3000, "large"),
+    ],
+)
+def test_a_larger_size_needs_both_the_cores_and_the_time(cores, steps, minutes, size):
+    seen = examined(Box(-1, 1), step_seconds=0.005)
+    choice = next(advice.choices(seen, Budget(steps, minutes, cores)))
+    assert (choice.preset, choice.settings.get("size")) == ("sac", size)
+
+
+def test_steps_in_jax_are_spent_freely_unless_they_are_the_budget():
+    seen = examined(Box(-1, 1), ends_early=False, traits=Traits(batch="jax"))
+    timed, counted = (
+        next(advice.choices(seen, budget))
+        for budget in (Budget(None, 5, 2), Budget(10**6, None, 2))
+    )
+    assert (timed.preset, timed.settings["ppo.epochs"]) == ("ppo", 2)
+    assert counted[:2] == ("ppo", {})
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,12 @@ _SAC_ENOUGH = 50_000
 _FINE = 0.5  # a `step_size` below which holding an action for two steps loses nothing
 _FAST_FPS, _FRAME_SKIP = 35, 4  # the usual skip for video games (Mnih et al., 2015)
 _MEMORY = 64
+# Where steps cost next to nothing, PPO takes more of them, and passes over each less often.
+_QUICK = {"ppo.envs": 128, "ppo.n_steps": 32, "ppo.batch_size": 512, "ppo.epochs": 2}
+_QUICK |= {"ppo.estimates": 1, "eval.every": 10}
+# A size's cores, its time to learn in that of small, and the decisions it needs in those of medium.
+_SIZES = {"large": (12, 8, 10), "medium": (4, 3, 1)}
+_MEDIUM_NEEDS = {"ppo": 1e7, "sac": 3e5, "tdmpc": 3e5, "dreamer": 5e5}
 
 
 class Budget(NamedTuple):
@@ -54,6 +60,10 @@ def choices(found: Examination, budget: Budget) -> Iterator[Choice]:
         settings = dict[str, object](held if found.image_values or preset != "ppo" else {})
         if preset == "ppo" and found.needs_memory:
             settings["policy.memory"] = _MEMORY
+        if preset == "ppo" and _is_cheap(found, budget):
+            settings |= _QUICK
+        elif size := _size(preset, found, budget, repeat):
+            settings["size"] = size
         if preset == "mpc":
             settings = {}
         if preset == "dreamer":
@@ -63,6 +73,20 @@ def choices(found: Examination, budget: Budget) -> Iterator[Choice]:
             if (per_update := _per_update(found, budget, repeat)) != _USUAL_PER_UPDATE:
                 settings["collect.per_update"] = per_update
         yield Choice(preset, settings, why)
+
+
+def _is_cheap(found: Examination, budget: Budget) -> bool:
+    return found.traits.batch == "jax" and not budget.steps
+
+
+def _size(preset: str, found: Examination, budget: Budget, repeat: int) -> str | None:
+    """The largest that has its cores, and time to learn from as many decisions as it needs."""
+    if budget.minutes and preset in _MEDIUM_NEEDS:
+        for size, (cores, cost, needs) in _SIZES.items():
+            decisions = affordable(preset, found, budget, repeat, cost) / repeat
+            if budget.cores >= cores and decisions >= needs * _MEDIUM_NEEDS[preset]:
+                return size
+    return None
 
 
 def _ranked(found: Examination, budget: Budget, repeat: int) -> Iterator[tuple[str, str]]:
@@ -86,7 +110,8 @@ def _ranked(found: Examination, budget: Budget, repeat: int) -> Iterator[tuple[s
     leads = steps("ppo") >= _PPO_LEAD * steps(frugal)
     endless = frugal == "sac" and not found.ends_early and steps("sac") >= _SAC_ENOUGH
     decisions = steps("ppo") / (repeat if found.image_values else 1)
-    plenty = decisions >= _PPO_ENOUGH[kind] and not (frugal == "sac" and budget.minutes)
+    suits_sac = frugal == "sac" and budget.minutes and not _is_cheap(found, budget)
+    plenty = decisions >= _PPO_ENOUGH[kind] and not suits_sac
     is_real = found.traits.hardware
     gradual = _is_continuous(found) or found.step_size < 1 or is_real
     handful = _HANDFUL_ON_HARDWARE if is_real and frugal == "sac" else _HANDFUL
@@ -103,12 +128,14 @@ def _ranked(found: Examination, budget: Budget, repeat: int) -> Iterator[tuple[s
         yield preset, "it has the settings that you named"
 
 
-def affordable(preset: str, found: Examination, budget: Budget, repeat: int) -> float:
+def affordable(
+    preset: str, found: Examination, budget: Budget, repeat: int, cost: float = 1
+) -> float:
     """The real steps that fit. PPO collects and learns in turn, and the others in parallel."""
     start, learning = _COSTS[preset]
     if preset == "dreamer" and _large_images(found):
         learning = _IMAGE_UPDATE / _per_update(found, budget, repeat)
-    learning *= (2 if found.image_values and preset == "ppo" else 1) / repeat
+    learning *= cost * (2 if found.image_values and preset == "ppo" else 1) / repeat
     if found.traits.batch == "jax":  # A single copy's step was timed, which is mostly its call.
         found = found._replace(step_seconds=found.step_seconds / _COMPILED)
     if found.traits.hardware:  # which does not wait for learning
