@@ -25,7 +25,7 @@ GOALS = {
     "CartPole-v1": (475, 10_000, (5, 100, 5, 5, 7.5e-4, "tanh")),
     "Breakout-MinAtar": (20, 2**17, (64, 128, 4, 8, 5e-3, "relu")),
 }
-MOST_SECONDS, EPISODES = 120, 32
+MOST_SECONDS, EPISODES = 60, 32
 
 
 def make(name: str) -> tuple:

@@ -39,8 +39,8 @@ def played(env, episodes=150):
     return shard | streams | {"reward": np.float32(shard["reward"])}
 
 
-def sampler_of(env, decisions=0):
-    hindsight = Hindsight(PLACES, GoalReward(env), 0.8, 1, decisions)
+def sampler_of(env):
+    hindsight = Hindsight(PLACES, GoalReward(env), 0.8, 1)
     memory = Sampler.of_logs([shard := played(env)], hindsight.columns).memory
     found, warning = goals.relabelling(hindsight, memory)
     return Sampler(None, memory=memory, hindsight=found), shard, warning
@@ -78,16 +78,6 @@ def test_relabelled_steps_are_what_the_environment_gives_under_that_goal(kind, k
             relabelled.append((shard["vector"][row + 1 : last + 1, :2] == start[2:4]).all(1).any())
     assert all(relabelled)
     assert len(relabelled) == pytest.approx(320, abs=25)
-
-
-def test_under_a_long_time_limit_some_goals_come_from_other_episodes():
-    sampler, shard, _ = sampler_of(Puck(), decisions=1000)
-    drawn = sampler.transitions(2000, np.random.default_rng(1))
-    episode = np.repeat(np.arange(len(shard["lengths"])), shard["lengths"])
-    owners = dict(zip(map(tuple, shard["vector"][:, :2]), episode, strict=True))
-    pairs = [(owners[tuple(row[:2])], owners.get(tuple(row[2:4]))) for row in drawn["obs"]]
-    foreign = [state != goal for state, goal in pairs if goal is not None]
-    assert np.mean(foreign) == pytest.approx(0.45, abs=0.08)
 
 
 @pytest.mark.parametrize(

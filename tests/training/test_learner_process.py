@@ -22,6 +22,7 @@ from reverie.training import request
 
 SLIDER = f"{TOYS}:Slider"
 QUIET = {"report.page": False, "progress": False}
+SHORT = {"env.max_steps": 10}
 
 
 def doubled(_, state):
@@ -135,7 +136,7 @@ def test_with_a_gpu_the_learner_has_a_process_of_its_own_unless_the_cpu_is_force
     """The CPU stands in for the GPU."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     children = []
-    settings = tiny("sac") | {"device": device}
+    settings = tiny("sac") | SHORT | {"device": device}
     before = len(psutil.Process().children())
     run = reverie.train(
         "sac",
@@ -158,7 +159,7 @@ def test_a_gpu_that_is_not_there_is_refused_before_anything_is_written(tmp_path)
 
 @pytest.mark.usefixtures("inline")
 def test_ppo_learns_from_one_segment_while_it_collects_the_next(tmp_path):
-    settings = tiny("ppo") | {"ppo.overlap": True, "iterations": 20}
+    settings = tiny("ppo") | SHORT | {"ppo.overlap": True, "iterations": 20}
     run = reverie.train("ppo", env=SLIDER, out=tmp_path, settings=settings)
     assert ["policy_loss" in row for row in run.metrics[:3]] == [False, True, True]
     assert run.score > -2

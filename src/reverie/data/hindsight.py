@@ -19,7 +19,6 @@ STEP = "vector", "reward", "goal_reward", "terminated"
 """What a step led to, what it paid, what `compute_reward` gives for it, and any ending."""
 
 _STILL, _STILL_CHANCE = 0.1, 0.1  # of the mean movement, and the relative chance of less
-_MOST_FOREIGN, _SHORT = 0.5, 100  # and the decisions of an episode, up to which there are none
 _ENDING = 0.9  # the least share of the steps at a goal that terminate, if success ends episodes
 _EVIDENCE = 30  # steps
 _MISFIT = 0.6  # of what reaching the goal pays
@@ -31,12 +30,6 @@ class Hindsight:
     reward: GoalReward
     share: float  # of the transitions
     action_repeat: int
-    decisions: float = 0  # within the time limit
-
-    @property
-    def foreign_share(self) -> float:
-        """Of the new goals, those from other episodes. A few long ones would show a state few."""
-        return _MOST_FOREIGN * (1 - _SHORT / max(self.decisions, _SHORT))
 
     def computed(self, vectors: Array, goals: Array | None = None) -> Array:
         """What `compute_reward` pays for arriving at each, under its own goal or under these."""
@@ -119,11 +112,7 @@ class Relabelling(NamedTuple):
         chances = np.where(moves > _STILL * moves.mean(), 1, _STILL_CHANCE)
         relabelled = random.random(len(rows)) < self.hindsight.share
         rows[relabelled] = random.choice(len(rows), relabelled.sum(), p=chances / chances.sum())
-        sources = rows.copy()
-        if share := self.hindsight.foreign_share:
-            is_foreign = random.random(len(rows)) < share
-            sources[is_foreign] = random.integers(len(rows), size=is_foreign.sum())
-        return rows, np.where(relabelled[:, None], goals[sources], np.nan)
+        return rows, np.where(relabelled[:, None], goals[rows], np.nan)
 
     def with_goals(self, vectors: Array, goals: Array) -> Array:
         places = self.hindsight.places

@@ -27,8 +27,7 @@ def hindsight_for(context: RunContext, share: float) -> Hindsight | None:
     try:
         if not (places := GoalPlaces.of(fit.observations)):
             raise GoalError("the goals are not read as numbers")
-        reward, repeat = GoalReward(vec_env.envs[0]), fit.action_repeat
-        hindsight = Hindsight(places, reward, share, repeat, context.step_limit / repeat)
+        hindsight = Hindsight(places, GoalReward(vec_env.envs[0]), share, fit.action_repeat)
     except GoalError as error:
         log.warning(_OFF.format("%s"), error)
         vec_env.close()
