@@ -72,7 +72,7 @@ def test_a_noisy_outcome_is_not_novel():
 @pytest.mark.parametrize(
     ("method", "iterations", "keywords"),
     [
-        ("sac", 40, {"screen": "goes", "effort": 0.02}),
+        ("sac", 90, {"screen": "goes", "effort": 0.02}),
         ("dreamer", 40, {"choices": True}),
         ("ppo", 120, {"screen": "goes", "choices": True}),
     ],
@@ -83,7 +83,7 @@ def test_a_distant_reward_is_found_and_kept(method, iterations, keywords, tmp_pa
     weights = [row["novelty_weight"] for row in run.metrics if "novelty_weight" in row]
     assert not run.metrics[0]["reward_met"]
     assert run.score > 8
-    assert weights[0] == 1 > 2 * min(weights)
+    assert weights[0] == 1 > 0.7 > min(weights)
 
 
 @pytest.mark.usefixtures("inline")

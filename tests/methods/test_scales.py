@@ -114,7 +114,7 @@ def test_networks_act_and_value_alike_across_a_change_of_units():
 
 @pytest.mark.parametrize("method", ["sac", "tdmpc", "dreamer", "ppo"])
 def test_wild_readings_far_from_zero_and_a_base_pay_are_learned_from(method, tmp_path, inline):
-    longer = {"iterations": 12} if method == "sac" else {}
+    longer = {"sac": {"iterations": 12}, "dreamer": {"iterations": 26}}.get(method, {})
     run = train(method, tmp_path, {"untidy": True, "base": 500}, **longer)
     assert run.score - 5 * 500 > 4.4
 

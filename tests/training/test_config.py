@@ -1,3 +1,4 @@
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -200,3 +201,10 @@ def test_training_selection_and_final_seeds_are_disjoint():
     selection = seeds.for_selection(len(seeds.SELECTION))
     assert selection.max() < training.min()
     assert training.max() < seeds.FINAL == 1_000_000
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_stored_config_has_the_types_of_a_new_one(method):
+    """Code is compiled for its values, and 1 may then round otherwise than 1.0."""
+    new = parse_config({"method": method})
+    assert repr(parse_config(json.loads(new.model_dump_json()))) == repr(new)

@@ -130,8 +130,8 @@ def test_it_learns_from_what_a_guard_executed_and_its_logs_serve_another_method(
     assert reverie.evaluate("run", env=PLANT, episodes=20).mean > -2  # at rest: -5
 
     settings = tiny("mpc") | {"data": "run/logs"}
-    agent = reverie.load(reverie.train("mpc", out="from-logs", settings=settings).path)
-    assert agent.act(np.float32([1]))[0] < -0.3
+    planner = reverie.train("mpc", out="from-logs", settings=settings)
+    assert reverie.evaluate(planner, env=PLANT, episodes=20, settings=journal.settings()).mean > -3
 
 
 def test_an_exception_ends_the_run_at_once_and_it_continues_with_every_step(journal, inline):

@@ -43,6 +43,7 @@ class Settings(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         use_attribute_docstrings=True,
+        validate_default=True,  # 1 becomes 1.0, as in a stored config, which may compile otherwise
         defer_build=True,  # most tables are never used by a given command
     )
 

@@ -1,4 +1,4 @@
-"""Jobs in this very process: which is a worker that runs a whole run."""
+"""Jobs in this very process, which is itself a worker: of a sweep, or of a population."""
 
 from collections.abc import Callable, Iterable, Sequence
 
