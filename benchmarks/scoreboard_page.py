@@ -141,9 +141,9 @@ def _figure(by_task: dict[str, list[dict]]) -> bytes:
         axes.grid(axis="y", color="0.92")
         axes.set(xlim=(0, None), ylim=(len(drawn) - 0.5, -0.5))
         axes.set_xlabel(
-            "0 is random play, and 1 the nearest published score (*: the highest possible)"
+            "0 is random play, and 1 the nearest published score\n(*: the highest possible)"
         )
-        figure.legend(handles.values(), handles, loc="outside upper center", ncols=len(handles))
+        figure.legend(handles.values(), handles, loc="outside upper center", ncols=4)
         return charts.saved(figure, "png")
 
 
