@@ -56,6 +56,7 @@ def our_speed(name: str) -> float:
     update = {"envs": ENVS, "n_steps": STEPS, "epochs": EPOCHS, "batch_size": BATCH}
     update |= {"estimates": 1, "optimiser": "adam", "learning_rate": RATE, "novelty": 0}
     settings = {"ppo": update, "policy": {"hidden": [64, 64], "activation": "tanh"}}
+    settings |= {"policy.normalise": False}  # as in rejax
     settings |= {"eval": {"every": 1000, "episodes": 1}, **QUIET}
     settings |= {"env.kwargs.name": name, "observation.kind": "numbers"}
     with tempfile.TemporaryDirectory() as out:

@@ -22,12 +22,9 @@ def floats(terms):
 
 
 def test_advantages_bootstrap_at_a_cut_and_not_at_an_ending():
-    shard = {
-        "reward": np.array([1, 2, 0, 1, 2, 0]),
-        "terminated": np.array([0, 1, 0, 0, 0, 0], bool),
-        "lengths": np.array([3, 3]),
-    }
-    found = generalised_advantages(shard, np.array([1, 1, 8, 1, 1, 8.0]), 0.5, 0.5)
+    rewards, discounts = np.array([1, 2, 0, 1, 2, 0]), np.array([1, 0, 1, 1, 1, 1]) / 2
+    values = np.array([1, 1, 8, 1, 1, 8.0])
+    found = generalised_advantages(rewards, discounts, rewards > 0, values, 0.5)
     assert found.tolist() == [0.5 + 0.25, 1, 0, 0.5 + 0.25 * 5, 5, 0]
 
 
@@ -38,8 +35,8 @@ def test_a_lambda_return_is_the_geometric_mixture_of_the_n_step_returns(lambda_)
     wanted = n_step @ [*((1 - lambda_) * lambda_ ** np.arange(3)), lambda_**3]
 
     imagined = lambda_returns(rewards[:4], np.full(4, 0.9), values[1:], lambda_)
-    shard = {"reward": rewards, "terminated": np.zeros(5, bool), "lengths": np.array([5])}
-    recorded = values + generalised_advantages(shard, values, 0.9, lambda_)
+    acted = np.arange(5) < 4
+    recorded = values + generalised_advantages(rewards, np.full(5, 0.9), acted, values, lambda_)
     assert [imagined[0], recorded[0]] == pytest.approx([wanted, wanted], rel=1e-5)
 
 
@@ -132,9 +129,9 @@ def test_the_tanh_gaussian_has_the_density_of_its_change_of_variables():
 
 
 def test_popart_moves_the_scale_and_keeps_the_predictions():
-    layer, features = {"weights": np.float32([[2], [-1]]), "bias": np.float32([0.5])}, [1, 3]
+    layer, features = {"weights": np.float32([[2], [-1]]), "bias": np.float32([0.5])}, np.r_[1, 3]
     old = {"mean": np.float32([2]), "std": np.float32([3])}
-    new = popart.adapted(old, np.array([8.0, 12]), kept=0.75)
+    new = popart.adapted(old, (10 - 2) / 3, 4 / 9, kept=0.75)  # for targets of 8 and 12
     variance = 0.75 * (9 + 2**2) + 0.25 * (4 + 6**2)
     assert [new["mean"], new["std"] ** 2] == pytest.approx([4, variance])
     moved = popart.preserved(layer, old, new)

@@ -7,11 +7,11 @@ the rest.
 """
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from reverie.core.arrays import Array
-from reverie.storage import episodes
-from reverie.storage.episodes import Shard
+from reverie.nets.types import Tensor
+
+_Sums = tuple[jax.Array, jax.Array, jax.Array]
 
 
 def lambda_returns(
@@ -29,17 +29,18 @@ def lambda_returns(
     return jax.lax.scan(step, next_values[-1], (rewards, discounts, next_values), reverse=True)[1]
 
 
-def generalised_advantages(shard: Shard, values: Array, discount: float, lambda_: float) -> Array:
-    """GAE (Schulman et al., 2016), which is G_t - V_t, in doubles. Every array is (rows,).
+def generalised_advantages(
+    rewards: Tensor, discounts: Tensor, acted: Tensor, values: jax.Array, lambda_: float
+) -> jax.Array:
+    """GAE (Schulman et al., 2016), which is G_t - V_t, for the rows of a shard.
 
     It is a discounted sum of TD errors, of which each pass takes in twice as many.
     """
-    discounts, last = discount * ~shard["terminated"], episodes.last_rows(shard)
-    sums = shard["reward"] + discounts * np.roll(values, -1) - values
-    sums[last] = discounts[last] = 0
-    weights, span = discounts * lambda_, 1
-    while span < shard["lengths"].max():
-        sums[:-span] += weights[:-span] * sums[span:]
-        weights[:-span] *= weights[span:].copy()
-        span *= 2
-    return sums
+
+    def doubled(now: _Sums) -> _Sums:
+        sums, weights, span = now
+        return sums + weights * jnp.roll(sums, -span), weights * jnp.roll(weights, -span), 2 * span
+
+    errors = jnp.where(acted, rewards + discounts * jnp.roll(values, -1) - values, 0)
+    start = errors, jnp.where(acted, discounts * lambda_, 0), jnp.array(1)
+    return jax.lax.while_loop(lambda now: now[1].any() & (now[2] < len(values)), doubled, start)[0]

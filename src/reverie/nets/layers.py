@@ -11,6 +11,7 @@ import numpy as np
 from reverie.nets.types import Layer, Tensor
 from reverie.runtime.limits import require_memory
 
+_NARROW, _CACHED = 4, 2**16  # outputs, and numbers
 RELU_GAIN = 2**0.5
 
 
@@ -49,16 +50,36 @@ def new_orthogonal(random: np.random.Generator, inputs: int, outputs: int, gain:
     return {"weights": weights, "bias": np.zeros(outputs, np.float32)}
 
 
-def dense(layer: Layer, inputs: Tensor) -> jax.Array:
+def dense(
+    layer: Layer, inputs: Tensor, product: Callable[..., jax.Array] = jnp.matmul
+) -> jax.Array:
     """Apply a layer to `inputs`, cut into rows of its width: a CPU is fastest with matrices.
 
     In a population the layer has a slot axis, and each slot's outputs are one row.
     """
     weights, inputs = layer["weights"], jnp.asarray(inputs)
     if weights.ndim == 2:
-        return inputs.reshape(-1, weights.shape[0]) @ weights + layer["bias"]
+        return product(inputs.reshape(-1, weights.shape[0]), weights) + layer["bias"]
     outputs = inputs.reshape(len(weights), -1, weights.shape[1]) @ weights
     return (outputs + layer["bias"][:, None]).reshape(len(weights), -1)
+
+
+@jax.custom_vjp
+def small_product(rows: jax.Array, weights: Tensor) -> jax.Array:
+    """A matrix product whose gradient is quicker on a CPU, while its rows fit the cache."""
+    return rows @ weights
+
+
+def _gradients(given: tuple[jax.Array, Tensor], slopes: jax.Array) -> tuple[jax.Array, jax.Array]:
+    rows, weights = given
+    if slopes.shape[1] <= _NARROW:
+        return slopes @ weights.T, jnp.stack([column @ rows for column in slopes.T], axis=1)
+    # XLA's quickest kernel takes no transposed operand, so this makes it a copy.
+    columns = jax.lax.optimization_barrier(rows.T) if rows.size <= _CACHED else rows.T
+    return slopes @ weights.T, columns @ slopes
+
+
+small_product.defvjp(lambda *given: (small_product(*given), given), _gradients)
 
 
 def new_layers(random: np.random.Generator, sizes: Sequence[int], last_gain: float) -> list[Layer]:

@@ -37,7 +37,10 @@ class Scale(TypedDict):
 
 def moments_of(rows: Array) -> RunningMeanStd:
     """The moments of the rows as they are, with any outliers."""
-    mean, variance = rows.mean(axis=0, dtype=float), rows.var(axis=0, dtype=float)
+    deviations = rows.astype(float)
+    mean = np.einsum("i...->...", deviations) / len(rows)  # quicker than `mean` along a first axis
+    deviations -= mean
+    variance = np.einsum("i...,i...->...", deviations, deviations) / len(rows)
     return RunningMeanStd(count=float(len(rows)), mean=mean, variance=variance)
 
 
@@ -82,8 +85,12 @@ def with_inliers(before: RunningMeanStd, rows: Array) -> tuple[RunningMeanStd, A
     far = np.abs(rows - mean.astype(rows.dtype)) > (_OUTLYING * std).astype(rows.dtype)
     far &= std > _NOISE
     rate = len(rows) / (len(rows) + min(before["count"], _RECENT))
-    outlying = (1 - rate) * before.get("outlying", 0) + rate * far.mean(axis=0)
+    shares = far.mean(axis=0) if far.any() else np.zeros(len(std))
+    outlying = (1 - rate) * before.get("outlying", 0) + rate * shares
     if (unknown := (std <= _NOISE) | (outlying > _RARE)).any():
+        far[:, unknown] = False
+        unknown &= (rows != rows[0]).any(axis=0)  # A constant has no outliers.
+    if unknown.any():
         mean = mean.copy()
         mean[unknown], far[:, unknown] = _outliers_among(rows[:, unknown])
     if far.any():

@@ -4,19 +4,28 @@ A prediction is `std * output + mean`. The scale follows the targets, and the la
 with it, so that no prediction does.
 """
 
+from typing import cast
+
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from reverie.core.arrays import Array
-from reverie.nets.normalisation import Scale, merged, moments_of, scale_of, statistics_behind
-from reverie.nets.types import Layer
+from reverie.nets.normalisation import Scale
+from reverie.nets.types import Layer, Tensor
 
 
-def adapted(scale: Scale, targets: Array, kept: float) -> Scale:
-    """The scale of a mixture of the old one, which has the weight `kept`, and the targets."""
-    recent = moments_of(targets)
-    recent["count"] = 1 - kept
-    return jax.tree.map(np.atleast_1d, scale_of(merged(statistics_behind(scale, kept), recent)))
+def adapted(scale: Scale, mean: Tensor, variance: Tensor, kept: Tensor) -> Scale:
+    """The scale of a mixture of the old one, which has the weight `kept`, and some targets.
+
+    Their `mean` and `variance` are in the old one's standard units.
+    """
+    centre = scale["mean"] + scale["std"] * (1 - kept) * mean
+    std = scale["std"] * jnp.sqrt(kept * (1 + (1 - kept) * mean**2) + (1 - kept) * variance)
+    varies = std > 1e-7 * jnp.abs(centre) + 1e-15
+    return cast(Scale, {"mean": centre, "std": jnp.where(varies, std, 1)})
+
+
+def converted(outputs: jax.Array, old: Scale, new: Scale) -> jax.Array:
+    return outputs * (old["std"] / new["std"]) + (old["mean"] - new["mean"]) / new["std"]
 
 
 def preserved(output: Layer, old: Scale, new: Scale) -> Layer:

@@ -91,8 +91,8 @@ class JaxCollector:
             if room:
                 self._record(rows, restarts=bool(random))
         if self._recorder:
-            live = np.flatnonzero(self.now["live"])
-            self._recorder.add(live, _taken(self.now["observations"], live))
+            live = self.now["live"]
+            self._recorder.add(np.flatnonzero(live), _taken(self.now["observations"], live))
 
     def _affordable(self, until: float) -> float:
         left, repeat = until - step_count.own(), self._loop.fit.action_repeat
@@ -146,4 +146,9 @@ def _first(count: int, column: Array) -> Array:
 
 
 def _taken(columns: Columns, rows: Array, *keys: str) -> Columns:
-    return {key: columns[key][rows] for key in keys or columns}
+    """`rows` is a mask of the columns' leading axes. This is quicker than indexing with it."""
+    flat = {
+        key: columns[key].reshape(rows.size, *columns[key].shape[rows.ndim :])
+        for key in keys or columns
+    }
+    return flat if rows.all() else {key: one.compress(rows.ravel(), 0) for key, one in flat.items()}

@@ -48,7 +48,9 @@ class ShardWriter:
     def shard(self) -> Shard:
         episodes = np.concatenate(self._episodes)
         order = np.argsort(episodes, kind="stable")
-        shard = {name: np.concatenate(parts)[order] for name, parts in self._columns.items()}
+        shard = {
+            name: np.concatenate(parts).take(order, axis=0) for name, parts in self._columns.items()
+        }
         if self._images:
             shard |= joined_images([self._images[row] for row in order])
         return shard | {"lengths": np.bincount(episodes)}
@@ -85,6 +87,8 @@ def action_rows(shard: Shard) -> Array:
 
 
 def concatenated(shards: Sequence[Shard]) -> Shard:
+    if len(shards) == 1:
+        return dict(shards[0])
     whole = {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
     if "image" in whole:
         sizes = [np.diff(shard["image_ends"], prepend=0) for shard in shards]
@@ -94,13 +98,17 @@ def concatenated(shards: Sequence[Shard]) -> Shard:
 
 def only(shard: Shard, chosen: Array) -> Shard:
     """The episodes for which `chosen` is true."""
+    if chosen.all():
+        return dict(shard)
     return some_rows(shard, np.repeat(chosen, shard["lengths"]), shard["lengths"][chosen])
 
 
 def some_rows(shard: Shard, rows: Array, lengths: Array) -> Shard:
     """The rows for which `rows` is true, as episodes of these lengths."""
     apart = "lengths", "image", "image_ends"
-    part = {name: column[rows] for name, column in shard.items() if name not in apart}
+    part = {
+        name: column.compress(rows, axis=0) for name, column in shard.items() if name not in apart
+    }
     if "image" in shard:
         sizes = np.diff(shard["image_ends"], prepend=0)
         part["image"] = shard["image"][np.repeat(rows, sizes)]

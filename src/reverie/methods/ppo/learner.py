@@ -24,14 +24,8 @@ from reverie.methods.ppo.config import PPOConfig, UpdateSettings
 from reverie.methods.ppo.imitation import ActorCloning, actor_part, with_actor
 from reverie.methods.ppo.networks import ActorCriticParameters
 from reverie.methods.ppo.policy import TeamParameters
-from reverie.methods.ppo.update import (
-    Imitated,
-    NetworkState,
-    Rates,
-    UpdateJob,
-    parameters_of,
-    update_network,
-)
+from reverie.methods.ppo.update import Imitated, Rates
+from reverie.methods.ppo.update_job import NetworkState, UpdateJob, parameters_of, update_network
 from reverie.nets.normalisation import no_statistics, scale_of, statistics_behind
 from reverie.nets.optimiser import new_train_state, with_average
 from reverie.nets.soap import new_soap_state
@@ -222,7 +216,7 @@ class PPOLearner:
             number: UpdateJob(
                 net=net,
                 state=state["networks"][number],
-                shard=episodes.only(shard, played),
+                shard=episodes.only(shard, owners == number),
                 capacity=settings.envs * settings.n_steps * agents_each,
                 normalise=self.config.policy.normalise,
                 rates=rates,
@@ -232,7 +226,7 @@ class PPOLearner:
                 player=players["networks"][number] if players else None,
             )
             for number, (net, stream) in enumerate(zip(nets, random.spawn(len(nets)), strict=True))
-            if (played := (owners == number) & (shard["lengths"] > 1)).any()
+            if (shard["lengths"][owners == number] > 1).any()
         }
         return [functools.partial(_updated, settings, *job) for job in jobs.items()]
 

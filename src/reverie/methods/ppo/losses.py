@@ -40,7 +40,7 @@ class Coefficients(NamedTuple):
     value_weight: float
     entropy_weight: float
     kl_weight: float = 0
-    least_spread: float = 0  # advantages are divided by at least this
+    least_spread: float | jax.Array = 0  # advantages are divided by at least this
     clip_values: bool = False
     clip_below: bool = True  # whether the ratio has a lower bound too
 

@@ -12,7 +12,7 @@ import numpy as np
 from reverie.core.arrays import Array
 from reverie.nets.distributions import ActionDistribution
 from reverie.nets.encoder import PatchEncoder
-from reverie.nets.layers import ACTIVATIONS, RELU_GAIN, dense, new_orthogonal
+from reverie.nets.layers import ACTIVATIONS, RELU_GAIN, dense, new_orthogonal, small_product
 from reverie.nets.normalisation import Scale, standardised, unscaled
 from reverie.nets.recurrence import Apply, scan_layers
 from reverie.nets.types import ImageShape, Layer, Observation, Tensor
@@ -157,9 +157,9 @@ class ActorCritic:
             self._layers(trunk, jnp.concatenate([observed, *more], axis=1))
             for trunk, observed, more in zip(weights["trunks"], seen, added, strict=True)
         ]
-        outputs = dense(weights["actor"], features[0])
+        outputs = dense(weights["actor"], features[0], small_product)
         distribution = ActionDistribution(self.actions, outputs, weights["log_std"])
-        value = dense(weights["critic"], features[-1])[:, 0]
+        value = dense(weights["critic"], features[-1], small_product)[:, 0]
         penalty = dense(weights["penalty"], features[-1])[:, 0] if "penalty" in weights else None
         return ActorCriticOutputs(distribution.under(inputs.get("mask")), value, h, penalty)
 
@@ -187,7 +187,7 @@ class ActorCritic:
 
     def _layers(self, trunk: Trunk, values: jax.Array) -> jax.Array:
         for layer in trunk.get("layers", ()):
-            values = ACTIVATIONS[self.activation](dense(layer, values))
+            values = ACTIVATIONS[self.activation](dense(layer, values, small_product))
             if self.layer_norm:
                 values = jax.nn.standardize(values) * layer["gain"] + layer["shift"]
         return values

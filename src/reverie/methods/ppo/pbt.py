@@ -19,7 +19,7 @@ from reverie.methods.ppo import games
 from reverie.methods.ppo.config import PBTConfig
 from reverie.methods.ppo.learner import PPOLearner, PPOLearnerState
 from reverie.methods.ppo.method import OnPolicyMethod, Rated, iterate
-from reverie.methods.ppo.update import NetworkState
+from reverie.methods.ppo.update_job import NetworkState
 from reverie.rollouts.runner import Played, RolloutRunner
 from reverie.rollouts.spec import RolloutResult
 from reverie.runtime import step_count
