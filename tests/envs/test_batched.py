@@ -1,6 +1,7 @@
 """Vector and JAX environments give the transitions that single copies would."""
 
 import numpy as np
+import psutil
 import pytest
 from batched_toys import LIMIT
 from helpers import TASKS, outcome
@@ -8,6 +9,7 @@ from tiny import tiny
 
 import reverie
 from reverie.core.seeds import SELECTION
+from reverie.engines.choice import open_engine
 from reverie.envs.vector import vec_env_cache
 from reverie.storage import episodes
 from reverie.storage.episodes import ShardStore
@@ -105,3 +107,28 @@ def test_check_describes_one_copy_and_names_what_is_wrong(tmp_path):
         assert f"at most {LIMIT} steps" in check(f"{TOYS}:{name}", {})
     with pytest.raises(reverie.InputError, match="JAX must be able to trace"):
         train("ppo", "Untraceable", tmp_path, iterations=1)
+
+
+def test_famle_learns_a_situation_that_is_given_by_keywords(tmp_path):
+    situations = [{"name": "plain"}, {"name": "doubled", "kwargs": {"gain": 2.0}}]
+    run = train("famle", "JaxWalk", tmp_path, {"situations": situations}, iterations=3)
+    assert -15 < run.score < 0
+
+
+@pytest.mark.parametrize("name", ["JaxWalk", "vector"])
+def test_a_worker_that_is_lost_changes_nothing(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(reverie.training.run, "open_engine", open_engine)
+
+    def kill_workers(row):
+        if row["iteration"] == 2:
+            for worker in set(psutil.Process().children()) - others:
+                if "loky.backend.popen" in " ".join(worker.cmdline()):
+                    killed.append(worker.kill())
+
+    whole = train("ppo", name, tmp_path / "whole", iterations=4, workers=1)
+    others, killed = set(psutil.Process().children()), []
+    run = train("ppo", name, tmp_path / "run", iterations=4, workers=1, callback=kill_workers)
+    assert killed
+    assert [row["value_loss"] for row in run.metrics] == [
+        row["value_loss"] for row in whole.metrics
+    ]

@@ -13,7 +13,7 @@ from PIL import Image, ImageSequence
 import reverie
 from reverie.agents import agent_file, loading
 from reverie.engines.inline import InlineEngine
-from reverie.methods.world_models import curriculum, dream
+from reverie.methods.world_models import curriculum, dream, experience
 from reverie.methods.world_models.config import CurriculumSettings, DreamSettings
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage import files, versions
@@ -49,7 +49,7 @@ def test_real_steps_serve_only_to_collect_and_to_check_a_few_agents(dreamer):
     rows = dreamer.metrics
     checks = [row for row in rows if "eval_mean" in row]
     assert len(checks) == 4  # the fifth is at the end
-    assert rows[-1]["env_steps"] == (128 + 8 + 4 * 256) * 10
+    assert rows[-1]["env_steps"] == (256 + 8 + 4 * 256) * 10
     assert checks[-1]["dream_score"] == pytest.approx(checks[-1]["eval_mean"], rel=0.3)
     # Had the time limit been taken for death, dreams would be shorter than this.
     assert rows[-1]["dream_steps"] - rows[-2]["dream_steps"] == pytest.approx(16 * 8 * 10, rel=0.01)
@@ -185,9 +185,45 @@ def test_a_hotter_dream_of_the_same_model_is_harder(dreamer):
     )
 
     def score(temperature):
-        spec = dream.DreamSpec(policy, DreamSettings(temperature=temperature), state["model"])
+        spec = dream.DreamSpec(
+            policy, DreamSettings(), state["model"] | {"temperature": temperature}
+        )
         return dream.play(InlineEngine(), spec, state["starts"], members, np.arange(32), 10)[
             0
         ].mean()
 
     assert score(2500) < score(1) - 0.5
+
+
+@pytest.mark.parametrize(
+    ("real", "slope", "after"), [(50, -100, 1.15), (150, -100, 1 / 1.15), (99, -100, 1), (50, 9, 1)]
+)
+def test_the_temperature_takes_a_step_only_if_that_narrows_a_real_gap(real, slope, after):
+    def dreamed_at(temperature):
+        return 100 + slope * (temperature - 1) + np.linspace(-9, 9, 20)
+
+    found = dream.calibrated(1, dreamed_at(1), np.full(20, real), dreamed_at)
+    assert found == pytest.approx(after)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "wanted"),
+    [
+        ([3, -0.1, 3] + [-0.1] * 40, True),  # a car that leaves the road
+        (([0] * 9 + [1]) * 5, False),  # a gain now and then
+        ([-1] * 40, False),
+        ([2, *np.linspace(-1, -2, 40)], False),  # costs that still say something
+    ],
+)
+def test_collecting_gives_up_episodes_only_where_nothing_more_happens(rewards, wanted):
+    shard = {"reward": np.tile([*rewards, 0], 2), "lengths": np.full(2, len(rewards) + 1)}
+    assert experience.idles([shard], 5) == wanted
+
+
+@pytest.mark.usefixtures("inline")
+def test_a_budget_of_steps_is_shared_among_the_rounds_in_whole_episodes(tmp_path):
+    changes = {"steps": 4000, "rounds": 3, "eval.every": 99, "iterations": 9}
+    changes |= {"memory.iterations": 1, "controller.iterations": 1}
+    rows = reverie.train(SLIDER, out=tmp_path, settings=changes).metrics
+    collected = np.diff([0, *(row["env_steps"] for row in rows if "collect" in row["stage"])])
+    assert collected.tolist() == [960] * 3

@@ -22,6 +22,7 @@ from reverie.methods.sac import losses, networks
 from reverie.methods.sac.config import ActorSettings, SACConfig
 from reverie.methods.sac.method import SACLearner
 from reverie.methods.sac.units import Units
+from reverie.methods.tdmpc import comparison
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import ShardStore
 
@@ -202,3 +203,39 @@ def test_a_planner_without_a_policy_cannot_act_by_one(tmp_path):
         reverie.train(
             "mpc", env=f"{TOYS}:Slider", out=tmp_path, settings={"planner.kind": "policy"}
         )
+
+
+def test_the_comparison_counts_whole_episodes_of_the_copies_with_a_role():
+    def shard(*parts):
+        """A part is a stream, whether an episode begins with it, and its rewards."""
+        rows = [
+            (stream, begins and not at, reward)
+            for stream, begins, rewards in parts
+            for at, reward in enumerate([*rewards, 0])
+        ]
+        columns = dict(zip(("stream", "first", "reward"), np.array(rows).T, strict=True))
+        return columns | {"lengths": np.array([len(part[2]) + 1 for part in parts])}
+
+    first = shard((1, False, [99]), (1, True, [1, 2]), (2, True, [5]), (0, True, [7]))
+    second = shard((1, False, [3]), (2, False, [5]), (0, True, [7]), (1, True, []), (2, True, []))
+    state = comparison.advanced(comparison.advanced(comparison.blank(), first), second)
+    assert [side.tolist() for side in comparison.returns(state)] == [[6], [10]]
+    assert comparison.lead(state) is None
+    state = comparison.advanced(state, shard((1, False, [8]), (2, False, [12])))
+    state = comparison.advanced(state, shard((1, True, []), (2, True, [])))
+    assert comparison.lead(state) == pytest.approx(4 / 2**0.5)
+
+
+@pytest.mark.usefixtures("inline")
+def test_tdmpc_leaves_a_useless_model_aside_until_its_planner_is_asked_for(tmp_path):
+    useless = {"fit.learning_rate": 1e-12, "planner.spread": 1.0, "iterations": 9}
+    run = train("tdmpc", f"{TOYS}:Slider", tmp_path, **useless)
+    last = run.metrics[-1]
+    assert last["actor_score"] > last["planner_score"]
+    assert not last["plans"]
+
+    def score(**settings):
+        return reverie.evaluate(run, env=f"{TOYS}:Slider", episodes=16, settings=settings).mean
+
+    assert score() == pytest.approx(score(**{"planner.kind": "policy"}), abs=1e-4)
+    assert score() > -2 > score(**{"planner.kind": "icem"})

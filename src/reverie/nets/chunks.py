@@ -17,5 +17,5 @@ def in_chunks(compute: Callable[[Array], T], count: int, size: int) -> T:
     return jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
 
 
-def rows_of(columns: T, rows: Array | slice) -> T:
+def rows_of(columns: T, rows: Array | slice | int) -> T:
     return jax.tree.map(lambda column: column[rows], columns)

@@ -15,6 +15,7 @@ import numpy as np
 from reverie.core.arrays import Array
 from reverie.nets.layers import mlp, new_layers
 from reverie.nets.normalisation import MAX_DEVIATIONS
+from reverie.nets.scanning import scanned
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
 
@@ -81,8 +82,11 @@ def trained(ensemble: Ensemble, inputs: Array, changes: Array) -> Ensemble:
     sums[:4] += [(term * changed).sum(axis=0) for term in (1, changes**2, reached, reached**2)]
     unit = typical_change({**ensemble, "sums": sums})
     targets = np.clip(changes / unit, -MAX_DEVIATIONS, MAX_DEVIATIONS)
-    batches = tuple(rows.reshape(-1, BATCH, rows.shape[1]) for rows in (inputs, targets))
-    state, terms = jax.device_get(_steps(ensemble["train_state"], batches))
+    count = len(inputs) // BATCH
+    batches = zip(np.split(inputs, count), np.split(targets, count), strict=True)
+    state, terms = jax.device_get(
+        scanned(_step, None, None, ensemble["train_state"], batches, count)
+    )
     sums[4] += terms["errors"].sum(axis=0) * unit**2
     return Ensemble(train_state=with_new_bases(state), sums=sums)
 
@@ -100,8 +104,5 @@ def _loss(weights: EnsembleWeights, batch: tuple[Tensor, Tensor]) -> tuple[jax.A
     return (error + likelihood).sum(axis=1).mean(), {"errors": errors_of_changes}
 
 
-@jax.jit
-def _steps(state: _State, batches: tuple[Tensor, Tensor]) -> tuple[_State, Terms]:
-    return jax.lax.scan(
-        lambda now, batch: _SOAP.step(_loss, now, batch, _RATE)[::2], state, batches
-    )
+def _step(_: None, __: None, state: _State, batch: tuple[Tensor, Tensor]) -> tuple[_State, Terms]:
+    return _SOAP.step(_loss, state, batch, _RATE)[::2]

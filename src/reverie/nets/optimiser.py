@@ -109,16 +109,16 @@ def train_steps(
     state: TrainState[W],
     batches: Iterable[B],
     rates: Sequence[float] | Array,
-    clip: float = 0.0,
+    optimiser: Adam | None = None,
 ) -> tuple[TrainState[W], dict[str, float]]:
     """Take a step on each batch. Returns the new state, and the loss and its terms, averaged.
 
     `loss` must be hashable, since compiled code is cached by it.
     """
-    static, steps = (Adam(max_element=clip), loss), zip(batches, rates, strict=True)
+    static, steps = (optimiser or Adam(), loss), zip(batches, rates, strict=True)
     state, terms = scanned(_train_step, static, None, state, steps, len(rates))
     return resident.kept(state), averaged([terms])
 
 
-def averaged(history: list[Terms]) -> dict[str, float]:
+def averaged(history: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     return {name: float(np.mean([terms[name] for terms in history])) for name in history[0]}

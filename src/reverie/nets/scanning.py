@@ -32,7 +32,7 @@ def scanned(
     Compiled code is cached by `update` and `static`. A GPU works on one call while the batches of
     the next are made.
     """
-    each, remaining = 1 if count % _IN_A_CALL else _IN_A_CALL, iter(batches)
+    each, remaining = max(n for n in range(1, _IN_A_CALL + 1) if count % n == 0), iter(batches)
     fixed, state = jax.device_put(resident.placed((fixed, state)))
     outputs: list[Output] = []
     for _ in range(count // each):

@@ -63,7 +63,9 @@ def with_new_bases(state: SoapState[W]) -> SoapState[W]:
 
     On a CPU that is NumPy's work, which compiles nothing. Arrays on a GPU stay there.
     """
-    xp: Any = np if jax.default_backend() == "cpu" else jnp
+    xp: Any = (
+        jnp if isinstance(state["count"], jax.Array) and jax.default_backend() != "cpu" else np
+    )
 
     def renewed(basis: Array, variances: Array, mu: Array, nu: Array) -> dict[str, Array]:
         basis, variances, mu, nu = map(xp.asarray, (basis, variances, mu, nu))

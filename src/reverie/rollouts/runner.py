@@ -165,10 +165,11 @@ class RolloutRunner:
                 on_policy,
             )
             return [functools.partial(self.actor.segment, *order)]
-        if self.factory.traits.shares_state and not copies and len(states or ()) <= 1:
+        is_fixed = copies and copies.keywords
+        if self.factory.traits.shares_state and not is_fixed and len(states or ()) <= 1:
             envs, n_steps = 1, envs * n_steps
         traits = self.factory.traits
-        if envs % traits.batch_size and not copies:  # whose rows would step unused
+        if envs % traits.batch_size and not is_fixed:  # whose rows would step unused
             filled = envs + -envs % traits.batch_size
             envs, n_steps = filled, max(envs * n_steps // filled, 1)
         shares, jobs = 1 - np.arange(envs) / envs * (not traits.resets_itself), []
@@ -180,7 +181,7 @@ class RolloutRunner:
         replays = replays if replays and may_replay else [0] * len(cuts)
         for number, (cut, stream) in enumerate(zip(cuts, random.spawn(len(cuts)), strict=True)):
             state = states[number] if states else None
-            part = Copies(copies.keywords[cut], _rows(copies.members, cut)) if copies else None
+            part = copies and copies.among(envs, cut)
             allowance = replays[number] + (left - sum(replays)) * len(shares[cut]) / envs
             job = SegmentJob(number, shares[cut], n_steps, state, stream, choices, part)
             jobs.append(job._replace(allowance=allowance, may_replay=may_replay))

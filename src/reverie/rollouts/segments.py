@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, NotRequired, TypedDict
 
+import jax
 import numpy as np
 
 from reverie.core import seeds
@@ -43,8 +44,13 @@ class CollectorState(TypedDict):
 class Copies(NamedTuple):
     """What each copy of the environment has of its own, in all its episodes."""
 
-    keywords: Sequence[Keywords]
+    keywords: Sequence[Keywords]  # If there are none, the members repeat over any number of copies.
     members: Members
+
+    def among(self, envs: int, cut: slice) -> "Copies":
+        rows = np.arange(envs)[cut]
+        members = jax.tree.map(lambda leaf: leaf[rows % len(leaf)], self.members)
+        return Copies(self.keywords[cut], members)
 
 
 class SegmentJob(NamedTuple):
@@ -70,7 +76,8 @@ class Segment(NamedTuple):
 
 def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
     envs = len(job.first_shares)
-    is_plain = not any(job.copies.keywords if job.copies else job.choices)
+    own = job.copies.keywords if job.copies else ()
+    is_plain = not any(own or job.choices)
     if is_plain and jax_collector.applies(spec):
         return _compiled_segment(spec, job)
     vec_env = reserved_vec_env(spec.factory, job.number, is_plain * envs)
@@ -78,8 +85,8 @@ def collect_segment(spec: RolloutSpec, job: SegmentJob) -> Segment:
     finished, ended_steps = list[EpisodeResult](), list[int]()
 
     def start(indices: list[int]) -> NewSlots:
-        if job.copies:
-            keywords = [job.copies.keywords[index] for index in indices]
+        if own:
+            keywords = [own[index] for index in indices]
         else:
             drawn = job.random.integers(len(job.choices), size=len(indices))
             keywords = [job.choices[at] for at in drawn]

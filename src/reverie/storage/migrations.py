@@ -43,9 +43,15 @@ _DEFAULTS_UNTIL_2: dict[str, Values] = {
     "ppo": _PPO_UNTIL_2,
     "pbt": _PPO_UNTIL_2,
     "world-model": {"controller.parent_share": "none"},
-    "dream": {"eval.max_evals": "none", "dream.max_steps": "none"},
+    "dream": {
+        **dict.fromkeys(("eval.max_evals", "eval.steps", "collect.decisions"), "none"),
+        **dict.fromkeys(("vision.image_nats", "dream.max_steps", "dream.horizon"), "none"),
+        **dict.fromkeys(("vision.optimiser", "memory.optimiser"), "adam"),
+        "collect.patience": 0,
+    },
     "dreamer": _ONLINE_UNTIL_2,
-    **{method: _ONLINE_UNTIL_2 | {"hindsight": 0.0} for method in ("sac", "tdmpc")},
+    "sac": _ONLINE_UNTIL_2 | {"hindsight": 0.0},
+    "tdmpc": _ONLINE_UNTIL_2 | {"hindsight": 0.0, "compare_actor": False},
 }
 
 

@@ -152,6 +152,8 @@ def _of_world_models(values: Flat) -> Iterator[Unused]:
     yield Unused("controller.group_size", dreams, "all candidates share each dream")
     yield _replaced(values, "controller.initial_bias", "start.controller")
     yield _needs(values, "curriculum.step curriculum.tolerance", "curriculum.start", "not set")
+    if values["collect.patience"]:
+        yield _needs(values, "collect.patience", "collect.decisions", "not set")
     if values["rounds"] == 1:
         noise = "collect.noise collect.noise_persistence"
         yield _replaced(values, noise, "collect.policy", "plays the only round")

@@ -13,9 +13,9 @@ from reverie.core.arrays import Columns, Tree
 from reverie.data.demonstrations import Demonstrations
 from reverie.engines import Engine
 from reverie.nets.optimiser import Loss
+from reverie.nets.scanning import scanned
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
-from reverie.nets.types import Terms
-from reverie.runtime import stopping
+from reverie.nets.types import Tensor
 
 CloningLoss = Loss[Any, tuple[Tree, Columns]]
 """Of the weights, and of what stays fixed with a batch. It is hashable, and has a term `error`."""
@@ -73,12 +73,11 @@ def fit(shown: Demonstrations, job: CloningJob) -> tuple[CloneState, dict[str, f
     held_out = [draw(same, held_out=True) for _ in range(_HELD_OUT_BATCHES)]
     state, fixed, stale = job.state.copy(), jax.device_put(job.fixed), 0
     for first in range(0, job.steps, _ROUND):
-        stopping.check()
-        both, errors = jax.tree.map(jnp.array, (state["train_state"], state["average"])), []
-        for _ in range(min(_ROUND, job.steps - first)):
-            both, terms = _step(job.loss, both, (fixed, draw(random)), job.learning_rate)
-            errors.append(terms["error"])
-        trained, average = jax.device_get(both)
+        count, both = min(_ROUND, job.steps - first), (state["train_state"], state["average"])
+        batches = ((draw(random), job.learning_rate) for _ in range(count))
+        (trained, average), errors = jax.device_get(
+            scanned(_step, job.loss, fixed, both, batches, count)
+        )
         state["train_state"], state["average"] = with_new_bases(trained), average
         error = float(np.mean([_error(job.loss, average, (fixed, one)) for one in held_out]))
         stale += 1
@@ -89,15 +88,14 @@ def fit(shown: Demonstrations, job: CloningJob) -> tuple[CloneState, dict[str, f
     return state, {"cloning_error": float(np.mean(errors)), "held_out_error": error}
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _step(
-    loss: CloningLoss, both: tuple[SoapState[Tree], Tree], batch: tuple[Tree, Columns], rate: float
-) -> tuple[tuple[SoapState[Tree], Tree], Terms]:
+    loss: CloningLoss, fixed: Tree, both: tuple[SoapState[Tree], Tree], batch: tuple[Columns, float]
+) -> tuple[tuple[SoapState[Tree], Tree], Tensor]:
     """`both` are the state and the average of its weights."""
-    state, _, terms = _SOAP.step(loss, both[0], batch, rate)
+    state, _, terms = _SOAP.step(loss, both[0], (fixed, batch[0]), batch[1])
     span = jnp.maximum(_AVERAGING * state["count"], 1)
     average = jax.tree.map(lambda old, new: old + (new - old) / span, both[1], state["weights"])
-    return (state, average), terms
+    return (state, average), terms["error"]
 
 
 @functools.partial(jax.jit, static_argnums=0)

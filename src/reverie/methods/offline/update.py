@@ -28,13 +28,15 @@ from reverie.methods.sac.losses import CriticBatch
 from reverie.methods.sac.networks import VALUE_GAIN, value_of
 from reverie.methods.sac.units import Units
 from reverie.methods.sac.update import Critics
+from reverie.nets.chunks import rows_of
 from reverie.nets.distributions import ActionDistribution, action_noise
 from reverie.nets.imitation import next_log_weight, spread_of
 from reverie.nets.normalisation import standardised
 from reverie.nets.optimiser import averaged
+from reverie.nets.scanning import scanned
 from reverie.nets.soap import Soap, SoapState, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
-from reverie.runtime import stopping
+from reverie.runtime import resident
 
 _SOAP = Soap()
 _EVERY = 2  # updates of the critics for each of the actor
@@ -53,7 +55,16 @@ class ImprovementJob(NamedTuple):
     units: Units
     replayed: NStepTransitions
     rate_share: float  # of the actor's learning rate
-    random: np.random.Generator | None
+    random: np.random.Generator
+
+
+class Fixed(NamedTuple):
+    """What all the updates of a job take from it."""
+
+    prior: ActorCriticWeights
+    scales: ActorCriticScales
+    units: Units
+    rate_share: float
 
 
 @dataclass(frozen=True)
@@ -70,45 +81,37 @@ class Improvement:
         return {**critics, "actor": new_soap_state(prior), "log_weight": np.zeros((), np.float32)}
 
     def train(self, job: ImprovementJob) -> tuple[ImprovementState, dict[str, float]]:
-        assert job.random is not None
         size, state, history = self.critic.batch_size, job.state, []
         groups = jax.tree.map(
             lambda rows: rows.reshape(-1, _EVERY * size, *rows.shape[1:]), job.replayed
         )
         units = jax.tree.map(np.float32, job.units)
+        fixed = Fixed(job.prior, job.scales, units, job.rate_share)
         for first in range(0, len(groups["obs"]), _MOST_GROUPS):
-            stopping.check()
-            part = jax.tree.map(
-                lambda rows, first=first: rows[first : first + _MOST_GROUPS], groups
-            )
+            part = rows_of(groups, slice(first, first + _MOST_GROUPS))
             noise = action_noise(self.net.actions, job.random, part["reward"].shape)
-            given = job._replace(state=state, units=units, replayed=part, random=None)
-            state, terms = jax.device_get(self._groups(given, noise))
+            batches = (rows_of((part, noise), at) for at in range(len(noise)))
+            state, terms = scanned(Improvement._group, self, fixed, state, batches, len(noise))
             state |= {
                 "actor": with_new_bases(state["actor"]),
                 "critics": with_new_bases(state["critics"]),
             }
-            history.append(terms)
-        return state, averaged(history)
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def _groups(self, job: ImprovementJob, noise: Array) -> tuple[ImprovementState, Terms]:
-        state, terms = jax.lax.scan(
-            functools.partial(self._group, job), job.state, (job.replayed, noise)
-        )
-        return state, jax.tree.map(jnp.mean, terms)
+            history.append(averaged([terms]))
+        return resident.kept(state), averaged(history)
 
     def _actions(
-        self, job: ImprovementJob, weights: ActorCriticWeights, obs: Tensor
+        self, fixed: Fixed, weights: ActorCriticWeights, obs: Tensor
     ) -> ActionDistribution:
-        return self.net.apply(weights, self.net.inputs(job.scales, {"vector": obs})).distribution
+        return self.net.apply(weights, self.net.inputs(fixed.scales, {"vector": obs})).distribution
 
     def _group(
-        self, job: ImprovementJob, state: ImprovementState, group: tuple[NStepTransitions, Array]
+        self, fixed: Fixed, state: ImprovementState, group: tuple[NStepTransitions, Array]
     ) -> tuple[ImprovementState, Terms]:
-        (drawn, noise), size, units = group, self.critic.batch_size, job.units
-        following = self._actions(job, state["actor"]["weights"], drawn["next_obs"])
-        next_actions = following._replace(log_std=job.prior["log_std"]).perturbed(noise).clip(-1, 1)
+        (drawn, noise), size, units = group, self.critic.batch_size, fixed.units
+        following = self._actions(fixed, state["actor"]["weights"], drawn["next_obs"])
+        next_actions = (
+            following._replace(log_std=fixed.prior["log_std"]).perturbed(noise).clip(-1, 1)
+        )
         rows = CriticBatch(
             standardised(units.state, drawn["obs"]),
             *(drawn["action"], drawn["reward"], drawn["penalty"], drawn["discount"]),
@@ -120,26 +123,26 @@ class Improvement:
         step = functools.partial(update.critic_step, self.critic, units, jnp.zeros(()))
         state, terms = jax.lax.scan(step, state, batches)
 
-        weight, rate = jnp.exp(state["log_weight"]), job.rate_share * self.settings.learning_rate
-        loss = functools.partial(self._actor_loss, job, update.folded_critics(state), weight)
+        weight, rate = jnp.exp(state["log_weight"]), fixed.rate_share * self.settings.learning_rate
+        loss = functools.partial(self._actor_loss, fixed, update.folded_critics(state), weight)
         actor, _, more = _SOAP.step(loss, state["actor"], (drawn["obs"][:size], noise), rate)
         moved = next_log_weight(
             state["log_weight"], jnp.asarray(more["distance"]), self.settings.radius**2
         )
-        log_weight = jnp.where(job.rate_share > 0, moved, state["log_weight"])
+        log_weight = jnp.where(fixed.rate_share > 0, moved, state["log_weight"])
         return {**state, "actor": actor, "log_weight": log_weight}, terms | more
 
     def _actor_loss(
         self,
-        job: ImprovementJob,
+        fixed: Fixed,
         critics: list[list[Layer]],
         weight: jax.Array,
         actor: ActorCriticWeights,
         batch: tuple[Tensor, Tensor],
     ) -> tuple[jax.Array, Terms]:
         """J = weight * distance - Q. `batch` has observations, and noise for two draws at each."""
-        (obs, noise), units = batch, job.units
-        ours, prior = self._actions(job, actor, obs), self._actions(job, job.prior, obs)
+        (obs, noise), units = batch, fixed.units
+        ours, prior = self._actions(fixed, actor, obs), self._actions(fixed, fixed.prior, obs)
         states, ranges = standardised(units.state, obs), self.net.actions.continuous()
         means = ours.outputs + jax.lax.stop_gradient(ours.outputs.clip(-1, 1) - ours.outputs)
 

@@ -64,6 +64,7 @@ class Planner:
         mask: Tensor | None = None,
         support: Support | None = None,
         guide: Guide | None = None,
+        searches: bool = True,
     ) -> PlannerCarry:
         """Choose the next action. One of `keys` draws the plans, and one the model's noise.
 
@@ -91,8 +92,10 @@ class Planner:
             reach = guide.get("reach") if guide else None
             return feasible(plans if reach is None else plans.clip(hint - reach, hint + reach))
 
-        problem = search.Problem(returns, near, to_beat)
-        first, warm = search.plan(self.settings.planner, problem, warm, keys[0])
+        first = near(warm[:1])[0, 0]
+        if searches and self.settings.planner.kind != "policy":
+            problem = search.Problem(returns, near, to_beat)
+            first, warm = search.plan(self.settings.planner, problem, warm, keys[0])
         if behaviour and explores:
             noise = jax.random.normal(jax.random.fold_in(keys[0], 1), first.shape)
             noisy = first + (actor_action(behaviour, obs[None], noise)[0] - hint[0])

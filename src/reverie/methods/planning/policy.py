@@ -1,5 +1,6 @@
 """The planner as a policy. This adapter chooses the weights that it plans with, and adapts them."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import ClassVar, NotRequired, Self, cast
 
@@ -42,6 +43,8 @@ class PlanningParameters(Prior):
     behaviour: NotRequired[Behaviour]
     support: NotRequired[Support]  # if it learned from logs alone
     guide: NotRequired[Guide]  # if it has no behaviour, and had a teacher
+    trust: NotRequired[Array]  # below a half, its actor alone did better in training
+    role: NotRequired[Array]  # in training, each slot's addition to that
 
 
 class PlanningCarry(PlannerCarry):
@@ -192,6 +195,9 @@ class PlanningPolicy:
                 f"This agent was saved with a window of {window} transitions, so adapt.window "
                 "cannot change."
             )
+        if settings.planner != self.settings.planner or "planner.kind" in overrides.settings:
+            parameters = {key: part for key, part in bundle.parameters.items() if key != "trust"}
+            bundle = replace(bundle, parameters=parameters)
         bundle = replace(bundle, preprocessor=bundle.preprocessor.with_limits(settings.limits))
         return replace(bundle, policy=policy, carry=bundle.carry if policy.adaptation else {})
 
@@ -203,13 +209,17 @@ class PlanningPolicy:
     def step(
         self, parameters: PlanningParameters, carry: PlanningCarry, observation: Observation
     ) -> tuple[jax.Array, PlanningCarry, Extras]:
-        def decide(slot: tuple[PlanningCarry, jax.Array, Array, Array | None]) -> PlanningCarry:
-            carried, obs, situation, mask = slot
-            return self._decide({**parameters, "situation": situation}, carried, obs, mask)
+        def decide(
+            slot: tuple[PlanningCarry, jax.Array, Array, Array, Array | None],
+        ) -> PlanningCarry:
+            carried, obs, situation, role, mask = slot
+            own: PlanningParameters = {**parameters, "situation": situation, "role": role}
+            return self._decide(own, carried, obs, mask)
 
         seen = observation["vector"]
         assumed = jnp.broadcast_to(parameters["situation"], len(seen))
-        carry = jax.lax.map(decide, (carry, seen, assumed, observation.get("mask")))
+        roles = jnp.broadcast_to(parameters.get("role", 0.0), len(seen))
+        carry = jax.lax.map(decide, (carry, seen, assumed, roles, observation.get("mask")))
         return jnp.asarray(carry["action"]), carry, {}
 
     def _decide(
@@ -231,17 +241,13 @@ class PlanningPolicy:
             behaviour = in_situation(behaviour, shares)
         weights = self._weights(prior, carry)
         support = prior.get("support") if self.settings.planner.pessimism else None
-        planned = self.planner.plan(
-            weights,
-            carry,
-            obs,
-            keys[1:],
-            behaviour,
-            self.explores,
-            mask,
-            support,
-            prior.get("guide"),
-        )
+        given = weights, carry, obs, keys[1:], behaviour, self.explores, mask, support
+        search = functools.partial(self.planner.plan, *given, prior.get("guide"))
+        if "trust" in prior and not (self.reward or self.constraint):
+            alone = functools.partial(self.planner.plan, *given, searches=False)
+            planned = jax.lax.cond(prior["trust"] + prior["role"] > 0.5, search, alone)
+        else:
+            planned = search()
         return {**carry, **planned, "rng": rng, "obs": obs, "acted": jnp.array(True)}
 
     def _weights(self, prior: PlanningParameters, carry: PlanningCarry) -> EnsembleWeights:

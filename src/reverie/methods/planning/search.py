@@ -38,8 +38,6 @@ def plan(
         values = problem.returns(plans)
         return jnp.where(jnp.isfinite(values), values, _WORST)
 
-    if settings.kind == "policy":
-        return problem.feasible(warm[:1])[0, 0], warm
     search = {"shooting": _shooting, "cem": _cem, "icem": _icem, "mppi": _mppi}[settings.kind]
     chosen, kept = search(settings, Problem(returns, problem.feasible), warm, key)
     if problem.hint is not None:

@@ -106,7 +106,7 @@ def actor_loss(
         # At the target entropy, the value falls off with about this curvature.
         curvature = temperature * math.tau * math.exp(1 - 2 * settings.target_entropy)
         distance = jnp.square(action - batch.replayed_action).sum(axis=1).mean()
-        loss += settings.imitation * curvature * distance / 2
+        loss += settings.imitation * units.imitation * curvature * distance / 2
 
     terms = {"entropy": -log_prob.mean() / action.shape[1]}
     if batch.prior:  # An actor that began as a clone keeps near it.

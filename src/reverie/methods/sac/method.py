@@ -155,8 +155,10 @@ class SACLearner(Learner[SACState]):
     def units(self, statistics: SACStatistics) -> Units:
         return units_of(statistics, self.config.critic, self.step_limit / self.config.action_repeat)
 
-    def jobs(self, state: SACState, sampler: Sampler, streams: Streams) -> list[Job]:
-        units, random = self.units(state["statistics"]), streams[0]
+    def jobs(
+        self, state: SACState, sampler: Sampler, streams: Streams, imitation: float = 1
+    ) -> list[Job]:
+        units, random = self.units(state["statistics"])._replace(imitation=imitation), streams[0]
         given = state["networks"], units, self.sample(sampler, units, random), random
         if not (bonus := state.get("bonus")):
             return [functools.partial(self.update.train, *given)]

@@ -23,6 +23,7 @@ class Units(NamedTuple):
     discount: float
     pessimism: float  # from 0, for the critics' mean, to 1, for the lower
     soft: float = 1  # the weight of the entropy in the values
+    imitation: float = 1  # the share of `actor.imitation` that a planner has earned
 
     @property
     def constant(self) -> float:

@@ -32,6 +32,8 @@ class TDMPCConfig(UnadaptedSettings, SACConfig):
         "fit.batch_size": (512, 1024),
     }
 
+    compare_actor: bool = True
+    """A quarter of the copies play without plans, and the agent does too if that earns more."""
     report: ReportSettings = ReportSettings(episodes=4)
     collect: OnlineCollectSettings = OnlineCollectSettings(per_update=0.5)
     actor: ActorSettings = ActorSettings(imitation=0.3)

@@ -5,7 +5,7 @@ TD-MPC (Hansen et al., 2022) and LOOP (Sikchi et al., 2021), with a model of the
 """
 
 import functools
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from reverie.engines import Engine
 from reverie.methods.common import start
 from reverie.methods.common.exploration import Strength
 from reverie.methods.common.learner import Job, Learner, Metrics, Streams
-from reverie.methods.common.method import RunContext
-from reverie.methods.common.online import OnlineMethod
+from reverie.methods.common.method import RunContext, StepLog
+from reverie.methods.common.online import OnlineMethod, OnlineState
 from reverie.methods.planning.design import design
 from reverie.methods.planning.dynamics import model_fitting
 from reverie.methods.planning.dynamics.model_fitting import Dataset, FitJob, Fitted
@@ -29,6 +29,7 @@ from reverie.methods.planning.dynamics.networks import DynamicsScales, DynamicsW
 from reverie.methods.planning.dynamics.scales import first_scales, with_reward_scale
 from reverie.methods.planning.policy import PlanningParameters, PlanningPolicy
 from reverie.methods.sac.method import SACLearner, SACState
+from reverie.methods.tdmpc import comparison
 from reverie.methods.tdmpc.config import TDMPCConfig
 from reverie.nets.normalisation import (
     RunningMeanStd,
@@ -38,6 +39,8 @@ from reverie.nets.normalisation import (
     updated,
 )
 from reverie.nets.optimiser import TrainState, new_train_state
+from reverie.rollouts import segments
+from reverie.rollouts.segments import Copies, Segment
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage.episodes import Shard
 
@@ -49,6 +52,7 @@ class TDMPCState(TypedDict):
     sac: SACState
     model: TrainState[Fitted]
     model_statistics: dict[str, RunningMeanStd]
+    comparison: NotRequired[comparison.Comparison]
 
 
 class TDMPC(OnlineMethod):
@@ -58,9 +62,27 @@ class TDMPC(OnlineMethod):
         learner = TDMPCLearner(config, context.preprocessor, context.step_limit)
         super().__init__(config, context, learner, Purpose.OFF_POLICY, config.hindsight)
         self._explorer_policy = learner.policy.without_adaptation().with_determinism(False)
+        may_differ = not (config.constraint.function or config.planner.kind == "policy")
+        if config.compare_actor and may_differ and config.collect.envs >= len(comparison.ROLES):
+            self.copies = Copies((), {"role": comparison.ROLES})
 
     def exploring(self, policy: AnyPolicy) -> AnyPolicy:
         return self._explorer_policy
+
+    def _with_segments(
+        self, state: OnlineState, collected: list[Segment], iteration: int
+    ) -> tuple[OnlineState, StepLog]:
+        state, log = super()._with_segments(state, collected, iteration)
+        shard, learned = segments.with_streams(collected), state["learner"]
+        if not (self.copies and shard["stream"].any()):
+            return state, log
+        compared = comparison.blank()
+        if iteration > 1:  # The warm-up is played by neither.
+            compared = comparison.advanced(learned.get("comparison", compared), shard)
+        for name, returns in zip(("actor", "planner"), comparison.returns(compared), strict=True):
+            log.metrics.update({f"{name}_score": float(returns.mean())} if len(returns) else {})
+        log.metrics["plans"] = int(_plans(compared))
+        return {**state, "learner": {**learned, "comparison": compared}}, log
 
 
 class TDMPCLearner(Learner[TDMPCState]):
@@ -105,11 +127,11 @@ class TDMPCLearner(Learner[TDMPCState]):
             "inputs": self.model.features(table["obs"], table["action"]),
             "change": self.model.change(table["obs"], table["next_obs"]),
         }
-        after = TDMPCState(
-            sac=self.sac.measure(state["sac"], shard),
-            model=state["model"],
-            model_statistics={key: updated(before[key], np.asarray(rows[key])) for key in rows},
-        )
+        after: TDMPCState = {
+            **state,
+            "sac": self.sac.measure(state["sac"], shard),
+            "model_statistics": {key: updated(before[key], np.asarray(rows[key])) for key in rows},
+        }
         model, scales = state["model"], self._scales(after)
         if model["count"]:
             weights = self.model.rescaled(_whole(model["weights"]), self._scales(state), scales)
@@ -139,7 +161,9 @@ class TDMPCLearner(Learner[TDMPCState]):
         if self.config.data:
             dataset, job = model_fitting.last_steps_apart(dataset, job)
         fit = functools.partial(model_fitting.fit, dataset, job)
-        return [*self.sac.jobs(state["sac"], sampler, streams), fit]
+        lead = comparison.lead(state["comparison"]) if "comparison" in state else 1
+        imitation = float(np.clip(lead or 0, 0, 1))
+        return [*self.sac.jobs(state["sac"], sampler, streams, imitation), fit]
 
     def with_results(self, state: TDMPCState, results: list[Any]) -> tuple[TDMPCState, Metrics]:
         sac, metrics = self.sac.with_results(state["sac"], results[:1])
@@ -153,6 +177,8 @@ class TDMPCLearner(Learner[TDMPCState]):
             situation=np.array(0, np.int32),
             behaviour=self.sac.behaviour(state["sac"]),
         )
+        if "comparison" in state:
+            parameters["trust"] = np.array(_plans(state["comparison"]), np.float32)
         return PolicyBundle(self.policy, parameters, self.sac.preprocessor)
 
     def _scales(self, state: TDMPCState) -> DynamicsScales:
@@ -162,6 +188,11 @@ class TDMPCLearner(Learner[TDMPCState]):
             "change": scale_of(state["model_statistics"]["change"]),
         }
         return with_reward_scale(scales, state["sac"]["statistics"]["rewards"])
+
+
+def _plans(compared: comparison.Comparison) -> bool:
+    """The actor has to be ahead by more than chance."""
+    return (comparison.lead(compared) or 0) > -1
 
 
 def _fitted(weights: DynamicsWeights) -> Fitted:

@@ -27,6 +27,10 @@ class CollectSettings(Settings):
     """Iterations of collecting, by round."""
     episodes: Count = 48
     """Episodes in an iteration."""
+    decisions: Count | None = None
+    """An iteration plays only as many episodes as should fit in these decisions, and in `steps`."""
+    patience: Whole = 0
+    """With collect.decisions: as controller.patience, if little happens after it. 0: never."""
     held_out: Count = 8
     """Further episodes in each round, on which V and M are evaluated and never trained."""
     policy: str | None = None
@@ -45,8 +49,10 @@ class DescentSettings(Settings):
     """Copies that each take the steps on a worker of their own, and are then averaged."""
     batch_size: Count = 32
     """Examples in a gradient step."""
+    optimiser: Literal["adam", "soap"] = "adam"
+    """soap is Adam in a basis in which a layer's gradients are uncorrelated."""
     learning_rate: Positive = 2e-3
-    """Adam's learning rate at the start of each round."""
+    """The learning rate at the start of each round."""
     final_rate_share: Share = 0.1
     """The share of the learning rate that is left at the end of each round."""
     gradient_clip: NonNegative = 0
@@ -72,6 +78,8 @@ class VisionSettings(DescentSettings):
     """Slope of the patch layers' activation below zero. At 0, units may die and blur V."""
     kl_weight: NonNegative = 0.25
     """Weight of the KL divergence beside the summed squared error (beta)."""
+    image_nats: Positive | None = None
+    """Scale the squared error so that guessing the average image costs this. Unset: as it is."""
     emphasis: NonNegative = 30
     """Extra weight on unusual pixels, so that V keeps small things such as a ball or a shot."""
     kl_floor: NonNegative = 0
@@ -171,16 +179,18 @@ class StartSettings(Settings):
 class DreamSettings(Settings):
     """The dream that C is evolved in."""
 
-    temperature: Positive = 1
-    """Below 1 the dream is more predictable than M believes the world to be; above, less."""
+    temperature: Positive | Literal["auto"] = "auto"
+    """The dream's randomness. At 1 it is what M expects. auto: it follows the real evaluations."""
     ending: Literal["expected", "sampled", "threshold"] = "expected"
     """Weight rewards by the chance of being alive, draw the ending, or end at a threshold."""
     end_threshold: Share = 0.5
     """The chance of ending above which a "threshold" dream ends."""
-    first_share: Share = 0.5
+    first_share: Share = 0.1
     """The share of dreams that start at an episode's first frame. The rest start at any frame."""
     start_noise: NonNegative = 0
     """Spread of the noise added to the latents of the real frame that a dream starts from."""
+    horizon: Schedule[Count] | None = (24, 24, 24, 32, 32, 48, 48, 64)
+    """Decisions in a dream that trains C, by round. Unset: as many as dream.max_steps allows."""
     max_steps: Count | None = 500
     """A cap on a dream's length, in steps. Unset: the environment's time limit."""
     job_size: Count = 4
@@ -232,15 +242,35 @@ class WorldModelConfig(RunConfig):
 class DreamConfig(WorldModelConfig):
     job_size: Count = 16
     """Episodes that a worker plays side by side."""
-    rounds: Count = 4
+    rounds: Count = 12
     """Rounds of collecting, training V, training M and evolving C."""
-    eval: EvalSettings = EvalSettings(every=40, max_evals=20)
-    collect: CollectSettings = CollectSettings(iterations=(1,), episodes=128, noise=(1.5, 0.5))
-    vision: VisionSettings = VisionSettings(iterations=(20, 10), latents=32)
+    eval: EvalSettings = EvalSettings(every=200, episodes=64, steps=8000, max_evals=6)
+    collect: CollectSettings = CollectSettings(
+        iterations=(1,), episodes=256, decisions=10_000, patience=60, noise=(1.5, 0.5, 0.3)
+    )
+    vision: VisionSettings = VisionSettings(
+        iterations=(12, 5),
+        optimiser="soap",
+        learning_rate=6e-3,
+        latents=16,
+        kl_weight=1,
+        image_nats=100,
+    )
     memory: MemorySettings = MemorySettings(
-        iterations=(20, 15), hidden=64, head=128, learning_rate=5e-3, reward_weight=5
+        iterations=(7,),
+        optimiser="soap",
+        learning_rate=8e-3,
+        hidden=64,
+        head=128,
+        sample_latents=True,
+        reward_weight=1,
     )
     controller: ControllerSettings = ControllerSettings(
-        hidden=8, iterations=(140,), population=(32,), episodes=(8,), whitening_floor=0.1
+        hidden=8,
+        iterations=(80, 87),
+        population=(32,),
+        episodes=(16,),
+        step_size=(0.25,),
+        whitening_floor=0.1,
     )
     dream: DreamSettings = DreamSettings()

@@ -1,6 +1,7 @@
 """Scoring controllers inside the model from real starts, a population in one compiled rollout."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
@@ -26,7 +27,8 @@ from reverie.rollouts.spec import RolloutResult
 from reverie.storage.episodes import first_rows
 
 _NEGLIGIBLE = 1e-3  # a rollout stops when no dream has more than this chance of being alive
-_KEPT = 1000  # starts of each kind
+FIRST_TEMPERATURE, _STEP, _TEMPERATURES = 1.2, 1.15, (0.7, 1.4)
+_KEPT = 4000  # starts of each kind
 
 
 class DreamSpec(NamedTuple):
@@ -149,7 +151,7 @@ def _rollout(
         _, carry, _ = policy.decide(parameters, now.carry, now.latents)
         noise = jax.tree.map(for_each_member, model.noise(step_keys(job.seeds, now.time)))
         latents, reward, ending = model.outcome(
-            weights, carry, now.latents, noise, settings.temperature
+            weights, carry, now.latents, noise, weights.get("temperature", 1.0)
         )
         survival = {
             "expected": 1 - ending,
@@ -168,16 +170,38 @@ def _rollout(
     return end.returns.reshape(episodes, population), end.lived
 
 
+def comparable(real: RolloutResult, cap: int) -> Array:
+    """The real returns, with longer episodes scaled down to the dream's cap."""
+    return real.returns * np.minimum(1, cap / real.steps)
+
+
+def calibrated(
+    temperature: float, dreamed: Array, real: Array, dreamed_at: Callable[[float], Array]
+) -> float:
+    """A step up if the dream is kinder than reality, or down if it is harsher.
+
+    The gap must be more than chance, and the step must narrow it.
+    """
+    kinder, harsher = (
+        model_checks.flatters(*pair, 0.05) for pair in ((dreamed, real), (real, dreamed))
+    )
+    moved = float(np.clip(temperature * _STEP ** (kinder - harsher), *_TEMPERATURES))
+    if moved == temperature:
+        return temperature
+    before, after = (abs(one.mean() - real.mean()) for one in (dreamed, dreamed_at(moved)))
+    return moved if after < before else temperature
+
+
 def compare(dreamed: Array, real: RolloutResult, cap: int, settings: DreamSettings) -> StepLog:
-    """Set an agent's dream beside reality, with real episodes scaled down to the dream's cap."""
-    comparable = real.returns * np.minimum(1, cap / real.steps)
-    dream, reality = float(dreamed.mean()), float(comparable.mean())
-    exploiting = model_checks.flatters(dreamed, comparable, settings.gap_warning)
+    """Set an agent's dream beside reality."""
+    dream, reality = float(dreamed.mean()), float(comparable(real, cap).mean())
+    exploiting = model_checks.flatters(dreamed, comparable(real, cap), settings.gap_warning)
     note = f"Dream {dream:.1f}, real {real.returns.mean():.1f}"
     if (real.steps > cap).any():
         note += f" ({reality:.1f} within the dream's {cap} steps)"
     if exploiting:
-        note += ". The controller is exploiting the dream: raise dream.temperature, or add rounds"
+        hotter = "" if settings.temperature == "auto" else "raise dream.temperature, or "
+        note += f". The controller is exploiting the dream: {hotter}add rounds"
     return StepLog(
         {"dream_score": dream, "exploiting": bool(exploiting)},
         notes=(f"{note}.",),

@@ -18,6 +18,8 @@ from reverie.methods.world_models.method import Stepped, WorldModels, WorldModel
 from reverie.methods.world_models.policy import Controller
 from reverie.rollouts.spec import RolloutResult
 
+_COLLECTED_SHARE = 0.72  # of a budget of steps. Evaluations take the rest.
+
 
 class WorldModelsInDream(WorldModels):
     """The controller is evolved in the dream. Reality only supplies episodes and evaluations."""
@@ -28,13 +30,21 @@ class WorldModelsInDream(WorldModels):
         self.step_limit = min(self.step_limit, config.dream.max_steps or self.step_limit)
 
     def agent(self, state: WorldModelState) -> PolicyBundle:
-        bundle, temperature = super().agent(state), float(self.settings.temperature)
+        bundle, temperature = super().agent(state), self._temperature(state)
         return replace(bundle, model=bundle.model and bundle.model | {"temperature": temperature})
+
+    def _temperature(self, state: WorldModelState) -> float:
+        fixed = self.settings.temperature
+        return (
+            state.get("temperature", dream.FIRST_TEMPERATURE) if fixed == "auto" else float(fixed)
+        )
 
     def demand(self, iteration: int) -> Demand:
         now = self.rounds.position(iteration)
         if now.stage != "controller":
-            return super().demand(iteration)._replace(share=1)
+            collect, rounds = self.config.collect, range(self.config.rounds)
+            each = _COLLECTED_SHARE / sum(at(collect.iterations, turn) for turn in rounds)
+            return super().demand(iteration)._replace(share=each if collect.decisions else 1)
         return Demand(endless=now.done >= at(self.config.controller.iterations, now.round))
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
@@ -46,9 +56,22 @@ class WorldModelsInDream(WorldModels):
         # Like the real episodes, these dreams begin at first observations.
         firsts = DreamStarts(latents=starts["latents"], spread=starts["spread"])
         chosen = seeds.for_selection(len(result.returns))[:, None]
-        _, dreamed, _ = self._play({**state, "starts": firsts}, members, chosen, self.step_limit)
-        state, _ = super().on_eval(state, result)
-        return state, dream.compare(dreamed, result, self.step_limit, self.settings)
+
+        def dreamed_at(temperature: float) -> Array:
+            changed: WorldModelState = {**state, "starts": firsts, "temperature": temperature}
+            return self._dream(changed, members, chosen, self.step_limit)[0]
+
+        dreamed = dreamed_at(temperature := self._temperature(state))
+        log = dream.compare(dreamed, result, self.step_limit, self.settings)
+        after, _ = super().on_eval(state, result)
+        if self.settings.temperature == "auto":
+            real = dream.comparable(result, self.step_limit)
+            log.metrics["temperature"] = temperature
+            after = {
+                **after,
+                "temperature": dream.calibrated(temperature, dreamed, real, dreamed_at),
+            }
+        return after, log
 
     def _starts(self, state: WorldModelState, random: np.random.Generator) -> DreamStarts:
         model = self.policy.rnn, state["parameters"]["lstm"]
@@ -64,13 +87,20 @@ class WorldModelsInDream(WorldModels):
     def _play(
         self, state: WorldModelState, members: Controller, episodes: Array, cap: int
     ) -> tuple[WorldModelState, Array, StepLog]:
+        repeat = self.config.action_repeat
+        if self.settings.horizon and state["evolution"]:
+            cap = min(cap, repeat * at(self.settings.horizon, state["evolution"].get("round", 0)))
+        returns, lived = self._dream(state, members, episodes, cap)
+        steps = state["dream_steps"] + lived * repeat
+        return {**state, "dream_steps": steps}, returns, StepLog({"dream_steps": steps})
+
+    def _dream(
+        self, state: WorldModelState, members: Controller, episodes: Array, cap: int
+    ) -> tuple[Array, int]:
         model, starts, repeat = state["model"], state["starts"], self.config.action_repeat
         assert model is not None
         assert starts is not None
-        spec = dream.DreamSpec(self.policy, self.settings, {**model, "vae": None})
+        model = {**model, "vae": None, "temperature": self._temperature(state)}
+        spec = dream.DreamSpec(self.policy, self.settings, model)
         decisions, shared_seeds = math.ceil(cap / repeat), episodes[:, 0]
-        returns, lived = dream.play(
-            self.context.accelerated, spec, starts, members, shared_seeds, decisions
-        )
-        steps = state["dream_steps"] + lived * repeat
-        return {**state, "dream_steps": steps}, returns, StepLog({"dream_steps": steps})
+        return dream.play(self.context.accelerated, spec, starts, members, shared_seeds, decisions)

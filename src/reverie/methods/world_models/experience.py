@@ -1,8 +1,9 @@
 """A run's replay buffers: collecting into them, measuring them, and encoding them."""
 
+import math
 import shutil
 from collections.abc import Collection
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -18,10 +19,16 @@ from reverie.methods.world_models import jobs
 from reverie.methods.world_models.config import WorldModelConfig
 from reverie.methods.world_models.networks.latent import BoundedScale, LatentScales
 from reverie.nets.normalisation import measured, merged, moments_of, no_statistics, scale_of
+from reverie.rollouts import spec
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.runtime.limits import require_memory
 from reverie.storage import episodes
+from reverie.storage.episodes import Shard
+
+FEWEST_EPISODES = 16  # under `collect.decisions`. A small budget cuts them short.
+_IDLE_SHARE = 0.33
+_HELD_OUT_SHARE, _TRIAL_SHARE = 0.1, 0.4  # of what a budget leaves for the iteration
 
 
 class Replay(TypedDict):
@@ -31,6 +38,23 @@ class Replay(TypedDict):
     newest: int  # how many of those, at the end, come from the latest round that collected
     held_out: list[str]  # that round's episodes for evaluating the model
     encoded: list[str]  # `recorded` as latents; empty when that is out of date
+    idles: NotRequired[bool]  # whether little happens once `collect.patience` has run out
+
+
+def idles(shards: list[Shard], patience: int) -> bool:
+    """Whether rewards vary far less once an episode has gone so many decisions without a gain."""
+    shard = episodes.concatenated(
+        [{key: one[key] for key in ("reward", "lengths")} for one in shards]
+    )
+    rewards, rows = shard["reward"], np.arange(len(shard["reward"]))
+    first, last = episodes.episode_bounds(shard)
+    gained = np.maximum.accumulate(np.where(rewards > 0, rows + 1, first))
+    late = np.maximum.accumulate(np.where(rows - gained >= patience, rows, -1)) >= first
+    before, after = (rewards[(rows < last) & part] for part in (~late, late))
+    if 2 * len(after) < len(before) or not (before > 0).any():
+        return False
+    unusual = [np.mean(~np.isclose(part, np.median(after))) for part in (before, after)]
+    return bool(unusual[1] < _IDLE_SHARE * unusual[0])
 
 
 class Experience:
@@ -47,30 +71,60 @@ class Experience:
         now: Position,
         random: np.random.Generator,
     ) -> tuple[Replay, StepLog]:
-        settings, steps = self._config.collect, 0
-
-        def record(label: str, chosen: Array) -> tuple[list[str], RolloutResult]:
-            nonlocal steps
-            played = self._context.runner.collect_episodes(
-                explorer,
-                chosen,
-                patience=self._config.controller.patience,
-                record=True,
-            )
-            steps += int(played.steps.sum())
-            buffer = self.buffer([]).extended(f"{label}-{now.iteration:06d}", played.shards)
-            return buffer.names, played
-
-        chosen = seeds.for_training(random, settings.episodes)
+        settings, runner, steps = self._config.collect, self._context.runner, 0
+        chosen, until = seeds.for_training(random, settings.episodes), runner.left + runner.spent
         if not now.done:
-            held_out, _ = record("held-out", seeds.for_training(random, settings.held_out))
+            if settings.decisions:
+                runner.allow(_HELD_OUT_SHARE * runner.left)
+            played = self._play(replay, explorer, seeds.for_training(random, settings.held_out))
+            held_out, steps = self._stored("held-out", now, played), int(played.steps.sum())
             self._require_room(held_out, settings.episodes * at(settings.iterations, now.round))
             replay = {**replay, "held_out": held_out, "newest": 0}
-        names, played = record("played", chosen)
+        if settings.decisions:
+            replay, played = self._play_fitting(replay, explorer, chosen, until - runner.spent)
+        else:
+            played = self._play(replay, explorer, chosen)
+        names = self._stored("played", now, played)
         recorded, newest = replay["recorded"] + names, replay["newest"] + len(names)
         replay = {**replay, "recorded": recorded, "newest": newest, "encoded": []}
         metrics = {"score": float(played.returns.mean())} | info_metrics("train", played)
-        return replay, StepLog(metrics, steps)
+        return replay, StepLog(metrics, steps + int(played.steps.sum()))
+
+    def _play(self, replay: Replay, explorer: PolicyBundle, chosen: Array) -> RolloutResult:
+        patience = (
+            self._config.collect if replay.get("idles") else self._config.controller
+        ).patience
+        return self._context.runner.collect_episodes(
+            explorer, chosen, patience=patience, record=True
+        )
+
+    def _play_fitting(
+        self, replay: Replay, explorer: PolicyBundle, chosen: Array, allowed: float
+    ) -> tuple[Replay, RolloutResult]:
+        """A few episodes show how many more will fit. The very first show if they idle."""
+        settings, repeat = self._config.collect, self._config.action_repeat
+        room, parts = min(allowed, (settings.decisions or 0) * repeat), list[RolloutResult]()
+
+        def play(count: int, share: float = 1) -> RolloutResult:
+            done = sum(len(part.steps) for part in parts)
+            self._context.runner.allow(share * (allowed - spent()))
+            parts.append(self._play(replay, explorer, chosen[done : done + count]))
+            return parts[-1]
+
+        def spent() -> int:
+            return sum(int(part.steps.sum()) for part in parts)
+
+        if settings.patience and not replay.get("idles") and len(chosen) > 2 * FEWEST_EPISODES:
+            first = play(FEWEST_EPISODES // 4, _TRIAL_SHARE)
+            replay = {**replay, "idles": idles(first.shards, math.ceil(settings.patience / repeat))}
+        length = play(FEWEST_EPISODES).steps.mean()
+        unplayed = len(chosen) - sum(len(part.steps) for part in parts)
+        if (count := min(int((room - spent()) / length), unplayed)) > 0:
+            play(count)
+        return replay, spec.joined(parts)
+
+    def _stored(self, label: str, now: Position, played: RolloutResult) -> list[str]:
+        return self.buffer([]).extended(f"{label}-{now.iteration:06d}", played.shards).names
 
     def _require_room(self, sample: list[str], count: int) -> None:
         store = self._context.store

@@ -17,7 +17,8 @@ from reverie.methods.world_models.networks.vae import VAE, VAEWeights
 from reverie.methods.world_models.policy import WorldModelPolicy
 from reverie.nets.chunks import in_chunks
 from reverie.nets.layers import LSTMState
-from reverie.nets.optimiser import TrainState, train_steps
+from reverie.nets.optimiser import Adam, TrainState, new_train_state, train_steps
+from reverie.nets.soap import Soap, new_soap_state, with_new_bases
 from reverie.nets.types import Layer, Tensor, Terms
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
@@ -45,6 +46,20 @@ class TrainJob(NamedTuple, Generic[W]):
             return np.asarray(schedule(steps))
 
 
+def new_state(settings: DescentSettings, weights: W) -> TrainState[W]:
+    return (new_soap_state if settings.optimiser == "soap" else new_train_state)(weights)
+
+
+def _optimiser(settings: DescentSettings) -> Adam:
+    return (Soap if settings.optimiser == "soap" else Adam)(max_element=settings.gradient_clip)
+
+
+def merged(settings: DescentSettings, replicas: list[TrainState[W]]) -> TrainState[W]:
+    """Their average. They began in the same bases, so their moments can be averaged too."""
+    state = jax.tree.map(lambda *all_: np.asarray(np.mean(all_, axis=0), all_[0].dtype), *replicas)
+    return with_new_bases(state) if settings.optimiser == "soap" else state
+
+
 class ImageBatch(TypedDict):
     image: Array  # (batch, height, width, channels), in bytes
     noise: Array  # (batch, latents)
@@ -66,9 +81,11 @@ class VAELoss:
     settings: VisionSettings
 
     def __call__(self, weights: VAEWeights, batch: ImageBatch) -> tuple[jax.Array, Terms]:
-        error, kl = self.net.losses(weights, batch["image"], batch["noise"], self.settings.emphasis)
-        charged = jnp.maximum(kl, self.settings.kl_floor * self.net.latents)
-        loss = error.mean() + self.settings.kl_weight * charged.mean()
+        settings = self.settings
+        given = batch["image"], batch["noise"], settings.emphasis, settings.image_nats
+        error, kl = self.net.losses(weights, *given)
+        charged = jnp.maximum(kl, settings.kl_floor * self.net.latents)
+        loss = error.mean() + settings.kl_weight * charged.mean()
         return loss, {"reconstruction_loss": error.mean(), "kl_loss": kl.mean()}
 
 
@@ -87,7 +104,7 @@ def train_vae(
         )
         for step in range(settings.steps)
     )
-    return train_steps(loss, state, batches, job.rates(settings), settings.gradient_clip)
+    return train_steps(loss, state, batches, job.rates(settings), _optimiser(settings))
 
 
 @dataclass(frozen=True)
@@ -133,7 +150,7 @@ def train_rnn(
         return cast(SequenceBatch, rows)
 
     batches = map(batch, range(settings.steps))
-    return train_steps(loss, job.state, batches, job.rates(settings), settings.gradient_clip)
+    return train_steps(loss, job.state, batches, job.rates(settings), _optimiser(settings))
 
 
 class TrainedModel(NamedTuple):

@@ -1,9 +1,10 @@
 """World Models, in rounds: collect, train the VAE, train the MDN-RNN, evolve the controller."""
 
 import math
+import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import TypedDict, TypeVar, cast
+from typing import NotRequired, TypedDict, TypeVar, cast
 
 import jax
 import numpy as np
@@ -20,12 +21,12 @@ from reverie.methods.common.rounds import Position, Rounds
 from reverie.methods.world_models import build, controller, curriculum, jobs, model_eval
 from reverie.methods.world_models.config import DescentSettings, WorldModelConfig
 from reverie.methods.world_models.dream import DreamStarts
-from reverie.methods.world_models.experience import Experience, Replay
+from reverie.methods.world_models.experience import FEWEST_EPISODES, Experience, Replay
 from reverie.methods.world_models.networks.latent import LatentScales, LatentWeights
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNNWeights
 from reverie.methods.world_models.networks.vae import VAEWeights
 from reverie.methods.world_models.policy import Controller, WorldModelParameters
-from reverie.nets.optimiser import TrainState, new_train_state
+from reverie.nets.optimiser import TrainState, averaged
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage.episodes import Shard
@@ -47,6 +48,7 @@ class WorldModelState(TypedDict):
     curriculum: curriculum.Curriculum
     starts: DreamStarts | None
     dream_steps: int
+    temperature: NotRequired[float]  # once an evaluation has changed it
 
 
 Stepped = tuple[WorldModelState, StepLog]
@@ -72,8 +74,8 @@ class WorldModels(Method[WorldModelState]):
         scales = {key: part for key, part in model.items() if key in LatentScales.__optional_keys__}
         return WorldModelState(
             replay=Replay(recorded=[], newest=0, held_out=[], encoded=[]),
-            vae=new_train_state(model["vae"]) if model["vae"] else None,
-            rnn=new_train_state(model["rnn"]),
+            vae=jobs.new_state(self.config.vision, model["vae"]) if model["vae"] else None,
+            rnn=jobs.new_state(self.config.memory, model["rnn"]),
             scales=cast(LatentScales, scales),
             model=None,
             parameters=build.first_parameters(self.config, self.policy, model),
@@ -120,7 +122,8 @@ class WorldModels(Method[WorldModelState]):
         now = self.rounds.position(iteration)
         collect, search = self.config.collect, self.config.controller
         if now.stage == "collect":
-            return Demand(collect.episodes + (0 if now.done else collect.held_out), share=0.5)
+            count = min(collect.episodes, FEWEST_EPISODES if collect.decisions else sys.maxsize)
+            return Demand(count + (0 if now.done else collect.held_out), share=0.5)
         if now.stage == "controller":
             return Demand(at(search.population, now.round) * at(search.episodes, now.round))
         return Demand()
@@ -177,8 +180,8 @@ class WorldModels(Method[WorldModelState]):
             for stream in streams
         )
         results = self.context.accelerated.map(train, loss, replicas)
-        trained, terms = jax.tree.map(_average, *results)
-        return trained, StepLog({name: float(value) for name, value in terms.items()})
+        trained = jobs.merged(settings, [state for state, _ in results])
+        return trained, StepLog(averaged([terms for _, terms in results]))
 
     def _evolve(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
         model_log = StepLog({})
@@ -262,7 +265,3 @@ class WorldModels(Method[WorldModelState]):
 def _model(state: WorldModelState) -> LatentWeights:
     vae = state["vae"]["weights"] if state["vae"] else None
     return cast(LatentWeights, {**state["scales"], "vae": vae, "rnn": state["rnn"]["weights"]})
-
-
-def _average(*values: Array) -> Array:
-    return np.asarray(np.mean(values, axis=0), np.asarray(values[0]).dtype)

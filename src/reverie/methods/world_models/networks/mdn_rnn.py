@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.nets.layers import LSTMState, blank_lstm, dense, lstm_cell, new_dense
+from reverie.nets.recurrence import Apply, scan_layers
 from reverie.nets.types import Layer, Tensor
 
 # A floor on the spread bounds the likelihood of a latent that is constant or exactly predictable.
@@ -71,11 +72,12 @@ class MDNRNN:
     def unroll(self, lstm: Layer, latents: Tensor, actions: Tensor) -> LSTMState:
         """The state after each step of (time, batch, ...) sequences, from a blank one."""
 
-        def step(carry: LSTMState, inputs: tuple[Tensor, Tensor]) -> tuple[LSTMState, LSTMState]:
-            carry = self.advance(lstm, carry, *inputs)
+        def step(apply: Apply, carry: LSTMState, given: Tensor) -> tuple[LSTMState, LSTMState]:
+            carry = lstm_cell(apply("lstm", jnp.hstack([given, carry["h"]])), carry["c"])
             return carry, carry
 
-        return jax.lax.scan(step, self.blank(latents.shape[1]), (latents, actions))[1]
+        inputs = jnp.concatenate([latents, actions], axis=-1)
+        return scan_layers(step, {"lstm": lstm}, self.blank(latents.shape[1]), inputs)
 
     def predict(self, weights: MDNRNNWeights, h: Tensor, latents: Tensor) -> Prediction:
         """Predict what follows, from h after the LSTM has taken in `latents` and the action."""

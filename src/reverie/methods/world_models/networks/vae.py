@@ -18,6 +18,7 @@ from reverie.nets.types import ImageShape, Layer, Tensor
 
 _UP_KERNELS = (5, 5, 6, 6)
 _PIXELS_AT_ONCE = 1000
+_LEAST_VARIANCE = 0.1  # of all the pixels together: one pixel that flickers has 0.25
 
 
 class VAEEncoderWeights(TypedDict):
@@ -49,19 +50,27 @@ class VAE(ABC):
         return dense(encoder["mean"], values), log_variance
 
     def losses(
-        self, weights: VAEWeights, images: Tensor, noise: Tensor, emphasis: float = 0
+        self,
+        weights: VAEWeights,
+        images: Tensor,
+        noise: Tensor,
+        emphasis: float = 0,
+        nats: float | None = None,
     ) -> tuple[jax.Array, jax.Array]:
         """Each image's summed squared error, with pixels in [0, 1], and its KL divergence.
 
         `emphasis` adds weight to a pixel by its squared distance from the batch's average there.
+        With `nats`, that is the error of the average itself, so a small ball counts as a road does.
         """
         mean, log_variance = self.encode(weights["encoder"], images)
         decoded = self._decode(weights["decoder"], mean + noise * jnp.exp(log_variance / 2))
         wanted = self._inputs(weights["encoder"], images)
-        errors = jnp.square(decoded - wanted)
+        errors, unusual = jnp.square(decoded - wanted), jnp.square(wanted - wanted.mean(axis=0))
         if emphasis:
-            errors *= 1 + emphasis * jnp.square(wanted - wanted.mean(axis=0))
+            errors, unusual = (part * (1 + emphasis * unusual) for part in (errors, unusual))
         error = errors.sum(axis=1)
+        if nats:
+            error *= nats / jnp.maximum(unusual.sum(axis=1).mean(), _LEAST_VARIANCE)
         return error, 0.5 * (mean**2 + jnp.exp(log_variance) - 1 - log_variance).sum(axis=1)
 
     @abstractmethod
