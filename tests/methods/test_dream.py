@@ -226,4 +226,4 @@ def test_a_budget_of_steps_is_shared_among_the_rounds_in_whole_episodes(tmp_path
     changes |= {"memory.iterations": 1, "controller.iterations": 1}
     rows = reverie.train(SLIDER, out=tmp_path, settings=changes).metrics
     collected = np.diff([0, *(row["env_steps"] for row in rows if "collect" in row["stage"])])
-    assert collected.tolist() == [960] * 3
+    assert collected.tolist() == [960, 960, 1520]  # The last takes the rest.

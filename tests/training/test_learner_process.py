@@ -71,7 +71,7 @@ def test_the_optimisers_bases_are_the_same_on_a_device(monkeypatch):
     state["mu"] = jax.tree.map(lambda leaf: np.float32(random.normal(size=leaf.shape)), state["mu"])
     on_host = with_new_bases(state)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    on_device = with_new_bases(state)
+    on_device = with_new_bases(jax.device_put(state))
     assert isinstance(on_device["bases"]["layer"], jax.Array)
     for ours, theirs in zip(*map(jax.tree.leaves, (on_device, on_host)), strict=True):
         np.testing.assert_allclose(np.abs(ours), np.abs(theirs), atol=1e-3)

@@ -48,6 +48,8 @@ _DEFAULTS_UNTIL_2: dict[str, Values] = {
         **dict.fromkeys(("vision.image_nats", "dream.max_steps", "dream.horizon"), "none"),
         **dict.fromkeys(("vision.optimiser", "memory.optimiser"), "adam"),
         "collect.patience": 0,
+        "dream.starts": 1000,
+        "dream.first_share": 0.5,
     },
     "dreamer": _ONLINE_UNTIL_2,
     "sac": _ONLINE_UNTIL_2 | {"hindsight": 0.0},

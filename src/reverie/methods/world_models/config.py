@@ -187,10 +187,12 @@ class DreamSettings(Settings):
     """The chance of ending above which a "threshold" dream ends."""
     first_share: Share = 0.1
     """The share of dreams that start at an episode's first frame. The rest start at any frame."""
+    starts: Annotated[Count, Field(le=100_000)] = 4000
+    """Real states of each of those kinds, from which a round's dreams draw their starts."""
     start_noise: NonNegative = 0
     """Spread of the noise added to the latents of the real frame that a dream starts from."""
-    horizon: Schedule[Count] | None = (24, 24, 24, 32, 32, 48, 48, 64)
-    """Decisions in a dream that trains C, by round. Unset: as many as dream.max_steps allows."""
+    horizon: Schedule[Count] | Literal["auto"] | None = "auto"
+    """Decisions in a dream that trains C, by round. auto: up to 64, or 200 without images."""
     max_steps: Count | None = 500
     """A cap on a dream's length, in steps. Unset: the environment's time limit."""
     job_size: Count = 4
@@ -263,7 +265,7 @@ class DreamConfig(WorldModelConfig):
         hidden=64,
         head=128,
         sample_latents=True,
-        reward_weight=1,
+        reward_weight=5,
     )
     controller: ControllerSettings = ControllerSettings(
         hidden=8,

@@ -28,7 +28,6 @@ from reverie.storage.episodes import first_rows
 
 _NEGLIGIBLE = 1e-3  # a rollout stops when no dream has more than this chance of being alive
 FIRST_TEMPERATURE, _STEP, _TEMPERATURES = 1.2, 1.15, (0.7, 1.4)
-_KEPT = 4000  # starts of each kind
 
 
 class DreamSpec(NamedTuple):
@@ -71,14 +70,14 @@ def gather_starts(
     config: DreamConfig,
     random: np.random.Generator,
 ) -> DreamStarts:
-    settings = config.memory
+    settings, kept = config.memory, config.dream.starts
     firsts = [
         np.stack([shard["latents"], shard["spread"]])[:, first_rows(shard)]
         for shard in encoded.shards()
     ]
-    latents, spread = np.concatenate(firsts, axis=1)[:, :_KEPT]
+    latents, spread = np.concatenate(firsts, axis=1)[:, :kept]
     burn_in = settings.burn_in + settings.window // 2
-    windows = Sampler(encoded).windows(_KEPT, 1, random, burn_in)
+    windows = Sampler(encoded).windows(kept, 1, random, burn_in)
     [later] = engine.map(_burn_in, model, [windows])
     if not settings.sample_latents:
         later["spread"], spread = np.zeros_like(later["spread"]), np.zeros_like(spread)

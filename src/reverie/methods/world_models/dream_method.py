@@ -18,7 +18,8 @@ from reverie.methods.world_models.method import Stepped, WorldModels, WorldModel
 from reverie.methods.world_models.policy import Controller
 from reverie.rollouts.spec import RolloutResult
 
-_COLLECTED_SHARE = 0.72  # of a budget of steps. Evaluations take the rest.
+_HORIZON_OF_IMAGES, _HORIZON_OF_NUMBERS = (24, 24, 24, 32, 32, 48, 48, 64), (200,)
+_COLLECTED_SHARE = 0.72  # of a budget of steps. The last round takes what evaluations leave.
 
 
 class WorldModelsInDream(WorldModels):
@@ -44,7 +45,9 @@ class WorldModelsInDream(WorldModels):
         if now.stage != "controller":
             collect, rounds = self.config.collect, range(self.config.rounds)
             each = _COLLECTED_SHARE / sum(at(collect.iterations, turn) for turn in rounds)
-            return super().demand(iteration)._replace(share=each if collect.decisions else 1)
+            is_last = (now.round, now.done) == (rounds[-1], at(collect.iterations, now.round) - 1)
+            share = each if collect.decisions and not is_last else 1
+            return super().demand(iteration)._replace(share=share)
         return Demand(endless=now.done >= at(self.config.controller.iterations, now.round))
 
     def on_eval(self, state: WorldModelState, result: RolloutResult) -> Stepped:
@@ -88,8 +91,10 @@ class WorldModelsInDream(WorldModels):
         self, state: WorldModelState, members: Controller, episodes: Array, cap: int
     ) -> tuple[WorldModelState, Array, StepLog]:
         repeat = self.config.action_repeat
-        if self.settings.horizon and state["evolution"]:
-            cap = min(cap, repeat * at(self.settings.horizon, state["evolution"].get("round", 0)))
+        if (horizon := self.settings.horizon) == "auto":
+            horizon = _HORIZON_OF_IMAGES if self.policy.vae else _HORIZON_OF_NUMBERS
+        if horizon and state["evolution"]:
+            cap = min(cap, repeat * at(horizon, state["evolution"].get("round", 0)))
         returns, lived = self._dream(state, members, episodes, cap)
         steps = state["dream_steps"] + lived * repeat
         return {**state, "dream_steps": steps}, returns, StepLog({"dream_steps": steps})
