@@ -18,6 +18,7 @@ from reverie.nets.layers import dense
 from reverie.nets.types import ImageShape, Layer, Tensor
 
 LEAK = 0.1  # so that no unit dies and leaves its weights without effect
+LEAST_VARIANCE = 0.1  # of all the pixels together: one pixel that flickers has 0.25
 
 
 class PatchEncoder(NamedTuple):

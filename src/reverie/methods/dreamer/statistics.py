@@ -9,13 +9,13 @@ from reverie.data.reward_scale import RewardScale, RewardStatistics
 from reverie.methods.dreamer import two_hot
 from reverie.methods.dreamer.networks import PIXEL_GAIN, RSSMModel, RSSMScales
 from reverie.nets import normalisation
+from reverie.nets.encoder import LEAST_VARIANCE
 from reverie.nets.normalisation import RunningMeanStd, merged, moments_of, no_statistics, scale_of
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
 
 _INHERITED = 1e5  # observations, for which an earlier agent's scales count
 _FRAMES = 32  # of each shard, which stand for the rest
-_LEAST_VARIANCE = 0.1  # of all the pixels together: one pixel that flickers has 0.25
 _SYMLOG_VARIANCE = 0.4  # of a standard normal number, after symlog
 
 
@@ -92,7 +92,7 @@ def error_weights(statistics: DreamerStatistics, nats: float) -> dict[str, float
     """
     weights = {}
     if "image" in statistics:
-        variance = max(float(statistics["image"]["variance"].sum()), _LEAST_VARIANCE)
+        variance = max(float(statistics["image"]["variance"].sum()), LEAST_VARIANCE)
         weights["image"] = nats / (PIXEL_GAIN**2 * variance)
     if "vector" in statistics:
         varying = max(int(np.count_nonzero(statistics["vector"]["variance"])), 1)

@@ -12,13 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.core.arrays import Array
-from reverie.nets.encoder import PatchEncoder
+from reverie.nets.encoder import LEAST_VARIANCE, PatchEncoder
 from reverie.nets.layers import RELU_GAIN, dense, new_dense
 from reverie.nets.types import ImageShape, Layer, Tensor
 
 _UP_KERNELS = (5, 5, 6, 6)
 _PIXELS_AT_ONCE = 1000
-_LEAST_VARIANCE = 0.1  # of all the pixels together: one pixel that flickers has 0.25
 
 
 class VAEEncoderWeights(TypedDict):
@@ -70,7 +69,7 @@ class VAE(ABC):
             errors, unusual = (part * (1 + emphasis * unusual) for part in (errors, unusual))
         error = errors.sum(axis=1)
         if nats:
-            error *= nats / jnp.maximum(unusual.sum(axis=1).mean(), _LEAST_VARIANCE)
+            error *= nats / jnp.maximum(unusual.sum(axis=1).mean(), LEAST_VARIANCE)
         return error, 0.5 * (mean**2 + jnp.exp(log_variance) - 1 - log_variance).sum(axis=1)
 
     @abstractmethod
