@@ -1,8 +1,7 @@
-"""Trains `carracing` on three seeds and in two ablations, scores them, and draws record.png.
+"""Trains `carracing` on three seeds, scores them, and draws record.png.
 
 Each run is measured beside bare CarRacing-v3 on the same cores. Runs and scores that are already in
---out are not repeated. Each takes a quarter of an hour on two cores. The three seeds also enter
-the scoreboard.
+--out are not repeated. The three seeds enter the scoreboard.
 """
 
 import argparse
@@ -21,13 +20,10 @@ import scoreboard
 from matplotlib.figure import Figure
 from turns import watched
 
-import reverie
 from reverie.storage.run_folder import RunFolder
 
 CORES = sorted(os.sched_getaffinity(0))
 RUNS = {f"seed-{seed}": [f"--seed={seed}"] for seed in range(3)}
-RUNS["untrained-M"] = ["--set=memory.iterations=0"]
-RUNS["z-only"] = ["--set=memory.iterations=0", "--set=controller.inputs=z"]
 
 # The command line, with a stopwatch around every checkpoint.
 TIMED_CLI = """
@@ -112,10 +108,8 @@ def draw(home: Path, scores: dict[str, dict]) -> None:
         ]
         end = rows[-1]["seconds"] / 60, score["mean"], score["ci95"]
         for axes in whole, top:
-            style = {"color": f"C{at}", "linestyle": "-" if "seed" in name else "--"}
-            axes.plot(
-                *zip(*evaluations, strict=True), label=name if axes is whole else None, **style
-            )
+            label = name if axes is whole else None
+            axes.plot(*zip(*evaluations, strict=True), label=label, color=f"C{at}")
             axes.errorbar(*end, marker="D", color=f"C{at}")
     for axes in whole, top:
         axes.axhline(906, color="grey", linestyle=":")
@@ -140,10 +134,7 @@ def main() -> None:
             if not trained.exists():
                 trained.write_text(str(measure(folder, RUNS[name])))
             peak = int(trained.read_text())
-            if name.startswith("seed-"):
-                score = scoreboard.scored("carracing", int(name[-1]), RunFolder(folder), peak)
-            else:
-                score = reverie.evaluate(folder, episodes=50).to_dict()
+            score = scoreboard.scored("carracing", int(name[-1]), RunFolder(folder), peak)
             kept.write_text(json.dumps(score))
         scores[name] = score = json.loads(kept.read_text())
         print(f"{name}: {score['mean']:.1f} ± {score['std']:.1f} over {score['episodes']}")

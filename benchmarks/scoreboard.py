@@ -16,8 +16,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import scoreboard_page
+import papers_page
 from filelock import FileLock
+from papers_page import PAPERS
 from scoreboard_page import RECORDS, ROOT, TASKS, records
 from turns import watched
 
@@ -32,6 +33,7 @@ from reverie.storage.run_folder import RunFolder
 from reverie.training import request
 from reverie.training.sweeps import grid
 
+ROWS = TASKS | PAPERS
 REVERIE = sys.executable, "-m", "reverie"
 
 
@@ -72,14 +74,32 @@ def beside(task: dict, folder: RunFolder, episodes: int) -> dict:
 
 
 def commands_of(name: str) -> dict:
-    return {key: TASKS[name].get(key, "") for key in ("train", "eval")}
+    return {key: ROWS[name].get(key, "") for key in ("train", "eval")}
+
+
+def evaluated(agent: Path | str, arguments: str) -> dict:
+    return json.loads(watched([*REVERIE, "eval", agent, "--json", *shlex.split(arguments)])[1])
+
+
+def particular(task: dict, folder: RunFolder, score: dict) -> dict:
+    """A row's own figure and baseline, and the first round of a deployment."""
+    found = {"first": score["returns"][0]} if score["beliefs"] else {}
+    if figure := task.get("figure"):
+        found |= {"mean": score["metrics"][figure], "std": None}
+    if baseline := task.get("baseline"):
+        arguments = f"{task.get('eval', '')} {baseline.get('eval', '')}"
+        theirs = evaluated(baseline.get("agent", folder.path), arguments)
+        figure = baseline.get("figure", figure)
+        found["baseline"] = theirs["metrics"][figure] if figure else theirs["mean"]
+    return found
 
 
 def scored(name: str, seed: int, folder: RunFolder, peak: int) -> dict:
     """Score a finished run, and keep its line."""
-    scoring = shlex.split(commands_of(name)["eval"])
-    score = json.loads(watched([*REVERIE, "eval", folder.path, "--json", *scoring])[1])
-    record = {"task": name, "seed": seed} | figures(TASKS[name], folder, score, peak)
+    task = ROWS[name]
+    score = evaluated(folder.path, task.get("eval", ""))
+    record = {"task": name, "seed": seed} | figures(task, folder, score, peak)
+    record |= particular(task, folder, score)
     keep(record | {"commands": commands_of(name)}, folder.path.parent)
     print(json.dumps(record), flush=True)
     return score
@@ -102,7 +122,7 @@ def figures(task: dict, folder: RunFolder, score: dict, peak: int) -> dict:
 
 
 def run(name: str, seed: int, home: Path, engine: list[str]) -> None:
-    task, old = TASKS[name], records().get((name, seed))
+    task, old = ROWS[name], records().get((name, seed))
     train = [*REVERIE, "train", *shlex.split(task["train"]), "--seed", str(seed), *engine]
     folder = RunFolder(home / f"{name}-seed{seed}")
     if "record" in task and not Path((recording := shlex.split(task["record"]))[-1]).exists():
@@ -115,21 +135,34 @@ def run(name: str, seed: int, home: Path, engine: list[str]) -> None:
     scored(name, seed, folder, peak)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="*", choices=TASKS, default=list(TASKS), metavar="ROW")
-    parser.add_argument("--seeds", default="0-2")
-    parser.add_argument("--out", type=Path, default=Path("runs/scoreboard"))
+def options(description: str, rows: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Those of the script, and any others, such as --engine ray --workers 8."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="*", choices=rows, default=rows, metavar="ROW")
+    parser.add_argument("--seeds", help="default: the row's own, or 0-2")
+    parser.add_argument("--out", type=lambda name: Path(name).absolute(), default="runs/scoreboard")
     parser.add_argument("--no-table", action="store_true", help="leave the docs as they are")
-    given, engine = parser.parse_known_args()  # such as --engine ray --workers 8
-    home = given.out.absolute()
-    home.mkdir(parents=True, exist_ok=True)
+    return parser.parse_known_args()
+
+
+def run_all(names: list[str], given: argparse.Namespace, engine: list[str]) -> None:
+    """Every row has its first seed before any has its second."""
+    given.out.mkdir(parents=True, exist_ok=True)
     os.chdir(ROOT)
-    for seed in grid.parse_seeds(given.seeds):
-        for name in given.only:
-            run(name, seed, home, engine)
+    runs = [
+        (name, seed)
+        for name in names
+        for seed in grid.parse_seeds(given.seeds or ROWS[name].get("seeds", "0-2"))
+    ]
+    for name, seed in sorted(runs, key=lambda run: run[1]):
+        run(name, seed, given.out, engine)
+
+
+def main() -> None:
+    given, engine = options(__doc__, list(TASKS))
+    run_all(given.only, given, engine)
     if not given.no_table:
-        scoreboard_page.write()
+        papers_page.write()
 
 
 if __name__ == "__main__":

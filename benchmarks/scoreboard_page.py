@@ -1,4 +1,4 @@
-"""Writes the scoreboard's tables in README.md and docs/results.md, and its figure."""
+"""The scoreboard's tables in README.md and docs/results.md, and its figure."""
 
 import json
 import re
@@ -14,7 +14,6 @@ from reverie.reporting.figures import COLOURS
 ROOT = Path(__file__).parents[1]
 TASKS = tomllib.loads((ROOT / "benchmarks/scoreboard.toml").read_text())
 RECORDS = ROOT / "benchmarks/scoreboard.jsonl"
-TABLE = re.compile(r"(?<=<!-- scoreboard -->\n\n)(\|.*\n)*")
 HEADLINE_HEAD = ["Task", "Preset", "Score", "Seeds", "Real steps", "Minutes"]
 HEADLINE_HEAD += ["Nearest published score, and how it differs"]
 HEAD = [
@@ -37,45 +36,49 @@ def records() -> dict[tuple[str, int], dict]:
     return {(run["task"], run["seed"]): run for run in map(json.loads, lines)}
 
 
+def runs_of(name: str) -> list[dict]:
+    return [run for _, run in sorted(records().items()) if run["task"] == name]
+
+
 def runs_by_task() -> dict[str, list[dict]]:
-    runs = [run for _, run in sorted(records().items())]
-    by_task = {name: [run for run in runs if run["task"] == name] for name in TASKS}
-    return {name: runs for name, runs in by_task.items() if runs}
+    return {name: runs for name in TASKS if (runs := runs_of(name))}
 
 
 def _preset(task: dict) -> str:
     return task["train"].split()[0]
 
 
-def _mean(runs: list[dict], key: str) -> float:
+def mean(runs: list[dict], key: str) -> float:
     return fmean(run[key] for run in runs)
 
 
-def _number(value: float, size: float) -> str:
+def number(value: float, size: float) -> str:
     digits = 0 if size >= 200 else 1 if size > 2 else 2
     return f"{round(value, digits) + 0:,.{digits}f}"
 
 
-def _score(run: dict, size: float) -> str:
+def score(run: dict, size: float) -> str:
     if run["rates"]:
         return "wins {:.1%}, loses {:.1%}".format(*run["rates"][::2])
     if run.get("success") is not None:
         return f"{run['success']:.0%} success"
-    return f"{_number(run['mean'], size)} ± {_number(run['std'], size)}"
+    spread = "" if run["std"] is None else f" ± {number(run['std'], size)}"
+    first = f", {number(run['first'], size)} in the first" if "first" in run else ""
+    return number(run["mean"], size) + spread + first
 
 
 def _row(task: dict, runs: list[dict]) -> list[str]:
-    size, published = abs(_mean(runs, "mean")), task.get("published")
+    size, published = abs(mean(runs, "mean")), task.get("published")
     return [
         task["kind"],
         f"`{task['train']}`",
         ", ".join(str(run["seed"]) for run in runs),
-        "; ".join(_score(run, size) for run in runs),
+        "; ".join(score(run, size) for run in runs),
         f"{runs[0]['episodes']:,}",
-        f"{_mean(runs, 'steps') / 1e6:.2g} M",
+        f"{mean(runs, 'steps') / 1e6:.2g} M",
         ", ".join(f"{run['minutes']:.1f} x {run['cores']}" for run in runs),
         f"{peak:.1f}" if (peak := max(run["gigabytes"] for run in runs)) else "",
-        _number(_mean(runs, "random"), size),
+        number(mean(runs, "random"), size),
         f"{published[0]:,g}: {published[1]}, {published[2]}" if published else "",
         runs[0]["auto"],
     ]
@@ -84,15 +87,15 @@ def _row(task: dict, runs: list[dict]) -> list[str]:
 def _headline(by_task: dict[str, list[dict]]) -> list[str]:
     """One line for these tasks, in which each counts alike."""
     first = TASKS[next(iter(by_task))]
-    score, steps, minutes = (
-        fmean(_mean(runs, key) for runs in by_task.values()) for key in ("mean", "steps", "minutes")
+    ours, steps, minutes = (
+        fmean(mean(runs, key) for runs in by_task.values()) for key in ("mean", "steps", "minutes")
     )
     published = fmean(TASKS[name]["published"][0] for name in by_task)
-    source = f"{_number(published, abs(score))}: {first['published'][1]}"
+    source = f"{number(published, abs(ours))}: {first['published'][1]}"
     return [
         first["headline"],
         f"`{_preset(first)}`",
-        _number(score, abs(score)),
+        number(ours, abs(ours)),
         str(min(map(len, by_task.values()))),
         f"{steps / 1e6:.2g} M",
         f"{minutes:.0f}",
@@ -100,10 +103,16 @@ def _headline(by_task: dict[str, list[dict]]) -> list[str]:
     ]
 
 
-def _with_table(page: Path, head: list[str], rows: list[list[str]]) -> str:
-    table = "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
-    text, found = TABLE.subn(lambda _: table, page.read_text())
-    assert found == 1, f"{page} needs one <!-- scoreboard --> mark"
+def table(head: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
+
+
+def with_tables(page: Path, tables: dict[str, str]) -> str:
+    """The page's text, with each table in place of the one that follows its mark."""
+    text = page.read_text()
+    for mark, new in tables.items():
+        before, _, after = re.split(rf"(?<=<!-- {mark} -->\n\n)((?:\|.*\n)*)", text)
+        text = before + new + after
     return text
 
 
@@ -116,9 +125,10 @@ def pages() -> dict[Path, str]:
         if "headline" in task:
             headlines.setdefault((task["headline"], _preset(task)), {})[name] = runs
     readme, results = ROOT / "README.md", ROOT / "docs/results.md"
+    headline = [*map(_headline, headlines.values())]
     return {
-        readme: _with_table(readme, HEADLINE_HEAD, [*map(_headline, headlines.values())]),
-        results: _with_table(results, HEAD, rows),
+        readme: with_tables(readme, {"scoreboard": table(HEADLINE_HEAD, headline)}),
+        results: with_tables(results, {"scoreboard": table(HEAD, rows)}),
     }
 
 
@@ -147,11 +157,5 @@ def _figure(by_task: dict[str, list[dict]]) -> bytes:
         return charts.saved(figure, "png")
 
 
-def write() -> None:
-    for page, text in pages().items():
-        page.write_text(text)
+def draw() -> None:
     (ROOT / "docs/images/scoreboard.png").write_bytes(_figure(runs_by_task()))
-
-
-if __name__ == "__main__":
-    write()

@@ -142,9 +142,10 @@ def test_the_page_of_keys_is_current():
     assert script["PAGE"].read_text() == script["page"](), "Run: python docs/keys.py"
 
 
-def test_the_tables_of_results_are_those_of_the_scoreboards_data():
-    for page, text in runpy.run_path(f"{ROOT}/benchmarks/scoreboard_page.py")["pages"]().items():
-        assert page.read_text() == text, "Run: python benchmarks/scoreboard_page.py"
+def test_the_tables_of_results_are_those_of_the_scoreboards_data(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for page, text in runpy.run_path(f"{ROOT}/benchmarks/papers_page.py")["pages"]().items():
+        assert page.read_text() == text, "Run: python benchmarks/papers_page.py"
 
 
 def test_the_source_files_that_the_manual_names_exist():

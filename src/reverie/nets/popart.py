@@ -4,13 +4,14 @@ A prediction is `std * output + mean`. The scale follows the targets, and the la
 with it, so that no prediction does.
 """
 
-from typing import cast
+from typing import TypeVar, cast
 
-import jax
 import jax.numpy as jnp
 
 from reverie.nets.normalisation import Scale
 from reverie.nets.types import Layer, Tensor
+
+T = TypeVar("T", bound=Tensor)
 
 
 def adapted(scale: Scale, mean: Tensor, variance: Tensor, kept: Tensor) -> Scale:
@@ -24,14 +25,15 @@ def adapted(scale: Scale, mean: Tensor, variance: Tensor, kept: Tensor) -> Scale
     return cast(Scale, {"mean": centre, "std": jnp.where(varies, std, 1)})
 
 
-def converted(outputs: jax.Array, old: Scale, new: Scale) -> jax.Array:
-    return outputs * (old["std"] / new["std"]) + (old["mean"] - new["mean"]) / new["std"]
+def converted(outputs: T, old: Scale, new: Scale) -> T:
+    ratio, shift = old["std"] / new["std"], (old["mean"] - new["mean"]) / new["std"]
+    return cast(T, outputs * ratio + shift)
 
 
 def preserved(output: Layer, old: Scale, new: Scale) -> Layer:
     """A last layer that predicts on the new scale what `output` did on the old. NumPy or JAX."""
-    ratio, shift = old["std"] / new["std"], (old["mean"] - new["mean"]) / new["std"]
-    return Layer(weights=output["weights"] * ratio, bias=output["bias"] * ratio + shift)
+    weights = output["weights"] * (old["std"] / new["std"])
+    return Layer(weights=weights, bias=converted(output["bias"], old, new))
 
 
 def rescale_outputs(layer: Layer, old: Scale, new: Scale) -> None:

@@ -5,7 +5,7 @@ that basis, as in Muon (Jordan et al., 2024). It costs two matrix products for e
 """
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ _WEIGHT_DECAY = 0.02
 _SLOWING = 3000  # steps, after which the rate falls as their number's inverse square root
 
 T = TypeVar("T", Array, jax.Array)
+OptimiserName = Literal["adam", "soap"]
 
 
 class SoapState(TrainState[W]):
@@ -80,6 +81,18 @@ def with_new_bases(state: SoapState[W]) -> SoapState[W]:
     with jax.default_matmul_precision("highest"):  # or a GPU's bases would stop being orthogonal
         parts = jax.tree.map(renewed, state["bases"], state["variances"], state["mu"], state["nu"])
     return state | jax.tree.transpose(jax.tree.structure(state["mu"]), None, parts)
+
+
+OPTIMISERS: dict[OptimiserName, type[Adam]] = {"adam": Adam, "soap": Soap}
+
+
+def first_state(name: OptimiserName, weights: W) -> TrainState[W]:
+    return new_soap_state(weights) if name == "soap" else new_train_state(weights)
+
+
+def between_updates(state: TrainState[W]) -> TrainState[W]:
+    """The state of either optimiser, with new bases if it has any."""
+    return with_new_bases(cast(SoapState[W], state)) if "bases" in state else state
 
 
 def _by_rows(matrix: T) -> bool:

@@ -27,8 +27,8 @@ from reverie.methods.ppo.policy import TeamParameters
 from reverie.methods.ppo.update import Imitated, Rates
 from reverie.methods.ppo.update_job import NetworkState, UpdateJob, parameters_of, update_network
 from reverie.nets.normalisation import no_statistics, scale_of, statistics_behind
-from reverie.nets.optimiser import new_train_state, with_average
-from reverie.nets.soap import new_soap_state
+from reverie.nets.optimiser import with_average
+from reverie.nets.soap import first_state
 from reverie.rollouts.segments import CollectorState
 from reverie.spaces.preprocessor import Preprocessor
 from reverie.storage import episodes
@@ -129,11 +129,10 @@ class PPOLearner:
 
     def _with_weights(self, first: list[ActorCriticParameters], count: float) -> PPOLearnerState:
         config, nets = self.config, self.policy.networks
-        new_state = new_soap_state if config.ppo.optimiser == "soap" else new_train_state
         networks = []
         for net, parameters in zip(nets, first, strict=True):
             network = NetworkState(
-                train_state=new_state(parameters["weights"]),
+                train_state=first_state(config.ppo.optimiser, parameters["weights"]),
                 scales=parameters["scales"],
                 statistics=statistics_behind(parameters["scales"]["vector"], count),
             )

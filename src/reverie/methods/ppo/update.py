@@ -36,7 +36,7 @@ from reverie.methods.ppo.networks import (
 from reverie.nets import popart, soap
 from reverie.nets.chunks import rows_of
 from reverie.nets.normalisation import Scale
-from reverie.nets.optimiser import Adam, TrainState
+from reverie.nets.optimiser import TrainState
 from reverie.nets.types import Terms
 
 _MOST_LOG_WEIGHT = 0.7
@@ -137,7 +137,7 @@ def _gradient_steps(
     least_spread: jax.Array,
 ) -> tuple[Trained, Terms]:
     """Take a step on the rows `order[i]` of the table, for each i in `range(*steps)`."""
-    kind, rates = soap.Soap if settings.optimiser == "soap" else Adam, given.rates
+    kind, rates = soap.OPTIMISERS[settings.optimiser], given.rates
     optimiser, count = kind(1e-5, max_norm=settings.gradient_norm), steps[1] - steps[0]
     coefficients = Coefficients(
         clip=rates.clip,

@@ -1,6 +1,6 @@
 """The job around `update`: it gives a shard fixed shapes, and keeps the statistics in doubles."""
 
-from typing import NamedTuple, NotRequired, TypedDict, cast
+from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
 import numpy as np
@@ -15,7 +15,6 @@ from reverie.methods.ppo.networks import (
     ActorCritic,
     ActorCriticParameters,
     ActorCriticScales,
-    ActorCriticWeights,
 )
 from reverie.methods.ppo.update import Given, Imitated, Rates, Trained, Updated
 from reverie.nets import normalisation, penalty, soap
@@ -159,9 +158,7 @@ def _for_next_update(
     settings: UpdateSettings, job: UpdateJob, state: NetworkState, result: Updated, acted: Array
 ) -> NetworkState:
     """The state with new bases for SOAP, a new learning rate, and new scales."""
-    trained, state = result.trained, state.copy()
-    if settings.optimiser == "soap":
-        trained = soap.with_new_bases(cast(soap.SoapState[ActorCriticWeights], trained))
+    trained, state = soap.between_updates(result.trained), state.copy()
     state["train_state"] = resident.kept(trained)
     state["scales"] = {**state["scales"], "value": result.value_scale}
     if settings.target_kl:

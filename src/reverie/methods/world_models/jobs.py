@@ -15,10 +15,10 @@ from reverie.methods.world_models.networks.latent import LatentModel, LatentWeig
 from reverie.methods.world_models.networks.mdn_rnn import MDNRNN, MDNRNNWeights
 from reverie.methods.world_models.networks.vae import VAE, VAEWeights
 from reverie.methods.world_models.policy import WorldModelPolicy
+from reverie.nets import soap
 from reverie.nets.chunks import in_chunks
 from reverie.nets.layers import LSTMState
-from reverie.nets.optimiser import Adam, TrainState, new_train_state, train_steps
-from reverie.nets.soap import Soap, new_soap_state, with_new_bases
+from reverie.nets.optimiser import Adam, TrainState, train_steps
 from reverie.nets.types import Layer, Tensor, Terms
 from reverie.storage import episodes
 from reverie.storage.episodes import Shard
@@ -46,18 +46,14 @@ class TrainJob(NamedTuple, Generic[W]):
             return np.asarray(schedule(steps))
 
 
-def new_state(settings: DescentSettings, weights: W) -> TrainState[W]:
-    return (new_soap_state if settings.optimiser == "soap" else new_train_state)(weights)
-
-
 def _optimiser(settings: DescentSettings) -> Adam:
-    return (Soap if settings.optimiser == "soap" else Adam)(max_element=settings.gradient_clip)
+    return soap.OPTIMISERS[settings.optimiser](max_element=settings.gradient_clip)
 
 
-def merged(settings: DescentSettings, replicas: list[TrainState[W]]) -> TrainState[W]:
+def merged(replicas: list[TrainState[W]]) -> TrainState[W]:
     """Their average. They began in the same bases, so their moments can be averaged too."""
     state = jax.tree.map(lambda *all_: np.asarray(np.mean(all_, axis=0), all_[0].dtype), *replicas)
-    return with_new_bases(state) if settings.optimiser == "soap" else state
+    return soap.between_updates(state)
 
 
 class ImageBatch(TypedDict):

@@ -27,6 +27,7 @@ from reverie.methods.world_models.networks.mdn_rnn import MDNRNNWeights
 from reverie.methods.world_models.networks.vae import VAEWeights
 from reverie.methods.world_models.policy import Controller, WorldModelParameters
 from reverie.nets.optimiser import TrainState, averaged
+from reverie.nets.soap import first_state
 from reverie.rollouts.metrics import info_metrics
 from reverie.rollouts.spec import RolloutResult
 from reverie.storage.episodes import Shard
@@ -68,14 +69,15 @@ class WorldModels(Method[WorldModelState]):
         self.rounds = Rounds(config.stages(has_images=self.policy.vae is not None), config.rounds)
 
     def init(self) -> WorldModelState:
-        if name := self.config.collect.policy:  # so that a wrong one fails now
+        config = self.config
+        if name := config.collect.policy:  # so that a wrong one fails now
             build.first_player(name, self.context.preprocessor)
         model = build.first_model(self.config, self.policy, self.context.preprocessor)
         scales = {key: part for key, part in model.items() if key in LatentScales.__optional_keys__}
         return WorldModelState(
             replay=Replay(recorded=[], newest=0, held_out=[], encoded=[]),
-            vae=jobs.new_state(self.config.vision, model["vae"]) if model["vae"] else None,
-            rnn=jobs.new_state(self.config.memory, model["rnn"]),
+            vae=first_state(config.vision.optimiser, model["vae"]) if model["vae"] else None,
+            rnn=first_state(config.memory.optimiser, model["rnn"]),
             scales=cast(LatentScales, scales),
             model=None,
             parameters=build.first_parameters(self.config, self.policy, model),
@@ -180,7 +182,7 @@ class WorldModels(Method[WorldModelState]):
             for stream in streams
         )
         results = self.context.accelerated.map(train, loss, replicas)
-        trained = jobs.merged(settings, [state for state, _ in results])
+        trained = jobs.merged([state for state, _ in results])
         return trained, StepLog(averaged([terms for _, terms in results]))
 
     def _evolve(self, state: WorldModelState, now: Position, random: Random) -> Stepped:
