@@ -99,25 +99,21 @@ def measure(folder: Path, arguments: list[str]) -> int:
 
 
 def draw(home: Path, scores: dict[str, dict]) -> None:
-    figure = Figure((9, 4), layout="constrained")
-    whole, top = figure.subplots(1, 2, sharex=True)
+    figure = Figure((7, 4), layout="constrained")
+    axes = figure.add_subplot()
     for at, (name, score) in enumerate(scores.items()):
         rows = rows_of(home / name)
         evaluations = [
             (row["seconds"] / 60, row["eval_mean"]) for row in rows if "eval_mean" in row
         ]
         end = rows[-1]["seconds"] / 60, score["mean"], score["ci95"]
-        for axes in whole, top:
-            label = name if axes is whole else None
-            axes.plot(*zip(*evaluations, strict=True), label=label, color=f"C{at}")
-            axes.errorbar(*end, marker="D", color=f"C{at}")
-    for axes in whole, top:
-        axes.axhline(906, color="grey", linestyle=":")
-        axes.set(xlabel="minutes on two cores")
-        axes.spines[["top", "right"]].set_visible(False)
-    whole.set(ylabel="score", title="Lines: evaluations in the fast simulator")
-    top.set(ylim=(840, 930), title="Diamonds: unseen tracks of CarRacing-v3")
-    whole.legend(frameon=False, loc="lower right")
+        axes.plot(*zip(*evaluations, strict=True), label=name, color=f"C{at}")
+        axes.errorbar(*end, marker="D", color=f"C{at}")
+    axes.axhline(906, color="grey", linestyle=":")
+    axes.set(xlabel="minutes on two cores", ylabel="score")
+    axes.set_title("Lines: the fast simulator. Diamonds: CarRacing-v3.")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
     figure.savefig(Path(__file__).parents[1] / "docs/images/record.png", dpi=100)
 
 
