@@ -129,7 +129,7 @@ def test_files_extend_files_and_name_code_relative_to_themselves(tmp_path):
         b'\xef\xbb\xbfextends = "base/first.toml"\r\nvision.latents = 7\r\n'
     )
     config = config_of(tmp_path / "second.toml")
-    assert (config.vision.latents, config.vision.hidden, config.action_repeat) == (7, 6, 2)
+    assert (config.vision.latents, config.vision.hidden, config.action_repeat) == (7, 6, 3)
     assert config.env.id == f"{tmp_path}/base/game.py:make"
     assert config.env.train_id is None  # the preset's stood in for another environment
 
