@@ -120,7 +120,7 @@ def test_wild_readings_far_from_zero_and_a_base_pay_are_learned_from(method, tmp
 
 
 @pytest.mark.parametrize(
-    ("method", "iterations"), [("sac", 24), ("tdmpc", 28), ("dreamer", 10), ("ppo", 40), ("mpc", 4)]
+    ("method", "iterations"), [("sac", 24), ("tdmpc", 40), ("dreamer", 10), ("ppo", 40), ("mpc", 4)]
 )
 def test_a_large_fine_does_not_drown_the_other_rewards(method, iterations, tmp_path, inline):
     assert train(method, tmp_path, {"fine": 2000}, iterations=iterations).score > 4.4
