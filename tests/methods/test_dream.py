@@ -220,6 +220,15 @@ def test_collecting_gives_up_episodes_only_where_nothing_more_happens(rewards, w
     assert experience.idles([shard], 5) == wanted
 
 
+def test_an_episode_terminates_where_it_was_given_up_and_not_where_it_was_cut_short():
+    played = [[2, -1, -1, -1], [-1, 2, -1, -1], [-1, -1, -1], [-1, -1]]
+    rewards = np.concatenate([[*one, 0] for one in played])
+    lengths = np.array([len(one) + 1 for one in played])
+    shard = {"reward": rewards, "lengths": lengths, "terminated": np.zeros(len(rewards), bool)}
+    ended = experience.ended_where_given_up(shard, 3)["terminated"]
+    assert np.flatnonzero(ended).tolist() == [3, 12]
+
+
 @pytest.mark.usefixtures("inline")
 def test_a_budget_of_steps_is_shared_among_the_rounds_in_whole_episodes(tmp_path):
     changes = {"steps": 4000, "rounds": 3, "eval.every": 99, "iterations": 9}

@@ -5,13 +5,14 @@ that basis, as in Muon (Jordan et al., 2024). It costs two matrix products for e
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from reverie.core.arrays import Array
+from reverie.core.settings import OptimiserName
 from reverie.nets.optimiser import Adam, AdamState, TrainState, W, new_train_state
 
 _MOST_ROWS = 512  # a matrix with more is rotated on its smaller side
@@ -22,7 +23,6 @@ _WEIGHT_DECAY = 0.02
 _SLOWING = 3000  # steps, after which the rate falls as their number's inverse square root
 
 T = TypeVar("T", Array, jax.Array)
-OptimiserName = Literal["adam", "soap"]
 
 
 class SoapState(TrainState[W]):

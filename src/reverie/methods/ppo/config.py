@@ -9,6 +9,7 @@ from reverie.core.settings import (
     Count,
     NonNegative,
     Number,
+    OptimiserName,
     Positive,
     Schedule,
     Series,
@@ -85,7 +86,7 @@ class UpdateSettings(Settings):
     """Decisions in a row that a gradient passes through, if the policy has memory."""
     phase: Count = 100
     """Updates in a phase."""
-    optimiser: Literal["adam", "soap"] = "soap"
+    optimiser: OptimiserName = "soap"
     """soap is Adam in a basis in which a layer's gradients are uncorrelated."""
     learning_rate: Schedule[Positive] = (4e-3,)
     """The learning rate, by phase."""

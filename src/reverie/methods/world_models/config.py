@@ -8,6 +8,7 @@ from reverie.core.settings import (
     Count,
     NonNegative,
     Number,
+    OptimiserName,
     Positive,
     Schedule,
     Settings,
@@ -49,7 +50,7 @@ class DescentSettings(Settings):
     """Copies that each take the steps on a worker of their own, and are then averaged."""
     batch_size: Count = 32
     """Examples in a gradient step."""
-    optimiser: Literal["adam", "soap"] = "adam"
+    optimiser: OptimiserName = "adam"
     """soap is Adam in a basis in which a layer's gradients are uncorrelated."""
     learning_rate: Positive = 2e-3
     """The learning rate at the start of each round."""
@@ -192,7 +193,7 @@ class DreamSettings(Settings):
     start_noise: NonNegative = 0
     """Spread of the noise added to the latents of the real frame that a dream starts from."""
     horizon: Schedule[Count] | Literal["auto"] | None = "auto"
-    """Decisions in a dream that trains C, by round. auto: up to 64, or 200 without images."""
+    """Decisions in a dream that trains C, by round. auto: up to 128, or 200 without images."""
     max_steps: Count | None = 500
     """A cap on a dream's length, in steps. Unset: the environment's time limit."""
     job_size: Count = 4
@@ -248,7 +249,12 @@ class DreamConfig(WorldModelConfig):
     """Rounds of collecting, training V, training M and evolving C."""
     eval: EvalSettings = EvalSettings(every=200, episodes=64, steps=8000, max_evals=6)
     collect: CollectSettings = CollectSettings(
-        iterations=(1,), episodes=256, decisions=10_000, patience=60, noise=(1.5, 0.5, 0.3)
+        iterations=(1,),
+        episodes=256,
+        decisions=10_000,
+        patience=60,
+        noise=(1.5, 1.2, 0.8, 0.5, 0.3),
+        noise_persistence=0.95,
     )
     vision: VisionSettings = VisionSettings(
         iterations=(12, 5),
@@ -256,7 +262,7 @@ class DreamConfig(WorldModelConfig):
         learning_rate=6e-3,
         latents=16,
         kl_weight=1,
-        image_nats=100,
+        image_nats=400,
     )
     memory: MemorySettings = MemorySettings(
         iterations=(7,),
@@ -271,8 +277,8 @@ class DreamConfig(WorldModelConfig):
         hidden=8,
         iterations=(80, 87),
         population=(32,),
-        episodes=(16,),
-        step_size=(0.25,),
+        episodes=(12,),
+        step_size=(0.12,),
         whitening_floor=0.1,
     )
     dream: DreamSettings = DreamSettings()

@@ -41,6 +41,22 @@ class Replay(TypedDict):
     idles: NotRequired[bool]  # whether little happens once `collect.patience` has run out
 
 
+def _waits(shard: Shard) -> Array:
+    """For each row, the decisions before it since the last positive reward. -1 if it has one."""
+    rows, first = np.arange(len(shard["reward"])), episodes.episode_bounds(shard)[0]
+    return rows - np.maximum.accumulate(np.where(shard["reward"] > 0, rows + 1, first))
+
+
+def ended_where_given_up(shard: Shard, patience: int) -> Shard:
+    """An episode terminates where it was given up, after so many decisions without a gain.
+
+    Otherwise M would know nothing of what follows, and would dream of a recovery.
+    """
+    last, terminated = episodes.last_rows(shard), shard["terminated"].copy()
+    terminated[last[_waits(shard)[last] >= patience] - 1] = True
+    return {**shard, "terminated": terminated}
+
+
 def idles(shards: list[Shard], patience: int) -> bool:
     """Whether rewards vary far less once an episode has gone so many decisions without a gain."""
     shard = episodes.concatenated(
@@ -48,8 +64,7 @@ def idles(shards: list[Shard], patience: int) -> bool:
     )
     rewards, rows = shard["reward"], np.arange(len(shard["reward"]))
     first, last = episodes.episode_bounds(shard)
-    gained = np.maximum.accumulate(np.where(rewards > 0, rows + 1, first))
-    late = np.maximum.accumulate(np.where(rows - gained >= patience, rows, -1)) >= first
+    late = np.maximum.accumulate(np.where(_waits(shard) >= patience, rows, -1)) >= first
     before, after = (rewards[(rows < last) & part] for part in (~late, late))
     if 2 * len(after) < len(before) or not (before > 0).any():
         return False
@@ -91,11 +106,16 @@ class Experience:
         return replay, StepLog(metrics, steps + int(played.steps.sum()))
 
     def _play(self, replay: Replay, explorer: PolicyBundle, chosen: Array) -> RolloutResult:
-        patience = (
-            self._config.collect if replay.get("idles") else self._config.controller
-        ).patience
-        return self._context.runner.collect_episodes(
+        config, is_idle = self._config, replay.get("idles")
+        patience = (config.collect if is_idle else config.controller).patience
+        played = self._context.runner.collect_episodes(
             explorer, chosen, patience=patience, record=True
+        )
+        if not is_idle:
+            return played
+        decisions = math.ceil(patience / config.action_repeat)
+        return played._replace(
+            shards=[ended_where_given_up(shard, decisions) for shard in played.shards]
         )
 
     def _play_fitting(
