@@ -23,9 +23,10 @@ def _ours(runs: list[dict]) -> list[str]:
     size = abs(mean(runs, "mean"))
     return [
         f"**{number(mean(runs, 'mean'), size)}**",
+        scoreboard_page.seeds(runs),
         "; ".join(scoreboard_page.score(run, size) for run in runs),
         f"{runs[0]['episodes']:,}",
-        f"{mean(runs, 'steps') / 1e6:.2g} M",
+        scoreboard_page.millions(mean(runs, "steps")),
         f"{sum(run['minutes'] * run['cores'] for run in runs) / len(runs):.1f}",
     ]
 
@@ -54,7 +55,7 @@ def _projection(preset: str, minutes: float, hours: dict[str, float]) -> list[st
 def tables() -> dict[str, str]:
     """By the mark that each follows. Rows that have no run are left out."""
     done = {name: (row, runs) for name, row in PAPERS.items() if (runs := runs_of(name))}
-    ours = ["Ours", "Each seed, from 0", "Episodes", "Real steps", "Core-minutes"]
+    ours = ["Ours", "Seeds", "Each seed", "Episodes", "Real steps", "Core-minutes"]
     head = ["Program", "Figure", "The paper's", *ours, "The paper's cost", "A trivial baseline"]
     figures = [(row, runs) for row, runs in done.values() if "program" in row]
     found = {

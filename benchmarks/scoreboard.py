@@ -1,7 +1,7 @@
 """Trains and scores the rows of scoreboard.toml, and writes the scoreboard's pages.
 
 Each finished run adds a line to scoreboard.jsonl, and a stopped one continues. A run that has a
-line is not repeated if the code gives the same first twentieth of it, bit for bit.
+line is not repeated if its preset is unchanged, and so is its first twentieth, bit for bit.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from reverie.core import seeds
 from reverie.engines import EngineOptions
 from reverie.engines.local import LocalEngine
 from reverie.evaluation import eval_env
+from reverie.presets import catalogue
 from reverie.rollouts.runner import RolloutRunner
 from reverie.storage import final_eval_file
 from reverie.storage.run_folder import RunFolder
@@ -74,7 +76,11 @@ def beside(task: dict, folder: RunFolder, episodes: int) -> dict:
 
 
 def commands_of(name: str) -> dict:
-    return {key: ROWS[name].get(key, "") for key in ("train", "eval")}
+    """With a digest of the preset, since a budget or a late phase does not show at the start."""
+    preset = tomllib.loads(catalogue.as_toml(ROWS[name]["train"].split()[0]))
+    return {key: ROWS[name].get(key, "") for key in ("train", "eval")} | {
+        "preset": digest([preset])
+    }
 
 
 def evaluated(agent: Path | str, arguments: str) -> dict:

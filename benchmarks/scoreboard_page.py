@@ -57,6 +57,14 @@ def number(value: float, size: float) -> str:
     return f"{round(value, digits) + 0:,.{digits}f}"
 
 
+def millions(steps: float) -> str:
+    return f"{float(f'{steps / 1e6:.2g}'):g} M"
+
+
+def seeds(runs: list[dict]) -> str:
+    return ", ".join(str(run["seed"]) for run in runs)
+
+
 def score(run: dict, size: float) -> str:
     if run["rates"]:
         return "wins {:.1%}, loses {:.1%}".format(*run["rates"][::2])
@@ -72,10 +80,10 @@ def _row(task: dict, runs: list[dict]) -> list[str]:
     return [
         task["kind"],
         f"`{task['train']}`",
-        ", ".join(str(run["seed"]) for run in runs),
+        seeds(runs),
         "; ".join(score(run, size) for run in runs),
         f"{runs[0]['episodes']:,}",
-        f"{mean(runs, 'steps') / 1e6:.2g} M",
+        millions(mean(runs, "steps")),
         ", ".join(f"{run['minutes']:.1f} x {run['cores']}" for run in runs),
         f"{peak:.1f}" if (peak := max(run["gigabytes"] for run in runs)) else "",
         number(mean(runs, "random"), size),
@@ -97,7 +105,7 @@ def _headline(by_task: dict[str, list[dict]]) -> list[str]:
         f"`{_preset(first)}`",
         number(ours, abs(ours)),
         str(min(map(len, by_task.values()))),
-        f"{steps / 1e6:.2g} M",
+        millions(steps),
         f"{minutes:.0f}",
         f"{source}. {first['caveat']}" if "caveat" in first else source,
     ]

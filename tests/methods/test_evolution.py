@@ -1,5 +1,7 @@
 """`es`, `dip` and `ga`."""
 
+import functools
+
 import gymnasium as gym
 import jax
 import numpy as np
@@ -152,25 +154,34 @@ def test_age_resets_with_vision_or_memory_and_protects_the_young(protected):
     )
 
 
-@pytest.mark.xdist_group("dip")
-def test_the_lineage_rebuilds_the_elite_from_its_first_ancestor(protected, tmp_path):
-    founders = state_of(
-        reverie.train("dip", out=tmp_path, settings=SMALL, env=f"{TOYS}:Slider", iterations=0)
+@pytest.mark.usefixtures("inline")
+@pytest.mark.parametrize("crossover", [(1, 1), (1, 3)])
+def test_the_lineage_rebuilds_the_elite_from_its_first_ancestors(crossover, tmp_path):
+    settings = SMALL | {"evolution.crossover": crossover, "evolution.phase": 4}
+    founders, run = (
+        reverie.train(
+            "dip", out=tmp_path / str(n), settings=settings, env=f"{TOYS}:Slider", iterations=n
+        )
+        for n in (0, 12)
     )
-    births = {int(birth["id"]): birth for birth in table(protected, "lineage")}
+    births = {int(birth["id"]): birth for birth in table(run, "lineage")}
+    for birth in births.values():
+        assert len(birth["parent"].split("+")) == crossover[int(birth["iteration"]) > 4]
     modules = {"vision": slice(0, 8), "memory": slice(8, 72), "controller": slice(72, 79)}
 
+    @functools.cache
     def genome(name):
         if name not in births:
-            return founders["genomes"][name].copy()
-        weights, birth = genome(int(births[name]["parent"])), births[name]
+            return state_of(founders)["genomes"][name]
+        birth = births[name]
+        weights = np.mean([genome(int(parent)) for parent in birth["parent"].split("+")], axis=0)
         part, random = weights[modules[birth["mutated"]]], np.random.default_rng(int(birth["seed"]))
         part += np.float32(0.1) * random.standard_normal(len(part), np.float32)
         return weights
 
-    elite = protected.metrics[-1]["elite_id"]
+    elite = run.metrics[-1]["elite_id"]
     assert elite in births
-    np.testing.assert_array_equal(genome(elite), state_of(protected)["genomes"][0])
+    np.testing.assert_array_equal(genome(elite), state_of(run)["genomes"][0])
 
 
 def test_without_protection_the_highest_scores_survive(tmp_path):

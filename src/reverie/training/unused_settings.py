@@ -138,8 +138,9 @@ def _of_evolution(values: Flat) -> Iterator[Unused]:
     for table in "search", "controller", "evolution":
         for decay in f"{table}.step_decay", f"{table}.rate_decay":
             yield Unused(decay.replace("decay", "floor"), values[decay] == 1, f"{decay} is 1")
-    constant = len(values["evolution.episodes"] or ()) == 1
-    yield Unused("evolution.phase", constant, "evolution.episodes has one value for all phases")
+    by_phase = "evolution.episodes", "evolution.crossover"
+    constant = all(len(values[key] or ()) == 1 for key in by_phase)
+    yield Unused("evolution.phase", constant, f"{' and '.join(by_phase)} each have one value")
     yield _replaced(values, "evolution.reset_age", "evolution.random_age")
 
 

@@ -89,6 +89,8 @@ class EvolutionSettings(Settings):
     """As a control, draw every child's age from 0 to this instead."""
     tournament: Few = 2
     """Members drawn to compete for each child."""
+    crossover: Schedule[Few] = (1,)
+    """Winners whose weights are averaged for each child, by phase. 1: none, as in the paper."""
     elite_candidates: Count = 3
     """How many of the highest-scoring survivors play again, beside the elite, for its place."""
     elite_episodes: Few = 8

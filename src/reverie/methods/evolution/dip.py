@@ -42,7 +42,7 @@ class Individual(NamedTuple):
     origin: Blob
     id: int
     age: int
-    parent: int | None = None
+    parents: tuple[int, ...] = ()
     mutated: tuple[str, ...] = ()
     seed: int = 0
     step_size: float = 0
@@ -131,7 +131,7 @@ class InnovationProtection(Method[DIPState]):
         births = [
             {
                 "id": child.id,
-                "parent": child.parent,
+                "parent": "+".join(map(str, child.parents)),
                 "mutated": "+".join(child.mutated),
                 "seed": child.seed,
             }
@@ -150,8 +150,10 @@ class InnovationProtection(Method[DIPState]):
         self, parents: list[Individual], iteration: int, step_size: float, random: Random
     ) -> list[Individual]:
         settings, children = self.settings, []
+        count = at(settings.crossover, (iteration - 1) // settings.phase)
         for number in range(len(parents)):
-            parent = parents[random.integers(len(parents), size=settings.tournament).min()]
+            winners = random.integers(len(parents), size=(count, settings.tournament)).min(axis=1)
+            parent, *mates = (parents[winner] for winner in winners)
             mutated = self.mutable
             if settings.mutate == "one":
                 mutated = [mutated[random.integers(len(mutated))]]
@@ -159,8 +161,12 @@ class InnovationProtection(Method[DIPState]):
             if settings.random_age:
                 age = int(random.integers(settings.random_age + 1))
             name, seed = (iteration - 1) * len(parents) + number, int(random.integers(2**48))
-            child = parent._replace(id=name, age=age, parent=parent.id, mutated=tuple(mutated))
-            children.append(child._replace(seed=seed, step_size=step_size))
+            origin, ids = parent.origin, tuple(one.id for one in (parent, *mates))
+            if mates:
+                origin = Blob(np.mean([one.origin.array for one in (parent, *mates)], axis=0))
+            children.append(
+                Individual(self.layout, origin, name, age, ids, tuple(mutated), seed, step_size)
+            )
         return children
 
     def _play(
