@@ -20,7 +20,7 @@ import numpy as np
 import papers_page
 from filelock import FileLock
 from papers_page import PAPERS
-from scoreboard_page import RECORDS, ROOT, TASKS, records
+from scoreboard_page import RECORDS, ROOT, TASKS, preset_of, records
 from turns import watched
 
 from reverie.agents.match_policy import random_play
@@ -66,7 +66,7 @@ def beside(task: dict, folder: RunFolder, episodes: int) -> dict:
     with LocalEngine(EngineOptions()) as engine:
         runner, chosen = RolloutRunner(engine, factory, 1), seeds.FINAL + np.arange(episodes)
         random = runner.collect_episodes(random_play(saved.bundle), chosen).returns.mean()
-    if task["train"].split()[0] == "auto":
+    if preset_of(task) == "auto":
         return {"random": random, "auto": config.method}
     steps = config.steps or final_eval_file.read(folder)["env_steps"]
     asked = {"env.id": config.env.id, "steps": steps, "seed": config.seed}
@@ -77,7 +77,7 @@ def beside(task: dict, folder: RunFolder, episodes: int) -> dict:
 
 def commands_of(name: str) -> dict:
     """With a digest of the preset, since a budget or a late phase does not show at the start."""
-    preset = tomllib.loads(catalogue.as_toml(ROWS[name]["train"].split()[0]))
+    preset = tomllib.loads(catalogue.as_toml(preset_of(ROWS[name])))
     return {key: ROWS[name].get(key, "") for key in ("train", "eval")} | {
         "preset": digest([preset])
     }

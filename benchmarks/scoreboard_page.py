@@ -44,7 +44,7 @@ def runs_by_task() -> dict[str, list[dict]]:
     return {name: runs for name in TASKS if (runs := runs_of(name))}
 
 
-def _preset(task: dict) -> str:
+def preset_of(task: dict) -> str:
     return task["train"].split()[0]
 
 
@@ -102,7 +102,7 @@ def _headline(by_task: dict[str, list[dict]]) -> list[str]:
     source = f"{number(published, abs(ours))}: {first['published'][1]}"
     return [
         first["headline"],
-        f"`{_preset(first)}`",
+        f"`{preset_of(first)}`",
         number(ours, abs(ours)),
         str(min(map(len, by_task.values()))),
         millions(steps),
@@ -131,7 +131,7 @@ def pages() -> dict[Path, str]:
         task = TASKS[name]
         rows.append(_row(task, runs))
         if "headline" in task:
-            headlines.setdefault((task["headline"], _preset(task)), {})[name] = runs
+            headlines.setdefault((task["headline"], preset_of(task)), {})[name] = runs
     readme, results = ROOT / "README.md", ROOT / "docs/results.md"
     headline = [*map(_headline, headlines.values())]
     return {
@@ -142,12 +142,12 @@ def pages() -> dict[Path, str]:
 
 def _figure(by_task: dict[str, list[dict]]) -> bytes:
     drawn = [name for name in by_task if TASKS[name].keys() & {"published", "perfect"}]
-    presets = [*dict.fromkeys(_preset(TASKS[name]) for name in drawn)]
+    presets = [*dict.fromkeys(preset_of(TASKS[name]) for name in drawn)]
     with charts.styled():
         figure = Figure((7, 1.2 + 0.24 * len(drawn)), layout="constrained")
         axes, handles = figure.add_subplot(), {}
         for at, name in enumerate(drawn):
-            task, runs, preset = TASKS[name], by_task[name], _preset(TASKS[name])
+            task, runs, preset = TASKS[name], by_task[name], preset_of(TASKS[name])
             high = task["published"][0] if "published" in task else task["perfect"]
             shares = [(run["mean"] - run["random"]) / (high - run["random"]) for run in runs]
             style = {"color": COLOURS[presets.index(preset) % len(COLOURS)], "alpha": 0.75}
