@@ -57,6 +57,21 @@ def test_a_wrong_setting_is_refused_with_the_remedy(assignment, message):
         config_of("carracing", assignment)
 
 
+@pytest.mark.parametrize(
+    ("preset", "assignment", "reason"),
+    [
+        ("doom-dream", "dream.temperature=-1", "should be greater than 0"),
+        ("doom-dream", "dream.horizon=[0]", "should be greater than or equal to 1"),
+        ("aquarium-coop", "ppo.discount=[0.9, 2]", "should be less than or equal to 1"),
+    ],
+)
+def test_a_key_that_may_be_auto_is_named_plainly(preset, assignment, reason):
+    key = assignment.split("=")[0]
+    message = rf"^{key} = \S+ is not allowed: it {reason}\. It may also be 'auto'\.$"
+    with pytest.raises(InputError, match=message):
+        config_of(preset, assignment)
+
+
 def test_values_are_read_as_people_type_them():
     config = config_of(
         "carracing",

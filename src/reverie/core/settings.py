@@ -143,11 +143,21 @@ def validate(kind: type[S], values: Values) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(part for part in first["loc"] if isinstance(part, str))
-        if first["type"] == "extra_forbidden":
-            key = next(iter(flatten({key: first["input"]})), key)
-        raise BadSetting(_explain(kind, key, first), key) from None
+        first, *others = error.errors()
+        message = _explain(kind, key := _key_of(first), first)
+        for other in others:
+            if first["type"] != other["type"] == "literal_error" and _key_of(other) == key:
+                message += f" It may also be {other['ctx']['expected']}."
+        raise BadSetting(message, key) from None
+
+
+def _key_of(error: ErrorDetails) -> str:
+    names = [part for part in error["loc"] if isinstance(part, str)]
+    if error["type"] == "extra_forbidden":
+        key = ".".join(names)
+        return next(iter(flatten({key: error["input"]})), key)
+    # Under a union, pydantic adds the name of the branch, such as literal['auto'].
+    return ".".join(name for name in names if "[" not in name)
 
 
 def keys(kind: type[Settings], prefix: str = "") -> Iterator[str]:
