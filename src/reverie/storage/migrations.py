@@ -48,6 +48,7 @@ _DEFAULTS_UNTIL_2: dict[str, Values] = {
         **dict.fromkeys(("vision.image_nats", "dream.max_steps", "dream.horizon"), "none"),
         **dict.fromkeys(("vision.optimiser", "memory.optimiser"), "adam"),
         "collect.patience": 0,
+        "controller.strategy": "none",
         "dream.starts": 1000,
         "dream.first_share": 0.5,
     },

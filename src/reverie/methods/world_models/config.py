@@ -193,8 +193,8 @@ class DreamSettings(Settings):
     start_noise: NonNegative = 0
     """Spread of the noise added to the latents of the real frame that a dream starts from."""
     horizon: Schedule[Count] | Literal["auto"] | None = "auto"
-    """Decisions in a dream that trains C, by round. auto: up to 128, or 200 without images."""
-    max_steps: Count | None = 500
+    """Decisions in a dream that trains C, by round. auto: up to 256, or 200 without images."""
+    max_steps: Count | None = 1000
     """A cap on a dream's length, in steps. Unset: the environment's time limit."""
     job_size: Count = 4
     """Dreams in a job. The whole population plays each."""
@@ -265,20 +265,22 @@ class DreamConfig(WorldModelConfig):
         image_nats=400,
     )
     memory: MemorySettings = MemorySettings(
-        iterations=(7,),
+        iterations=(10,),
         optimiser="soap",
         learning_rate=8e-3,
-        hidden=64,
+        hidden=128,
         head=128,
         sample_latents=True,
         reward_weight=5,
     )
     controller: ControllerSettings = ControllerSettings(
+        strategy="open-es",
+        learning_rate=0.02,
         hidden=8,
-        iterations=(80, 87),
+        iterations=(77, 84),
         population=(32,),
         episodes=(12,),
-        step_size=(0.12,),
+        step_size=(0.1,),
         whitening_floor=0.1,
     )
     dream: DreamSettings = DreamSettings()

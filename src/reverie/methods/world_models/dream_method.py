@@ -18,7 +18,7 @@ from reverie.methods.world_models.method import Stepped, WorldModels, WorldModel
 from reverie.methods.world_models.policy import Controller
 from reverie.rollouts.spec import RolloutResult
 
-_HORIZON_OF_IMAGES, _HORIZON_OF_NUMBERS = (32, 48, 64, 96, 128), (200,)
+_HORIZON_OF_IMAGES, _HORIZON_OF_NUMBERS = (32, 64, 128, 256), (200,)
 _COLLECTED_SHARE = 0.72  # of a budget of steps. The last round takes what evaluations leave.
 
 
