@@ -2,6 +2,7 @@
 
 import functools
 
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -162,6 +163,25 @@ def test_it_learns_reward_and_danger_with_discrete_actions_and_resumes_exactly(t
     for iterations in (1, 3):
         parts = reverie.train("mpc", out=tmp_path / "parts", iterations=iterations, **arguments)
     assert outcome(parts.path) == outcome(run.path)
+
+
+def test_many_steps_of_balancing_do_not_spoil_the_model_of_the_swing(tmp_path, inline):
+    env, random, rows = gym.make("Pendulum-v1").unwrapped, np.random.default_rng(0), []
+    for reach in [1] * 100 + [0.01] * 900:
+        options = {"x_init": np.pi * reach, "y_init": 8 * reach}
+        before, _ = env.reset(seed=len(rows), options=options)
+        action = random.uniform(-2, 2, 1)
+        rows += [(before, action), (env.step(action)[0], action)]
+    observations, actions = map(np.array, zip(*rows, strict=True))
+    starts = np.arange(len(rows)) % 2 == 0
+    log = {"observations": observations, "actions": actions, "episode_starts": starts}
+    np.savez(tmp_path / "log", **log, action_low=-2, action_high=2)
+    settings = {"data": str(tmp_path / "log.npz"), "report.page": False}
+    preset, plain = (
+        reverie.train("mpc", out=tmp_path / name, iterations=2, settings=settings | more).metrics
+        for name, more in (("preset", {}), ("plain", {"fit.beta": 0}))
+    )
+    assert preset[-1]["change_loss"] < 0.2 * plain[-1]["change_loss"]
 
 
 def test_a_users_reward_follows_its_goal_and_is_never_run_unasked(tmp_path, inline, caplog):

@@ -52,6 +52,7 @@ _DEFAULTS_UNTIL_2: dict[str, Values] = {
         "dream.starts": 1000,
         "dream.first_share": 0.5,
     },
+    "mpc": {"fit.beta": 0.0},
     "dreamer": _ONLINE_UNTIL_2,
     "sac": _ONLINE_UNTIL_2 | {"hindsight": 0.0},
     "tdmpc": _ONLINE_UNTIL_2 | {"hindsight": 0.0, "compare_actor": False},

@@ -193,6 +193,7 @@ class ModelBasedMethod(Method[ModelBasedState]):
             copy.deepcopy(random),
             resamples,
             transitions.joined(self._unseen(state)) if self.logged else None,
+            settings.beta,
         )
         dataset = Dataset(self.model, state["scales"], data)
         [(trained, terms)] = self.context.accelerated.map(model_fitting.fit, dataset, [job])

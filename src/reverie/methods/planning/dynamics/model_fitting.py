@@ -62,6 +62,7 @@ def _standardise(model: Dynamics, scales: DynamicsScales, rows: Transitions) -> 
 @dataclass(frozen=True)
 class _FitLoss:
     model: Dynamics
+    beta: float
 
     def __call__(
         self, weights: Fitted, batch: dict[str, LabelledExamples]
@@ -69,7 +70,7 @@ class _FitLoss:
         reward, ending = self.model.reward_head_losses(weights["reward_head"], batch["reward_head"])
         loss, terms = reward + ending, {"reward_loss": reward, "end_loss": ending}
         if "members" in weights:
-            each_member = jax.vmap(self.model.likelihood_loss)
+            each_member = jax.vmap(functools.partial(self.model.likelihood_loss, beta=self.beta))
             losses, errors = each_member(weights["members"], batch["members"])
             loss, terms = loss + losses.mean(), terms | {"change_loss": errors.mean()}
         return loss, terms
@@ -83,6 +84,7 @@ class FitJob(NamedTuple):
     random: np.random.Generator
     resamples: Array | None = None  # the rows that each member may draw
     last_steps: Transitions | None = None  # with a reward and an ending, but no next observation
+    beta: float = 0
 
 
 def fit(dataset: Dataset, job: FitJob) -> tuple[TrainState[Fitted], dict[str, float]]:
@@ -115,7 +117,8 @@ def _descend(dataset: Dataset, job: FitJob) -> tuple[TrainState[Fitted], dict[st
             rows["members"] = job.resamples[:, job.random.integers(count, size=job.batch_size)]
         return {part: rows_of(examples, chosen) for part, chosen in rows.items()}
 
-    return train_steps(_FitLoss(dataset.model), job.state, map(batch, job.rates), job.rates)
+    loss = _FitLoss(dataset.model, job.beta)
+    return train_steps(loss, job.state, map(batch, job.rates), job.rates)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -199,12 +199,18 @@ class Dynamics:
         return jnp.square(guess - examples["change"]).sum(axis=-1)
 
     def likelihood_loss(
-        self, member: MemberWeights, examples: Examples
+        self, member: MemberWeights, examples: Examples, beta: float
     ) -> tuple[jax.Array, jax.Array]:
-        """Return PETS's Gaussian loss, and the mean squared error."""
+        """Return the beta-NLL (Seitzer et al., 2022), and the mean squared error.
+
+        At 0 it is PETS's loss, in which what is predicted best drowns out the rest.
+        """
         mean, log_variance = self.predict(member, jnp.zeros(0), examples["inputs"])
         error = jnp.square(mean - examples["change"])
-        return (error * jnp.exp(-log_variance) + log_variance).mean(), error.mean()
+        losses = error * jnp.exp(-log_variance) + log_variance
+        if beta:
+            losses *= jax.lax.stop_gradient(jnp.exp(beta * log_variance))
+        return losses.mean(), error.mean()
 
     def head_outputs(self, head: list[Layer], examples: Examples) -> jax.Array:
         """Its rows are the standardised reward, the logit of ending, and any penalty's output."""
