@@ -151,7 +151,7 @@ def _figure(by_task: dict[str, list[dict]]) -> bytes:
             high = task["published"][0] if "published" in task else task["perfect"]
             shares = [(run["mean"] - run["random"]) / (high - run["random"]) for run in runs]
             style = {"color": COLOURS[presets.index(preset) % len(COLOURS)], "alpha": 0.75}
-            marker = "osD^vP*"[presets.index(preset) % 7]
+            marker = "osD^vP*X<>"[presets.index(preset) % 10]
             [handles[preset]] = axes.plot(shares, [at] * len(shares), marker, **style)
         names = [f"{name} *" if "perfect" in TASKS[name] else name for name in drawn]
         axes.set_yticks(range(len(drawn)), names)
