@@ -51,7 +51,7 @@ SETTINGS = {
         "planner": {"samples": 32, "passes": 1},
     },
     "world-model": WORLD_MODEL | {"job_size": 64},
-    "dream": WORLD_MODEL,
+    "dream": WORLD_MODEL | {"controller.learning_rate": 0.2},
     "es": {"iterations": 15, "search": {"population": 16, "episodes": 4}},
     "dip": {"iterations": 25, "network": {"hidden": 4, "memory": 2}, "evolution.step_size": 0.3},
     "mpc": PLANNER | {"model.members": 2},

@@ -43,7 +43,7 @@ class FitSettings(Settings):
     learning_rate: Positive = 3e-3
     """The learning rate at the start of each iteration. It falls to a tenth."""
     beta: Share = 0.5
-    """`mpc`: each term of the likelihood is weighted by its variance to this power. 0: plain."""
+    """In `mpc`, each term of the likelihood is weighted by its variance to this power."""
     held_out: Annotated[Positive, Field(le=0.5)] = 0.1
     """The share of the logs, or of `famle`'s episodes, that is kept to evaluate the model."""
 
