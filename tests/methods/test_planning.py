@@ -153,7 +153,9 @@ def test_unusual_states_repel_the_planner_whatever_the_sign_of_the_reward(pay):
 
 
 def test_it_learns_reward_and_danger_with_discrete_actions_and_resumes_exactly(tmp_path, inline):
-    arguments = {"env": f"{TOYS}:Cliff", "settings": SMALL | {"planner.particles": 2}}
+    # A stop evaluates its agent, so both runs evaluate every one and choose among the same.
+    settings = SMALL | {"planner.particles": 2, "eval.every": 1}
+    arguments = {"env": f"{TOYS}:Cliff", "settings": settings}
     run = reverie.train("mpc", out=tmp_path / "whole", iterations=3, **arguments)
     result = reverie.evaluate(run, env=arguments["env"], episodes=5)
     assert result.lengths == [20] * 5
@@ -163,10 +165,7 @@ def test_it_learns_reward_and_danger_with_discrete_actions_and_resumes_exactly(t
     assert run.metrics[-1]["end_error"] < 1e-3  # it foresees no fall, and there is none
     for iterations in (1, 3):
         parts = reverie.train("mpc", out=tmp_path / "parts", iterations=iterations, **arguments)
-    resumed, unbroken = outcome(parts.path), outcome(run.path)
-    for _, files in resumed, unbroken:  # the evaluation at the stop may have chosen the best agent
-        del files["agent.safetensors"]
-    assert resumed == unbroken
+    assert outcome(parts.path) == outcome(run.path)
 
 
 def test_many_steps_of_balancing_do_not_spoil_the_model_of_the_swing(tmp_path, inline):
