@@ -55,7 +55,7 @@ _DEFAULTS_UNTIL_2: dict[str, Values] = {
     "mpc": {"fit.beta": 0.0},
     "dreamer": _ONLINE_UNTIL_2,
     "sac": _ONLINE_UNTIL_2 | {"hindsight": 0.0},
-    "tdmpc": _ONLINE_UNTIL_2 | {"hindsight": 0.0, "compare_actor": False},
+    "tdmpc": _ONLINE_UNTIL_2 | {"hindsight": 0.0, "compare_actor": False, "fit.beta": 0.0},
 }
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from reverie.core.settings import Count, Positive, Settings, Values
+from reverie.core.settings import Count, Positive, Settings, Share, Values
 from reverie.methods.common.config import ReportSettings, Sizes
 from reverie.methods.common.online_config import OnlineCollectSettings
 from reverie.methods.planning.config import EnsembleSettings, UnadaptedSettings
@@ -21,6 +21,8 @@ class OnlineFitSettings(Settings):
     """Transitions in a step."""
     learning_rate: Positive = 2e-3
     """The learning rate, at first."""
+    beta: Share = 0.5
+    """Each term of the likelihood is weighted by its variance to this power."""
 
 
 class TDMPCConfig(UnadaptedSettings, SACConfig):

@@ -156,7 +156,9 @@ class TDMPCLearner(Learner[TDMPCState]):
         orders = np.array([random.permutation(count) for _ in range(self.model.members)])
         rates = np.full(settings.steps, rate)
         weights = _whole(state["model"]["weights"])
-        job = FitJob(weights, state["model"], rates, settings.batch_size, random, orders)
+        job = FitJob(
+            weights, state["model"], rates, settings.batch_size, random, orders, beta=settings.beta
+        )
         dataset = Dataset(self.model, self._scales(state), table)
         if self.config.data:
             dataset, job = model_fitting.last_steps_apart(dataset, job)
